@@ -1,0 +1,168 @@
+"""Compile plain Python functions with numba, with a disk cache that notices every edit.
+
+numba's own cache watches one file, so it serves stale code after an edit to a helper elsewhere.
+Here a function is named after a digest of its bytecode and of all that it reaches. Helpers need no
+decorator: they are compiled along with their caller, and stay plain functions for everyone else.
+"""
+
+import contextlib
+import functools
+import hashlib
+import sysconfig
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import Any, Generic, ParamSpec, TypeVar
+
+import numba
+import numpy as np
+from numba.core import caching
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_dispatchers: dict[str, Any] = {}
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+class Kernel(Generic[P, R]):
+    """A function that is compiled, or loaded from the cache, on its first call."""
+
+    def __init__(self, function: Callable[P, R], **options: Any) -> None:
+        self.py_func = function
+        self.options = options
+        functools.update_wrapper(self, function)
+
+    @functools.cached_property
+    def dispatcher(self) -> Callable[P, R]:
+        compiled: Callable[P, R] = compile_function(self.py_func, **self.options)
+        return compiled
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.dispatcher(*args, **kwargs)
+
+
+def kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """Compile `function` and the helpers that it calls, with exact floating-point arithmetic."""
+    return Kernel(function)
+
+
+def summing_kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """Like `kernel`, but sums may be reordered and fused, so that they vectorise."""
+    return Kernel(function, fastmath=("reassoc", "contract", "nsz"))
+
+
+def compile_function(
+    function: Callable[..., Any], constants: Mapping[str, object] | None = None, **options: Any
+) -> Any:
+    """A cached numba dispatcher for `function`, in which `constants` replace global names."""
+    dispatcher = _dispatcher(function, constants or {}, options, helper=False)
+    if isinstance(dispatcher._cache, caching.NullCache):
+        with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
+            dispatcher._cache = _Cache(dispatcher.py_func)
+    return dispatcher
+
+
+def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
+    """A dispatcher for `function` that only other compiled code can call."""
+    return _dispatcher(function, {}, options, helper=True)
+
+
+def names_in(code: CodeType) -> Iterator[str]:
+    """The global and attribute names that `code` mentions, nested functions included."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from names_in(constant)
+
+
+def is_own(value: object) -> bool:
+    """Whether a function or module is bidsim's or the user's, rather than a library's."""
+    if isinstance(value, FunctionType):
+        module, path = value.__module__, value.__code__.co_filename
+    elif isinstance(value, ModuleType):
+        module, path = value.__name__, getattr(value, "__file__", None) or _LIBRARIES[0]
+    else:
+        return False
+    return str(module).split(".")[0] == "bidsim" or not path.startswith(_LIBRARIES)
+
+
+def _dispatcher(
+    function: Any,
+    constants: Mapping[str, object],
+    options: dict[str, Any],
+    helper: bool,
+    callers: tuple[object, ...] = (),
+) -> Any:
+    names = sorted(set(names_in(function.__code__)))
+
+    def link(value: Any) -> Any:
+        if isinstance(value, Kernel | numba.core.dispatcher.Dispatcher):
+            return link(value.py_func)
+        if not is_own(value) or value in (*callers, function):
+            return value
+        if isinstance(value, FunctionType):
+            return _dispatcher(value, {}, options, True, (*callers, function))
+        stand_in = ModuleType(value.__name__)
+        for name in names:
+            if name in vars(value) and not isinstance(vars(value)[name], ModuleType):
+                setattr(stand_in, name, link(vars(value)[name]))
+        return stand_in
+
+    scope = {**function.__globals__, **constants}
+    linked = {name: link(scope[name]) for name in names if name in scope}
+    cells = [link(cell.cell_contents) for cell in function.__closure__ or ()]
+    parts = (function.__code__, function.__defaults__, list(linked.items()), cells)
+    name = f"{function.__name__}_{digest(_describe(parts), sorted(options.items()), helper)}"
+    if name not in _dispatchers:
+        scope = {"__name__": __name__, **linked}
+        closure = tuple(CellType(cell) for cell in cells)
+        copy = FunctionType(function.__code__, scope, name, function.__defaults__, closure)
+        copy.__qualname__ = name
+        # NumPy's error model leaves division unchecked, which loops need in order to vectorise.
+        flags = {"error_model": "numpy", "no_cfunc_wrapper": True, **options}
+        flags["fastmath"] = set(options.get("fastmath", ()))
+        if helper:
+            flags |= {"forceinline": True, "no_cpython_wrapper": True}
+        _dispatchers[name] = numba.njit(**flags)(copy)
+    return _dispatchers[name]
+
+
+def _describe(value: Any) -> object:
+    """All that compiled code can depend on in `value`, in a form that is the same in every run."""
+    if isinstance(value, tuple | list):
+        return getattr(value, "_fields", ""), [_describe(part) for part in value]
+    if isinstance(value, CodeType):
+        shape = (value.co_code, value.co_names, value.co_varnames, value.co_argcount)
+        return shape, value.co_exceptiontable, _describe(value.co_consts)
+    if isinstance(value, np.ndarray):
+        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
+    if isinstance(value, frozenset):
+        return sorted(map(repr, value))
+    if isinstance(value, ModuleType) and value.__spec__ is None:
+        return [(name, _describe(part)) for name, part in vars(value).items()]
+    if isinstance(value, numba.core.extending._Intrinsic):
+        return value.__name__, source_digest(value._defn.__code__.co_filename)
+    if hasattr(value, "__name__"):
+        members = getattr(value, "_fields", None) or getattr(value, "__members__", None)
+        return getattr(value, "__module__", None), value.__name__, repr(members)
+    return repr(value)
+
+
+@functools.cache
+def source_digest(path: str) -> str:
+    return digest(Path(path).read_bytes())
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    """One index file a signature, so that processes compiling at once cannot mix them up."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        key = digest(str(signature), codegen.magic_tuple())
+        base = f"{self._impl.filename_base}-{key}"
+        self._cache_file = caching.IndexDataCacheFile(self._cache_path, base, key)
+        return key

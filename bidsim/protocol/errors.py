@@ -1,0 +1,20 @@
+"""The errors that bidsim raises on purpose. The command line prints them without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """A parameter, scenario or data file is wrong. The message names the cause and the cure."""
+
+
+class PluginError(ValueError):
+    """A bidder or mechanism broke the market's rules, or raised, in the middle of a run."""
+
+
+def unknown(what: str, name: object, known: Iterable[str]) -> str:
+    """Say that `name` is not a known `what`, and suggest the nearest one."""
+    choices = sorted(known)
+    nearest = difflib.get_close_matches(str(name).lower(), choices, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(choices)}"
+    return f"unknown {what} {name!r}; {hint}"

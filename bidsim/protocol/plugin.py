@@ -1,0 +1,156 @@
+"""The base of all that a scenario names by `kind`: bidders, mechanisms, value models."""
+
+import functools
+import importlib
+import inspect
+import pkgutil
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
+from typing import get_type_hints as type_hints
+
+import numpy as np
+import pydantic
+from numpy.typing import NDArray
+
+from bidsim.protocol.errors import InputError, unknown
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+
+NonNegative = Annotated[float, pydantic.Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
+Share = Annotated[float, pydantic.Field(ge=0, le=1)]
+Count = Annotated[int, pydantic.Field(gt=0)]
+Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False)
+class Plugin:
+    """A class whose annotated attributes are its parameters, validated on construction.
+
+    Defining a subclass is all it takes to register it. Its `kind` is its name in snake case unless
+    it sets one; a base class that scenarios should not name sets `kind = ""`.
+    """
+
+    kind: ClassVar[str]
+    positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
+
+    def __init_subclass__(cls) -> None:
+        if "kind" not in vars(cls):
+            words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__)
+            cls.kind = words.lower()
+
+    def __init__(self, *args: Any, **parameters: Any) -> None:
+        cls = type(self)
+        named = dict(zip(cls.positional, args, strict=False))
+        if len(args) > len(named) or named.keys() & parameters.keys():
+            raise InputError(f"{cls.__name__}: give parameters once each, and by name")
+        try:
+            vars(self).update(vars(schema(cls).model_validate(named | parameters)))
+            self.validate()
+        except pydantic.ValidationError as error:
+            raise InputError(f"{cls.__name__}: {explain(error, schema(cls))}") from None
+        except InputError as error:
+            raise InputError(f"{cls.__name__}: {error}") from None
+
+    def validate(self) -> None:
+        """Raise `InputError` if the parameters do not fit together."""
+
+    def parameters(self) -> dict[str, Any]:
+        """The parameters that differ from their defaults."""
+        fields = schema(type(self)).model_fields.items()
+        pairs = ((name, getattr(self, name), field.default) for name, field in fields)
+        return {
+            name: value
+            for name, value, default in pairs
+            if type(value) is not type(default) or value != default
+        }
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some parameters changed."""
+        return type(self)(**self.parameters() | changes)
+
+    def __repr__(self) -> str:
+        shown = ", ".join(f"{name}={value!r}" for name, value in self.parameters().items())
+        return f"{type(self).__name__}({shown})"
+
+    @classmethod
+    def kinds(cls) -> dict[str, type[Self]]:
+        """Every subclass defined so far, by kind. A user's class never displaces a built-in one."""
+        found = sorted(_descendants(cls), key=is_built_in)
+        return dict(sorted({plugin.kind: plugin for plugin in found if plugin.kind}.items()))
+
+    @classmethod
+    def build(cls, table: Mapping[str, Any]) -> Self:
+        """The plug-in that a scenario's table describes: its `kind`, then its parameters."""
+        parameters, kinds = dict(table), cls.kinds()
+        if "kind" not in parameters:
+            raise InputError(f"'kind' is missing; choose from {', '.join(kinds)}")
+        kind = parameters.pop("kind")
+        if not isinstance(kind, str) or kind not in kinds:
+            raise InputError(unknown("kind", kind, kinds))
+        return kinds[kind](**parameters)
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
+        # A parameter that is itself a plug-in may be given as a table.
+        def convert(value: Any) -> Self:
+            if not isinstance(value, cls | Mapping):
+                raise InputError(f"expected a {cls.__name__}, not {value!r}")
+            return value if isinstance(value, cls) else cls.build(value)
+
+        return handler(Annotated[Any, pydantic.AfterValidator(convert)])
+
+
+AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
+
+
+def is_built_in(cls: type) -> bool:
+    return cls.__module__.startswith("bidsim.")
+
+
+def _descendants(cls: type[AnyPlugin]) -> Iterator[type[AnyPlugin]]:
+    for child in cls.__subclasses__():
+        yield child
+        yield from _descendants(child)
+
+
+@functools.cache
+def schema(cls: type[Plugin]) -> type[pydantic.BaseModel]:
+    """The pydantic model of a plug-in's parameters. Names that start with `_` are not ones."""
+    fields: dict[str, Any] = {
+        name: (hint, inspect.getattr_static(cls, name, ...))
+        for name, hint in type_hints(cls, include_extras=True).items()
+        if ClassVar not in (hint, get_origin(hint)) and name != "kind" and name[0] != "_"
+    }
+    config = pydantic.ConfigDict(
+        extra="forbid", arbitrary_types_allowed=True, validate_default=True
+    )
+    return pydantic.create_model(cls.__name__, __config__=config, **fields)
+
+
+def explain(error: pydantic.ValidationError, model: type[pydantic.BaseModel]) -> str:
+    """The most telling of pydantic's complaints, as one line."""
+    # A misspelt key explains a missing one, and a bound says more than a union's other branches.
+    problem = min(
+        error.errors(),
+        key=lambda e: (e["type"] != "extra_forbidden", e["type"].endswith(("_type", "_parsing"))),
+    )
+    key, *inner = problem["loc"] or ("",)
+    where = f"{key}" + "".join(f"[{part}]" for part in inner if isinstance(part, int))
+    if problem["type"] == "extra_forbidden" and not inner:
+        return unknown("key", key, model.model_fields)
+    if problem["type"] == "missing":
+        return f"{'.'.join(map(str, problem['loc']))!r} is missing"
+    if problem["type"] == "value_error":
+        return f"{where}: {problem['ctx']['error']}".removeprefix(": ")
+    return f"{where} {problem['msg'].removeprefix('Input ')}, not {problem['input']!r:.60}"
+
+
+def discover(package: str, family: type[AnyPlugin]) -> dict[str, type[AnyPlugin]]:
+    """Import each module of `package`, and return the members of `family` in it by class name."""
+    for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
+        importlib.import_module(module.name)
+    members = family.kinds().values()
+    return {cls.__name__: cls for cls in members if cls.__module__.startswith(package)}

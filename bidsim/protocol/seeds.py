@@ -1,0 +1,24 @@
+"""The random streams of a run. Each is its own, so changing one thing leaves the rest alone."""
+
+import enum
+
+import numpy as np
+
+
+class Stream(enum.IntEnum):
+    VALUES = 0
+    TIES = 1
+    BIDDER = 2
+    SEGMENTS = 3
+    ARRIVALS = 4
+    BUDGETS = 5
+    TARGETING = 6
+    COMPETING_BIDS = 7
+
+
+def sequence(seed: int, stream: Stream, *key: int) -> np.random.SeedSequence:
+    return np.random.SeedSequence(seed, spawn_key=(stream, *key))
+
+
+def generator(seed: int, stream: Stream, *key: int) -> np.random.Generator:
+    return np.random.default_rng(sequence(seed, stream, *key))
