@@ -1,0 +1,19 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+os.environ["MPLBACKEND"] = "Agg"
+hypothesis.settings.register_profile(
+    "bidsim", derandomize=True, deadline=None, database=None, max_examples=25
+)
+hypothesis.settings.load_profile("bidsim")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data sets, which are not part of the project."""
+    if "BIDSIM_DATA" not in os.environ:
+        pytest.skip("set BIDSIM_DATA to the folder of public data sets")
+    return Path(os.environ["BIDSIM_DATA"]).resolve()
