@@ -1,1 +1,41 @@
+"""A simulator of ad markets with budgeted autobidders. Names load on first use."""
+
+import importlib
+from typing import Any
+
 __version__ = "0.1.0"
+
+_HOMES = {
+    "Bidder": "protocol.bidder",
+    "Change": "market.events",
+    "Event": "market.events",
+    "InputError": "protocol.errors",
+    "Market": "market.market",
+    "Mechanism": "protocol.mechanism",
+    "PluginError": "protocol.errors",
+    "Poisson": "market.arrivals",
+    "RandomTargeting": "market.values.targeting",
+    "Run": "market.run",
+    "Segments": "market.values.targeting",
+    "offline_optimum": "market.metrics.optimum",
+    "what_if": "protocol.bidder",
+}
+_MODULES = {
+    "agents": "agents",
+    "mechanisms": "mechanisms",
+    "testing": "testing",
+    "values": "market.values",
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return importlib.import_module(f"bidsim.{_MODULES[name]}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"bidsim.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'bidsim' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_MODULES]

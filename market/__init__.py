@@ -1,0 +1,1 @@
+"""The market: its values, calendar, auction loop and metrics."""

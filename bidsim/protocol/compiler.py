@@ -8,8 +8,9 @@ decorator: they are compiled along with their caller, and stay plain functions f
 import contextlib
 import functools
 import hashlib
+import inspect
 import sysconfig
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -17,6 +18,8 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import numba
 import numpy as np
 from numba.core import caching
+
+from bidsim.protocol.plugin import Plugin
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -56,11 +59,9 @@ def summing_kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function, fastmath=("reassoc", "contract", "nsz"))
 
 
-def compile_function(
-    function: Callable[..., Any], constants: Mapping[str, object] | None = None, **options: Any
-) -> Any:
-    """A cached numba dispatcher for `function`, in which `constants` replace global names."""
-    dispatcher = _dispatcher(function, constants or {}, options, helper=False)
+def compile_function(function: Callable[..., Any], **options: Any) -> Any:
+    """A numba dispatcher for `function` that is cached on disk."""
+    dispatcher = _dispatcher(function, options, helper=False)
     if isinstance(dispatcher._cache, caching.NullCache):
         with contextlib.suppress(RuntimeError):  # no folder is writable: compile in each process
             dispatcher._cache = _Cache(dispatcher.py_func)
@@ -68,20 +69,25 @@ def compile_function(
 
 
 def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
-    """A dispatcher for `function` that only other compiled code can call."""
-    return _dispatcher(function, {}, options, helper=True)
+    """A dispatcher for `function` that only other compiled code can call.
+
+    Its `names` are all the global and attribute names that it and its helpers mention.
+    """
+    return _dispatcher(function, options, helper=True)
 
 
-def names_in(code: CodeType) -> Iterator[str]:
+def _names_in(code: CodeType) -> Iterator[str]:
     """The global and attribute names that `code` mentions, nested functions included."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from names_in(constant)
+            yield from _names_in(constant)
 
 
-def is_own(value: object) -> bool:
-    """Whether a function or module is bidsim's or the user's, rather than a library's."""
+def _is_own(value: object) -> bool:
+    """Whether a function, module or plug-in is bidsim's or the user's, rather than a library's."""
+    if isinstance(value, type):
+        return issubclass(value, Plugin)
     if isinstance(value, FunctionType):
         module, path = value.__module__, value.__code__.co_filename
     elif isinstance(value, ModuleType):
@@ -92,28 +98,28 @@ def is_own(value: object) -> bool:
 
 
 def _dispatcher(
-    function: Any,
-    constants: Mapping[str, object],
-    options: dict[str, Any],
-    helper: bool,
-    callers: tuple[object, ...] = (),
+    function: Any, options: dict[str, Any], helper: bool, callers: tuple[object, ...] = ()
 ) -> Any:
-    names = sorted(set(names_in(function.__code__)))
+    names = sorted(set(_names_in(function.__code__)))
+    reached = set(names)
 
     def link(value: Any) -> Any:
         if isinstance(value, Kernel | numba.core.dispatcher.Dispatcher):
             return link(value.py_func)
-        if not is_own(value) or value in (*callers, function):
+        if not _is_own(value) or value in (*callers, function):
             return value
         if isinstance(value, FunctionType):
-            return _dispatcher(value, {}, options, True, (*callers, function))
+            callee = _dispatcher(value, options, True, (*callers, function))
+            reached.update(callee.names)
+            return callee
         stand_in = ModuleType(value.__name__)
         for name in names:
-            if name in vars(value) and not isinstance(vars(value)[name], ModuleType):
-                setattr(stand_in, name, link(vars(value)[name]))
+            member = inspect.getattr_static(value, name, value)
+            if member is not value and not isinstance(member, ModuleType):
+                setattr(stand_in, name, link(member))
         return stand_in
 
-    scope = {**function.__globals__, **constants}
+    scope = function.__globals__
     linked = {name: link(scope[name]) for name in names if name in scope}
     cells = [link(cell.cell_contents) for cell in function.__closure__ or ()]
     parts = (function.__code__, function.__defaults__, list(linked.items()), cells)
@@ -129,6 +135,7 @@ def _dispatcher(
         if helper:
             flags |= {"forceinline": True, "no_cpython_wrapper": True}
         _dispatchers[name] = numba.njit(**flags)(copy)
+        _dispatchers[name].names = reached
     return _dispatchers[name]
 
 

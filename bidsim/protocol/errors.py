@@ -12,6 +12,10 @@ class PluginError(ValueError):
     """A bidder or mechanism broke the market's rules, or raised, in the middle of a run."""
 
 
+class PlainPythonWarning(UserWarning):
+    """A plug-in could not be compiled, and runs as plain Python: right, but slowly."""
+
+
 def unknown(what: str, name: object, known: Iterable[str]) -> str:
     """Say that `name` is not a known `what`, and suggest the nearest one."""
     choices = sorted(known)

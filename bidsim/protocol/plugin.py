@@ -35,6 +35,7 @@ class Plugin:
 
     kind: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
+    compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
 
     def __init_subclass__(cls) -> None:
         if "kind" not in vars(cls):
@@ -48,14 +49,16 @@ class Plugin:
             raise InputError(f"{cls.__name__}: give parameters once each, and by name")
         try:
             vars(self).update(vars(schema(cls).model_validate(named | parameters)))
-            self.validate()
+            for base in reversed(cls.__mro__):
+                if "validate" in vars(base):
+                    vars(base)["validate"](self)
         except pydantic.ValidationError as error:
             raise InputError(f"{cls.__name__}: {explain(error, schema(cls))}") from None
         except InputError as error:
             raise InputError(f"{cls.__name__}: {error}") from None
 
     def validate(self) -> None:
-        """Raise `InputError` if the parameters do not fit together."""
+        """Raise `InputError` if the parameters do not fit together. Every base's runs too."""
 
     def parameters(self) -> dict[str, Any]:
         """The parameters that differ from their defaults."""

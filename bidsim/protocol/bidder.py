@@ -1,0 +1,170 @@
+"""What a bidder is: her parameters, what she is told, and the rules that she defines."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from bidsim.protocol import seeds
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.plugin import Budget, NonNegative, Plugin, Positive
+from bidsim.protocol.valuation import Valuation
+
+Feedback = Literal["full", "winning_price", "own_price", "win_loss"]
+Duration = NonNegative | str  # in the market's unit of time, or as "3 days" or "500 rounds"
+
+
+@dataclass(slots=True)
+class Setting:
+    """What a bidder knows before her first auction."""
+
+    index: int  # her place among the market's bidders
+    budget: float  # for her first budget period; infinite if unlimited
+    rounds: int  # in that period
+    auctions: float  # how many of those she expects to be eligible for
+    horizon: float  # how many auctions she expects to be eligible for in the whole run
+    max_value: float  # the top of her values, or their 99.99% quantile if they have none
+    roi_target: float  # the value that she requires per unit spent
+    clicks: float  # her expected clicks in the top slot
+    segments: int  # how many segments the market has
+    seed: int
+
+    def generator(self) -> np.random.Generator:
+        """Her own random stream. Keep it in `start`, and draw from nothing else."""
+        return seeds.generator(self.seed, seeds.Stream.BIDDER, self.index)
+
+
+class Auction(NamedTuple):
+    """What a bidder knows when she bids."""
+
+    value: float  # per click
+    round: int  # from 0
+    time: float
+    segment: int
+    remaining: float  # of this period's budget
+    rounds_left: int  # in this period, this one included
+
+
+class Outcome(NamedTuple):
+    """What a bidder learns from an auction. What her `feedback` does not reveal is NaN."""
+
+    value: float
+    bid: float  # as submitted, after the engine's cap
+    won: bool
+    clicks: float
+    payment: float  # for all of those clicks
+    planned: float  # what her spend plan set aside for this round
+    round: int
+    segment: int
+    price: float  # max(bid, threshold) under winning_price, min(bid, threshold) under own_price
+    threshold: float  # under full feedback, the least bid that would have won a slot
+    slots: int  # how many `quotes` she is shown: none without full feedback
+    quotes: Quote  # quotes[slot] says what that slot would have taken and given
+
+
+class Gap(NamedTuple):
+    """Rounds that passed while a bidder was not eligible."""
+
+    rounds: int
+    planned: float  # what her spend plan set aside for them
+    remaining: float
+    rounds_left: int  # in this period, counted from the start of the gap
+
+
+class Clock(NamedTuple):
+    """What a bidder knows between auctions."""
+
+    round: int  # the next to be held
+    time: float
+    budget: float  # for this period
+    remaining: float
+    rounds: int  # hers in this period
+    rounds_left: int
+
+
+class Bidder(Plugin):
+    """A bidder. Subclass it, annotate your parameters, and define `bid`.
+
+    Each run works on its own copy. `start` is plain Python, and the numbers, NumPy arrays and
+    generator that it puts on `self` are her state. The other rules are compiled with numba, or run
+    as plain Python if they cannot be. Numbers in the state are floats unless the class annotates
+    them as `int`. State named `multiplier` (she bids that share of her value) or
+    `pacing_multiplier` (she bids value / (1 + it)) is traced.
+
+    Parameters of every bidder:
+
+    - `budget` or `budget_per_round`: her hard limit in each budget period. Unlimited by default.
+    - `name`: how results call her.
+    - `when_short`: whether a bid that she cannot afford is lowered (`"cap"`) or withheld.
+    - `quality`: her clicks relative to the slot's click rate. It multiplies her rank.
+    - `roi_target`: the value that she requires per unit spent. Where values are conversions per
+      click, `cpa_target` gives its inverse, the most that she will pay for one.
+    - `flight_start`, `flight_end`: when her campaign runs.
+    - `plan`: whether her spend plan follows the `"traffic"` or is `"even"` over time.
+    - `valuation`: makes what a win is worth depend on what she has won already.
+    """
+
+    kind = ""
+    positional = ("budget",)
+    feedback: ClassVar[Feedback] = "win_loss"  # what she needs and gets; may be a property
+    objective: ClassVar[Literal["value", "utility"]] = "utility"
+    tolerates_delay: ClassVar[bool] = True  # False if `learn` must follow its own `bid` at once
+    one_slot: ClassVar[bool] = False  # True if her rule makes no sense with several slots
+
+    budget: Budget | None = None
+    budget_per_round: Budget | None = None
+    name: str | None = None
+    when_short: Literal["cap", "skip"] = "cap"
+    quality: Positive = 1.0
+    roi_target: Positive | None = None
+    cpa_target: Positive | None = None
+    flight_start: Duration = 0.0
+    flight_end: Duration | None = None
+    plan: Literal["traffic", "even"] = "traffic"
+    valuation: Valuation | None = None
+
+    def validate(self) -> None:
+        if self.budget is not None and self.budget_per_round is not None:
+            raise InputError("give budget or budget_per_round, not both")
+        if self.roi_target is not None and self.cpa_target is not None:
+            raise InputError("give roi_target or cpa_target, not both")
+        if type(self).bid is Bidder.bid:
+            raise InputError("define bid(self, auction)")
+
+    def start(self, setting: Setting) -> None:
+        """Set up her state."""
+
+    def bid(self, auction: Auction) -> float:
+        """Her bid per click. Zero abstains."""
+        raise NotImplementedError
+
+    def learn(self, outcome: Outcome) -> None:
+        """Update after an auction that she was eligible for."""
+
+    def idle(self, gap: Gap) -> None:
+        """Catch up on rounds that she was not eligible for, before her next bid or tick."""
+
+    def tick(self, clock: Clock) -> None:
+        """Act on one of the market's controller ticks."""
+
+    def renew(self, clock: Clock) -> None:
+        """Adjust to a new budget period, or to a change of budget."""
+
+
+def in_slot(quote: Quote, bid: float) -> tuple[float, float]:
+    """The clicks and payment that `bid` would have had from one slot: zero unless it lands in it."""
+    clicks = quote.clicks * ((bid > 0) & (bid >= quote.threshold) & (bid < quote.ceiling))
+    return clicks, clicks * (quote.base + quote.share * bid)
+
+
+def what_if(outcome: Outcome, bid: float) -> tuple[float, float]:
+    """The clicks and payment that another bid would have had. It needs full feedback."""
+    if outcome.slots == 0:
+        raise ValueError('what_if needs feedback = "full" on the bidder\'s class')
+    clicks = payment = 0.0
+    for slot in range(outcome.slots):
+        gained, paid = in_slot(outcome.quotes[slot], bid)
+        clicks += gained
+        payment += paid
+    return clicks, payment

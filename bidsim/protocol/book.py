@@ -1,0 +1,109 @@
+"""One auction as a mechanism sees it, and the ranking that most mechanisms start from."""
+
+from typing import Annotated
+
+import numpy as np
+
+from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.records import Array, Indices, Record, Vector
+
+NOBODY = -1  # the winner of an unsold slot
+OUTSIDE = -2  # the winner of a slot that the outside bid took
+
+# Amounts this close count as equal, so that rounding decides no tie and misses no reserve.
+TIE_ULPS = 2**13
+TOLERANCE = 2.0**-39
+
+
+class Book(Record):
+    """The bids of one auction. Each eligible bidder has an entry, in order of bidder index."""
+
+    round: int
+    time: float
+    segment: int
+    size: int  # the number of entries
+    bids: Annotated[Floats, Array("f8", windowed=True)]  # by entry; zero abstains
+    bidders: Annotated[Ints, Array("i8", windowed=True)]  # by entry: the bidder's index
+    scores: Annotated[Floats, Array("f8", windowed=True)]  # quality × bid; zero under the reserve
+    outside_bid: float  # zero if there is none, or if it is under the reserve
+    qualities: Vector  # by bidder
+    reserves: Vector  # by bidder
+    click_rates: Vector  # by slot
+    rng: np.random.Generator  # the market's stream for ties
+
+    # What `clear` decides, by slot. They start at NOBODY and zero.
+    winners: Indices  # an entry, NOBODY or OUTSIDE
+    prices: Vector  # per click
+
+    # Working memory of the ranking.
+    start: int
+    keys: Annotated[Ints, Array("i8", windowed=True)]  # the bits of `scores`
+    ranked: Indices
+    ranked_keys: Indices
+    tied: Indices
+    thresholds: Vector
+
+
+def rank(book: Book, random_ties: bool) -> None:
+    """Put the best entries in `ranked`. Of its last place, only the score is sure to be known.
+
+    Non-negative floats sort as their bits do, and passes over integers vectorise.
+    """
+    keys, ranked, ranked_keys = book.keys, book.ranked, book.ranked_keys
+    last = len(ranked) - 1
+    outside = np.float64(book.outside_bid).view(np.int64)
+    level = 0
+    for k in range(len(keys)):
+        level = max(level, keys[k])
+
+    place = 0
+    while place < last:
+        if outside > level + TIE_ULPS:  # a bidder wins a tie with the outside bid
+            ranked[place], ranked_keys[place] = OUTSIDE, outside
+            outside = np.int64(0)
+            place += 1
+            continue
+        if level == 0:
+            ranked[place], ranked_keys[place] = NOBODY, 0
+            place += 1
+            continue
+        floor = max(level - TIE_ULPS, 1)
+        count = entry = below = 0
+        for k in range(len(keys)):
+            tied = (keys[k] >= floor) & (keys[k] <= level)
+            count += tied
+            entry += k if tied else 0
+            below = max(below, keys[k] if keys[k] < floor else 0)
+        if count == 1:
+            ranked[place], ranked_keys[place] = entry, level
+            place += 1
+        else:
+            place = _break_tie(book, floor, level, place, random_ties)
+            below = level if place > last else below  # one of the tied holds the last place
+        level = below
+    ranked[last], ranked_keys[last] = NOBODY, max(level, outside)
+
+
+def _break_tie(book: Book, floor: int, level: int, place: int, random_ties: bool) -> int:
+    """Rank the entries with keys from `floor` to `level`. Returns the place after all of them."""
+    keys, tied = book.keys, book.tied
+    count = 0
+    for k in range(len(keys)):
+        tied[count] = k
+        count += (keys[k] >= floor) & (keys[k] <= level)
+    for j in range(min(count, len(book.ranked) - 1 - place)):
+        pick = j + int(book.rng.random() * (count - j)) if random_ties else j
+        book.ranked[place + j], book.ranked_keys[place + j] = tied[pick], level
+        tied[pick] = tied[j]
+    return place + count
+
+
+def find_thresholds(book: Book, entry: int) -> None:
+    """After `rank`, put in `thresholds` the least bid with which `entry` would take each place."""
+    bidder = book.bidders[entry]
+    quality, reserve = book.qualities[bidder], book.reserves[bidder]
+    own = 0
+    for place in range(len(book.thresholds)):
+        own |= book.ranked[place] == entry
+        rival: float = np.int64(book.ranked_keys[place + own]).view(np.float64)
+        book.thresholds[place] = max(reserve, rival / quality)

@@ -1,0 +1,109 @@
+"""What a mechanism is: who gets which slot, at what price, and what other bids would have had."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Annotated, ClassVar, Literal, NamedTuple
+
+import pydantic
+
+from bidsim.protocol.book import Book, find_thresholds, rank
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
+from bidsim.protocol.records import Record
+
+
+def check_click_rates(rates: Sequence[float]) -> Sequence[float]:
+    if len(rates) == 0 or not all(0 < rate < float("inf") for rate in rates):
+        raise InputError(f"give one positive click rate for each slot, not {list(rates)}")
+    if any(lower > higher for higher, lower in pairwise(rates)):
+        raise InputError(f"click rates must not rise: list {list(rates)} from the best slot down")
+    return rates
+
+
+ClickRates = Annotated[tuple[Positive, ...], pydantic.AfterValidator(check_click_rates)]
+
+
+class Quote(Record):
+    """The terms on which one bidder could have had one slot, with the other bids as they were."""
+
+    threshold: float  # the least bid that wins it; infinite if none does
+    ceiling: float  # the least bid that wins a better one
+    clicks: float
+    share: float  # a bid b would pay base + share × b per click
+    base: float
+
+
+class Offer(NamedTuple):
+    """A bid that has won a slot and needs its price. All amounts are in her own money per click."""
+
+    bid: float
+    slot: int
+    threshold: float  # the least bid that keeps the slot: the next score or her reserve
+    thresholds: Floats  # the same for every slot, and for the mechanism's `extra_ranks` below them
+    click_rates: Floats
+
+
+class Mechanism(Plugin):
+    """An auction. Subclass it, annotate your parameters, and define `price`.
+
+    By default bids under their reserve are dropped and the slots go in order of quality × bid. For
+    another allocation define `clear` instead, and with it `quote` if bidders are to learn more than
+    whether they won. State and compilation work as for a bidder.
+
+    Parameters of every mechanism:
+
+    - `reserve`: the least bid per click that counts; one number, or one for each bidder.
+    - `ties`: broken at `"random"` from the run's seed, or for the `"first"` bidder.
+    - `click_rates`: each slot's expected clicks, from the best down. One slot by default.
+    """
+
+    kind = ""
+    truthful: ClassVar[bool] = False  # whether bidding one's value is dominant; checked by tests
+    extra_ranks: ClassVar[int] = 0  # how many places below the last slot `price` looks at
+
+    reserve: NonNegative | tuple[NonNegative, ...] = 0.0
+    ties: Literal["random", "first"] = "random"
+    click_rates: ClickRates = (1.0,)
+    _random_ties: bool = True  # `ties`, in a form that compiled rules can read
+
+    def validate(self) -> None:
+        if type(self).price is Mechanism.price and type(self).clear is Mechanism.clear:
+            raise InputError("define price(self, offer) or clear(self, book)")
+        self._random_ties = self.ties == "random"
+
+    @property
+    def quotes(self) -> bool:
+        """Whether it can say what another bid would have won and paid."""
+        return type(self).clear is Mechanism.clear or type(self).quote is not Mechanism.quote
+
+    def start(self, bidders: int) -> None:
+        """Set up its state, in plain Python, for a market with this many bidders."""
+
+    def price(self, offer: Offer) -> float:
+        """The price per click. For quotes to be right it must be linear in the winner's own bid."""
+        raise NotImplementedError
+
+    def clear(self, book: Book) -> None:
+        """Fill in `book.winners` and `book.prices`."""
+        rank(book, self._random_ties)
+        for slot in range(len(book.click_rates)):
+            entry = book.winners[slot] = book.ranked[slot]
+            if entry >= 0:
+                find_thresholds(book, entry)
+                bid = book.bids[entry]
+                threshold = min(book.thresholds[slot], bid)  # a tie can be a rounding error above
+                offer = Offer(bid, slot, threshold, book.thresholds, book.click_rates)
+                book.prices[slot] = self.price(offer)
+
+    def quote(self, book: Book, entry: int, quotes: Quote) -> None:
+        """After `clear`, give `quotes[slot]` its threshold, share and base for one entry."""
+        find_thresholds(book, entry)
+        for slot in range(len(book.click_rates)):
+            low = book.thresholds[slot]
+            high = 2 * low if low > 0 else 1.0
+            least = self.price(Offer(low, slot, low, book.thresholds, book.click_rates))
+            most = self.price(Offer(high, slot, low, book.thresholds, book.click_rates))
+            quote = quotes[slot]
+            quote.threshold = low
+            quote.share = (most - least) / (high - low)
+            quote.base = least - quote.share * low

@@ -1,0 +1,220 @@
+"""Teach numba to read and write a `Record`, and to call a kernel by its address.
+
+This is the only module that generates machine code itself.
+"""
+
+import functools
+import operator
+from collections.abc import Mapping
+from typing import Any
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing import templates
+from numba.extending import (
+    intrinsic,
+    lower_getattr_generic,
+    lower_setattr_generic,
+    models,
+    overload,
+    overload_method,
+    register_model,
+)
+
+from bidsim.protocol.compiler import digest
+from bidsim.protocol.records import Array, Constant, Record, is_table
+
+_CELL = ir.IntType(64)
+_SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
+_GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
+
+
+class _Row(types.Type):  # type: ignore[misc]
+    """The numba type of a record: a pointer to its first cell, and the stride between cells."""
+
+    record: type[Record]
+
+
+class _RowModel(models.StructModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, row: _Row) -> None:
+        members = [("first", types.CPointer(types.int64)), ("stride", types.int64)]
+        super().__init__(manager, row, members)
+
+
+def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> Any:
+    """A function for compiled code that turns an address and a stride into a `record`."""
+    row = _row_type(record, tuple((methods or {}).items()))
+
+    def open_row(_: Any, address: Any, stride: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return _make_row(context, builder, row, *args)
+
+        return row(types.int64, types.int64), generate
+
+    open_row.__name__ = f"open_{row.name}"
+    return intrinsic(open_row)
+
+
+@functools.cache
+def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
+    kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
+    name = f"{record.__name__}_{digest(kinds, [(n, m.__name__) for n, m in methods])}"
+    # numba attaches methods to the class of a type, so each record gets a class of its own.
+    cls = type(name, (_Row,), {"record": record})
+    register_model(cls)(_RowModel)
+    for method_name, method in methods:
+        options = {key: flag for key, flag in method.targetoptions.items() if key != "nopython"}
+        attach = overload_method(cls, method_name, strict=False, jit_options=options)
+        attach(_returning(method.py_func))
+    row: _Row = cls(name)
+    return row
+
+
+def _returning(function: Any) -> Any:
+    return functools.wraps(function)(lambda *args, **kwargs: function)
+
+
+def _field_type(kind: Any) -> Any:
+    if isinstance(kind, Array):
+        return types.Array(numba.from_dtype(np.dtype(kind.dtype)), kind.ndim, "C")
+    if isinstance(kind, Constant):
+        return types.boolean
+    return _row_type(kind) if is_table(kind) else _SCALARS.get(kind, _GENERATOR)
+
+
+@templates.infer_getattr
+class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
+    key = _Row
+
+    def generic_resolve(self, row: _Row, name: str) -> Any:
+        return _field_type(row.record._kinds[name]) if name in row.record._kinds else None
+
+
+def _make_row(context: Any, builder: Any, row: _Row, address: Any, stride: Any) -> Any:
+    first = builder.inttoptr(address, _CELL.as_pointer())
+    return cgutils.pack_struct(builder, (first, stride))
+
+
+def _access(builder: Any, row: _Row, value: Any, name: str, cell: int = 0, new: Any = None) -> Any:
+    """Load one cell of a field, or store `new` in it."""
+    first, stride = cgutils.unpack_tuple(builder, value, 2)
+    offset = builder.mul(stride, _CELL(row.record._offsets[name] + cell))
+    kind = ir.DoubleType() if row.record._kinds[name] is float else _CELL
+    pointer = builder.bitcast(builder.gep(first, [offset], inbounds=True), kind.as_pointer())
+    instruction = builder.load(pointer) if new is None else builder.store(new, pointer)
+    # Tell LLVM that differently named fields never overlap, or it could not vectorise over rows.
+    note = builder.module.add_metadata
+    field = note([f"{row.record.__name__}.{name}", note(["bidsim"]), _CELL(0)])
+    instruction.set_metadata("tbaa", note([field, field, _CELL(0)]))
+    return instruction
+
+
+@lower_getattr_generic(_Row)  # type: ignore[untyped-decorator]
+def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
+    kind = row.record._kinds[name]
+    result = _field_type(kind)
+    load = functools.partial(_access, builder, row, value)
+    if isinstance(kind, Constant):
+        return context.get_constant(result, kind.value)
+    if kind in _SCALARS:
+        return cgutils.is_not_null(builder, load(name)) if kind is bool else load(name)
+    if is_table(kind):
+        return _make_row(context, builder, result, load(name), load(name, 1))
+    if isinstance(kind, Array):
+        item = context.get_data_type(result.dtype)
+        data = builder.inttoptr(load(name), item.as_pointer())
+        shape = [load(name, 1 + axis) for axis in range(kind.ndim)]
+        if kind.windowed:
+            data, shape = builder.gep(data, [load("start")]), [load("size")]
+        strides = [_CELL(context.get_abi_sizeof(item))]
+        for length in shape[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], length))
+        array = context.make_array(result)(context, builder)
+        layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
+        context.populate_array(array, data=data, meminfo=None, **layout)
+        return array._getvalue()
+    # What is left is a generator, held as NumPy's `bitgen_t`: its state, then its functions.
+    generator = cgutils.create_struct_proxy(result)(context, builder)
+    bits_type = context.data_model_manager[result].get_type("bit_generator")
+    bits = cgutils.create_struct_proxy(bits_type)(context, builder)
+    source = builder.inttoptr(load(name), _CELL.as_pointer())
+    members = ("state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
+    for offset, member in enumerate(members):
+        setattr(bits, member, builder.load(builder.gep(source, [_CELL(offset)])))
+    generator.bit_generator = bits._getvalue()
+    return generator._getvalue()
+
+
+@lower_setattr_generic(_Row)  # type: ignore[untyped-decorator]
+def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    (row, given), (value, new) = signature.args, args
+    kind = row.record._kinds[name]
+    if kind in _SCALARS:
+        new = context.cast(builder, new, given, _SCALARS[kind])
+        _access(builder, row, value, name, new=builder.zext(new, _CELL) if kind is bool else new)
+    elif isinstance(kind, Array):
+        # `self.x += y` assigns the same array back. Any other array would be freed on return.
+        data = builder.ptrtoint(context.make_array(given)(context, builder, new).data, _CELL)
+        moved = builder.icmp_signed("!=", data, _access(builder, row, value, name))
+        with cgutils.if_unlikely(builder, moved):
+            message = f"an array is changed in place: write self.{name}[:] = ..."
+            context.call_conv.return_user_exc(builder, ValueError, (message,))
+    else:
+        raise numba.TypingError(f"self.{name} cannot be changed by a compiled rule")
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _shift(_: Any, row: Any, offset: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = builder.gep(builder.extract_value(args[0], 0), [args[1]], inbounds=True)
+        return builder.insert_value(args[0], first, 0)
+
+    return row(row, types.int64), generate
+
+
+@overload(operator.getitem, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
+def _getitem(row, offset):  # type: ignore[no-untyped-def]
+    if isinstance(row, _Row) and isinstance(offset, types.Integer):
+        return lambda row, offset: _shift(row, offset)
+    return None
+
+
+def entry_point(dispatcher: Any) -> int:
+    """Compile a kernel of one integer argument, and return the address that `call` takes."""
+    signature = (types.int64,)
+    if signature not in dispatcher.overloads:
+        dispatcher.compile(signature)
+        result = dispatcher.overloads[signature]
+        dispatcher.address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+    return int(dispatcher.address)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def call(_: Any, target: Any, argument: Any) -> Any:
+    """Call the kernel at `target`, or, if that is negative, the Python function with that `id`.
+
+    This is numba's own calling convention, so unlike a `cfunc` the callee can raise.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        convention, api = context.call_conv, context.get_python_api(builder)
+        in_python = builder.icmp_signed("<", args[0], _CELL(0))
+        with builder.if_else(in_python, likely=False) as (python, compiled):
+            with python:
+                function = builder.inttoptr(builder.neg(args[0]), api.pyobj)
+                result = api.call_function_objargs(function, ())
+                with cgutils.if_unlikely(builder, cgutils.is_null(builder, result)):
+                    convention.return_exc(builder)
+                api.decref(result)
+            with compiled:
+                form = (types.none, (types.int64,))
+                pointer = convention.get_function_type(*form).as_pointer()
+                function = builder.inttoptr(args[0], pointer)
+                status, _ = convention.call_function(builder, function, *form, args[1:])
+                with cgutils.if_unlikely(builder, status.is_error):
+                    convention.return_status_propagate(builder, status)
+        return context.get_dummy_value()
+
+    return types.none(types.int64, types.int64), generate

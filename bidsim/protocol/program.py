@@ -1,0 +1,141 @@
+"""A plug-in class made ready for the engine: the layout of its state, and its kernels."""
+
+import functools
+import inspect
+import re
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bidsim.protocol import kernels, native
+from bidsim.protocol.compiler import compile_function, compile_helper
+from bidsim.protocol.errors import PlainPythonWarning
+from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.records import Array, Constant, Record, record_class
+
+TRACED = ("pacing_multiplier", "multiplier")
+_RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+
+class Rules(NamedTuple):
+    """The methods of a class that kernels can reach, and what those mention."""
+
+    methods: tuple[tuple[str, Any], ...]
+    attributes: tuple[str, ...]
+    switches: tuple[str, ...]  # the parameters among them that are true or false
+
+
+class Program(NamedTuple):
+    record: type[Record]
+    entry_points: dict[str, int]  # by kernel
+
+
+def rules_of(cls: type[Plugin]) -> Rules:
+    # What a user's rules refer to can change between runs, in a notebook say, so look again.
+    return (_rules_of if is_built_in(cls) else _rules_of.__wrapped__)(cls)
+
+
+@functools.cache
+def _rules_of(cls: type[Plugin]) -> Rules:
+    methods, names, waiting = {}, set(TRACED), set(_RULES)
+    while waiting:
+        names.add(name := waiting.pop())
+        member = inspect.getattr_static(cls, name, None)
+        member = getattr(member, "py_func", member)
+        if isinstance(member, FunctionType) and name not in ("start", "validate"):
+            # An index out of range in a user's rule must raise, not corrupt the run.
+            methods[name] = compile_helper(member, boundscheck=not is_built_in(cls))
+            waiting |= methods[name].names - names
+    # A property is code, not state: reading it once would freeze it.
+    attributes = sorted(
+        name
+        for name in names - methods.keys()
+        if not isinstance(inspect.getattr_static(cls, name, None), property)
+    )
+    fields = schema(cls).model_fields
+    switches = [name for name in attributes if name in fields and fields[name].annotation is bool]
+    return Rules(tuple(sorted(methods.items())), tuple(attributes), tuple(switches))
+
+
+def state_of(seats: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
+    """The kind and the values of each attribute that compiled rules can use."""
+    state = {}
+    for name in rules.attributes:
+        if hasattr(seats[0], name):
+            values = [getattr(seat, name, None) for seat in seats]
+            kind = Constant(values[0]) if name in rules.switches else _kind(seats[0], name, values)
+            if kind is not None:
+                state[name] = kind, values
+    return state
+
+
+def _kind(seat: Plugin, name: str, values: list[Any]) -> Any:
+    types = set(map(type, values))
+    if types <= {bool, np.bool_}:
+        return bool
+    if all(issubclass(each, _NUMBERS) for each in types):
+        # `self.total = 0` must not truncate what is added later, so only declared ints are ints.
+        whole = all(issubclass(each, int | np.integer) for each in types)
+        return int if whole and _declared_whole(type(seat), name) else float
+    if types == {np.random.Generator}:
+        return np.random.Generator
+    if types == {np.ndarray} and all(value.flags.c_contiguous for value in values):
+        shapes = {Array(value.dtype.str, value.ndim) for value in values}
+        if len(shapes) == 1 and values[0].dtype.kind in "biuf" and values[0].ndim:
+            return shapes.pop()
+    return None
+
+
+@functools.cache
+def _declared_whole(cls: type, name: str) -> bool:
+    hints = (inspect.get_annotations(base).get(name) for base in cls.__mro__)
+    hint = str(next((hint for hint in hints if hint is not None), ""))
+    return "float" not in hint and bool(re.search(r"\b(int|Count)\b", hint))
+
+
+@functools.cache
+def compile_program(
+    cls: type[Plugin],
+    rules: Rules,
+    kinds: tuple[tuple[str, Any], ...],
+    constants: tuple[tuple[str, bool], ...],
+    wanted: tuple[str, ...],
+) -> Program | None:
+    """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
+    record = record_class(cls.__name__, dict(kinds))
+    opener = native.opener(record, dict(rules.methods))
+    scope = specialised({**dict(constants), "open_states": opener})
+    try:
+        compiled = [compile_function(scope[name], no_cpython_wrapper=True) for name in wanted]
+        return Program(record, dict(zip(wanted, map(native.entry_point, compiled), strict=True)))
+    except Exception as error:
+        if is_built_in(cls):
+            raise
+        warnings.warn(
+            f"{cls.__name__} runs as plain Python, because numba cannot compile it "
+            f"({_reason(error)}). Set `compiled = False` in the class if that is meant.",
+            PlainPythonWarning,
+            stacklevel=2,
+        )
+        return None
+
+
+def specialised(constants: Mapping[str, object]) -> dict[str, Callable[[int], None]]:
+    """A copy of the kernels in which `constants` replace the placeholders."""
+    scope: dict[str, Any] = {**vars(kernels), **constants}
+    for name, value in scope.items():
+        if isinstance(value, FunctionType) and value.__globals__ is vars(kernels):
+            scope[name] = FunctionType(value.__code__, scope, name)
+    return scope
+
+
+def _reason(error: Exception) -> str:
+    """The line of numba's long report that says what it could not do."""
+    text = re.sub(r"\x1b\[[\d;]*m|_[0-9a-f]{20}", "", str(error))
+    clues = re.findall(r"(?:Untyped global name|Unknown attribute|Cannot resolve|>>> )[^\n]*", text)
+    clue: str = clues[-1] if clues else text.strip().splitlines()[-1]
+    return clue.removeprefix(">>> ")[:160]

@@ -1,0 +1,145 @@
+"""Tables of named fields that Python and compiled code both read as `table[row].field`.
+
+A table stores each field contiguously, so a loop over its rows vectorises. Every cell is 8 bytes. A
+number takes one cell; an array, a generator or another table is held by its address.
+"""
+
+import ctypes
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args, get_origin
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Array(NamedTuple):
+    dtype: str
+    ndim: int = 1
+    windowed: bool = False  # only the part from the row's `start`, `size` long, is seen
+
+
+class Constant(NamedTuple):
+    """A value that compiled code is specialised to. It takes no cell."""
+
+    value: bool
+
+
+Vector = Annotated[NDArray[np.float64], Array("f8")]
+Matrix = Annotated[NDArray[np.float64], Array("f8", 2)]
+Indices = Annotated[NDArray[np.int64], Array("i8")]
+
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Record:
+    """A row of a table. Subclasses declare the fields as annotations."""
+
+    __slots__ = ("_address", "_cells", "_held", "_row", "_stride", "_views")
+    _kinds: ClassVar[dict[str, Any]] = {}
+    _offsets: ClassVar[dict[str, int]]  # each field's first cell
+    _width: ClassVar[int]
+
+    def __init_subclass__(cls) -> None:
+        declared = {
+            name: get_args(hint)[1] if get_origin(hint) is Annotated else hint
+            for name, hint in inspect.get_annotations(cls).items()
+        }
+        cls._kinds = cls._kinds | declared
+        cls._offsets, cls._width = {}, 0
+        for name, kind in cls._kinds.items():
+            cls._offsets[name] = cls._width
+            if not isinstance(kind, Constant):
+                setattr(cls, name, _accessor(name, kind, cls._width))
+                cls._width += 1 + kind.ndim if isinstance(kind, Array) else 1 + is_table(kind)
+
+    def __init__(self, rows: int = 1) -> None:
+        """The first row of a new table of zeros."""
+        # Columns start on a cache line, and an odd number of lines apart so that they do not
+        # compete for the same cache sets.
+        self._stride = stride = (rows + 7) // 8 * 8 | 8
+        memory = np.zeros(self._width * stride + 8)
+        start = address(memory)
+        skip = -start % 64 // 8
+        self._address = start + 8 * skip
+        cells = memory[skip : skip + self._width * stride]
+        self._cells = cells.reshape(self._width, stride)[:, :rows]
+        self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
+        self._held: dict[tuple[str, int], Any] = {}
+        self._row = 0
+
+    def __getitem__(self, offset: int) -> Self:
+        other = object.__new__(type(self))
+        other._address, other._stride, other._cells = self._address, self._stride, self._cells
+        other._views, other._held, other._row = self._views, self._held, self._row + offset
+        return other
+
+
+def is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Record)
+
+
+def address(array: NDArray[Any]) -> int:
+    return array.ctypes.data
+
+
+def location(record: Record, name: str | None = None) -> tuple[int, int]:
+    """The address of a row, or of one of its fields, and the stride between fields."""
+    cell = record._offsets[name] if name else 0
+    return record._address + 8 * (cell * record._stride + record._row), record._stride
+
+
+def column(table: Record, name: str) -> NDArray[Any]:
+    """A writable view of one numeric field in all rows."""
+    cells: NDArray[Any] = table._cells[table._offsets[name]]
+    return cells if table._kinds[name] is float else cells.view(np.int64)
+
+
+def fill(table: Record, **columns: Any) -> None:
+    for name, values in columns.items():
+        column(table, name)[:] = values
+
+
+def regrown(table: Any, start: int, stop: int, room: int) -> Any:
+    """A new table that begins with the given rows of `table` and has `room` for more."""
+    grown = type(table)(stop - start + room)
+    grown._cells[:, : stop - start] = table._cells[:, start:stop]
+    return grown
+
+
+def record_class(name: str, kinds: Mapping[str, Any]) -> type[Record]:
+    return type(name, (Record,), {"__annotations__": dict(kinds)})
+
+
+def _accessor(name: str, kind: Any, cell: int) -> property:
+    if kind in (float, int, bool):
+        view = kind is not float
+
+        def read(self: Record) -> Any:
+            return kind(self._views[view][cell * self._stride + self._row])
+
+        def write(self: Record, value: Any) -> None:
+            self._views[view][cell * self._stride + self._row] = kind(value)
+
+        return property(read, write)
+
+    def fetch(self: Any) -> Any:
+        held = self._held[name, self._row]
+        windowed = isinstance(kind, Array) and kind.windowed
+        return held[self.start : self.start + self.size] if windowed else held
+
+    def hold(self: Record, value: Any) -> None:
+        if isinstance(kind, Array):
+            value = np.ascontiguousarray(value, kind.dtype)
+            cells = (address(value), *value.shape)
+        elif is_table(kind):
+            cells = location(value)
+        else:
+            cells = (_capsule_address(value.bit_generator.capsule, b"BitGenerator"),)
+        self._held[name, self._row] = value  # keeps the address alive
+        for offset, number in enumerate(cells, cell):
+            self._views[1][offset * self._stride + self._row] = number
+
+    return property(fetch, hold)

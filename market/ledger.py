@@ -1,0 +1,74 @@
+"""The bidders' accounts: opened for each budget period, adjusted, and closed into totals."""
+
+import numpy as np
+
+from bidsim.market.campaigns import Campaigns
+from bidsim.market.loop import balance_accounts
+from bidsim.protocol.desk import Account, Desk
+from bidsim.protocol.plugin import Floats
+from bidsim.protocol.records import column, fill
+
+
+class Ledger:
+    """Each result is an array of periods × bidders."""
+
+    def __init__(
+        self, desk: Desk, campaigns: Campaigns, caps: list[bool], even: list[bool]
+    ) -> None:
+        self.desk, self.campaigns = desk, campaigns
+        self._even = np.array(even) if len(desk.times) and any(even) else None
+        self.period = 0
+        self.budgets = campaigns.budgets.copy()
+        self.spend, self.value, self.clicks = np.zeros((3, *self.budgets.shape))
+        self.wins, self.exhausted = np.zeros((2, *self.budgets.shape), np.int64)
+        desk.accounts = self.accounts = Account(desk.bidder_count)
+        fill(self.accounts, quality=campaigns.qualities, caps=caps, exhausted=-1)
+        desk.qualities = column(self.accounts, "quality")
+        desk.reserves = column(self.accounts, "reserve")
+
+    def open(self, period: int) -> None:
+        self.period, campaigns = period, self.campaigns
+        first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
+        budgets = self.budgets[period]
+        fill(self.accounts, budget=budgets, first_round=first, seen=first, end_round=end)
+        fill(self.accounts, rate=budgets / self._span(first, end, slice(None)))
+        if period:
+            column(self.accounts, "earlier_spend")[:] += self.spend[period - 1]
+            column(self.accounts, "earlier_value")[:] += self.value[period - 1]
+            fill(self.accounts, spend=0, spend_error=0, value=0, clicks=0, wins=0, exhausted=-1)
+        self.balance()
+
+    def _span(self, first: np.ndarray, end: np.ndarray, bidders: slice) -> Floats:
+        """The stretch over which a plan spreads its money: rounds, or time for an even plan."""
+        span = end - first
+        if self._even is not None:
+            time = self.desk.times[end] - self.desk.times[first]
+            span = np.where(self._even[bidders], time, span)
+        return np.where(span > 0, span, 1.0)
+
+    def balance(self) -> None:
+        balance_accounts(self.desk.address, 0, self.desk.bidder_count)
+
+    def set_budget(self, bidder: int, budget: float) -> None:
+        """Change a budget for this period and the later ones."""
+        account, own = self.accounts[bidder], slice(bidder, bidder + 1)
+        self.budgets[self.period + 1 :, bidder] = budget
+        counted = max(budget, min(account.spend + account.spend_error, account.budget))
+        now = np.clip([self.desk.next_round], account.first_round, account.end_round)
+        left = self._span(now, np.array([account.end_round]), own)[0]
+        if account.budget == np.inf:
+            account.rate = (counted - account.spend) / left
+        else:  # the plan spreads the difference over what is left of the period
+            account.rate = max(0.0, account.rate + (counted - account.budget) / left)
+        account.budget = self.budgets[self.period, bidder] = counted
+        balance_accounts(self.desk.address, bidder, bidder + 1)
+
+    def spent(self) -> Floats:
+        """In this period. Rounding never takes it above the budget."""
+        exact = column(self.accounts, "spend") + column(self.accounts, "spend_error")
+        return np.minimum(exact, self.budgets[self.period])
+
+    def close(self) -> None:
+        self.spend[self.period] = self.spent()
+        for name in ("value", "clicks", "wins", "exhausted"):
+            getattr(self, name)[self.period] = column(self.accounts, name)

@@ -1,0 +1,235 @@
+"""The auction loop. It is compiled once, and reaches every plug-in through its cohort's kernels."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
+from bidsim.protocol.compiler import kernel
+from bidsim.protocol.desk import DESK_STRIDE, Account, Desk, open_desk
+from bidsim.protocol.errors import PluginError
+from bidsim.protocol.native import call, opener
+from bidsim.protocol.records import record_class
+
+DUST = 1e-9  # a remainder under this share of the budget is zero
+
+_open_number: Any = opener(record_class("Number", {"value": float}))
+
+
+@kernel
+def run_auctions(address: int) -> None:
+    """Hold the block's auctions from `next_round` up to `stop_round`."""
+    desk = open_desk(address, DESK_STRIDE)
+    for now in range(desk.next_round, desk.stop_round + 1):
+        finished = now == desk.stop_round
+        time = desk.stop_time if finished else desk.times[now] if len(desk.times) else float(now)
+        if desk.delay > 0:
+            _deliver(desk, time)
+        if finished:
+            break
+        _open_auction(desk, now, time)
+        if desk.valuing:
+            _appraise(desk)
+        _ask_bidders(desk, False)
+        desk.cohort = 0
+        call(desk.cohorts.act, address)
+        if desk.quoting:
+            call(desk.cohorts.react, address)
+        _settle(desk)
+        if desk.delay == 0:
+            _ask_bidders(desk, True)
+        _trace(desk)
+        _close_auction(desk)
+    desk.next_round = desk.stop_round
+
+
+@kernel
+def wake_bidders(address: int, bidders: Any) -> None:
+    """Call each of these bidders between auctions, for the desk's `reason`."""
+    desk = open_desk(address, DESK_STRIDE)
+    for i in bidders:
+        desk.cohort, desk.first, desk.last = desk.accounts[i].cohort, i, i + 1
+        if desk.cohorts[desk.cohort].wake:
+            call(desk.cohorts[desk.cohort].wake, address)
+
+
+@kernel
+def balance_accounts(address: int, first: int, last: int) -> None:
+    desk = open_desk(address, DESK_STRIDE)
+    for i in range(first, last):
+        _balance(desk, desk.accounts[i], max(desk.next_round, desk.accounts[i].first_round))
+
+
+def _balance(desk: Desk, account: Account, now: int) -> None:
+    """Work out what is left of a budget, and so how high its owner may bid."""
+    remaining = account.budget - account.spend - account.spend_error
+    dust = DUST * account.budget if account.budget < math.inf else 0.0
+    if remaining <= dust:
+        remaining = dust = 0.0
+        account.exhausted = now if account.exhausted < 0 else account.exhausted
+    else:
+        account.exhausted = -1
+    per_click = 1 / (account.quality * desk.click_rates[0])
+    limit = remaining * per_click
+    account.remaining = remaining
+    account.affordable = (remaining + dust) * per_click
+    if limit < account.reserve <= account.affordable:  # only rounding keeps her under the reserve
+        limit = account.reserve
+    account.fallback = limit if account.caps else 0.0
+
+
+def _open_auction(desk: Desk, now: int, time: float) -> None:
+    row = now - desk.block_start
+    desk.round, desk.time = now, time
+    desk.segment = desk.segments[row] if len(desk.segments) else 0
+    outside = desk.competing_bids[row] if len(desk.competing_bids) else 0.0
+    desk.outside_bid = outside if outside > desk.least_reserve * (1 - TOLERANCE) else 0.0
+    desk.start, desk.first_quote = desk.entry_count, desk.quote_count
+    desk.slots = len(desk.click_rates)
+    offset, size = _row_of_values(desk, row)
+    desk.size = size
+
+    entries, values = desk.entries[desk.start], desk.values
+    for k in range(size):
+        entries[k].value = values[np.uint64(offset + k)]  # unsigned, to skip the test for negatives
+    if desk.sparse:
+        bidders = desk.row_bidders
+        for k in range(size):
+            entries[k].bidder = bidders[np.uint64(offset + k)]
+    elif desk.keeping:
+        for k in range(size):
+            entries[k].bidder = k
+
+
+def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
+    if desk.sparse:
+        return desk.row_starts[row], desk.row_starts[row + 1] - desk.row_starts[row]
+    return row * desk.bidder_count, desk.bidder_count
+
+
+def _ask_bidders(desk: Desk, to_learn: bool) -> None:
+    """Have each cohort bid on, or learn from, its stretch of the auction's entries."""
+    entries, size = desk.entries[desk.start], desk.size
+    first = 0
+    while first < size:
+        desk.cohort = desk.accounts[entries[first].bidder].cohort
+        cohort = desk.cohorts[desk.cohort]
+        last = size
+        if entries[size - 1].bidder >= cohort.end:
+            last = first + 1 if desk.sparse else cohort.end
+            while entries[last].bidder < cohort.end:
+                last += 1
+        desk.first, desk.last = first, last
+        target = cohort.react if to_learn else cohort.act
+        if target:
+            call(target, desk.address)
+        first = last
+
+
+def _appraise(desk: Desk) -> None:
+    """Replace the values of bidders who have a valuation by their marginal values."""
+    for k in range(desk.size):
+        entry = desk.entries[desk.start + k]
+        account = desk.accounts[entry.bidder]
+        if account.valuation and entry.value > 0:
+            clicks = account.quality * desk.click_rates[0]
+            entry.value = _gain(desk, entry.bidder, entry.value * clicks, False) / clicks
+
+
+def _gain(desk: Desk, bidder: int, amount: float, won: bool) -> float:
+    desk.cohort, desk.first, desk.amount = desk.accounts[bidder].valuation, bidder, amount
+    cohort = desk.cohorts[desk.cohort]
+    call(cohort.react if won else cohort.act, desk.address)
+    desk.cohort = 0
+    return desk.amount
+
+
+def _settle(desk: Desk) -> None:
+    """Check what the mechanism decided, and charge the winners."""
+    row = desk.round - desk.block_start
+    outside_wins = 0
+    for slot in range(desk.slots):
+        k, price = desk.winners[slot], desk.prices[slot]
+        outside_wins += k == OUTSIDE
+        if k == NOBODY or (k == OUTSIDE and desk.outside_bid > 0 and outside_wins == 1):
+            continue
+        entry = desk.entries[desk.start + k]
+        if not (0 <= k < desk.size and entry.bid > 0 and entry.clicks == 0):
+            raise PluginError("infeasible allocation: a slot takes one bid, and a bid one slot")
+        if not 0 <= price <= entry.bid * (1 + TOLERANCE):
+            raise PluginError("a price must lie between zero and the winner's bid")
+        price = desk.prices[slot] = min(price, entry.bid)
+
+        account = desk.accounts[entry.bidder]
+        entry.clicks = clicks = account.quality * desk.click_rates[slot]
+        entry.payment = payment = min(price * clicks, account.remaining)
+        spend = account.spend + payment
+        account.spend_error += payment - (spend - account.spend)
+        account.spend = spend
+        _balance(desk, account, desk.round)
+        worth = entry.value * clicks
+        if account.valuation:
+            amount = desk.values[_row_of_values(desk, row)[0] + k] * clicks
+            worth = _gain(desk, entry.bidder, amount, True)
+        account.value += worth
+        account.clicks += clicks
+        account.wins += 1
+        desk.total_clicks += clicks
+        for column in range(desk.outcomes.shape[1]):
+            desk.outcome_totals[entry.bidder, column] += desk.outcomes[row, column]
+
+
+def _trace(desk: Desk) -> None:
+    if desk.round == desk.sale_marks[desk.sale_mark]:
+        desk.sale_mark += 1
+        for slot in range(desk.slots):
+            sale, k = desk.sales[desk.sale_count + slot], desk.winners[slot]
+            sale.round, sale.slot, sale.winner = desk.round, slot, k
+            if k >= 0:
+                entry = desk.entries[desk.start + k]
+                sale.winner, sale.value, sale.bid = entry.bidder, entry.value, entry.bid
+                sale.clicks, sale.payment = entry.clicks, entry.payment
+                sale.price = desk.prices[slot]
+        desk.sale_count += desk.slots
+    mark, paths = desk.path_mark, desk.paths
+    if desk.round == desk.path_marks[mark]:
+        desk.path_mark += 1
+        desk.path_clicks[mark] = desk.total_clicks
+        for i in range(desk.bidder_count):
+            account = desk.accounts[i]
+            paths[0, mark, i] = account.earlier_spend + min(account.spend, account.budget)
+            paths[1, mark, i] = account.earlier_value + account.value
+            paths[2, mark, i] = _open_number(account.traced, 0).value if account.traced else np.nan
+
+
+def _close_auction(desk: Desk) -> None:
+    """Put the auction on the tape, or else wipe it for the next one."""
+    for slot in range(desk.slots):
+        if desk.winners[slot] >= 0 and not desk.keeping:
+            entry = desk.entries[desk.winners[slot]]
+            entry.clicks = entry.payment = 0.0
+        desk.winners[slot], desk.prices[slot] = NOBODY, 0.0
+    if desk.keeping:
+        lot = desk.lots[desk.lot_count]
+        lot.round, lot.time, lot.segment = desk.round, desk.time, desk.segment
+        lot.start, lot.size, lot.outside_bid = desk.start, desk.size, desk.outside_bid
+        lot.first_quote, lot.slots = desk.first_quote, desk.slots
+        desk.lot_count += 1
+        desk.entry_count += desk.size
+        desk.quote_count += desk.size * desk.slots * desk.quoting
+
+
+def _deliver(desk: Desk, time: float) -> None:
+    """Let bidders learn from the auctions whose delay has passed by `time`."""
+    while desk.delivered < desk.lot_count and desk.lots[desk.delivered].time + desk.delay <= time:
+        lot = desk.lots[desk.delivered]
+        desk.round, desk.segment, desk.start, desk.size = (
+            lot.round,
+            lot.segment,
+            lot.start,
+            lot.size,
+        )
+        desk.first_quote, desk.slots = lot.first_quote, lot.slots
+        _ask_bidders(desk, True)
+        desk.delivered += 1

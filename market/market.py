@@ -1,0 +1,214 @@
+"""`Market`: the description of a market, checked once and run for any seed."""
+
+import math
+import numbers
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import pydantic
+
+from bidsim.market.arrivals import Arrivals
+from bidsim.market.events import Event
+from bidsim.market.floor import check_fit
+from bidsim.market.run import Run
+from bidsim.market.simulation import Simulation
+from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline, parse
+from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
+from bidsim.market.values.models import is_distribution
+from bidsim.market.values.recorded import per_round
+from bidsim.market.values.targeting import Reach, Segments, Targeting, targeted
+from bidsim.protocol.bidder import Bidder, Duration, Feedback
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.mechanism import Mechanism
+from bidsim.protocol.plugin import Plugin
+
+MAX_BIDDERS = 1_000_000
+MAX_ROUNDS = 10**12
+MAX_CHUNK_ENTRIES = 2**26  # what a chunked value model must draw at once
+
+
+class Market(Plugin):
+    """Bidders who meet again and again under one mechanism.
+
+    - `values`: an array or sparse matrix of rounds × bidders, or a value model or SciPy
+      distribution together with `rounds`. With data, a smaller `rounds` uses its first rows.
+    - `competing_bids`: the highest outside bid; one for each round, one for all, or a value model.
+    - `feedback`: the most that the market reveals after an auction.
+    - `targeting`: a networkx graph of bidders and segments, or a `Targeting`.
+    - `arrivals`: the auctions' times in hours, or a model such as `Poisson`. Without them, and
+      without times in the data, time is counted in rounds.
+    - `period`: how often budgets are renewed. `tick`: how often controllers act; by default 100
+      times a period. `delay`: how long feedback takes. Each is a number in the market's unit of
+      time, or text such as `"daily"`, `"30 min"` or `"1000 rounds"`.
+    - `events`: scheduled `Change`s, and SimPy processes as functions of `(env, simulation)`.
+
+    >>> from bidsim.agents import Truthful
+    >>> from bidsim.mechanisms import SecondPrice
+    >>> Market([Truthful(), Truthful()], SecondPrice(), [[3, 2], [1, 4]]).run(seed=1).revenue
+    3.0
+    """
+
+    kind = ""
+    positional = ("bidders", "mechanism", "values")
+
+    bidders: Annotated[list[Bidder], pydantic.Field(min_length=1, max_length=MAX_BIDDERS)]
+    mechanism: Mechanism
+    values: Any
+    rounds: Annotated[int, pydantic.Field(gt=0, le=MAX_ROUNDS)] | None = None
+    competing_bids: Any = None
+    feedback: Feedback = "full"
+    targeting: Any = None
+    arrivals: Any = None
+    period: Duration | None = None
+    tick: Duration | None = None
+    delay: Duration = 0.0
+    events: Sequence[Event | Callable[..., Any]] = ()
+
+    def validate(self) -> None:
+        count = len(self.bidders)
+        self.names = [each.name or f"bidder_{i}" for i, each in enumerate(self.bidders)]
+        self.indices: dict[int | str, int] = dict(zip(self.names, range(count), strict=True))
+        if len(self.indices) < count:
+            raise InputError(f"two bidders are named {Counter(self.names).most_common(1)[0][0]!r}")
+        self.values = _as_values(self.values)
+        if self.values.shape[1] not in (None, count):
+            raise InputError(
+                f"there are {count} bidders, but the values are for {self.values.shape[1]}; "
+                "give one column of values for each bidder"
+            )
+        self.recorded: Recorded | None = self.values if isinstance(self.values, Recorded) else None
+        self.reach = self._reach()
+        self.source: Values = targeted(self.values, self.reach) if self.reach else self.values
+        self.profile = self.source.profile(count)
+        width = self.profile.eligible.sum() if self.source.is_sparse else count
+        if self.source.chunk * width > MAX_CHUNK_ENTRIES:
+            limit = MAX_CHUNK_ENTRIES // self.source.chunk
+            raise InputError(f"this value model serves at most {limit:,} bidders in an auction")
+        self._settle_rounds()
+        self._settle_competing_bids()
+        check_fit(self, self.mechanism)
+        for event in self.events:
+            if isinstance(event, Event):
+                event.check(self)
+
+    def _reach(self) -> Reach | None:
+        if self.targeting is None:
+            return None
+        if isinstance(self.targeting, Targeting):
+            return self.targeting.reach(self.names)
+        if not hasattr(self.targeting, "edges"):
+            raise InputError("targeting must be a networkx graph or a Targeting")
+        return Segments.from_graph(self.targeting, self.names).reach(self.names)
+
+    def _settle_rounds(self) -> None:
+        available = self.values.shape[0]
+        if available and (self.rounds or 0) > available:
+            raise InputError(
+                f"rounds is {self.rounds:,}, but the values have only {available:,}; "
+                "lower it, or resample them"
+            )
+        self._rounds, self._times = self.rounds or available, self.arrivals
+        if self._times is None and self.recorded and not self.recorded.resample:
+            self._times = self.recorded.times
+        if isinstance(self._times, Arrivals):
+            if self._times.counts_rounds and self._rounds:
+                raise InputError("the number of rounds is fixed, so leave out the arrivals' rate")
+            if self._times.counts_rounds:
+                return
+        elif self._times is not None:
+            self._times = self._first_rounds("arrivals", self._times)
+            self._rounds = len(self._times)
+            for t in np.flatnonzero(np.diff(self._times) < 0)[:1]:
+                raise InputError(f"round {t + 1} arrives before round {t}; sort the rounds by time")
+        if not self._rounds and np.ndim(self.competing_bids) == 1:
+            self._rounds = len(self.competing_bids)
+        if not self._rounds:
+            raise InputError("say how many rounds to run: rounds is missing")
+        if self._times is not None and self._rounds > MAX_TIMED_ROUNDS:
+            raise InputError(f"a market with arrivals has at most {MAX_TIMED_ROUNDS:,} rounds")
+
+    def _first_rounds(self, name: str, given: Any) -> Any:
+        """Numbers given for each round of the run, or of the data whose first rounds it uses."""
+        whole = self.values.shape[0]
+        expected = whole if whole and np.size(given) == whole else self._rounds
+        return per_round(name, given, expected)[: self._rounds]
+
+    def _settle_competing_bids(self) -> None:
+        bids = self.competing_bids
+        if isinstance(bids, numbers.Real):
+            bids = Constant(value=float(bids))
+        if isinstance(bids, Generated) or is_distribution(bids):
+            self.competing_bids = _as_values(bids)
+            if self.competing_bids.shape[1] not in (None, 1):
+                raise InputError("competing_bids is one bid a round, so it takes a single scale")
+        elif bids is not None:
+            if not self._rounds:
+                raise InputError("arrivals with a rate need a value model as competing_bids")
+            self.competing_bids = self._first_rounds("competing_bids", bids)
+
+    @property
+    def has_outside_bids(self) -> bool:
+        logged = self.recorded is not None and self.recorded.competing_bids is not None
+        return logged or self.competing_bids is not None
+
+    @property
+    def segment_names(self) -> tuple[Any, ...]:
+        logged = self.recorded.segment_names if self.recorded else ()
+        return logged or (self.reach.segments if self.reach else (0,))
+
+    @property
+    def is_delayed(self) -> bool:
+        return parse(self.delay)[0] > 0
+
+    def targeting_graph(self) -> Any:
+        """Who targets what, as a bipartite networkx graph."""
+        if self.reach is None:
+            raise InputError("this market has no targeting")
+        return self.reach.graph(self.names)
+
+    def timeline(self, seed: int) -> Timeline:
+        if self._times is None:
+            assert self._rounds
+            return Timeline(self._rounds, None, float(self._rounds))
+        if isinstance(self._times, Arrivals):
+            times, end = self._times.times(seed, self._rounds)
+        else:
+            times, end = self._times, float(math.floor(self._times[-1]) + 1)
+        return Timeline(len(times), np.append(times, end), end)
+
+    def start(self, seed: int = 0, trace: int | Literal["full"] = 200) -> Simulation:
+        """A run that has not begun, to be advanced step by step."""
+        return Simulation(self, seed, trace, stepped=True)
+
+    def run(
+        self,
+        seed: int = 0,
+        trace: int | Literal["full"] = 200,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Run:
+        """Hold all the auctions.
+
+        `trace` is how many evenly spaced rounds to record, or `"full"`. It never changes the
+        result. `progress` is called now and then with the rounds held and the rounds in all.
+        """
+        return Simulation(self, seed, trace, progress=progress).finish()
+
+    def __repr__(self) -> str:
+        kinds = Counter(type(each).__name__ for each in self.bidders)
+        bidders = ", ".join(f"{count:,} {kind}" for kind, count in kinds.items())
+        return f"Market({bidders}; {self.mechanism!r}; {self.values!r})"
+
+
+def _as_values(values: Any) -> Values:
+    if isinstance(values, Values):
+        return values
+    try:
+        return (
+            Distribution(distribution=values)
+            if is_distribution(values)
+            else Recorded(values=values)
+        )
+    except InputError as error:
+        raise InputError(str(error).partition(": ")[2]) from None

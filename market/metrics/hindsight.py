@@ -1,0 +1,71 @@
+"""The market that a run met, as the offline optimum sees it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bidsim.market.metrics.optimum import Optimum, solve
+from bidsim.market.traffic import Traffic
+from bidsim.market.values.base import Grid, scaled, survey
+from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.market.market import Market
+
+
+@dataclass(frozen=True)
+class Hindsight:
+    """Nothing rolls over, so each budget period is a problem of its own."""
+
+    market: "Market"
+    traffic: Traffic
+    budgets: Floats  # periods × bidders, as they counted in the end
+    slots: list[tuple[int, tuple[float, ...]]]  # from which round, which click rates
+
+    def stretches(self, period: int) -> Iterator[tuple[int, int, Floats]]:
+        """A period's first round, round after the last, and click rates, for each set of slots."""
+        start, stop = self.traffic.campaigns.bounds[period : period + 2].tolist()
+        ends = [first for first, _ in self.slots[1:]] + [stop]
+        for (first, rates), end in zip(self.slots, ends, strict=True):
+            if max(first, start) < min(end, stop):
+                yield max(first, start), min(end, stop), np.array(rates)
+
+    def blocks(self, period: int) -> Iterator[tuple[Grid, Floats]]:
+        """A period's values in liquid terms, quality × value / ROI target, and their click rates."""
+        weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
+        plain = (weights == 1).all()
+        for start, stop, rates in self.stretches(period):
+            for _, block in self.traffic.blocks(start, stop):
+                yield block.values if plain else scaled(block.values, weights), rates
+
+    def optimum(self, tolerance: float = 1e-6) -> Optimum:
+        """With several periods, its multipliers are periods × bidders."""
+        if self.market.has_outside_bids:
+            return Optimum(np.nan, np.nan, np.full(self.budgets.shape[1], np.nan), tolerance)
+        self.market.values.check_unchanged()
+        parts = [
+            solve(partial(self.blocks, period), budgets, tolerance)
+            for period, budgets in enumerate(self.budgets)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
+        return Optimum(lower, upper, np.array([part.multipliers for part in parts]), tolerance)
+
+    def rounding_loss(self) -> float:
+        """The most that selling auctions whole can cost: each bidder's largest value, each period."""
+        loss = 0.0
+        for period in range(len(self.budgets)):
+            tops = np.zeros(self.budgets.shape[1])
+            for values, rates in self.blocks(period):
+                tops = np.maximum(tops, survey(values)[1] * rates[0])
+            loss += float(tops.sum())
+        return loss
+
+    def slots_offered(self) -> Floats:
+        periods = range(len(self.budgets))
+        counts = (sum((b - a) * len(rates) for a, b, rates in self.stretches(p)) for p in periods)
+        return np.fromiter(counts, np.float64)

@@ -1,0 +1,167 @@
+"""`Run`: the results of one market under one seed."""
+
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bidsim.market import tables
+from bidsim.market.ledger import Ledger
+from bidsim.market.metrics.hindsight import Hindsight
+from bidsim.market.metrics.optimum import Optimum
+from bidsim.market.tape import Watcher
+from bidsim.market.timeline import Timeline
+from bidsim.market.trace import Trace
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, Ints
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bidsim.market.market import Market
+
+POA_NOTE = (
+    "this run's ratio to the fractional hindsight optimum of its own values; not a worst case"
+)
+
+
+class Run:
+    """Arrays have an entry for each bidder, and add up over budget periods.
+
+    `by_period` holds the same arrays as periods × bidders, and `trace` the paths over time.
+    """
+
+    def __init__(
+        self,
+        market: "Market",
+        seed: int,
+        timeline: Timeline,
+        ledger: Ledger,
+        trace: Trace,
+        hindsight: Hindsight,
+        outcomes: dict[str, Floats],
+        compiled: bool,
+    ) -> None:
+        self.market, self.seed, self.names = market, seed, market.names
+        self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, ledger.campaigns
+        self.trace, self.hindsight = trace, hindsight
+        self.outcomes = outcomes  # logged amounts, such as clicks, totalled over her wins
+        self.compiled = compiled  # False if some plug-in ran as plain Python
+        live = self.campaigns.end_rounds > self.campaigns.first_rounds
+        targets = self.campaigns.roi_targets
+        self.by_period: dict[str, Any] = {
+            "budget": np.where(live, ledger.budgets, 0.0),
+            "value": ledger.value,
+            "spend": ledger.spend,
+            "wins": ledger.wins,
+            "clicks": ledger.clicks,
+            "liquid_welfare": np.minimum(ledger.budgets, ledger.value / targets),
+            "exhausted": np.where(live, ledger.exhausted, -1),
+        }
+        self.value: Floats = ledger.value.sum(axis=0)
+        self.spend: Floats = ledger.spend.sum(axis=0)
+        self.wins: Ints = ledger.wins.sum(axis=0)
+        self.revenue = float(self.spend.sum())
+        self.welfare = float(self.value.sum())
+        self.liquid_welfare = float(self.by_period["liquid_welfare"].sum())
+
+    @property
+    def budgets(self) -> Floats:
+        """Over the periods in which she was in flight."""
+        return np.asarray(self.by_period["budget"].sum(axis=0))
+
+    @property
+    def clicks(self) -> Floats:
+        return np.asarray(self.by_period["clicks"].sum(axis=0))
+
+    @property
+    def utility(self) -> Floats:
+        return self.value - self.spend
+
+    @property
+    def exhausted(self) -> Floats:
+        """The round in which her budget first ran out; NaN if it never did."""
+        rounds = self.by_period["exhausted"]
+        return np.asarray(np.fmin.reduce(np.where(rounds >= 0, rounds, np.nan), axis=0))
+
+    @property
+    def roi_violation(self) -> Floats:
+        """What she spent beyond value / ROI target, summed over the periods in which she did."""
+        spend = self.by_period["spend"]
+        excess = spend - self.by_period["value"] / self.campaigns.roi_targets
+        return np.asarray(np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0))
+
+    @property
+    def fill_rate(self) -> float:
+        """The share of slots that went to a bidder of this market."""
+        return float(self.wins.sum() / self.hindsight.slots_offered().sum())
+
+    @cached_property
+    def optimum(self) -> Optimum:
+        """The best fractional liquid welfare in hindsight. NaN against outside bids."""
+        return self.hindsight.optimum()
+
+    @property
+    def poa(self) -> float:
+        """The optimum's upper bound over the liquid welfare: this run's ratio, not a worst case."""
+        return self._ratio(self.optimum.upper)
+
+    @cached_property
+    def poa_range(self) -> tuple[float, float]:
+        """Bounds on the same ratio against an optimum that must sell each slot whole."""
+        if math.isnan(self.poa):
+            return math.nan, math.nan
+        least = self.optimum.lower - self.hindsight.rounding_loss()
+        return self._ratio(least) if least > 0 else 1.0, self.poa
+
+    def _ratio(self, optimum: float) -> float:
+        if self.liquid_welfare > 0 and not math.isnan(optimum):
+            return max(1.0, optimum / self.liquid_welfare)
+        return math.inf if optimum > 0 else math.nan
+
+    def summary(self) -> dict[str, float]:
+        """The market-wide numbers, by name. It solves the optimum."""
+        return {
+            "revenue": self.revenue,
+            "welfare": self.welfare,
+            "liquid_welfare": self.liquid_welfare,
+            "fill_rate": self.fill_rate,
+            "optimum_lower": self.optimum.lower,
+            "optimum_upper": self.optimum.upper,
+            "poa": self.poa,
+        }
+
+    def replay(self, watcher: Watcher, quotes: bool = False) -> None:
+        """Run again from the seed, and show `watcher` every bid; with `quotes`, every threshold."""
+        from bidsim.market.simulation import Simulation
+
+        self.market.values.check_unchanged()
+        simulation = Simulation(self.market, self.seed, 1, quote_all=quotes)
+        simulation.watch(watcher)
+        again = simulation.finish()
+        if not (
+            np.array_equal(again.spend, self.spend) and np.array_equal(again.value, self.value)
+        ):
+            raise InputError(
+                "this run cannot be replayed from its seed: it was changed while being stepped "
+                "through, or a plug-in draws from something other than its own generator"
+            )
+
+    def bidders(self, by_period: bool = False) -> "pd.DataFrame":
+        """A row for each bidder, or for each bidder in each budget period."""
+        return tables.bidder_periods(self) if by_period else tables.bidders(self)
+
+    def auctions(self) -> "pd.DataFrame":
+        """A row for each slot of each traced auction. `trace="full"` traces them all."""
+        return tables.auctions(self)
+
+    def periods(self) -> "pd.DataFrame":
+        """A row for each budget period."""
+        return tables.periods(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"Run({len(self.names):,} bidders, {self.rounds:,} rounds, seed {self.seed}: "
+            f"revenue {self.revenue:.6g}, liquid welfare {self.liquid_welfare:.6g})"
+        )

@@ -1,0 +1,85 @@
+"""A run's results as tables. pandas is imported only when one is asked for."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bidsim.market.run import Run
+
+
+def bidder_columns(run: "Run") -> dict[str, Any]:
+    """The columns of `run.bidders()`, as arrays and lists."""
+    bidders = run.market.bidders
+    columns = {
+        "name": run.names,
+        "kind": [bidder.kind for bidder in bidders],
+        "budget": run.budgets,
+        "value": run.value,
+        "spend": run.spend,
+        "utility": run.utility,
+        "wins": run.wins,
+        "liquid_welfare": run.by_period["liquid_welfare"].sum(axis=0),
+        "exhausted": run.exhausted,
+    }
+    if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
+        columns |= {"roi_target": run.campaigns.roi_targets, "roi_violation": run.roi_violation}
+    for name, totals in run.outcomes.items():
+        columns[f"outcome_{name}" if name in columns else name] = totals
+    return columns
+
+
+def _frame(columns: dict[str, Any]) -> "pd.DataFrame":
+    import pandas as pd
+
+    frame = pd.DataFrame(columns)
+    return frame.astype({"exhausted": "Int64"}) if "exhausted" in columns else frame
+
+
+def bidders(run: "Run") -> "pd.DataFrame":
+    return _frame(bidder_columns(run))
+
+
+def bidder_periods(run: "Run") -> "pd.DataFrame":
+    count = len(run.campaigns.period_times)
+    columns = {name: part.ravel() for name, part in run.by_period.items()}
+    columns["exhausted"] = np.where(columns["exhausted"] >= 0, columns["exhausted"], np.nan)
+    labels = {"period": np.repeat(np.arange(count), len(run.names)), "name": run.names * count}
+    return _frame(labels | columns)
+
+
+def periods(run: "Run") -> "pd.DataFrame":
+    total = {name: part.sum(axis=1) for name, part in run.by_period.items()}
+    with np.errstate(invalid="ignore"):
+        return _frame(
+            {
+                "period": np.arange(len(run.campaigns.period_times)),
+                "start": run.campaigns.period_times,
+                "auctions": np.diff(run.campaigns.bounds),
+                "revenue": total["spend"],
+                "welfare": total["value"],
+                "liquid_welfare": total["liquid_welfare"],
+                "fill_rate": total["wins"] / run.hindsight.slots_offered(),
+                "mean_price": total["spend"] / total["clicks"],
+            }
+        )
+
+
+def auctions(run: "Run") -> "pd.DataFrame":
+    sales = run.trace.sales
+    sold = sales["winner"] >= 0
+    names = np.array([*run.names, "(outside)", None], dtype=object)  # OUTSIDE is -2, NOBODY -1
+    return _frame(
+        {
+            "round": sales["round"],
+            "time": run.trace.time_of(sales["round"]),
+            "slot": sales["slot"],
+            "winner": sales["winner"],
+            "name": names[sales["winner"]],
+            **{key: np.where(sold, sales[key], np.nan) for key in ("value", "bid", "price")},
+            "clicks": sales["clicks"],
+            "payment": sales["payment"],
+        }
+    )

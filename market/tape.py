@@ -1,0 +1,101 @@
+"""The tape of recent auctions, which late feedback is delivered from and watchers read."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsim.protocol.desk import Desk, Entry, Lot
+from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.records import column, fill, regrown
+
+
+class Bids(NamedTuple):
+    """Every bid of some consecutive auctions, all in one budget period and under one mechanism.
+
+    Auction a has the entries from `starts[a]` up to `starts[a + 1]`, in order of bidder. An entry
+    whose value is zero is a bidder who was not eligible. Copy what you keep.
+    """
+
+    period: int
+    # By auction.
+    rounds: Ints
+    times: Floats
+    segments: Ints
+    outside_bids: Floats  # zero if there was none, or if it was under the reserve
+    starts: Ints
+    # By entry.
+    bidders: Ints
+    values: Floats  # marginal, for a bidder with a valuation
+    bids: Floats
+    scores: Floats  # quality × bid, or zero under the reserve
+    clicks: Floats
+    payments: Floats
+    quotes: dict[str, Floats]  # each field of `Quote`, as entries × slots; empty unless asked for
+
+
+Watcher = Callable[[Bids], object]
+
+
+class Tape:
+    def __init__(self, desk: Desk, quote_all: bool) -> None:
+        self.desk, self.quote_all = desk, quote_all
+        self.watchers: list[Watcher] = []
+        self._set_entries(Entry(desk.bidder_count))
+        fill(desk.entries, bidder=np.arange(desk.bidder_count))
+        desk.lots = Lot()
+
+    def _set_entries(self, entries: Entry) -> None:
+        desk, scores = self.desk, column(entries, "score")
+        desk.entries, desk.scores, desk.keys = entries, scores, scores.view(np.int64)
+        desk.bids, desk.bidders = column(entries, "bid"), column(entries, "bidder")
+
+    def fit_slots(self) -> None:
+        """Make room for the quotes of a newly seated mechanism."""
+        desk, slots = self.desk, len(self.desk.click_rates)
+        desk.no_quotes = Quote(slots)
+        desk.no_quotes._cells[:] = np.nan
+        if desk.entry_count == 0:
+            desk.quotes = Quote(desk.bidder_count * slots * desk.quoting)
+
+    def make_room(self, auctions: int, entries: int) -> None:
+        """Drop the auctions that every bidder has learned from, and add room for more."""
+        desk = self.desk
+        desk.keeping = True
+        done = desk.delivered if desk.delay else desk.lot_count
+        waiting = done < desk.lot_count
+        entry = desk.lots[done].start if waiting else desk.entry_count
+        quote = desk.lots[done].first_quote if waiting else desk.quote_count
+        quotes = entries * len(desk.click_rates) * desk.quoting
+        desk.lots = regrown(desk.lots, done, desk.lot_count, auctions)
+        self._set_entries(regrown(desk.entries, entry, desk.entry_count, entries))
+        desk.quotes = regrown(desk.quotes, quote, desk.quote_count, quotes)
+        column(desk.lots, "start")[:] -= entry
+        column(desk.lots, "first_quote")[:] -= quote
+        desk.lot_count, desk.delivered = desk.lot_count - done, 0
+        desk.entry_count, desk.quote_count = desk.entry_count - entry, desk.quote_count - quote
+
+    def show(self, auctions: int, period: int) -> None:
+        """Show the watchers the last `auctions`."""
+        desk = self.desk
+        if not (self.watchers and auctions):
+            return
+        first = desk.lots[desk.lot_count - auctions]
+        lots = slice(desk.lot_count - auctions, desk.lot_count)
+        entries = slice(first.start, desk.entry_count)
+        quoted = slice(first.first_quote, desk.quote_count)
+        bids = Bids._make(
+            [
+                period,
+                *(column(desk.lots, f)[lots] for f in ("round", "time", "segment", "outside_bid")),
+                np.append(column(desk.lots, "start")[lots], desk.entry_count) - first.start,
+                *(column(desk.entries, field)[entries] for field in Entry._kinds),
+                {
+                    field: column(desk.quotes, field)[quoted].reshape(-1, first.slots)
+                    for field in (Quote._kinds if self.quote_all else ())
+                },
+            ]
+        )
+        for watcher in self.watchers:
+            watcher(bids)

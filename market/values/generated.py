@@ -1,0 +1,181 @@
+"""Values that are drawn on demand, and drawn again from the seed whenever they are needed."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, csr, rows, survey
+from bidsim.protocol import seeds
+from bidsim.protocol.compiler import kernel
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, NonNegative, is_built_in
+from bidsim.protocol.seeds import Stream
+
+_CHUNK = 512  # rounds that share one NumPy generator
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The pairs of round and bidder that a model is asked to value.
+
+    Each method returns an array that broadcasts to `shape`: rounds × bidders or, under targeting,
+    one entry for each eligible pair.
+    """
+
+    seed: int
+    stream: Stream
+    start: int
+    stop: int
+    bidders: int
+    pattern: Any = None  # under targeting, a sparse matrix of the eligible pairs
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        dense = self.pattern is None
+        return (self.stop - self.start, self.bidders) if dense else (self.pattern.nnz,)
+
+    def by_bidder(self, numbers: Any) -> Any:
+        """Spread one number for each bidder, or one for all, over the cells."""
+        whole = self.pattern is None or np.ndim(numbers) == 0
+        return np.asarray(numbers) if whole else np.asarray(numbers)[self.pattern.indices]
+
+    def by_round(self, numbers: Any) -> Any:
+        """Spread one number for each round from `start` to `stop` over the cells."""
+        dense = self.pattern is None
+        return numbers[:, None] if dense else np.repeat(numbers, np.diff(self.pattern.indptr))
+
+    def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Floats:
+        """One independent draw for each cell, between bounds that may differ by bidder.
+
+        It depends on the seed, the round and the bidder alone, so that adding a bidder, a round or
+        targeting leaves the other draws as they were.
+        """
+        keys = _keys(self.seed, self.stream, 0, self.bidders)
+        lows, widths = np.zeros(self.bidders) + low, np.zeros(self.bidders) + high - low
+        draws = np.empty(self.shape)
+        if self.pattern is None:
+            _draw_dense(keys, self.start, lows, widths, draws)
+        else:
+            pattern = self.pattern
+            _draw_sparse(keys, self.start, lows, widths, pattern.indptr, pattern.indices, draws)
+        return draws
+
+    def round_uniform(self) -> Floats:
+        """One draw from (0, 1) for each round, to be shared by its bidders."""
+        return uniform_by_round(self.seed, self.stream, self.start, self.stop)
+
+    def generator(self) -> np.random.Generator:
+        """A NumPy generator for these cells alone, keyed by the seed and the chunk's number."""
+        return seeds.generator(self.seed, self.stream, 2, self.start // _CHUNK)
+
+
+class Generated(Values):
+    """A value model. Subclass it, annotate your parameters, and define `draw`.
+
+    `scales` multiplies the values of all bidders, or of each.
+    """
+
+    kind = ""
+    chunked: ClassVar[bool] = True  # False is faster, if `draw` never calls `cells.generator()`
+
+    scales: NonNegative | tuple[NonNegative, ...] = 1.0
+
+    def draw(self, cells: Cells) -> Any:
+        """The cells' values, before `scales`."""
+        raise NotImplementedError
+
+    def outline(self, bidders: int) -> tuple[Any, Any]:
+        """The share of values that are positive, and their top, before `scales`."""
+        sample = self._checked(Cells(0, Stream.VALUES, 0, max(_CHUNK, 2**20 // bidders), bidders))
+        return np.mean(sample > 0, axis=0), sample.max(axis=0)
+
+    def scaled_draw(self, cells: Cells) -> Floats:
+        draws = self._checked(cells)
+        return draws if self.scales == 1 else draws * cells.by_bidder(self.scales)
+
+    def _checked(self, cells: Cells) -> Floats:
+        draws = np.ascontiguousarray(np.broadcast_to(self.draw(cells), cells.shape), np.float64)
+        if not is_built_in(type(self)) and not np.isfinite(survey(draws.reshape(-1, 1))).all():
+            raise InputError(
+                f"{type(self).__name__} drew a value that is negative, NaN or infinite"
+            )
+        return draws
+
+    @property
+    def shape(self) -> tuple[None, int | None]:
+        return None, len(self.scales) if isinstance(self.scales, tuple) else None
+
+    @property
+    def chunk(self) -> int:
+        return _CHUNK if self.chunked else 1
+
+    def profile(self, bidders: int) -> Profile:
+        eligible, top = self.outline(bidders)
+        tops = np.zeros(bidders) + top * np.asarray(self.scales)
+        return Profile(eligible * (tops > 0), tops)
+
+    def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
+        return lambda start, stop: Block(self.read(seed, stream, start, stop, bidders, None))
+
+    def read(
+        self, seed: int, stream: Stream, start: int, stop: int, bidders: int, patterns: Any
+    ) -> Grid:
+        """Some rounds' values. `patterns(start, stop)`, if given, says which cells are eligible."""
+
+        def grid(first: int, end: int) -> Grid:
+            pattern = patterns(first, end) if patterns else None
+            draws = self.scaled_draw(Cells(seed, stream, first, end, bidders, pattern))
+            if pattern is None:
+                return draws
+            return csr(draws * pattern.data, pattern.indices, pattern.indptr, bidders)
+
+        if not self.chunked:
+            return grid(start, stop)
+        first = start - start % _CHUNK
+        chunks = [grid(each, each + _CHUNK) for each in range(first, stop, _CHUNK)]
+        whole = sparse.vstack(chunks, "csr") if patterns else np.concatenate(chunks)
+        return rows(whole, slice(start - first, stop - first))
+
+
+def uniform_by_round(seed: int, stream: Stream, start: int, stop: int) -> Floats:
+    draws = np.empty((stop - start, 1))
+    _draw_dense(_keys(seed, stream, 1, 1), start, np.zeros(1), np.ones(1), draws)
+    return draws[:, 0]
+
+
+@functools.lru_cache(maxsize=8)
+def _keys(seed: int, stream: Stream, use: int, count: int) -> Any:
+    return seeds.sequence(seed, stream, use).generate_state(count, np.uint64)
+
+
+def _split_mix(key: np.uint64, position: int) -> float:
+    """The number at `position` in the SplitMix64 sequence of `key`, strictly between 0 and 1.
+
+    Unlike NumPy's generators it can start anywhere, and a loop over it vectorises.
+    """
+    z = key + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    z ^= z >> np.uint64(31)
+    one_to_two: float = np.uint64((z >> np.uint64(12)) | np.uint64(0x3FF << 52)).view(np.float64)
+    return one_to_two - (1 - 2.0**-53)
+
+
+@kernel
+def _draw_dense(keys: Any, start: int, lows: Floats, widths: Floats, draws: Floats) -> None:
+    for t in range(draws.shape[0]):
+        for i in range(draws.shape[1]):
+            draws[t, i] = lows[i] + widths[i] * _split_mix(keys[i], start + t)
+
+
+@kernel
+def _draw_sparse(
+    keys: Any, start: int, lows: Floats, widths: Floats, starts: Any, bidders: Any, draws: Floats
+) -> None:
+    for t in range(len(starts) - 1):
+        for k in range(np.uint64(starts[t]), np.uint64(starts[t + 1])):
+            i = np.uint32(bidders[k])
+            draws[k] = lows[i] + widths[i] * _split_mix(keys[i], start + t)

@@ -1,0 +1,142 @@
+"""The built-in value models."""
+
+import math
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+
+from bidsim.market.values.generated import Cells, Generated
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Floats, NonNegative, Share
+
+_TOP_QUANTILE = 0.9999
+
+
+class Constant(Generated):
+    """The same `value` in every round: one number, or one for each bidder."""
+
+    positional = ("value",)
+    chunked = False
+
+    value: NonNegative | tuple[NonNegative, ...] = 1.0
+
+    def validate(self) -> None:
+        if len({len(part) for part in (self.value, self.scales) if isinstance(part, tuple)}) > 1:
+            raise InputError("value and scales list different numbers of bidders")
+
+    @property
+    def shape(self) -> tuple[None, int | None]:
+        return (None, len(self.value)) if isinstance(self.value, tuple) else super().shape
+
+    def draw(self, cells: Cells) -> Any:
+        return cells.by_bidder(self.value)
+
+    def outline(self, bidders: int) -> tuple[float, Any]:
+        return 1.0, np.asarray(self.value)
+
+
+class Uniform(Generated):
+    """Independent values, uniform between `low` and `high`."""
+
+    positional = ("low", "high")
+    chunked = False
+
+    low: NonNegative = 0.0
+    high: NonNegative = 1.0
+
+    def validate(self) -> None:
+        if self.low > self.high:
+            raise InputError(f"low ({self.low}) is above high ({self.high})")
+
+    def scaled_draw(self, cells: Cells) -> Floats:
+        scales = np.asarray(self.scales)  # scaling the bounds saves a pass over the values
+        return cells.uniform(self.low * scales, self.high * scales)
+
+    def outline(self, bidders: int) -> tuple[float, float]:
+        return 1.0, self.high
+
+
+class LogNormal(Generated):
+    """Values whose logarithms are normal, with mean `mu` and standard deviation `sigma`.
+
+    Two bidders' logarithms in one round have the given `correlation`, through a common factor.
+    """
+
+    kind = "lognormal"
+    positional = ("mu", "sigma")
+    chunked = False
+
+    mu: Annotated[float, pydantic.Field(ge=-100, le=100)] = 0.0
+    sigma: Annotated[float, pydantic.Field(ge=0, le=20)] = 1.0
+    correlation: Share = 0.0
+
+    def draw(self, cells: Cells) -> Floats:
+        from scipy.special import ndtri
+
+        logs = cells.uniform()
+        ndtri(logs, out=logs)
+        logs *= self.sigma * math.sqrt(1 - self.correlation)
+        common = self.sigma * math.sqrt(self.correlation) * ndtri(cells.round_uniform())
+        logs += cells.by_round(self.mu + common)
+        return np.exp(logs, out=logs)
+
+    def outline(self, bidders: int) -> tuple[float, float]:
+        from scipy.special import ndtri
+
+        return 1.0, math.exp(self.mu + self.sigma * ndtri(_TOP_QUANTILE))
+
+
+class Distribution(Generated):
+    """Independent values from a SciPy `distribution` on the non-negative numbers.
+
+    Give the distribution itself, or its name in `scipy.stats` with its `args`: a list, or a table
+    of keywords such as `{ a = 2, scale = 0.5 }`.
+    """
+
+    kind = "scipy"
+    positional = ("distribution",)
+
+    distribution: Any
+    args: tuple[float, ...] | dict[str, float] = ()
+
+    def validate(self) -> None:
+        self._law = self._by_name() if isinstance(self.distribution, str) else self.distribution
+        if not is_distribution(self._law):
+            raise InputError(f"{self.distribution!r} is not a SciPy distribution")
+        low = self._law.support()[0]
+        if np.ndim(low):
+            raise InputError("give a single distribution, and `scales` to set bidders apart")
+        if np.isnan(low):
+            raise InputError("the distribution's arguments are out of range")
+        if low < 0:
+            raise InputError(f"the distribution reaches {low}, but values cannot be negative")
+
+    def _by_name(self) -> Any:
+        from scipy import stats
+
+        families = stats.rv_continuous | stats.rv_discrete
+        laws = {name: law for name, law in vars(stats).items() if isinstance(law, families)}
+        if self.distribution not in laws:
+            raise InputError(unknown("distribution", self.distribution, laws))
+        law, args = laws[self.distribution], self.args
+        try:
+            return law(**args) if isinstance(args, dict) else law(*args)
+        except TypeError:
+            takes = ", ".join(filter(None, [law.shapes, "loc, scale"]))
+            raise InputError(f"the args of {self.distribution} are {takes}; got {args}") from None
+
+    def draw(self, cells: Cells) -> Any:
+        # Drawing bidder by bidder leaves the others' values alone when one is added.
+        law, shape, rng = self._law, cells.shape[::-1], cells.generator()
+        classic = hasattr(law, "rvs")
+        return (law.rvs(size=shape, random_state=rng) if classic else law.sample(shape, rng=rng)).T
+
+    def outline(self, bidders: int) -> tuple[float, float]:
+        law, top = self._law, self._law.support()[1]
+        quantile = law.ppf if hasattr(law, "ppf") else law.icdf
+        return 1 - float(law.cdf(0)), float(top if top < math.inf else quantile(_TOP_QUANTILE))
+
+
+def is_distribution(candidate: object) -> bool:
+    return hasattr(candidate, "support") and hasattr(candidate, "cdf")

@@ -1,0 +1,139 @@
+"""Values that are given in full: an array, a sparse matrix, or a log read from a file."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, survey
+from bidsim.market.values.generated import uniform_by_round
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.seeds import Stream
+
+_COPY_LIMIT = 2**18  # larger arrays are used in place, and checked for changes when read again
+
+
+class Recorded(Values):
+    """Values by round and bidder, with whatever else was logged for each round.
+
+    Zero means that the bidder is not eligible. `segments` are whole numbers from 0, which index
+    `segment_names`. `times` are in hours. `outcomes` maps a name, such as clicks, to amounts that
+    are totalled over each bidder's wins. With `resample`, a run draws its rounds from these with
+    replacement, and may be of any length.
+    """
+
+    kind = ""
+    positional = ("values",)
+
+    values: Any
+    segments: Any = None
+    segment_names: tuple[Any, ...] = ()
+    competing_bids: Any = None
+    outcomes: dict[str, Any] | None = None
+    times: Any = None
+    resample: bool = False
+
+    def validate(self) -> None:
+        self.values = _as_grid(self.values)
+        self._survey = survey(self.values)
+        if not np.isfinite(self._survey[2]).all():
+            check_values(self.values)
+        rounds = self.values.shape[0]
+        if self.segments is not None:
+            segments = per_round("segments", self.segments, rounds)
+            self.segments = segments.astype(np.int64)
+            if (self.segments != segments).any():
+                raise InputError("segments must be whole numbers")
+            self.segment_names = self.segment_names or tuple(range(self.segments.max() + 1))
+            if self.segments.max() >= len(self.segment_names):
+                raise InputError(f"segment {self.segments.max()} is not among segment_names")
+        if self.competing_bids is not None:
+            self.competing_bids = per_round("competing_bids", self.competing_bids, rounds)
+        if self.times is not None:
+            self.times = per_round("times", self.times, rounds)
+        outcomes = [per_round(name, part, rounds) for name, part in (self.outcomes or {}).items()]
+        totalled = np.column_stack(outcomes) if outcomes else None
+        self._all = Block(self.values, self.segments, self.competing_bids, totalled)
+
+    def __repr__(self) -> str:
+        return "Recorded({:,} rounds × {:,} bidders)".format(*self.values.shape)
+
+    @property
+    def shape(self) -> tuple[int | None, int]:
+        return None if self.resample else self.values.shape[0], self.values.shape[1]
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.values, np.ndarray)
+
+    def profile(self, bidders: int) -> Profile:
+        return Profile(self._survey[0] / self.values.shape[0], self._survey[1])
+
+    def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
+        if not self.resample:
+            return lambda start, stop: self._all.take(slice(start, stop))
+
+        def draw(start: int, stop: int) -> Ints:
+            uniform = uniform_by_round(seed, stream, start, stop)
+            return (uniform * self.values.shape[0]).astype(np.int64)
+
+        return lambda start, stop: self._all.take(draw(start, stop))
+
+    def check_unchanged(self) -> None:
+        if self.values.size > _COPY_LIMIT and not np.array_equal(survey(self.values), self._survey):
+            raise InputError("the values were changed after the market was built; give it a copy")
+
+
+def _as_grid(values: Any) -> Grid:
+    if sparse.issparse(values) and values.ndim == 2:
+        grid = sparse.csr_array(values, dtype=np.float64, copy=values.size <= _COPY_LIMIT)
+        if not grid.has_canonical_format:
+            grid = grid.copy()
+            grid.sum_duplicates()
+    else:
+        grid = _as_floats("values", values, "a row for each round, all of the same length")
+        grid = grid.copy() if grid.size <= _COPY_LIMIT else grid
+    if grid.ndim != 2 or 0 in grid.shape:
+        raise InputError(
+            f"values must be rounds × bidders and not empty, not of shape {grid.shape}"
+        )
+    return grid
+
+
+def _as_floats(name: str, numbers: Any, form: str) -> Floats:
+    try:
+        return np.asarray(numbers, dtype=np.float64, order="C")
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be numbers: {form}") from None
+
+
+def check_values(values: Grid, first_round: int = 0) -> None:
+    """Raise if a value is negative, NaN or infinite, and say where."""
+    dense = isinstance(values, np.ndarray)
+    numbers = values.ravel() if dense else values.data
+    bad = np.flatnonzero(~((numbers >= 0) & (numbers < np.inf)))
+    if len(bad):
+        k = bad[0]
+        if dense:
+            row, bidder = divmod(k, values.shape[1])
+        else:
+            row, bidder = np.searchsorted(values.indptr, k, "right") - 1, values.indices[k]
+        shown = "NaN" if np.isnan(numbers[k]) else numbers[k]
+        raise InputError(
+            f"the value of bidder {bidder} in round {first_round + row} is {shown}; values must be "
+            "finite and not negative, with 0 where a bidder is not eligible"
+        )
+
+
+def per_round(name: str, numbers: Any, rounds: int | None) -> Floats:
+    """A copy of `numbers`, checked to be one finite amount, not negative, for each round."""
+    array = _as_floats(name, numbers, "one for each round").copy()
+    if array.ndim != 1 or len(array) != (rounds or len(array)) or not len(array):
+        raise InputError(f"{name} has shape {array.shape}; give one for each of {rounds} rounds")
+    bad = np.flatnonzero(~((array >= 0) & (array < np.inf)))
+    if len(bad):
+        raise InputError(
+            f"{name} is {array[bad[0]]} in round {bad[0]}; it must be finite and not negative"
+        )
+    return array

@@ -1,0 +1,175 @@
+"""Targeting: each auction belongs to a segment, and only the bidders on that segment have values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.values.base import Block, Profile, Reader, Values, csr
+from bidsim.market.values.generated import Generated, uniform_by_round
+from bidsim.market.values.recorded import Recorded
+from bidsim.protocol import seeds
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Count, Floats, Ints, NonNegative, Plugin, Positive
+from bidsim.protocol.seeds import Stream
+
+
+class Reach(NamedTuple):
+    weights: Any  # segments × bidders, sparse: what multiplies a value; absent if not targeted
+    shares: Floats  # of the traffic, by segment
+    segments: tuple[Any, ...]
+
+    def graph(self, names: Sequence[str]) -> Any:
+        """The same as a bipartite networkx graph, in the form that `Market` takes."""
+        import networkx as nx
+
+        graph, cells = nx.Graph(), self.weights.tocoo()
+        graph.add_nodes_from(names, bipartite=0)
+        for segment, share in zip(self.segments, self.shares.tolist(), strict=True):
+            graph.add_node(segment, bipartite=1, share=share)
+        edges = zip(cells.row, cells.col, cells.data.tolist(), strict=True)
+        graph.add_weighted_edges_from((names[i], self.segments[s], w) for s, i, w in edges)
+        return graph
+
+
+class Targeting(Plugin):
+    """Who bids on which segment."""
+
+    kind = ""
+
+    def reach(self, names: Sequence[str]) -> Reach:
+        raise NotImplementedError
+
+
+class Segments(Targeting):
+    """For each segment, the names or indices of its bidders, or a table from those to weights.
+
+    A weight multiplies her values there. `shares` gives the segments' relative traffic, 1 if absent.
+    """
+
+    positional = ("bidders",)
+
+    bidders: dict[Any, list[int | str] | dict[int | str, Positive]]
+    shares: dict[Any, NonNegative] | None = None
+
+    @classmethod
+    def from_graph(cls, graph: Any, names: Sequence[str]) -> "Segments":
+        """Read a networkx graph in which nodes that are a bidder's name or index are bidders.
+
+        The rest are segments. Edges may have a `weight`, and segments a `share`.
+        """
+        known = {*names, *range(len(names))}
+        bidders: dict[Any, Any] = {node: {} for node in graph if node not in known}
+        for one, other, weight in graph.edges(data="weight", default=1.0):
+            if (one in known) == (other in known):
+                raise InputError(
+                    f"the edge from {one!r} to {other!r} must join a bidder and a segment; "
+                    f"the bidders are called {', '.join(names[:3])}, … or by their index"
+                )
+            bidder, segment = (one, other) if one in known else (other, one)
+            bidders[segment][bidder] = weight
+        shares = {segment: graph.nodes[segment].get("share", 1.0) for segment in bidders}
+        return cls(bidders=bidders, shares=shares)
+
+    def reach(self, names: Sequence[str]) -> Reach:
+        index = {key: i for i, name in enumerate(names) for key in (i, name)}
+        cells = {}
+        for row, members in enumerate(self.bidders.values()):
+            for bidder in members:
+                if bidder not in index:
+                    raise InputError(unknown("bidder", bidder, names))
+                cells[row, index[bidder]] = members[bidder] if isinstance(members, dict) else 1.0
+        given = self.shares or {}
+        for segment in given.keys() - self.bidders.keys():
+            raise InputError(unknown("segment", segment, map(str, self.bidders)))
+        shares = np.array([given.get(segment, 1.0) for segment in self.bidders])
+        if not cells or not shares.any():
+            raise InputError("targeting needs a segment with traffic, and a bidder on one")
+        places, shape = np.array(list(cells)).T, (len(self.bidders), len(names))
+        weights = sparse.csr_array((list(cells.values()), tuple(places)), shape)
+        return Reach(weights, shares / shares.sum(), tuple(self.bidders))
+
+
+class RandomTargeting(Targeting):
+    """Each of `segments` is targeted by `per_segment` bidders, drawn at random.
+
+    The k-th segment's traffic is in proportion to 1 / k ** `skew`. The graph comes from its own
+    `seed`, so that it is the same in every run.
+    """
+
+    kind = "random"
+
+    segments: Count
+    per_segment: Count
+    skew: NonNegative = 0.0
+    seed: int = 0
+
+    def reach(self, names: Sequence[str]) -> Reach:
+        if self.per_segment > len(names):
+            raise InputError(
+                f"per_segment is {self.per_segment}, but there are {len(names)} bidders"
+            )
+        if self.segments * self.per_segment > 10**8:
+            raise InputError("segments × per_segment is above the limit of 100,000,000")
+        rng = seeds.generator(abs(self.seed), Stream.TARGETING)
+        chosen = [rng.choice(len(names), self.per_segment, False) for _ in range(self.segments)]
+        bidders = np.sort(chosen).ravel()
+        starts = np.arange(self.segments + 1) * self.per_segment
+        shares = np.arange(1.0, self.segments + 1) ** -self.skew
+        labels = tuple(f"segment_{k}" for k in range(self.segments))
+        weights = csr(np.ones(len(bidders)), bidders, starts, len(names))
+        return Reach(weights, shares / shares.sum(), labels)
+
+
+class Targeted(Values):
+    """A value model that is drawn only for the bidders on each auction's segment."""
+
+    kind = ""
+
+    model: Generated
+    reach: Any
+
+    @property
+    def is_sparse(self) -> bool:
+        return True
+
+    @property
+    def chunk(self) -> int:
+        return self.model.chunk
+
+    def profile(self, bidders: int) -> Profile:
+        eligible, top = self.model.profile(bidders)
+        weights = self.reach.weights
+        traffic = self.reach.shares @ weights.sign()
+        return Profile(eligible * traffic, top * weights.max(axis=0).toarray().ravel())
+
+    def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
+        bounds = np.cumsum(self.reach.shares)[:-1]
+
+        def segments(start: int, stop: int) -> Ints:
+            return np.searchsorted(bounds, uniform_by_round(seed, Stream.SEGMENTS, start, stop))
+
+        def read(start: int, stop: int) -> Block:
+            drawn = segments(start, stop)
+
+            def pattern(first: int, end: int) -> Any:
+                same = (first, end) == (start, stop)
+                return self.reach.weights[drawn if same else segments(first, end)]
+
+            return Block(self.model.read(seed, stream, start, stop, bidders, pattern), drawn)
+
+        return read
+
+
+def targeted(values: Values, reach: Reach) -> Values:
+    """`values`, limited to the bidders who target each auction's segment."""
+    if isinstance(values, Generated):
+        return Targeted(model=values, reach=reach)
+    if not isinstance(values, Recorded) or values.segments is None:
+        raise InputError("targeting needs generated values, or recorded ones with segments")
+    row = {segment: k for k, segment in enumerate(reach.segments)}
+    for segment in set(values.segment_names) - row.keys():
+        raise InputError(f"segment {segment!r} of the data is missing from the targeting")
+    rows = np.array([row[segment] for segment in values.segment_names])[values.segments]
+    return values.replace(values=reach.weights[rows].multiply(values.values))
