@@ -16,7 +16,9 @@ _HOMES = {
     "Poisson": "market.arrivals",
     "RandomTargeting": "market.values.targeting",
     "Run": "market.run",
+    "Scenario": "scenarios.scenario",
     "Segments": "market.values.targeting",
+    "load": "scenarios.scenario",
     "offline_optimum": "market.metrics.optimum",
     "what_if": "protocol.bidder",
 }

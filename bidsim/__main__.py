@@ -1,0 +1,3 @@
+from bidsim.cli import main
+
+main()

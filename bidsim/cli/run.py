@@ -1,0 +1,45 @@
+"""`bidsim run`: one scenario under one seed."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bidsim.cli import shared
+from bidsim.protocol.errors import InputError
+
+
+def command(
+    source: shared.ScenarioArgument,
+    seed: shared.SeedOption = None,
+    changes: shared.SetOption = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Write the summary, tables, scenario and figure here."),
+    ] = None,
+    as_json: shared.JsonOption = False,
+    trace: Annotated[
+        bool, typer.Option("--trace", help="Put every auction in DIR/auctions.csv, not a sample.")
+    ] = False,
+    figure: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the run, as PNG, PDF or SVG.")
+    ] = None,
+    plugins: shared.PluginOption = None,
+) -> None:
+    """Run a scenario, and show its liquid welfare and PoA."""
+    with shared.guarded(plugins):
+        from bidsim.cli import display, outputs
+        from bidsim.cli.summary import summarise
+
+        if trace and not out:
+            raise InputError("--trace fills DIR/auctions.csv, so give --out DIR too")
+        scenario = shared.open_scenario(source, changes, seed)
+        outputs.check(scenario, out, figure)
+        with shared.progress("Auctions") as progress:
+            run = scenario.run(progress=progress, **{"trace": "full"} if trace else {})
+        summary = summarise(scenario, run)
+        outputs.write(scenario, run, summary, out, figure)
+    if as_json:
+        typer.echo(shared.to_json(summary))
+    else:
+        display.show(summary)

@@ -1,0 +1,162 @@
+"""What the commands share: options, error handling, progress bars and output."""
+
+import contextlib
+import json
+import math
+import sys
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from rich.console import Console
+
+from bidsim.protocol.errors import InputError, PluginError
+
+if TYPE_CHECKING:
+    from bidsim.scenarios.scenario import Scenario
+
+ScenarioArgument = Annotated[
+    str, typer.Argument(metavar="SCENARIO", help="A TOML file, or a packaged scenario's name.")
+]
+PluginOption = Annotated[
+    list[Path] | None,
+    typer.Option("--plugin", metavar="FILE.py", help="Make your own kinds known. Repeatable."),
+]
+SetOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="KEY=VALUE", help="Change a key, as in mechanism.reserve=0.2. Repeatable."
+    ),
+]
+SeedOption = Annotated[
+    int | None, typer.Option("--seed", metavar="N", help="Use this seed, not the scenario's.")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
+
+BAD_INPUT, INTERRUPTED = 2, 130  # exit statuses
+_PATIENCE = 1.0  # seconds of work before a progress bar appears
+
+
+@contextlib.contextmanager
+def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
+    """Load plug-in files, then do a command's work. Print its results after this block.
+
+    A fault in the user's input or code ends the command with one message and status 2. Whatever
+    is printed meanwhile goes to standard error.
+    """
+    from bidsim.cli.plugins import load_plugin
+
+    files = {str(path.absolute()): path for path in plugins or ()}
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            for path in files.values():
+                load_plugin(path)
+            yield
+    except KeyboardInterrupt:
+        tell("interrupted")
+        raise typer.Exit(INTERRUPTED) from None
+    except Exception as error:
+        message = _explain(error, files)
+        if message is None:
+            raise
+        tell(f"error: {message}")
+        raise typer.Exit(BAD_INPUT) from None
+
+
+def _explain(error: Exception, plugins: Mapping[str, Path]) -> str | None:
+    """The message for an error that the user can cure; None for a bug in bidsim."""
+    frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
+    own = [frame for frame in frames if frame.filename in plugins]
+    place = f"{plugins[own[-1].filename]}, line {own[-1].lineno}: " if own else ""
+    if isinstance(error, InputError | PluginError):
+        return f"{place}{error}"
+    if own:
+        return f"{place}{type(error).__name__}: {error}"
+    if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
+        return f"{error.filename}: {error.strerror}" if error.filename else str(error)
+    if isinstance(error, MemoryError):
+        return "out of memory; use fewer bidders or rounds, or trace fewer of them"
+    return None
+
+
+def open_scenario(
+    source: str, changes: Sequence[str] | None = None, seed: int | None = None
+) -> "Scenario":
+    """The scenario that a command names, after its `--set` and `--seed` options."""
+    from bidsim.scenarios.changes import parse_change
+    from bidsim.scenarios.scenario import load
+
+    chosen = {} if seed is None else {"seed": seed}
+    return load(source).with_changes(dict(map(parse_change, changes or ())) | chosen)
+
+
+def console(stderr: bool = False) -> Console:
+    """A console on which users' text stays text."""
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters spelt out, so that a terminal does not obey them."""
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+
+
+def tell(message: str) -> None:
+    """Write to standard error."""
+    typer.echo("\n".join(map(printable, message.splitlines())), err=True)
+
+
+@contextlib.contextmanager
+def progress(label: str) -> Iterator[Callable[[int, int], None]]:
+    """A function of (done, total) that draws a bar on standard error once the work proves long."""
+    from rich.progress import Progress
+
+    bar = Progress(console=console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(label)
+    first: float | None = None  # compiling comes before the first call, and does not count
+
+    def update(done: int, total: int) -> None:
+        nonlocal first
+        first = first or time.monotonic()
+        bar.update(task, completed=done, total=total)
+        if bar.console.is_terminal and time.monotonic() - first >= _PATIENCE:
+            bar.start()
+
+    try:
+        yield update
+    finally:
+        if bar.live.is_started:
+            bar.stop()
+
+
+def to_json(data: Any) -> str:
+    """Strict JSON, with null for whatever is infinite or undefined."""
+    return json.dumps(_finite(data), indent=2, allow_nan=False)
+
+
+def _finite(data: Any) -> Any:
+    if hasattr(data, "tolist"):
+        data = data.tolist()
+    if isinstance(data, Mapping):
+        return {key: _finite(part) for key, part in data.items()}
+    if isinstance(data, list | tuple):
+        return [_finite(part) for part in data]
+    return None if isinstance(data, float) and not math.isfinite(data) else data
+
+
+def number(amount: float, digits: int = 6) -> str:
+    """An amount for people to read, to `digits` significant ones and at least to the unit."""
+    if not math.isfinite(amount):
+        return "-" if math.isnan(amount) else "inf"
+    if amount and not 1e-4 <= abs(amount) < 1e15:
+        return f"{amount:.{digits}g}"
+    return f"{amount:,.{decimals(amount, digits)}f}"
+
+
+def decimals(amount: float, digits: int = 6) -> int:
+    """The decimal places that show `digits` significant ones."""
+    return max(0, digits - 1 - math.floor(math.log10(abs(amount)))) if amount else 0

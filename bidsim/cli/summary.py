@@ -1,0 +1,44 @@
+"""A run's results as plain data: what `--json` prints, and what the tables show."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+import bidsim
+from bidsim.market.run import POA_NOTE, Run
+from bidsim.market.tables import bidder_columns
+from bidsim.scenarios.scenario import Scenario
+
+FORMAT = "bidsim run"
+FORMAT_VERSION = 1
+
+
+def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
+    optimum, outside = run.optimum, run.market.has_outside_bids
+    summary = {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "bidsim_version": bidsim.__version__,
+        "scenario": scenario.name,
+        "seed": run.seed,
+        "rounds": run.rounds,
+        "mechanism": run.market.mechanism.kind,
+        "compiled": run.compiled,
+        "outside_bids": outside,
+        "revenue": run.revenue,
+        "welfare": run.welfare,
+        "liquid_welfare": run.liquid_welfare,
+        "fill_rate": run.fill_rate,
+        "optimum": {"lower": optimum.lower, "upper": optimum.upper, "converged": optimum.converged},
+        "poa": run.poa,
+        "poa_note": "undefined against outside bids" if outside else POA_NOTE,
+        "poa_range": run.poa_range,
+        "bidders": _rows(bidder_columns(run)),
+    }
+    return summary
+
+
+def _rows(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+    lists = [part.tolist() if isinstance(part, np.ndarray) else part for part in columns.values()]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]

@@ -1,0 +1,116 @@
+"""From `[[bidders]]` tables, and what the data says of them, to a market's bidders."""
+
+import functools
+import types
+import typing
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from bidsim.protocol.bidder import Bidder
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import schema
+from bidsim.scenarios import roster
+from bidsim.scenarios.changes import ALTERNATIVES
+from bidsim.scenarios.draws import Draws
+from bidsim.scenarios.sections import Table, class_of, within
+
+
+def build_bidders(
+    tables: Sequence[Table],
+    width: int | None,
+    names: Sequence[str],
+    logged: Mapping[str, Sequence[Any]],
+    campaigns: Mapping[str, Table],
+    draws: Draws,
+) -> list[Bidder]:
+    """The bidders, in the order of the values' columns.
+
+    The values fix their `width` and `names`, if any, and `logged` parameters by column. A
+    campaign's parameters take precedence over those, and a table's over both.
+    """
+    classes = []
+    for index, table in enumerate(tables):
+        with within(roster.label(index)):
+            classes.append(class_of("bidders", table))
+    listed = [
+        [key for key in table if key in _single(cls) and isinstance(table[key], list)]
+        for table, cls in zip(tables, classes, strict=True)
+    ]
+    seats = roster.seats(tables, listed, width, names, campaigns)
+    if campaigns:
+        _check_campaigns(campaigns, names or [seat.name for group in seats for seat in group])
+
+    bidders = {}
+    for index, (table, cls, group) in enumerate(zip(tables, classes, seats, strict=True)):
+        label = roster.label(index)
+        with within(label):
+            shared, varying = _split(table, cls, len(group), draws, label)
+        for k, (place, name) in enumerate(group):
+            parameters = _merged(
+                {key: column[place] for key, column in logged.items()},
+                campaigns.get(names[place] if names else name, {}),
+                shared | {key: column[k] for key, column in varying.items()},
+            )
+            try:
+                bidders[place] = cls(**parameters | {"name": name})
+            except InputError as error:
+                raise InputError(f"{label} ({name}): {error}") from None
+    return [bidders[place] for place in range(len(bidders))]
+
+
+def _split(
+    table: Table, cls: type[Bidder], count: int, draws: Draws, label: str
+) -> tuple[Table, dict[str, list[Any]]]:
+    """The parameters that a table's bidders share, and those that differ between them."""
+    shared, varying, known = {}, {}, {"kind", "count", *schema(cls).model_fields}
+    for key, value in table.items():
+        if key not in known:
+            raise InputError(f"{cls.__name__}: {unknown('key', key, known)}")
+        if key in _single(cls) and isinstance(value, dict):
+            with within(key):
+                varying[key] = draws.numbers(value, count, f"{label}.{key}")
+        elif key in _single(cls) and isinstance(value, list):
+            varying[key] = value
+        elif key not in ("kind", "count"):
+            shared[key] = value
+    return shared, varying
+
+
+def _merged(*layers: Table) -> Table:
+    merged: Table = {}
+    for layer in layers:
+        given = {key: value for key, value in layer.items() if value is not None}
+        merged = {key: merged[key] for key in merged if ALTERNATIVES.get(key) not in given} | given
+    return merged
+
+
+def _check_campaigns(campaigns: Mapping[str, Table], names: Sequence[str]) -> None:
+    """A row without a bidder is harmless, unless some bidder is left without a row."""
+    bidders, without = set(names), [name for name in names if name not in campaigns]
+    for name in campaigns:
+        if without and name not in bidders:
+            raise InputError(
+                f"[campaigns]: {unknown('bidder', name, without[:20])} "
+                f"(bidders without a row: {len(without):,}); correct the name or remove the row"
+            )
+
+
+@functools.cache
+def _single(cls: type[Bidder]) -> frozenset[str]:
+    """The parameters that hold one number or word, so that a list must mean one for each bidder."""
+    fields = schema(cls).model_fields.items()
+    simple = (int, float, bool, str, types.NoneType, typing.Literal)
+    return frozenset(
+        name for name, field in fields if all(leaf in simple for leaf in _leaves(field.annotation))
+    )
+
+
+def _leaves(annotation: Any) -> Iterator[Any]:
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        yield from _leaves(parts[0])
+    elif origin in (typing.Union, types.UnionType):
+        for part in parts:
+            yield from _leaves(part)
+    else:
+        yield origin or annotation

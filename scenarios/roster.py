@@ -1,0 +1,128 @@
+"""Who the bidders of each `[[bidders]]` table are: their number, names and places in the market."""
+
+import difflib
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from bidsim.market.market import MAX_BIDDERS
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.scenarios.sections import Table, within
+
+
+class Seat(NamedTuple):
+    place: int  # her column of the values
+    name: str
+
+
+def label(index: int) -> str:
+    """A table's name in messages, which is also its key for changes."""
+    return f"bidders.{index}"
+
+
+def seats(
+    tables: Sequence[Table],
+    listed: Sequence[Sequence[str]],
+    width: int | None,
+    columns: Sequence[str],
+    campaigns: Collection[str],
+) -> list[list[Seat]]:
+    """The bidders of each table.
+
+    `listed` are each table's keys that hold one entry a bidder. The values are for `width` bidders,
+    if they fix that, and call them `columns`, if anything. A table that names a bidder of the data
+    gets her column, and the other bidders take the remaining columns in order.
+    """
+    counts, known = [], {*columns, *campaigns}
+    for index, (table, keys) in enumerate(zip(tables, listed, strict=True)):
+        with within(label(index)):
+            counts.append(_stated_count(table, keys, known))
+    spare = [] if columns else _spare_campaigns(tables, counts, campaigns)
+    if spare and width is None:
+        named = zip(tables, counts, strict=True)
+        width = len(spare) + sum(count or 1 for table, count in named if "name" in table)
+    settled = _settle(tables, counts, width)
+    given = [name for pair in zip(tables, settled, strict=True) for name in _names(*pair)]
+    if spare and len(spare) != given.count(None):
+        raise InputError(
+            f"[campaigns] has {len(spare):,} rows for the {given.count(None):,} bidders without a "
+            "name; give it a row for each, in order, or name the bidders"
+        )
+    _check_names([name for name in given if name is not None], columns)
+    taken = {name: place for place, name in enumerate(columns)}
+    claimed = {taken[name] for name in given if name in taken}
+    free, unused = (p for p in range(len(given)) if p not in claimed), iter(spare)
+
+    def seat(name: str | None) -> Seat:
+        place = taken[name] if name in taken else next(free)
+        return Seat(place, name or (columns[place] if columns else next(unused, f"bidder_{place}")))
+
+    everyone = map(seat, given)
+    return [[next(everyone) for _ in range(count)] for count in settled]
+
+
+def _stated_count(table: Table, listed: Sequence[str], known: Collection[str]) -> int | None:
+    count = table.get("count")
+    if count is not None and (type(count) is not int or not 0 <= count <= MAX_BIDDERS):
+        raise InputError(f"count must be a whole number from 0 to {MAX_BIDDERS:,}, not {count!r}")
+    for key in listed:
+        count = len(table[key]) if count is None else count
+        if len(table[key]) != count:
+            raise InputError(
+                f"{key} lists {len(table[key]):,} bidders, but the table has {count:,}; "
+                "give one entry for each, or one number for all"
+            )
+    name = table.get("name", [])
+    for each in name if isinstance(name, list) else [name]:
+        if not isinstance(each, str) or not each:
+            raise InputError(f"name must be some text in quotes, not {each!r}")
+    return 1 if count is None and isinstance(name, str) and name in known else count
+
+
+def _spare_campaigns(
+    tables: Sequence[Table], counts: Sequence[int | None], campaigns: Collection[str]
+) -> list[str]:
+    """The campaigns that the file does not name. They name the bidders who would have no name."""
+    if all("name" in table for table in tables):
+        return []
+    pairs = zip(tables, counts, strict=True)
+    given = {name for table, count in pairs for name in _names(table, count or 1)}
+    spare = [name for name in campaigns if name not in given]
+    by_default_name = all(name.partition("_")[0] == "bidder" for name in spare)
+    return [] if by_default_name else spare
+
+
+def _settle(tables: Sequence[Table], counts: Sequence[int | None], width: int | None) -> list[int]:
+    """Fill in the omitted counts."""
+    settled = [1 if count is None else count for count in counts]
+    omitted = [index for index, count in enumerate(counts) if count is None]
+    takers = [index for index in omitted if "name" not in tables[index]] or omitted
+    if width is not None and len(takers) == 1:
+        settled[takers[0]] += max(0, width - sum(settled))
+    if sum(settled) > MAX_BIDDERS:
+        raise InputError(f"{sum(settled):,} bidders are above the limit of {MAX_BIDDERS:,}")
+    if width not in (None, sum(settled)):
+        raise InputError(
+            f"the [[bidders]] tables hold {sum(settled):,} bidders, but the data has {width:,}; "
+            "set count in each table, or in all but one, which then takes the rest"
+        )
+    return settled
+
+
+def _names(table: Table, count: int) -> list[str | None]:
+    name = table.get("name")
+    if isinstance(name, list):
+        return name
+    return [name] * count if name is None or count == 1 else [f"{name}_{k}" for k in range(count)]
+
+
+def _check_names(given: Sequence[str], columns: Sequence[str]) -> None:
+    """A name that the data lacks renames a column, unless it looks like a slip."""
+    for name, count in Counter(given).most_common(1):
+        if count > 1:
+            raise InputError(f"two bidders are named {name!r}; give each her own name")
+    strangers, unclaimed = set(given) - set(columns), set(columns) - set(given)
+    if len(strangers) < len(columns):
+        for name in sorted(strangers)[:10]:
+            if difflib.get_close_matches(name, unclaimed, n=1):
+                raise InputError(unknown("bidder", name, unclaimed))

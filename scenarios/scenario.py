@@ -1,0 +1,148 @@
+"""`Scenario`: a market written down as data, and `load`, which reads one from a file."""
+
+import copy
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import tomli_w
+
+from bidsim.market.market import Market
+from bidsim.market.run import Run
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.scenarios.assembly import assemble
+from bidsim.scenarios.changes import changed, plain
+from bidsim.scenarios.draws import Draws
+from bidsim.scenarios.sections import KEYS, LISTS, Table, within
+from bidsim.scenarios.shelf import Shelf, readers
+
+PACKAGED = Path(__file__).parent / "packaged"
+
+
+class Scenario:
+    """The `table` of a scenario file, whose paths are relative to `folder`. Errors give its `name`.
+
+    It never changes: `with_changes` makes another. It is cheap to send to a worker process.
+
+    >>> table = {
+    ...     "rounds": 10,
+    ...     "mechanism": {"kind": "second_price"},
+    ...     "values": {"kind": "constant", "value": [3, 2]},
+    ...     "bidders": [{"kind": "truthful"}],
+    ... }
+    >>> Scenario(table).with_changes({"mechanism.kind": "first_price"}).run().revenue
+    30.0
+    """
+
+    def __init__(
+        self,
+        table: Mapping[str, Any],
+        folder: str | os.PathLike[str] = ".",
+        name: str = "scenario",
+    ) -> None:
+        self.name, self.folder = name, Path(folder).absolute()
+        self._shelf = Shelf(self.folder)
+        with within(name):
+            self._adopt(plain(table))
+
+    def _adopt(self, table: Table) -> None:
+        for key in table:
+            if key not in KEYS:
+                raise InputError(unknown("key", key, KEYS))
+            if key in LISTS and not isinstance(table[key], list):
+                raise InputError(f"{key} is a list of tables; head each with [[{key}]]")
+        _check_seed(table.get("seed", 0))
+        self._table = table
+        self._built: tuple[int | None, Market] | None = None  # the seed, if it depends on it
+
+    @property
+    def table(self) -> Table:
+        """A copy of its contents, as plain data."""
+        return copy.deepcopy(self._table)
+
+    @property
+    def seed(self) -> int:
+        """The seed of a run that is given none."""
+        return int(self._table.get("seed", 0))
+
+    @property
+    def description(self) -> str:
+        return str(self._table.get("description", ""))
+
+    def with_changes(self, changes: Mapping[str, Any]) -> Self:
+        """The same scenario with some keys set, or removed where the value is None.
+
+        `"bidders.0.budget"` reaches the first table of bidders, `"bidders.acme.budget"` the one of
+        that name, and `"bidders.step"` all whose kind has a step. A new `kind` drops the parameters
+        that only the old kind has. Data files that are already read are not read again.
+        """
+        other = copy.copy(self)
+        other._shelf = self._shelf
+        with within(self.name):
+            other._adopt(changed(self._table, changes))
+        return other
+
+    def market(self, seed: int | None = None) -> Market:
+        """Its market. The seed matters only if budgets or the like are drawn from distributions."""
+        seed, built = self.seed if seed is None else seed, self._built
+        if built is None or built[0] not in (None, seed):
+            with within(self.name):
+                draws = Draws(_check_seed(seed))
+                market = assemble(self._table, self._shelf, draws)
+            self._built = built = seed if draws.used else None, market
+        return built[1]
+
+    def run(self, seed: int | None = None, **options: Any) -> Run:
+        """Hold all the auctions. The `options` are those of `Market.run`."""
+        seed = self.seed if seed is None else seed
+        market = self.market(seed)
+        with within(self.name):
+            return market.run(seed, **options)
+
+    def files(self) -> list[Path]:
+        """The data files that it reads."""
+        with within(self.name):
+            found = readers(self._table).values()
+            return list(dict.fromkeys(path for each in found for path in each.files(self.folder)))
+
+    def to_toml(self) -> str:
+        return tomli_w.dumps(self._table)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_built": None}
+
+    def __repr__(self) -> str:
+        return f"Scenario({self.name!r})"
+
+
+def _check_seed(seed: Any) -> int:
+    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
+    return int(seed)
+
+
+def packaged() -> dict[str, Path]:
+    """The files of the packaged scenarios, by name."""
+    return {path.stem: path for path in sorted(PACKAGED.glob("*.toml"))}
+
+
+def load(source: str | os.PathLike[str]) -> Scenario:
+    """The scenario in a TOML file or, if there is no such file, the packaged one of that name."""
+    name, path = os.fspath(source), Path(source)
+    if not path.is_file():
+        if name not in packaged():
+            nearby = [str(other) for other in path.parent.glob("*.toml")]
+            hint = unknown("scenario", name, [*nearby, *packaged()]).rpartition("; ")[2]
+            raise InputError(f"{name}: no such file, and no packaged scenario of that name; {hint}")
+        path = packaged()[name]
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{name}: this is not UTF-8 text; save the scenario as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{name}: this is not valid TOML: {error}; `bidsim new` writes a file to go by"
+        ) from None
+    return Scenario(table, path.parent, name)

@@ -1,0 +1,67 @@
+"""The keys of a scenario, and the family of plug-ins that each of its tables chooses from."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import bidsim.agents
+import bidsim.mechanisms  # noqa: F401  (importing them registers their kinds)
+from bidsim.market.arrivals import Arrivals
+from bidsim.market.events import Event
+from bidsim.market.market import Market
+from bidsim.market.values import Values
+from bidsim.market.values.targeting import Targeting
+from bidsim.protocol.bidder import Bidder
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.mechanism import Mechanism
+from bidsim.protocol.plugin import Plugin, schema
+from bidsim.protocol.valuation import Valuation
+
+Table = dict[str, Any]
+
+KEYS = (*schema(Market).model_fields, "description", "seed", "budget_scale", "campaigns")
+LISTS = ("bidders", "events")  # the keys that hold a list of tables
+
+# Where a table has a `kind`, by the key that holds it.
+FAMILIES: dict[str, tuple[type[Plugin], ...]] = {
+    "bidders": (Bidder,),
+    "mechanism": (Mechanism,),
+    "values": (Values,),
+    "competing_bids": (Values,),
+    "arrivals": (Arrivals,),
+    "targeting": (Targeting,),
+    "events": (Event,),
+    "valuation": (Valuation,),
+}
+
+
+def kinds(key: str) -> dict[str, Any]:
+    """The classes that the table under `key` can name. Under any other key, a distribution."""
+    families = FAMILIES.get(key, (Values,))
+    return {kind: cls for family in families for kind, cls in family.kinds().items()}
+
+
+def class_of(key: str, table: object) -> Any:
+    """The class that the table under `key` names."""
+    known = kinds(key)
+    if not isinstance(table, Mapping):
+        raise InputError(f"expected a table with a kind ({', '.join(known)}), not {table!r:.60}")
+    if "kind" not in table:
+        raise InputError(f"'kind' is missing; choose from {', '.join(known)}")
+    if not isinstance(table["kind"], str) or table["kind"] not in known:
+        raise InputError(unknown("kind", table["kind"], known))
+    return known[table["kind"]]
+
+
+def build(key: str, table: Any) -> Any:
+    """The plug-in that the table under `key` describes."""
+    return class_of(key, table)(**{name: table[name] for name in table if name != "kind"})
+
+
+@contextlib.contextmanager
+def within(place: str) -> Iterator[None]:
+    """Put `place` before the message of an `InputError`."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {str(error).removeprefix('Market: ')}") from None
