@@ -7,9 +7,10 @@ import numpy as np
 
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.compiler import kernel
-from bidsim.protocol.desk import DESK_STRIDE, Account, Desk, open_desk
+from bidsim.protocol.desk import DESK_STRIDE, Account, Desk, Entry, open_desk
 from bidsim.protocol.errors import PluginError
-from bidsim.protocol.native import call, opener
+from bidsim.protocol.native import call, fold, opener
+from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import record_class
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
@@ -91,8 +92,7 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
     desk.size = size
 
     entries, values = desk.entries[desk.start], desk.values
-    for k in range(size):
-        entries[k].value = values[np.uint64(offset + k)]  # unsigned, to skip the test for negatives
+    fold(_copy_value, 0, size, offset, entries, values)
     if desk.sparse:
         bidders = desk.row_bidders
         for k in range(size):
@@ -100,6 +100,11 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
     elif desk.keeping:
         for k in range(size):
             entries[k].bidder = k
+
+
+def _copy_value(k: int, offset: int, entries: Entry, values: Floats) -> int:
+    entries[k].value = values[np.uint64(offset + k)]  # unsigned, to skip the test for negatives
+    return offset
 
 
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from bidsim.protocol.native import fold
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.records import Array, Indices, Record, Vector
 
@@ -13,6 +14,8 @@ OUTSIDE = -2  # the winner of a slot that the outside bid took
 # Amounts this close count as equal, so that rounding decides no tie and misses no reserve.
 TIE_ULPS = 2**13
 TOLERANCE = 2.0**-39
+
+_ONE = 2**32
 
 
 class Book(Record):
@@ -52,9 +55,7 @@ def rank(book: Book, random_ties: bool) -> None:
     keys, ranked, ranked_keys = book.keys, book.ranked, book.ranked_keys
     last = len(ranked) - 1
     outside = np.float64(book.outside_bid).view(np.int64)
-    level = 0
-    for k in range(len(keys)):
-        level = max(level, keys[k])
+    level = fold(_highest, 0, len(keys), 0, keys)
 
     place = 0
     while place < last:
@@ -68,20 +69,26 @@ def rank(book: Book, random_ties: bool) -> None:
             place += 1
             continue
         floor = max(level - TIE_ULPS, 1)
-        count = entry = below = 0
-        for k in range(len(keys)):
-            tied = (keys[k] >= floor) & (keys[k] <= level)
-            count += tied
-            entry += k if tied else 0
-            below = max(below, keys[k] if keys[k] < floor else 0)
-        if count == 1:
-            ranked[place], ranked_keys[place] = entry, level
+        tally, below = fold(_split, 0, len(keys), (0, 0), keys, floor, level)
+        if tally < 2 * _ONE:
+            ranked[place], ranked_keys[place] = tally - _ONE, level
             place += 1
         else:
             place = _break_tie(book, floor, level, place, random_ties)
             below = level if place > last else below  # one of the tied holds the last place
         level = below
     ranked[last], ranked_keys[last] = NOBODY, max(level, outside)
+
+
+def _highest(k: int, top: int, keys: Ints) -> int:
+    return max(top, keys[np.uint64(k)])  # an unsigned index skips the test for negative ones
+
+
+def _split(k: int, state: tuple[int, int], keys: Ints, floor: int, level: int) -> tuple[int, int]:
+    """Tally the keys from `floor` to `level`, each as _ONE + its entry, and find the next below."""
+    key = keys[np.uint64(k)]
+    tally = state[0] + (_ONE + k if (key >= floor) & (key <= level) else 0)
+    return tally, max(state[1], key if key < floor else 0)
 
 
 def _break_tie(book: Book, floor: int, level: int, place: int, random_ties: bool) -> int:

@@ -108,6 +108,8 @@ def _dispatcher(
             return link(value.py_func)
         if not _is_own(value) or value in (*callers, function):
             return value
+        if hasattr(value, "native"):  # a function that generates its own machine code
+            return value.native
         if isinstance(value, FunctionType):
             callee = _dispatcher(value, options, True, (*callers, function))
             reached.update(callee.names)

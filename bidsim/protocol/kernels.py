@@ -4,12 +4,14 @@ A plug-in that cannot be compiled runs these same functions as plain Python.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.desk import DESK_STRIDE, RENEW, TICK, Account, Desk, open_desk
+from bidsim.protocol.desk import DESK_STRIDE, RENEW, TICK, Account, Desk, Entry, open_desk
 from bidsim.protocol.errors import PluginError
+from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.native import fold
 
 # Placeholders, which are replaced for each kind.
 open_states: Any = None
@@ -36,63 +38,96 @@ def _catch_up(desk: Desk, account: Account, bidder: Bidder, until: int) -> None:
         bidder.idle(Gap(until - seen, planned, account.remaining, account.end_round - seen))
 
 
+class _Now(NamedTuple):
+    """The auction at hand. It is read once, so that the loops below need not read it again."""
+
+    entries: Entry
+    accounts: Account
+    quotes: Quote
+    no_quotes: Quote
+    round: int
+    time: float
+    segment: int
+    slots: int
+
+
+def _now(desk: Desk) -> _Now:
+    tables = desk.entries[desk.start], desk.accounts, desk.quotes[desk.first_quote], desk.no_quotes
+    return _Now(*tables, desk.round, desk.time, desk.segment, desk.slots)
+
+
+def _bidder(now: _Now, k: int) -> int:
+    return now.entries[k].bidder if SPARSE else k
+
+
+def _count_behind(k: int, count: int, now: _Now) -> int:
+    return count + ((now.entries[k].value > 0) & (now.accounts[k].seen < now.round))
+
+
+def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
+    if now.entries[k].value > 0:
+        i = _bidder(now, k)
+        _catch_up(desk, now.accounts[i], states[i], now.round)
+    return nothing
+
+
+def _bid(k: int, faults: int, now: _Now, states: Any) -> int:
+    entry, i = now.entries[k], _bidder(now, k)
+    account, value, offer = now.accounts[i], entry.value, 0.0
+    if value > 0:
+        left = account.end_round - now.round
+        auction = Auction(value, now.round, now.time, now.segment, account.remaining, left)
+        offer = states[i].bid(auction)
+        if IDLES:
+            account.seen = now.round + 1
+    fallback = account.fallback
+    offer = fallback if offer > account.affordable else offer
+    score = account.quality * offer
+    entry.bid, entry.score = offer, score if offer > account.reserve * (1 - TOLERANCE) else 0.0
+    return faults + (not offer * 0 + offer >= 0)  # infinity × 0 is NaN, and NaN fails every test
+
+
 def bid(address: int) -> None:
     desk, states = _open(address)
-    entries, accounts = desk.entries[desk.start], desk.accounts
-    now, time, segment = desk.round, desk.time, desk.segment
-    faults = 0
-    for k in range(desk.first, desk.last):
-        entry = entries[k]
-        i = entry.bidder if SPARSE else k
-        account = accounts[i]
-        offer = 0.0
-        if entry.value > 0:
-            if IDLES:
-                _catch_up(desk, account, states[i], now)
-                account.seen = now + 1
-            left = account.end_round - now
-            offer = states[i].bid(Auction(entry.value, now, time, segment, account.remaining, left))
-        fallback = account.fallback
-        offer = fallback if offer > account.affordable else offer
-        faults += not (offer >= 0) & (offer < math.inf)
-        entry.bid = offer
-        score = account.quality * offer
-        entry.score = score if offer > account.reserve * (1 - TOLERANCE) else 0.0
-    if faults:
+    now, first, last = _now(desk), desk.first, desk.last
+    if IDLES and (SPARSE or fold(_count_behind, first, last, 0, now)):
+        fold(_catch_up_entry, first, last, 0, now, desk, states)
+    if fold(_bid, first, last, 0, now, states):
         raise PluginError("a bid must be a finite number, zero or more")
+
+
+def _learn(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
+    entry = now.entries[k]
+    if entry.value > 0:
+        i, quotes, won = _bidder(now, k), now.quotes[k * now.slots], entry.clicks > 0
+        price = threshold = math.nan
+        if FULL:
+            threshold = quotes[now.slots - 1].threshold
+        if WINNING_PRICE:
+            price = entry.bid if won else max(entry.bid, quotes.threshold)
+        if OWN_PRICE:
+            price = min(entry.bid, quotes.threshold) if won else entry.bid
+        outcome = Outcome(
+            entry.value,
+            entry.bid,
+            won,
+            entry.clicks,
+            entry.payment,
+            _planned(desk, now.accounts[i], now.round, now.round + 1),
+            now.round,
+            now.segment,
+            price,
+            threshold,
+            now.slots if FULL else 0,
+            quotes if FULL else now.no_quotes,
+        )
+        states[i].learn(outcome)
+    return nothing
 
 
 def learn(address: int) -> None:
     desk, states = _open(address)
-    entries, accounts = desk.entries[desk.start], desk.accounts
-    now, segment, slots = desk.round, desk.segment, desk.slots
-    for k in range(desk.first, desk.last):
-        entry = entries[k]
-        if entry.value > 0:
-            i = entry.bidder if SPARSE else k
-            quotes = desk.quotes[desk.first_quote + k * slots]
-            price = threshold = math.nan
-            if FULL:
-                threshold = quotes[slots - 1].threshold
-            if WINNING_PRICE:
-                price = entry.bid if entry.clicks > 0 else max(entry.bid, quotes.threshold)
-            if OWN_PRICE:
-                price = min(entry.bid, quotes.threshold) if entry.clicks > 0 else entry.bid
-            outcome = Outcome(
-                entry.value,
-                entry.bid,
-                entry.clicks > 0,
-                entry.clicks,
-                entry.payment,
-                _planned(desk, accounts[i], now, now + 1),
-                now,
-                segment,
-                price,
-                threshold,
-                slots if FULL else 0,
-                quotes if FULL else desk.no_quotes,
-            )
-            states[i].learn(outcome)
+    fold(_learn, desk.first, desk.last, 0, _now(desk), desk, states)
 
 
 def wake(address: int) -> None:

@@ -5,7 +5,7 @@ This is the only module that generates machine code itself.
 
 import functools
 import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numba
@@ -218,3 +218,66 @@ def call(_: Any, target: Any, argument: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64), generate
+
+
+def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any) -> Any:
+    """Apply `state = step(k, state, *args)` for each k in a range, and return the last state.
+
+    It promises that no step reads what another writes. A plain loop would check that at run time,
+    and finish with scalar steps, which together cost more than a small auction does.
+    """
+    for k in range(first, last):
+        state = step(k, state, *args)
+    return state
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any) -> Any:
+    state, rest = types.unliteral(state), tuple(map(types.unliteral, args))
+    inner = typing.resolve_function_type(step, (types.int64, state, *rest), {})
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compiled = step.dispatcher.overloads[inner.args]
+        context.add_linking_libs([compiled.library])
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        carried = cgutils.alloca_once_value(builder, values[3])
+        others = cgutils.unpack_tuple(builder, values[4], len(rest))
+        group = _distinct(builder.module)
+        with cgutils.for_range(builder, values[2], start=values[1]) as loop:
+            given = (loop.index, builder.load(carried), *others)
+            form = (inner.return_type, inner.args)
+            status, result = context.call_conv.call_function(builder, callee, *form, given)
+            for instruction in builder.block.instructions:
+                if isinstance(instruction, ir.CallInstr):
+                    instruction.set_metadata("llvm.access.group", group)
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            builder.store(context.cast(builder, result, inner.return_type, state), carried)
+            latch = builder.block
+        hints = [
+            ["llvm.loop.parallel_accesses", group],
+            ["llvm.loop.interleave.count", ir.IntType(32)(1)],
+        ]
+        loop_id = _distinct(builder.module)
+        loop_id.operands = (loop_id, *map(builder.module.add_metadata, hints))
+        latch.terminator.set_metadata("llvm.loop", loop_id)
+        return builder.load(carried)
+
+    return state(step, types.int64, types.int64, state, types.StarArgTuple(rest)), generate
+
+
+fold.native = _fold  # type: ignore[attr-defined]
+
+
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata that LLVM does not merge with its equals."""
+
+    __hash__ = object.__hash__
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append("distinct ")
+        super().descr(buffer)
+
+
+def _distinct(module: Any) -> _Distinct:
+    return _Distinct(module, [], name=str(len(module.metadata)))
