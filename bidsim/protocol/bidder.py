@@ -111,6 +111,8 @@ class Bidder(Plugin):
     objective: ClassVar[Literal["value", "utility"]] = "utility"
     tolerates_delay: ClassVar[bool] = True  # False if `learn` must follow its own `bid` at once
     one_slot: ClassVar[bool] = False  # True if her rule makes no sense with several slots
+    guarantee: ClassVar[str] = ""  # these two are for the table of bidders in the docs
+    source: ClassVar[str] = ""
 
     budget: Budget | None = None
     budget_per_round: Budget | None = None
