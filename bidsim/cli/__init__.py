@@ -1,6 +1,8 @@
 """The `bidsim` command. Its modules import the simulator only once a command runs."""
 
 import importlib
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -8,7 +10,11 @@ import typer
 import bidsim
 
 # Each is a module here with a function `command`. A hyphen in a name is an underscore there.
-COMMANDS = ("run",)
+COMMANDS = (
+    "run",
+    "list",
+    "new",
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -39,4 +45,6 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # μ must not fail on a pipe that is not UTF-8
+        sys.stdout.reconfigure(errors="backslashreplace")
     app(prog_name="bidsim")

@@ -1,2 +1,89 @@
-def check(scenario, out, figure): ...
-def write(scenario, run, summary, out, figure): ...
+"""The files that `bidsim run` writes. They replace only an earlier run's, and only if unedited."""
+
+import hashlib
+import json
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from bidsim.cli.shared import to_json
+from bidsim.cli.summary import FORMAT
+from bidsim.market.run import Run
+from bidsim.protocol.errors import InputError
+from bidsim.scenarios.scenario import Scenario
+
+_SUMMARY = "summary.json"
+_OTHERS = ("bidders.csv", "auctions.csv", "periods.csv", "scenario.toml", "figure.png")
+_FIGURE_TYPES = (".png", ".pdf", ".svg")
+
+
+def check(scenario: Scenario, folder: Path | None, figure: Path | None) -> None:
+    """Refuse, before the run, what could not be written after it."""
+    if figure and figure.suffix.lower() not in _FIGURE_TYPES:
+        raise InputError(f"--figure {figure}: end the name in {', '.join(_FIGURE_TYPES)}")
+    for place in filter(None, [folder, figure and figure.parent]):
+        nearest = next(each for each in [place, *place.absolute().parents] if each.exists())
+        if not nearest.is_dir():
+            raise InputError(f"{nearest} is a file; choose a folder for the results")
+    if folder:
+        _check_folder(scenario, folder)
+
+
+def _check_folder(scenario: Scenario, folder: Path) -> None:
+    earlier, inputs = _earlier_files(folder), {path.resolve() for path in scenario.files()}
+    for name in (_SUMMARY, *_OTHERS):
+        path = folder / name
+        if path.resolve() in inputs:
+            raise InputError(f"{path} is this scenario's data; choose another folder for --out")
+        if path.exists() and not (path.is_file() and earlier.get(name) == _digest(path)):
+            raise InputError(
+                f"{path} is not as an earlier run left it, and would be lost; "
+                "move it, or choose another folder for --out"
+            )
+
+
+def _earlier_files(folder: Path) -> dict[str, str]:
+    """The digests of the files that a run has written here, by name."""
+    try:
+        summary = json.loads((folder / _SUMMARY).read_bytes())
+        own = {**summary["files"], _SUMMARY: _digest(folder / _SUMMARY)}
+        return own if summary["format"] == FORMAT else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_figure(run: Run, path: Path) -> None:
+    from bidsim.studies.figures import overview
+
+    path.parent.mkdir(parents=True, exist_ok=True)
+    overview(run).savefig(path, dpi=150)
+
+
+def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folder: Path) -> None:
+    from bidsim.studies.tables import write_csv
+
+    folder.mkdir(parents=True, exist_ok=True)
+    # All is written aside first, so that a failure leaves an earlier run's files as they were.
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:
+        draft = Path(temporary)
+        write_csv(run.bidders(), draft / "bidders.csv")
+        write_csv(run.auctions(), draft / "auctions.csv")
+        if "periods" in summary:
+            write_csv(run.periods(), draft / "periods.csv")
+        resolved = scenario.with_changes({"seed": run.seed}).to_toml(folder)
+        (draft / "scenario.toml").write_text(resolved, encoding="utf-8")
+        write_figure(run, draft / "figure.png")
+        files = {path.name: _digest(path) for path in sorted(draft.iterdir())}
+        (draft / _SUMMARY).write_text(to_json({**summary, "files": files}) + "\n")
+        _check_folder(scenario, folder)  # the run may have been long
+        for name in (*_OTHERS, _SUMMARY):
+            if (draft / name).exists():
+                (draft / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)

@@ -38,7 +38,10 @@ def command(
         with shared.progress("Auctions") as progress:
             run = scenario.run(progress=progress, **{"trace": "full"} if trace else {})
         summary = summarise(scenario, run)
-        outputs.write(scenario, run, summary, out, figure)
+        if out:
+            outputs.write_folder(scenario, run, summary, out)
+        if figure:
+            outputs.write_figure(run, figure)
     if as_json:
         typer.echo(shared.to_json(summary))
     else:

@@ -1,5 +1,6 @@
 """A run's results as plain data: what `--json` prints, and what the tables show."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,7 +17,7 @@ FORMAT_VERSION = 1
 
 def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
     optimum, outside = run.optimum, run.market.has_outside_bids
-    summary = {
+    summary: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "bidsim_version": bidsim.__version__,
@@ -36,6 +37,10 @@ def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
         "poa_range": run.poa_range,
         "bidders": _rows(bidder_columns(run)),
     }
+    for row in summary["bidders"]:
+        row["exhausted"] = None if math.isnan(row["exhausted"]) else int(row["exhausted"])
+    if run.market.period is not None:
+        summary["periods"] = run.periods().to_dict("records")
     return summary
 
 
