@@ -1,9 +1,6 @@
 """From `[[bidders]]` tables, and what the data says of them, to a market's bidders."""
 
-import functools
-import types
-import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bidsim.protocol.bidder import Bidder
@@ -12,7 +9,7 @@ from bidsim.protocol.plugin import schema
 from bidsim.scenarios import roster
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.draws import Draws
-from bidsim.scenarios.sections import Table, class_of, within
+from bidsim.scenarios.sections import Table, class_of, single_valued, within
 
 
 def build_bidders(
@@ -32,11 +29,7 @@ def build_bidders(
     for index, table in enumerate(tables):
         with within(roster.label(index)):
             classes.append(class_of("bidders", table))
-    listed = [
-        [key for key in table if key in _single(cls) and isinstance(table[key], list)]
-        for table, cls in zip(tables, classes, strict=True)
-    ]
-    seats = roster.seats(tables, listed, width, names, campaigns)
+    seats = roster.seats(tables, width, names, campaigns)
     if campaigns:
         _check_campaigns(campaigns, names or [seat.name for group in seats for seat in group])
 
@@ -66,10 +59,10 @@ def _split(
     for key, value in table.items():
         if key not in known:
             raise InputError(f"{cls.__name__}: {unknown('key', key, known)}")
-        if key in _single(cls) and isinstance(value, dict):
+        if key in single_valued(cls) and isinstance(value, dict):
             with within(key):
                 varying[key] = draws.numbers(value, count, f"{label}.{key}")
-        elif key in _single(cls) and isinstance(value, list):
+        elif key in single_valued(cls) and isinstance(value, list):
             varying[key] = value
         elif key not in ("kind", "count"):
             shared[key] = value
@@ -93,24 +86,3 @@ def _check_campaigns(campaigns: Mapping[str, Table], names: Sequence[str]) -> No
                 f"[campaigns]: {unknown('bidder', name, without[:20])} "
                 f"(bidders without a row: {len(without):,}); correct the name or remove the row"
             )
-
-
-@functools.cache
-def _single(cls: type[Bidder]) -> frozenset[str]:
-    """The parameters that hold one number or word, so that a list must mean one for each bidder."""
-    fields = schema(cls).model_fields.items()
-    simple = (int, float, bool, str, types.NoneType, typing.Literal)
-    return frozenset(
-        name for name, field in fields if all(leaf in simple for leaf in _leaves(field.annotation))
-    )
-
-
-def _leaves(annotation: Any) -> Iterator[Any]:
-    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
-    if origin is typing.Annotated:
-        yield from _leaves(parts[0])
-    elif origin in (typing.Union, types.UnionType):
-        for part in parts:
-            yield from _leaves(part)
-    else:
-        yield origin or annotation

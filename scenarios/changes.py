@@ -10,7 +10,7 @@ import numpy as np
 
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import schema
-from bidsim.scenarios.sections import LISTS, Table, kinds, within
+from bidsim.scenarios.sections import KEYS, LISTS, Table, kinds, listed_keys, within
 
 # Two ways to say one thing: giving either replaces the other.
 ALTERNATIVES = {"budget": "budget_per_round", "roi_target": "cpa_target"}
@@ -85,25 +85,28 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
         raise InputError(f"{holder} is {node!r}, not a table; set {holder} as a whole")
     elif rest:
         _change(node.setdefault(key, [] if key in LISTS and not holder else {}), key, rest, value)
-    elif value is None:
-        known = {*node, *_parameters(holder, node.get("kind"))}
-        if holder and key not in known:
-            raise InputError(unknown("key", key, known))
-        node.pop(key, None)
+    elif holder == "bidders":
+        counts = [len(node[each]) for each in listed_keys(node)]
+        _set(node, holder, key, value)
+        if value is not None:
+            node.pop(ALTERNATIVES.get(key), None)
+        if counts and not listed_keys(node):
+            node.setdefault("count", counts[0])  # a list that is gone gave their number
     else:
-        if key == "kind" and _parameters(holder, value):
-            for name in _parameters(holder, node.get("kind")) - _parameters(holder, value):
-                node.pop(name, None)
-        if holder == "bidders":
-            _make_way(node, key, value)
-        node[key] = plain(value)
+        _set(node, holder, key, value)
 
 
-def _make_way(bidders: Table, key: str, value: Any) -> None:
-    for old in (bidders.get(key), bidders.pop(ALTERNATIVES.get(key, ""), None)):
-        counted = key in ("name", *ALTERNATIVES) and isinstance(old, list)
-        if counted and not isinstance(plain(value), list):
-            bidders.setdefault("count", len(old))  # the list was what gave their number
+def _set(table: Table, holder: str, key: str, value: Any) -> None:
+    old = _parameters(holder, table.get("kind")) if holder else set(KEYS)
+    if value is None:
+        if key not in {*table, *old, "count"}:
+            raise InputError(unknown("key", key, {*table, *old}))
+        table.pop(key, None)
+        return
+    if key == "kind" and isinstance(value, str) and value in kinds(holder):
+        for name in old - _parameters(holder, value):
+            table.pop(name, None)
+    table[key] = plain(value)
 
 
 def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> None:

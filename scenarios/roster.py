@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from bidsim.market.market import MAX_BIDDERS
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.sections import Table, within
+from bidsim.scenarios.sections import Table, listed_keys, within
 
 
 class Seat(NamedTuple):
@@ -22,21 +22,19 @@ def label(index: int) -> str:
 
 def seats(
     tables: Sequence[Table],
-    listed: Sequence[Sequence[str]],
     width: int | None,
     columns: Sequence[str],
     campaigns: Collection[str],
 ) -> list[list[Seat]]:
     """The bidders of each table.
 
-    `listed` are each table's keys that hold one entry a bidder. The values are for `width` bidders,
-    if they fix that, and call them `columns`, if anything. A table that names a bidder of the data
-    gets her column, and the other bidders take the remaining columns in order.
+    The values are for `width` bidders, if they fix that, and call them `columns`, if anything. A
+    table that names a bidder of the data gets her column. The others take the rest in order.
     """
     counts, known = [], {*columns, *campaigns}
-    for index, (table, keys) in enumerate(zip(tables, listed, strict=True)):
+    for index, table in enumerate(tables):
         with within(label(index)):
-            counts.append(_stated_count(table, keys, known))
+            counts.append(_stated_count(table, known))
     spare = [] if columns else _spare_campaigns(tables, counts, campaigns)
     if spare and width is None:
         named = zip(tables, counts, strict=True)
@@ -61,11 +59,11 @@ def seats(
     return [[next(everyone) for _ in range(count)] for count in settled]
 
 
-def _stated_count(table: Table, listed: Sequence[str], known: Collection[str]) -> int | None:
+def _stated_count(table: Table, known: Collection[str]) -> int | None:
     count = table.get("count")
     if count is not None and (type(count) is not int or not 0 <= count <= MAX_BIDDERS):
         raise InputError(f"count must be a whole number from 0 to {MAX_BIDDERS:,}, not {count!r}")
-    for key in listed:
+    for key in listed_keys(table):
         count = len(table[key]) if count is None else count
         if len(table[key]) != count:
             raise InputError(

@@ -1,6 +1,9 @@
 """The keys of a scenario, and the family of plug-ins that each of its tables chooses from."""
 
 import contextlib
+import functools
+import types
+import typing
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -65,3 +68,30 @@ def within(place: str) -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"{place}: {str(error).removeprefix('Market: ')}") from None
+
+
+def listed_keys(bidders: Table) -> list[str]:
+    """The keys of a table of bidders that have an entry for each of them."""
+    cls = kinds("bidders").get(str(bidders.get("kind")), Bidder)
+    return [key for key in bidders if key in single_valued(cls) and isinstance(bidders[key], list)]
+
+
+@functools.cache
+def single_valued(cls: type[Bidder]) -> frozenset[str]:
+    """The parameters that hold one number or word, so that a list must mean one for each bidder."""
+    fields = schema(cls).model_fields.items()
+    simple = (int, float, bool, str, types.NoneType, typing.Literal)
+    return frozenset(
+        name for name, field in fields if all(leaf in simple for leaf in _leaves(field.annotation))
+    )
+
+
+def _leaves(annotation: Any) -> Iterator[Any]:
+    origin, parts = typing.get_origin(annotation), typing.get_args(annotation)
+    if origin is typing.Annotated:
+        yield from _leaves(parts[0])
+    elif origin in (typing.Union, types.UnionType):
+        for part in parts:
+            yield from _leaves(part)
+    else:
+        yield origin or annotation
