@@ -36,6 +36,6 @@ class Midpoint(Mechanism):
 
 
 if __name__ == "__main__":
-    bidders = [Nudger(budget=1500), BGPacing(budget=1000), BGPacing(budget=2000)]
+    bidders = [Nudger(budget=1500), BGPacing(budget=1000), BGPacing(budget=5000)]
     run = bidsim.Market(bidders, Midpoint(), Uniform(), rounds=10_000).run(seed=1)
     print(f"compiled: {run.compiled}  wins {run.wins}  PoA {run.poa:.3f}")
