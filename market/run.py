@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bidsim.market.market import Market
+    from bidsim.market.metrics.ex_ante import ExAnte
 
 POA_NOTE = (
     "this run's ratio to the fractional hindsight optimum of its own values; not a worst case"
@@ -114,6 +115,22 @@ class Run:
             return math.nan, math.nan
         least = self.optimum.lower - self.hindsight.rounding_loss()
         return self._ratio(least) if least > 0 else 1.0, self.poa
+
+    def ex_ante_optimum(self, samples: int = 400_000) -> "ExAnte":
+        """The best liquid welfare in expectation, under this run's budgets, slots and calendar.
+
+        It is exact for finitely many value profiles, and takes recorded rows as equally likely in
+        every round. Other values are drawn afresh, for about `samples` auctions or 16 runs.
+        """
+        from bidsim.market.metrics.ex_ante import ex_ante_of_run
+
+        return ex_ante_of_run(self.hindsight, self.seed, samples)
+
+    def integral_optimum(self, seconds: float = 10.0) -> Optimum:
+        """The best liquid welfare in hindsight if each slot is sold whole. For small markets."""
+        from bidsim.market.metrics.integral import integral_of_run
+
+        return integral_of_run(self.hindsight, seconds)
 
     def _ratio(self, optimum: float) -> float:
         if self.liquid_welfare > 0 and not math.isnan(optimum):

@@ -10,6 +10,7 @@ import numpy as np
 from bidsim.market.metrics.optimum import Optimum, solve
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Grid, scaled, survey
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 if TYPE_CHECKING:
@@ -25,6 +26,19 @@ class Hindsight:
     budgets: Floats  # periods × bidders, as they counted in the end
     slots: list[tuple[int, tuple[float, ...]]]  # from which round, which click rates
 
+    @property
+    def is_additive(self) -> bool:
+        """Whether a win is worth its value whatever was won before: no bidder has a valuation."""
+        return all(bidder.valuation is None for bidder in self.market.bidders)
+
+    def require_plain(self, benchmark: str, cure: str) -> None:
+        """Refuse a benchmark that would leave out the outside bids or the valuations."""
+        if self.market.has_outside_bids:
+            raise InputError(f"{benchmark} is undefined against outside bids; measure regret")
+        if not self.is_additive:
+            raise InputError(f"{benchmark} is not computed for bidders with a valuation; {cure}")
+        self.market.values.check_unchanged()
+
     def stretches(self, period: int) -> Iterator[tuple[int, int, Floats]]:
         """A period's first round, round after the last, and click rates, for each set of slots."""
         start, stop = self.traffic.campaigns.bounds[period : period + 2].tolist()
@@ -34,7 +48,7 @@ class Hindsight:
                 yield max(first, start), min(end, stop), np.array(rates)
 
     def blocks(self, period: int) -> Iterator[tuple[Grid, Floats]]:
-        """A period's values in liquid terms, quality × value / ROI target, and their click rates."""
+        """A period's values in liquid terms, quality × value / ROI target, with click rates."""
         weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
         plain = (weights == 1).all()
         for start, stop, rates in self.stretches(period):
@@ -50,13 +64,10 @@ class Hindsight:
             solve(partial(self.blocks, period), budgets, tolerance)
             for period, budgets in enumerate(self.budgets)
         ]
-        if len(parts) == 1:
-            return parts[0]
-        lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
-        return Optimum(lower, upper, np.array([part.multipliers for part in parts]), tolerance)
+        return total(parts)
 
     def rounding_loss(self) -> float:
-        """The most that selling auctions whole can cost: each bidder's largest value, each period."""
+        """The most that selling auctions whole can cost: each bidder's top value, each period."""
         loss = 0.0
         for period in range(len(self.budgets)):
             tops = np.zeros(self.budgets.shape[1])
@@ -69,3 +80,11 @@ class Hindsight:
         periods = range(len(self.budgets))
         counts = (sum((b - a) * len(rates) for a, b, rates in self.stretches(p)) for p in periods)
         return np.fromiter(counts, np.float64)
+
+
+def total(parts: list[Optimum]) -> Optimum:
+    """The optimum of a run from those of its periods."""
+    if len(parts) == 1:
+        return parts[0]
+    lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
+    return Optimum(lower, upper, np.array([part.multipliers for part in parts]), parts[0].tolerance)
