@@ -1,0 +1,199 @@
+"""Figures of one run.
+
+Up to eight bidders get a line each. More are grouped by kind, each as its median and the band that
+holds 80% of its bidders.
+"""
+
+import math
+import warnings
+from collections import defaultdict
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bidsim.market.run import Run
+from bidsim.protocol.plugin import Floats
+from bidsim.studies.figures import style
+
+_MOST_PERIOD_LINES = 31
+
+
+def overview(run: Run) -> Figure:
+    """Multipliers, spend against plan, and welfare against the optimum, side by side."""
+    figure, (left, middle, right) = style.figure(1, 3, (12, 3.7), width_ratios=[4, 4, 3])
+    entries = {}
+    for ax in (multipliers(run, left), spend(run, middle)):
+        handles, labels = ax.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if beside := ax.get_legend():
+            beside.remove()
+    welfare(run, right)
+    if entries:
+        columns = len(entries) if sum(len(each) + 7 for each in entries) < 150 else 4
+        handles = list(entries.values())
+        figure.legend(
+            handles=handles, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+        )
+    return figure
+
+
+def multipliers(run: Run, ax: Axes | None = None) -> Axes:
+    """The share of her value that each bidder bids, while she is in flight."""
+    ax, rounds = _time_axes(run, ax, "Multipliers", "bid / value"), run.trace.rounds[:, None]
+    first, end = run.campaigns.flights
+    paths = np.where((first <= rounds) & (rounds < end), run.trace.multipliers, np.nan)
+    if not np.isfinite(paths).any():
+        style.note(ax, "no bidder keeps a multiplier")
+        return ax
+    _draw(ax, run, run.trace.times, paths)
+    ax.set_ylim(0, max(1.04, ax.get_ylim()[1]))
+    style.legend(ax)
+    return ax
+
+
+def spend(run: Run, ax: Axes | None = None) -> Axes:
+    """The share of her whole budget that each bidder has spent, and her plan, dashed.
+
+    Unlimited bidders are left out, unless all are unlimited: then it shows money.
+    """
+    limited = np.isfinite(run.budgets) & (run.budgets > 0)
+    times, spent = np.append(0, run.trace.times), _from_zero(run.trace.spend)
+    if not limited.any():
+        ax = _time_axes(run, ax, "Spend (no budget to plan for)", "spent so far")
+        _draw(ax, run, times, spent)
+    else:
+        unlimited = int(np.isinf(run.budgets).sum())
+        title = "Spend against plan" + (f" ({unlimited:,} unlimited not shown)" * bool(unlimited))
+        ax = _time_axes(run, ax, title, "share of budget spent")
+        budgets = np.where(limited, run.budgets, np.nan)
+        _draw(ax, run, times, spent / budgets)
+        plans = _from_zero(_planned(run)) / budgets
+        if np.ptp(plans[:, limited], axis=1).max() < 0.01:
+            ax.plot(times, plans[:, limited.argmax()], "--", color="#333333", lw=1, label="plan")
+        else:
+            for colour, _, members in _groups(run):
+                ax.plot(times, _quantiles(plans[:, members])[1], "--", color=colour, lw=0.9)
+            ax.plot([], [], "--", color=style.GREY, lw=1, label="plan")
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+    ax.set_ylim(bottom=0)
+    style.legend(ax)
+    return ax
+
+
+def prices(run: Run, ax: Axes | None = None) -> Axes:
+    """The prices in the traced auctions, and the mean over all auctions in between."""
+    ax, trace = _time_axes(run, ax, "Prices", "price per click"), run.trace
+    if not run.wins.any():
+        style.note(ax, "nothing was sold")
+        return ax
+    sales, sold = trace.sales, np.flatnonzero(trace.sales["winner"] >= 0)
+    sold = sold[np.linspace(0, len(sold) - 1, min(len(sold), 2000)).astype(int)]
+    slots = np.minimum(sales["slot"][sold], 3)
+    for slot in np.unique(slots).tolist():
+        shown, later = sold[slots == slot], " and below" * (slot == 3)
+        ax.plot(
+            trace.time_of(sales["round"][shown]),
+            sales["price"][shown],
+            style.MARKERS[slot],
+            color=style.colour(slot),
+            markersize=3,
+            markeredgewidth=0,
+            alpha=0.6,
+            label=f"slot {slot + 1}{later}" if slots.any() else "one auction",
+        )
+    marks = np.unique(np.linspace(0, len(trace.rounds), 101).astype(int))
+    paid, clicks = (np.diff(np.append(0, x)[marks]) for x in (trace.spend.sum(1), trace.clicks))
+    means = paid / np.where(clicks > 0, clicks, np.nan)
+    ax.stairs(means, np.append(0, trace.times)[marks], baseline=None, color="black", label="mean")
+    ax.set_ylim(bottom=0)
+    style.legend(ax)
+    return ax
+
+
+def welfare(run: Run, ax: Axes | None = None) -> Axes:
+    """Revenue and liquid welfare beside the hindsight optimum, which it solves."""
+    ax = style.axes(ax)
+    bars = {"revenue": run.revenue, "liquid\nwelfare": run.liquid_welfare}
+    if math.isnan(run.optimum.upper):
+        title = "Welfare (no PoA against outside bids)"
+    else:
+        bars["hindsight\noptimum"] = run.optimum.upper
+        title = "Welfare" if math.isnan(run.poa) else f"Welfare: this run's PoA is {run.poa:.3f}"
+    heights = list(bars.values())
+    drawn = ax.bar(list(bars), heights, 0.62, color=["#BBBBBB", "#33506B", style.GREY])
+    ax.bar_label(drawn, [style.amount(each) for each in heights], padding=2, fontsize=9)
+    ax.set_ylim(0, 1.1 * max(heights) or 1)
+    ax.grid(False, axis="x")
+    return style.label(ax, title)
+
+
+def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:
+    timed = run.timeline.times is not None
+    ax = style.label(style.axes(ax), title, "hours" if timed else "auction", y)
+    ax.set_xlim(0, run.timeline.end if timed else max(run.rounds - 1, 1))
+    if not timed:
+        ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
+        style.count_ticks(ax.xaxis)
+    if 1 < len(starts := run.campaigns.period_times) <= _MOST_PERIOD_LINES:
+        ax.grid(False, axis="x")
+        for time in starts[1:]:
+            ax.axvline(time, color="#BBBBBB", lw=0.7, linestyle=":", zorder=1)
+    return ax
+
+
+def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
+    """The colour, label and members of each line, the same in every figure of a run."""
+    most = len(style.COLOURS)
+    if len(run.names) <= most:
+        return [(style.colour(i), style.literal(name), [i]) for i, name in enumerate(run.names)]
+    kinds = defaultdict(list)
+    for i, bidder in enumerate(run.market.bidders):
+        kinds[bidder.kind].append(i)
+    groups = list(kinds.items())
+    if len(groups) > most:
+        groups[most - 1 :] = [("others", [i for _, rest in groups[most - 1 :] for i in rest])]
+    bands = ": median, 10–90%"
+    return [
+        (style.colour(k), f"{len(own):,} {style.literal(kind)}{bands * (len(own) > 1)}", own)
+        for k, (kind, own) in enumerate(groups)
+    ]
+
+
+def _draw(ax: Axes, run: Run, times: Floats, paths: Floats) -> None:
+    shown = np.unique(np.linspace(0, len(times) - 1, 1000).astype(int))
+    for colour, label, members in _groups(run):
+        low, median, high = _quantiles(paths[np.ix_(shown, members)])
+        if np.isfinite(median).any():
+            marker = "o" if len(times) == 1 else None
+            ax.plot(times[shown], median, color=colour, lw=1.4, marker=marker, label=label)
+            if len(members) > 1:
+                ax.fill_between(times[shown], low, high, color=colour, alpha=0.18, lw=0)
+
+
+def _quantiles(paths: Floats) -> Floats:
+    if paths.shape[1] == 1:
+        return np.repeat(paths.T, 3, axis=0)
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # nobody in flight
+        return np.asarray(np.nanquantile(paths, [0.1, 0.5, 0.9], axis=1))
+
+
+def _from_zero(paths: Floats) -> Floats:
+    return np.vstack([np.zeros(paths.shape[1]), paths])
+
+
+def _planned(run: Run) -> Floats:
+    """What each bidder's plan has set aside by each traced round, over all periods so far."""
+    campaigns, rounds = run.campaigns, run.trace.rounds
+    period = np.searchsorted(campaigns.bounds, rounds, "right") - 1
+    first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
+    now = np.clip(rounds[:, None] + 1, first, end)
+    done, span = now - first, end - first
+    if (times := run.timeline.times) is not None:
+        even = np.array([bidder.plan == "even" for bidder in run.market.bidders])
+        done = np.where(even, times[now] - times[first], done)
+        span = np.where(even, times[end] - times[first], span)
+    budgets = np.where(np.isfinite(run.by_period["budget"]), run.by_period["budget"], 0.0)
+    earlier = np.cumsum(budgets, axis=0) - budgets
+    return np.asarray(earlier[period] + budgets[period] * done / np.where(span > 0, span, 1))

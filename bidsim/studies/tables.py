@@ -1,0 +1,82 @@
+"""CSV files in which users' text stays text, written whole or not at all."""
+
+import contextlib
+import csv
+import os
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Location = str | os.PathLike[str]
+
+# What a spreadsheet would run. A leading apostrophe is marked too, so that the mark can be undone.
+_FORMULA = re.compile(r"['\t\r]|\s*[=+\-@]")
+_ROWS_AT_ONCE = 2**14
+
+
+@contextlib.contextmanager
+def replacing(path: Location) -> Iterator[TextIO]:
+    """A text file that takes the place of `path` only once all of it is written."""
+    target = Path(path)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
+    try:
+        with draft.open("w", encoding="utf-8", newline="") as file:
+            yield file
+        draft.replace(target)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(target)) from None
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_rows(header: Sequence[str], rows: Iterable[Iterable[Any]], path: Location) -> None:
+    """Text that a spreadsheet would run gets a leading apostrophe. NaN and None are left empty."""
+    with replacing(path) as file:
+        writer = csv.writer(file)
+        writer.writerow(map(_marked, header))
+        writer.writerows(
+            [_marked(x) if isinstance(x, str) else x if x == x else None for x in row]
+            for row in rows
+        )
+
+
+def write_csv(frame: "pd.DataFrame", path: Location) -> None:
+    """Write a table, without its index, so that a name such as `=1+1` is not a formula."""
+
+    def rows() -> Iterator[Any]:
+        for start in range(0, len(frame), _ROWS_AT_ONCE):
+            part = frame.iloc[start : start + _ROWS_AT_ONCE]
+            yield from part.astype(object).where(part.notna(), None).to_numpy().tolist()
+
+    write_rows([str(name) for name in frame.columns], rows(), path)
+
+
+def read_csv(path: Location, text: Iterable[str] = ("name",)) -> "pd.DataFrame":
+    """What `write_csv` was given. Columns in `text` stay text even if they look like numbers."""
+    import pandas as pd
+
+    frame = pd.read_csv(
+        path,
+        dtype={_marked(name): str for name in text},
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+        low_memory=False,
+    )
+    for name in frame.select_dtypes(exclude=["number", "bool"]):
+        frame[name] = frame[name].map(_unmarked)
+    return frame.rename(columns=_unmarked)
+
+
+def _marked(text: str) -> str:
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def _unmarked(cell: Any) -> Any:
+    return cell.removeprefix("'") if isinstance(cell, str) else cell
