@@ -1,0 +1,115 @@
+"""What a column holds: the SQL that converts and checks its cells, and what to say of a bad one.
+
+The user's text reaches DuckDB only as bound parameters and variables, never as SQL.
+"""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+HOURS = {
+    "microseconds": 1 / 3.6e9,
+    "milliseconds": 1 / 3.6e6,
+    "seconds": 1 / 3600,
+    "minutes": 1 / 60,
+    "hours": 1.0,
+    "days": 24.0,
+}
+
+MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
+_EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_GROUP = "[ \u00a0\u202f’{}]"
+
+
+class Column(NamedTuple):
+    """A column to read, by its header or position."""
+
+    key: int | str
+    holds: Literal["id", "text", "number", "positive", "date"] = "number"
+    blanks: bool = False  # whether a cell may be empty
+    if_present: bool = False  # whether the table may lack it
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.holds in ("number", "positive")
+
+
+class Notation(NamedTuple):
+    """How a file writes its numbers and dates."""
+
+    decimal: str = "."
+    grouped: bool = False  # thousands separators are read only once the user has named the mark
+    date_format: str | None = None
+
+    def convert(self, column: Column, cell: str, is_text: bool) -> str:
+        """SQL for the cell's value, which is NULL if it is empty or unreadable."""
+        if column.holds == "date":
+            if self.date_format and is_text:
+                cell = f"try_strptime(trim({cell}), getvariable('date_format'))"
+            return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
+        if not column.is_numeric:
+            # Trimming is slow, and few cells need it.
+            cell = f"{cell}::VARCHAR"
+            padded = f"prefix({cell}, ' ') OR suffix({cell}, ' ')"
+            return f"nullif(CASE WHEN {padded} THEN trim({cell}, ' ') ELSE {cell} END, '')"
+        if is_text and self.grouped:
+            group = _GROUP.format("," if self.decimal == "." else ".")
+            form = rf" *[1-9]\d?\d?({group}\d\d\d)+([{self.decimal}]\d*)? *"
+            plain = f"regexp_replace({cell}, '{group}', '', 'g')"
+            cell = f"CASE WHEN regexp_full_match({cell}, '{form}') THEN {plain} ELSE {cell} END"
+        if is_text and self.decimal == ",":
+            cell = f"CASE WHEN NOT contains({cell}, '.') THEN replace({cell}, ',', '.') END"
+        return f"TRY_CAST({cell} AS DOUBLE)"
+
+    def complaint(self, column: Column, text: str) -> str:
+        """Why a cell is refused, and the cure."""
+        if not text:
+            return "the cell is empty; fill it in" + ", with 0 for none" * (
+                column.holds == "number"
+            )
+        shown = f"{text!r:.60}"
+        if column.holds == "date":
+            if self.date_format:
+                return f"{shown} is not a date of the form {self.date_format!r}"
+            if re.fullmatch(r"[-+]?[\d.,e+]+", text):
+                return (
+                    f"{shown} is a number, not a date; set time_unit to one of {', '.join(HOURS)}"
+                )
+            return (
+                f"{shown} is not a date like 2024-01-31 or 2024-01-31 23:59:00; say how day and "
+                'month are written, as in date_format = "%d/%m/%Y %H:%M:%S"'
+            )
+        try:
+            number = float(text.replace(self.decimal, "."))
+        except ValueError:
+            number = None
+        if number is not None and not 0 < number < math.inf:
+            least = "above 0" if column.holds == "positive" else "not negative"
+            return f"{shown} is out of range; numbers here must be finite and {least}"
+        if re.fullmatch(rf"\d+({_GROUP.format('.,')}\d+)+", text):
+            return (
+                f"{shown} is not a number with the decimal mark {self.decimal!r}; set "
+                'decimal = "," or decimal = ".", and the other mark may then group thousands'
+            )
+        return f"{shown} is not a number; correct it or remove the row"
+
+
+def valid(column: Column, value: str) -> str:
+    """SQL that is true if a converted cell is acceptable. DuckDB sorts NaN above infinity."""
+    if column.is_numeric:
+        return (
+            f"{value} {'>' if column.holds == 'positive' else '>='} 0 AND {value} < 'inf'::DOUBLE"
+        )
+    if column.holds == "date":  # 01-02-03 would be read as a day in the year 1
+        return f"{value} BETWEEN -2.3e15 AND 3.3e16"
+    return f"{value} IS NOT NULL"
+
+
+def decimal_mark(marked: Iterable[str]) -> str | None:
+    """The decimal mark that these numbers prove, unless all of them read either way."""
+    for text in map(str.strip, marked):
+        if not _EITHER_WAY.fullmatch(text):
+            mark = re.findall("[.,]", text)[-1]
+            return mark if text.count(mark) == 1 else ".,".replace(mark, "")
+    return None

@@ -1,0 +1,89 @@
+"""The parameters that every reader shares: which file, which columns, and how it is written."""
+
+import re
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+
+import pydantic
+
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Plugin
+from bidsim.scenarios.data.cells import Column
+
+if TYPE_CHECKING:
+    from bidsim.scenarios.data.table import Table
+
+
+def _local(path: object) -> object:
+    if isinstance(path, str) and re.match(r"\s*[a-zA-Z][\w+.-]+://", path):
+        raise InputError(f"{path!r} is a URL; download the file and give its path")
+    return str(path) if isinstance(path, Path) else path
+
+
+def _key(key: object) -> object:
+    if not (isinstance(key, str) or (type(key) is int and key >= 0)):
+        raise InputError(f"name a column by its header or by its position from 0, not {key!r}")
+    return key
+
+
+LocalPath = Annotated[str, pydantic.BeforeValidator(_local)]
+Key = Annotated[int | str, pydantic.BeforeValidator(_key)]
+
+
+class DataFile(Plugin):
+    """A table in a CSV, gzipped CSV or Parquet file.
+
+    The other parameters are needed only where a file is ambiguous: its `delimiter`, whether it has
+    a `header`, its `decimal` mark, and a `date_format` such as `"%d/%m/%Y"`.
+    """
+
+    kind = ""
+    positional = ("path",)
+
+    path: LocalPath
+    delimiter: Annotated[str, pydantic.Field(min_length=1, max_length=1)] | None = None
+    header: bool | None = None
+    decimal: Literal[".", ","] | None = None
+    date_format: str | None = None
+
+    def files(self, folder: Path = Path()) -> list[Path]:
+        """The files that `read` depends on."""
+        return [folder / self.path]
+
+    def _open(self, path: Path) -> AbstractContextManager["Table"]:
+        from bidsim.scenarios.data.table import opened  # imports DuckDB
+
+        return opened(path, self)
+
+    @classmethod
+    def build(cls, table: Mapping[str, Any]) -> Self:
+        return super().build(table) if not cls.kind or "kind" in table else cls(**table)
+
+
+class MappedFile(DataFile):
+    """A table whose `columns` each play a role. A role's own name is its default header."""
+
+    kind = ""
+    roles: ClassVar[dict[str, Column]]  # each with its default header
+
+    columns: dict[str, Key] = {}  # noqa: RUF012 (pydantic copies it)
+
+    def validate(self) -> None:
+        for role in self.columns:
+            if self._is_misspelt(role):
+                raise InputError(f"columns: {unknown('key', role, self.roles)}")
+
+    def _is_misspelt(self, role: str) -> bool:
+        return role not in self.roles
+
+    def _wanted(self) -> dict[str, Column]:
+        """The columns to read. Once any are mapped, optional ones are read only if they are too."""
+        return {
+            role: column._replace(key=self.columns[role], if_present=False)
+            if role in self.columns
+            else column
+            for role, column in self.roles.items()
+            if role in self.columns or not (column.if_present and self.columns)
+        }

@@ -1,0 +1,86 @@
+"""The `keywords` kind: standing bids on keywords, and a stream of queries."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from bidsim.market.values import Recorded
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Ints
+from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.file import Key, LocalPath, MappedFile
+from bidsim.scenarios.data.layout import WHOLE_LINES, fold
+from bidsim.scenarios.data.source import BUDGET, Dataset, Source, budgets, highest
+
+_HEADERS = {"keyword", "keywords", "query", "queries", "search term"}
+
+
+class Keywords(Source, MappedFile):
+    """A table of each bidder's value for each keyword, and a file of the keywords as they arrive.
+
+    `columns` maps `bidder`, `keyword` and `value`, and optionally `budget`, which may stand on any
+    of a bidder's rows. Bidders keep the order of their first rows, and keywords are the market's
+    segments. `arrivals` has a keyword on each line, or in its `arrivals_column`. A keyword that
+    nobody bids on makes an auction without bidders.
+    """
+
+    roles: ClassVar = {
+        "bidder": Column("bidder", "id"),
+        "keyword": Column("keyword", "id"),
+        "value": Column("value"),
+        "budget": BUDGET,
+    }
+
+    arrivals: LocalPath
+    arrivals_column: Key | None = None
+
+    def files(self, folder: Path = Path()) -> list[Path]:
+        return [folder / self.path, folder / self.arrivals]
+
+    def read(self, folder: Path = Path()) -> Dataset:
+        with self._open(folder / self.path) as table:
+            table.load(self._wanted())
+            bids = table.arrays("SELECT bidder, keyword, value FROM data")
+            names, bidders = _numbered(bids["bidder"])
+            parameters = budgets(table, names)
+        keywords, rows = _numbered(bids["keyword"])
+        keywords, segments = self._queries(folder / self.arrivals, keywords)
+        by_keyword = highest(bids["value"], rows, bidders, (len(keywords), len(names)))
+        values = Recorded(
+            values=by_keyword[segments],
+            segments=segments,
+            segment_names=tuple(keywords),
+            resample=self.resample,
+        )
+        return Dataset(values, names, parameters)
+
+    def _queries(self, path: Path, keywords: list[str]) -> tuple[list[str], Ints]:
+        """The keywords, followed by those that nobody bids on, and each query's place among them."""
+        key = self.arrivals_column
+        plain = {"header": False, "delimiter": WHOLE_LINES} if key is None else {}
+        with self.replace(**{"header": None, "delimiter": None} | plain)._open(path) as table:
+            table.load({"query": Column(key or 0, "id")})
+            queries, stream = _numbered(table.arrays("SELECT query FROM data")["query"])
+        exact = {keyword: k for k, keyword in enumerate(keywords)}
+        folded = {fold(keyword): k for keyword, k in reversed(exact.items())}
+        codes = np.array([exact.get(query, folded.get(fold(query), -1)) for query in queries])
+        if codes.max() < 0:
+            raise InputError(
+                f"{path}: nobody bids on any of its keywords, such as {queries[0]!r:.60}; give one "
+                "keyword on each line, or set arrivals_column"
+            )
+        # Queries are numbered as they first appear, so these came before the first known keyword.
+        leading = queries[: np.argmax(codes >= 0)]
+        headers = _HEADERS | {fold(str(self.columns.get("keyword", "keyword")))}
+        for k in [k for k, query in enumerate(leading) if fold(query) in headers][:1]:
+            stream = stream[np.argmax(stream == k) + 1 :]
+        unsold = np.unique(stream[codes[stream] < 0])
+        codes[unsold] = len(keywords) + np.arange(len(unsold))
+        return keywords + [queries[k] for k in unsold], codes[stream]
+
+
+def _numbered(ids: list[str]) -> tuple[list[str], Ints]:
+    """The distinct ids in the order of their first appearance, and each id's place among them."""
+    places = {name: k for k, name in enumerate(dict.fromkeys(ids))}
+    return list(places), np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))

@@ -1,0 +1,55 @@
+"""The `prices` kind: one bidder against logged market prices."""
+
+import difflib
+from pathlib import Path
+from typing import ClassVar
+
+from bidsim.market.values import Recorded
+from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource, number
+
+
+class Prices(TimedSource):
+    """One bidder's values, and the market price that she must match, in a row for each auction.
+
+    `columns` maps `value` and `price`, and optionally `time` and `segment`. Any other key, such as
+    `clicks`, is an outcome that is totalled over her wins. Auctions run in the order of their
+    times, then of the rows.
+    """
+
+    roles: ClassVar = {
+        "value": Column("value"),
+        "price": Column("price"),
+        "time": TIME,
+        "segment": SEGMENT,
+    }
+
+    def _is_misspelt(self, role: str) -> bool:
+        near = difflib.get_close_matches(role.lower(), self.roles, cutoff=0.8)
+        return role not in self.roles and bool(near)
+
+    def read(self, folder: Path = Path()) -> Dataset:
+        others = [name for name in self.columns if name not in self.roles]
+        outcomes = {f"outcome{k}": name for k, name in enumerate(others)}
+        extra = {role: Column(self.columns[name]) for role, name in outcomes.items()}
+        with self._open(folder / self.path) as table:
+            table.load(self._wanted() | extra)
+            numbers = ", ".join(role for role in table.columns if role != "segment")
+            order = "ORDER BY time, place" if "time" in table.columns else ""
+            found = table.arrays(f"SELECT {numbers} FROM data {order}")
+            segment_names, segments = [], None
+            if "segment" in table.columns:
+                segment_names, places = number(table, "segment")
+                query = f"SELECT code FROM data JOIN segments ON id = segment {order or 'ORDER BY place'}"
+                segments = places[table.arrays(query)["code"]]
+        times, origin = self._clock(found.get("time"))
+        values = Recorded(
+            values=found["value"][:, None],
+            competing_bids=found["price"],
+            outcomes={name: found[role] for role, name in outcomes.items()} or None,
+            segments=segments,
+            segment_names=tuple(segment_names),
+            times=times,
+            resample=self.resample,
+        )
+        return Dataset(values, None, {}, origin)
