@@ -86,6 +86,8 @@ def _spare_campaigns(
     pairs = zip(tables, counts, strict=True)
     given = {name for table, count in pairs for name in _names(table, count or 1)}
     spare = [name for name in campaigns if name not in given]
+    if all(name.isdecimal() for name in spare):
+        return sorted(spare, key=int)  # numbers order the columns, whatever the rows' order
     by_default_name = all(name.partition("_")[0] == "bidder" for name in spare)
     return [] if by_default_name else spare
 

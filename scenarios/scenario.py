@@ -107,8 +107,19 @@ class Scenario:
             found = readers(self._table).values()
             return list(dict.fromkeys(path for each in found for path in each.files(self.folder)))
 
-    def to_toml(self) -> str:
-        return tomli_w.dumps(self._table)
+    def to_toml(self, folder: str | os.PathLike[str] | None = None) -> str:
+        """Its text. Given a `folder` to save that in, its paths are rewritten to hold from there."""
+        if folder is None:
+            return tomli_w.dumps(self._table)
+        moved, start = {}, Path(folder).resolve()
+        with within(self.name):
+            for key, reader in readers(self._table).items():
+                for name, text in reader.parameters().items():
+                    relative = isinstance(text, str) and not Path(text).is_absolute()
+                    if relative and self.folder / text in reader.files(self.folder):
+                        path = os.path.relpath((self.folder / text).resolve(), start)
+                        moved[f"{key}.{name}"] = Path(path).as_posix()
+        return tomli_w.dumps(changed(self._table, moved))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_built": None}

@@ -19,6 +19,7 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Plugin, schema
 from bidsim.protocol.valuation import Valuation
+from bidsim.scenarios.data import Source
 
 Table = dict[str, Any]
 
@@ -29,8 +30,8 @@ LISTS = ("bidders", "events")  # the keys that hold a list of tables
 FAMILIES: dict[str, tuple[type[Plugin], ...]] = {
     "bidders": (Bidder,),
     "mechanism": (Mechanism,),
-    "values": (Values,),
-    "competing_bids": (Values,),
+    "values": (Values, Source),
+    "competing_bids": (Values, Source),
     "arrivals": (Arrivals,),
     "targeting": (Targeting,),
     "events": (Event,),

@@ -2,18 +2,50 @@
 
 import functools
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.sections import Table, build, within
+from bidsim.scenarios.data import Campaigns, Curve, Source
+from bidsim.scenarios.sections import Table, class_of, within
 
 _KEPT = 8  # readings on a shelf, so that a sweep over many files does not hold them all
 
 
 def readers(table: Table) -> dict[str, Any]:
-    """The readers of a scenario's files, by the key of their table."""
-    return {}
+    """The readers of a scenario's files, by the dotted key of the table that describes each."""
+    found = {}
+    for key, family, part in _file_tables(table):
+        with within(f"[{key}]"):
+            if not isinstance(part, dict):
+                raise InputError(f'expected a table such as {{ path = "a.csv" }}, not {part!r:.60}')
+            found[key] = family.build(part)
+    return found
+
+
+def _file_tables(table: Table) -> Iterator[tuple[str, Any, Any]]:
+    for key in ("values", "competing_bids"):
+        if isinstance(table.get(key), dict):
+            with within(f"[{key}]"):
+                cls = class_of(key, table[key])
+            if issubclass(cls, Source):
+                yield key, Source, table[key]
+    if "campaigns" in table:
+        yield "campaigns", Campaigns, table["campaigns"]
+    curve = _entries(table.get("arrivals")).get("curve")
+    if isinstance(curve, dict | str):
+        yield "arrivals.curve", Curve, curve
+    # A mechanism's parameter, such as its samples, may be a file of values.
+    holders = {f"events.{k}.": event for k, event in enumerate(table.get("events", ()))}
+    for prefix, holder in {"": table, **holders}.items():
+        for name, part in _entries(_entries(holder).get("mechanism")).items():
+            if "path" in _entries(part):
+                yield f"{prefix}mechanism.{name}", Source, {"kind": "matrix"} | part
+
+
+def _entries(part: Any) -> Table:
+    return part if isinstance(part, dict) else {}
 
 
 class Shelf:
@@ -26,10 +58,12 @@ class Shelf:
         self.folder, self._token = folder, token or uuid.uuid4().hex
         self._readings: dict[str, Any] = {}
 
-    def read(self, reader: Any) -> Any:
-        key = repr(reader)
-        reading = self._readings.pop(key, None)
-        self._readings[key] = reading = reader.read(self.folder) if reading is None else reading
+    def read(self, reader: Any, *context: Any) -> Any:
+        key = repr((reader, context))
+        reading = self._readings.pop(key, None)  # to put it back as the newest
+        if reading is None:
+            reading = reader.read(self.folder, *context)
+        self._readings[key] = reading
         for oldest in list(self._readings)[:-_KEPT]:
             self._readings.pop(oldest, None)
         return reading
