@@ -24,6 +24,7 @@ _HOMES = {
     "integral_optimum": "market.metrics.integral",
     "load": "scenarios.scenario",
     "offline_optimum": "market.metrics.optimum",
+    "poa_bound": "market.metrics.bounds",
     "what_if": "protocol.bidder",
 }
 _MODULES = {

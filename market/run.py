@@ -1,6 +1,7 @@
 """`Run`: the results of one market under one seed."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -100,8 +101,11 @@ class Run:
 
     @cached_property
     def optimum(self) -> Optimum:
-        """The best fractional liquid welfare in hindsight. NaN against outside bids."""
-        return self.hindsight.optimum()
+        """The best fractional liquid welfare in hindsight. NaN against outside bids.
+
+        If a bidder has a valuation, it is the best over whole auctions.
+        """
+        return self.hindsight.optimum(reached=self.by_period["liquid_welfare"].sum(axis=1))
 
     @property
     def poa(self) -> float:
@@ -164,6 +168,17 @@ class Run:
                 "this run cannot be replayed from its seed: it was changed while being stepped "
                 "through, or a plug-in draws from something other than its own generator"
             )
+
+    def audit(self, benchmarks: str | Sequence[str] = ()) -> "pd.DataFrame":
+        """A row for each bidder: her results beside what she could have had against the same bids.
+
+        `attrs` holds the market's `gamma`, and the `guarantees`: for each welfare theorem, whether
+        it covers this market and what it promises. `benchmarks` names further ones to compute for
+        everyone. The run is replayed from its seed, so it needs no trace.
+        """
+        from bidsim.market.metrics.audit import audit
+
+        return audit(self, benchmarks).frame()
 
     def bidders(self, by_period: bool = False) -> "pd.DataFrame":
         """A row for each bidder, or for each bidder in each budget period."""

@@ -1,0 +1,104 @@
+"""The best fixed multiplier in hindsight, by branch and bound over ranges of multipliers."""
+
+import math
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsim.market.metrics.audit.chances import STAKE, Curve
+from bidsim.market.metrics.audit.replay import LANES, replay
+from bidsim.protocol.plugin import Floats, Ints
+
+_RANGES = LANES // 2  # in one pass; the other lanes replay their lowest multipliers
+_PARENTS = 4  # the most ranges that one pass divides
+
+# The search stops at a relative gap of _FINE. Once it has replayed _EFFORT chances _COARSE will
+# do, and after _MOST_PASSES any gap. So its time is linear in the number of chances.
+_FINE, _COARSE, _EFFORT, _MOST_PASSES = 1e-6, 1e-4, 2**20, 64
+
+
+class Best(NamedTuple):
+    """The best multipliers found for utility and for value, and what they earn."""
+
+    utility: float
+    utility_multiplier: float
+    value: float
+    value_multiplier: float
+    accuracy: float  # no multiplier beats either result by more than this share of it
+
+
+class _Range(NamedTuple):
+    low: float
+    high: float
+    bounds: tuple[float, float]  # on utility and on value
+
+
+def best_fixed(table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps: bool) -> Best:
+    """Period p has the budget `budgets[p]` and the chances from `starts[p]` to `starts[p + 1]`."""
+    if not len(table):
+        return Best(0.0, 0.0, 0.0, 0.0, 0.0)
+    best = [(0.0, 0.0), (0.0, 0.0)]  # for utility and for value: the result, and its multiplier
+    rounding = 1e-12 * float(curve.value.max())
+
+    def note(objective: int, result: float, multiplier: float) -> None:
+        if result > best[objective][0]:
+            best[objective] = float(result), float(multiplier)
+
+    def gap(each: _Range) -> float:
+        pairs = zip(each.bounds, best, strict=True)
+        return max((bound - found - rounding) / max(found, rounding) for bound, (found, _) in pairs)
+
+    ranges: list[_Range] = []
+    fresh = _first_ranges(curve, float(budgets.sum() - table[:, STAKE].max()))
+    for passes in range(1, _MOST_PASSES + 1):
+        lows, highs = zip(*fresh, *fresh[-1:] * (_RANGES - len(fresh)), strict=True)
+        found = replay(table, starts, budgets, caps, np.array(lows * 2), np.array(highs + lows))
+        utility, value, short = found.tolist()
+        for k, (low, high) in enumerate(fresh):
+            note(0, utility[_RANGES + k], low)
+            note(1, value[_RANGES + k], low)
+            if short[k]:
+                ranges.append(_Range(low, high, (utility[k], value[k])))
+            elif (part := _inside(curve, low, high)).start < part.stop:
+                # The budget never binds here. Between two ratios a higher bid only costs more.
+                worth = curve.value[part]
+                for objective, results in enumerate([worth - curve.spend[part], worth]):
+                    note(objective, results.max(), curve.ratios[part][results.argmax()])
+        ranges = sorted((each for each in ranges if gap(each) > 0), key=gap, reverse=True)
+        enough = _FINE if passes * len(table) < _EFFORT else _COARSE
+        parents = [each for each in ranges[:_PARENTS] if gap(each) > enough]
+        if not parents or passes == _MOST_PASSES:
+            break
+        del ranges[: len(parents)]
+        fresh = [part for each in parents for part in _split(curve, each, _RANGES // len(parents))]
+    return Best(*best[0], *best[1], gap(ranges[0]) if ranges else 0.0)
+
+
+def _first_ranges(curve: Curve, affordable: float) -> list[tuple[float, float]]:
+    """One range for the multipliers that spend at most `affordable`, then ever wider ones."""
+    ratios = curve.ratios
+    kink = max(int(np.searchsorted(curve.spend, affordable)) - 1, 0)
+    above = len(ratios) - kink
+    steps = {int(above ** (k / (_RANGES - 1))) - 1 for k in range(_RANGES - 1)}
+    return _between(ratios[sorted({0, *(kink + step for step in steps)})].tolist(), 1.0)
+
+
+def _inside(curve: Curve, low: float, high: float) -> slice:
+    """The ratios above `low`, up to `high`."""
+    return slice(*curve.ratios.searchsorted((low, high), "right").tolist())
+
+
+def _split(curve: Curve, whole: _Range, parts: int) -> list[tuple[float, float]]:
+    """Divide a range where new slots come within reach or, if none does, evenly."""
+    low, high, _ = whole
+    inner = curve.ratios[_inside(curve, low, high)]
+    if len(inner):
+        cuts = [float(inner[len(inner) * k // parts]) for k in range(1, parts)]
+    else:
+        cuts = [low + (high - low) * k / parts for k in range(1, parts)]
+    return _between(sorted({low, *cuts}), high)
+
+
+def _between(cuts: list[float], end: float) -> list[tuple[float, float]]:
+    return [*((low, math.nextafter(high, 0)) for low, high in pairwise(cuts)), (cuts[-1], end)]

@@ -1,0 +1,106 @@
+"""Replay ranges of fixed multipliers against a bidder's chances, under her budgets.
+
+For a range the replay follows the least and the most money that any multiplier in it can have
+left, and credits the best outcome that is possible between the two. That bounds the utility and
+the value of the whole range from above. For a range of one multiplier it is the exact replay.
+"""
+
+import math
+
+import numpy as np
+
+from bidsim.market.loop import DUST
+from bidsim.market.metrics.audit.chances import BASE, GAIN, RATIO, ROUND, SLOPE, STAKE
+from bidsim.protocol.compiler import kernel
+from bidsim.protocol.plugin import Floats, Ints
+
+LANES = 32  # ranges replayed at once
+
+_JUST_UNDER = 1 - 2.0**-44
+
+# Each range's state lies in one array at these offsets, which lets the loop over them vectorise.
+# The last four collect the extremes over the slots of the auction at hand.
+(_UTILITY, _VALUE, _SHORT, _LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(0, 8 * LANES, LANES)
+(_NEXT_LEAST, _NEXT_MOST, _PROFIT, _GAIN) = range(8 * LANES, 12 * LANES, LANES)
+
+
+@kernel
+def replay(
+    table: Floats, starts: Ints, budgets: Floats, caps: bool, lows: Floats, highs: Floats
+) -> Floats:
+    """Three rows, with a column for each range: its utility, its value, and whether a bid of it
+    may have been more than she could afford. Period p has the chances from `starts[p]`."""
+    state = np.zeros(12 * LANES)
+    for k in range(LANES):
+        state[_LOW + k], state[_HIGH + k] = lows[k], highs[k]
+        # Whether a bidder skips depends on money / λ, so that is what her _MOST bounds, times _LOW.
+        state[_SPREAD + k] = 1.0 if caps else lows[k] / highs[k]
+    for period in range(len(budgets)):
+        budget, stop = budgets[period], starts[period + 1]
+        dust = DUST * budget if budget < math.inf else 0.0
+        for k in range(LANES):
+            state[_LEAST + k] = state[_MOST + k] = budget
+        ceiling = math.inf
+        for row in range(starts[period], stop):
+            last = row + 1 == stop or table[row + 1, ROUND] != table[row, ROUND]
+            ratio, stake = table[row, RATIO], table[row, STAKE]
+            slot = ratio, ceiling, table[row, GAIN], table[row, BASE], table[row, SLOPE], stake
+            if last and ceiling == math.inf:  # with the flags constant, the loop is much shorter
+                _step(state, slot, dust, caps, True, True)
+            else:
+                _step(state, slot, dust, caps, ceiling == math.inf, last)
+            ceiling = math.inf if last else ratio
+    return state[: 3 * LANES].reshape(3, LANES)
+
+
+def _step(
+    state: Floats, slot: tuple[float, ...], dust: float, caps: bool, first: bool, last: bool
+) -> None:
+    """Consider one slot of an auction and, after its `last`, the outcome of winning none."""
+    ratio, ceiling, gain, base, slope, stake = slot
+    per_stake = 1 / stake
+    for k in range(LANES):
+        low, high = state[_LOW + k], state[_HIGH + k]
+        least, most = state[_LEAST + k], state[_MOST + k]
+        next_least = math.inf if first else state[_NEXT_LEAST + k]
+        next_most = -math.inf if first else state[_NEXT_MOST + k]
+        profit = -math.inf if first else state[_PROFIT + k]
+        gained = 0.0 if first else state[_GAIN + k]
+
+        # The lowest and the highest bid, as shares of her value. Without money there is none.
+        sure = (least + dust) * per_stake if least > dust else -1.0
+        reach = (most + dust) * per_stake if most > dust else -1.0
+        lowest = _min(low, sure) if caps else low
+        highest = _min(high, reach) if caps else (high if low <= reach else -1.0)
+
+        if (highest >= ratio) & (lowest < ceiling):
+            # If she would rather have had a better slot, she is here for want of money.
+            money = most if low < ceiling else _min(most, ceiling * stake * _JUST_UNDER - dust)
+            bid = _max(_min(low, (money + dust) * per_stake), ratio) if caps else low
+            cost = _min(base, base * state[_SPREAD + k]) + slope * bid
+            next_most = _max(next_most, money - cost)
+            next_least = _min(next_least, least - (base + slope * _min(highest, ceiling)))
+            payment = base + slope * _max(lowest, ratio)
+            profit = _max(profit, gain - _max(_min(payment, least), payment - dust))
+            gained = _max(gained, gain)
+
+        if last:
+            if (lowest < ratio) | (gained == 0) | ((not caps) & (high > sure)):
+                needed = (ratio if caps else low) * stake * _JUST_UNDER - dust
+                next_most = _max(next_most, most if low < ratio else _min(most, needed))
+                next_least, profit = _min(next_least, least), _max(profit, 0.0)
+            state[_LEAST + k], state[_MOST + k] = _min(next_least, next_most), next_most
+            state[_UTILITY + k] += profit
+            state[_VALUE + k] += gained
+            state[_SHORT + k] += 1.0 if high > sure else 0.0
+        else:
+            state[_NEXT_LEAST + k], state[_NEXT_MOST + k] = next_least, next_most
+            state[_PROFIT + k], state[_GAIN + k] = profit, gained
+
+
+def _min(a: float, b: float) -> float:
+    return a if a < b else b  # one instruction, where `min` also looks for NaN
+
+
+def _max(a: float, b: float) -> float:
+    return a if a > b else b
