@@ -1,4 +1,4 @@
-"""The built-in bidders. Every module here is found by itself, so a new one needs no list edited."""
+"""The built-in bidders. Each module here is found by itself, so there is no list to edit."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -13,5 +13,8 @@ class AdaptivePacing(Pacer):
     [0, 1], has 1 / √T; `theory=True` restores that. The other parameters are `BGPacing`'s.
     """
 
+    guarantee = "O(√T) regret at second price, for i.i.d. rivals"
+    source = "Balseiro and Gur"
+
     def cap_offset(self) -> float:
         return 0.0

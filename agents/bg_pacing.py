@@ -4,7 +4,7 @@ from bidsim.agents.pacer import Pacer
 
 
 class BGPacing(Pacer):
-    """Gradient pacing for a value maximiser: bids value / (1 + μ), and raises μ when she overspends.
+    """Gradient pacing for a value maximiser: bids value / (1 + μ), and raises μ on overspending.
 
     After every round, μ ← clip(μ + step × (payment − budget / rounds), 0, `max_multiplier`), from
     `initial_multiplier`. If everyone paces so in a core auction with i.i.d. values, expected liquid
@@ -19,6 +19,8 @@ class BGPacing(Pacer):
     """
 
     objective = "value"
+    guarantee = "half the optimal liquid welfare, if all pace"
+    source = "Gaitonde, Li, Light, Lucier and Slivkins"
 
     def cap_offset(self) -> float:
         return -1.0 if self.theory else math.inf

@@ -28,6 +28,8 @@ class CompetitiveLearner(Bidder):
 
     kind = "competitive"
     feedback = "full"
+    guarantee = "1 / γ of the best fixed multiplier's utility, less Õ(√T)"
+    source = "Fikioris and Tardos"
 
     theory: bool = False
     max_value: Positive | None = None

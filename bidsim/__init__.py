@@ -23,6 +23,7 @@ _HOMES = {
     "ex_ante_optimum": "market.metrics.ex_ante",
     "integral_optimum": "market.metrics.integral",
     "load": "scenarios.scenario",
+    "check_plugin": "conformance",
     "offline_optimum": "market.metrics.optimum",
     "poa_bound": "market.metrics.bounds",
     "what_if": "protocol.bidder",

@@ -49,6 +49,8 @@ class Campaigns:
         for i, bidder in enumerate(bidders):
             if bidder.budget_per_round is not None:
                 self.budgets[:, i] = bidder.budget_per_round * np.maximum(rounds[:, i], 1)
+        if not (self.budgets >= 0).all():
+            raise InputError("a bidder's budget was set to a negative number or NaN")
 
 
 def roi_target(bidder: Bidder) -> float:

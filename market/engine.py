@@ -6,12 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from bidsim.market.floor import Floor
-from bidsim.market.loop import run_auctions, wake_bidders
+from bidsim.market.loop import auction_loop, wake_bidders
 from bidsim.market.tape import Tape
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
 from bidsim.protocol.desk import Desk
 from bidsim.protocol.plugin import Ints
+from bidsim.protocol.records import SMALL_STRIDE
 
 _PATIENCE = 0.025  # seconds; a stretch lasts a few of these, so Ctrl-C and progress bars answer
 _TAPED_ENTRIES = 2**15
@@ -35,6 +36,7 @@ class Engine:
     def hold(self, stop: int, until: float, period: int) -> None:
         """Hold the auctions before round `stop`, and deliver the feedback due by time `until`."""
         desk = self.desk
+        loop = auction_loop(desk.bidder_count <= SMALL_STRIDE, len(desk.ranked) == 2)
         while (start := desk.next_round) < stop:
             if start == self._block_end:
                 self._load(*next(self._blocks))
@@ -43,7 +45,7 @@ class Engine:
                 end = self._prepare_tape(start, end)
             desk.stop_round, desk.stop_time = end, -np.inf
             began = time.perf_counter()
-            self._call(run_auctions)
+            self._call(loop)
             if time.perf_counter() - began < _PATIENCE and end - start == self._stretch:
                 self._stretch *= 4
             self.tape.show(end - start, period)
@@ -51,7 +53,7 @@ class Engine:
                 self.progress(end, self.rounds)
         desk.stop_round, desk.stop_time = desk.next_round, until
         if desk.delay:
-            self._call(run_auctions)
+            self._call(loop)
 
     def wake(self, bidders: Ints, reason: int) -> None:
         self.desk.reason, self.desk.round, self.desk.size = reason, self.desk.next_round, 0

@@ -33,6 +33,7 @@ def check_fit(market: "Market", mechanism: Mechanism) -> None:
         raise InputError(
             f"reserve lists {len(mechanism.reserve)} prices for {len(market.bidders)} bidders"
         )
+    mechanism.check(len(market.bidders))
     several = len(mechanism.click_rates) > 1
     if several and market.feedback in ("winning_price", "own_price"):
         raise InputError(f'feedback "{market.feedback}" is defined for one slot only')
@@ -104,12 +105,14 @@ class Floor:
 
     def seat_mechanism(self, mechanism: Mechanism) -> None:
         desk, started = self.desk, seat(mechanism)
+        started.qualities = desk.qualities
         started.start(desk.bidder_count)
         hooks = {"act": "clear", "react": "quote"} if desk.quoting else {"act": "clear"}
-        self.mechanism = Group(desk, [started], program.rules_of(type(started)), hooks, {})
-        self.mechanism.install(0, 0, 0, 0)
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
+        rules = program.rules_of(type(started))
+        self.mechanism = Group(desk, [started], rules, hooks, {"ONE_SLOT": places == 1})
+        self.mechanism.install(0, 0, 0, 0)
         desk.click_rates = np.array(mechanism.click_rates)
         desk.winners, desk.prices = np.full(slots, NOBODY), np.zeros(slots)
         desk.ranked, desk.ranked_keys = np.zeros((2, places + 1), np.int64)

@@ -1,27 +1,35 @@
 """The auction loop. It is compiled once, and reaches every plug-in through its cohort's kernels."""
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
-from bidsim.protocol.compiler import kernel
-from bidsim.protocol.desk import DESK_STRIDE, Account, Desk, Entry, open_desk
+from bidsim.protocol.compiler import compile_function, kernel, specialised
+from bidsim.protocol.desk import Account, Desk, Entry, desk_opener
 from bidsim.protocol.errors import PluginError
-from bidsim.protocol.native import call, fold, opener
+from bidsim.protocol.native import call, copy_rows, fold, opener, prefetch
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import record_class
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
 
+open_desk: Any = desk_opener(False, False)
 _open_number: Any = opener(record_class("Number", {"value": float}))
 
 
-@kernel
+@functools.cache
+def auction_loop(is_small: bool, one_slot: bool) -> Any:
+    return compile_function(
+        specialised(run_auctions, {"open_desk": desk_opener(is_small, one_slot)})
+    )
+
+
 def run_auctions(address: int) -> None:
     """Hold the block's auctions from `next_round` up to `stop_round`."""
-    desk = open_desk(address, DESK_STRIDE)
+    desk = open_desk(address, 1)
     for now in range(desk.next_round, desk.stop_round + 1):
         finished = now == desk.stop_round
         time = desk.stop_time if finished else desk.times[now] if len(desk.times) else float(now)
@@ -48,7 +56,7 @@ def run_auctions(address: int) -> None:
 @kernel
 def wake_bidders(address: int, bidders: Any) -> None:
     """Call each of these bidders between auctions, for the desk's `reason`."""
-    desk = open_desk(address, DESK_STRIDE)
+    desk = open_desk(address, 1)
     for i in bidders:
         desk.cohort, desk.first, desk.last = desk.accounts[i].cohort, i, i + 1
         if desk.cohorts[desk.cohort].wake:
@@ -57,7 +65,7 @@ def wake_bidders(address: int, bidders: Any) -> None:
 
 @kernel
 def balance_accounts(address: int, first: int, last: int) -> None:
-    desk = open_desk(address, DESK_STRIDE)
+    desk = open_desk(address, 1)
     for i in range(first, last):
         _balance(desk, desk.accounts[i], max(desk.next_round, desk.accounts[i].first_round))
 
@@ -86,25 +94,25 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
     desk.segment = desk.segments[row] if len(desk.segments) else 0
     outside = desk.competing_bids[row] if len(desk.competing_bids) else 0.0
     desk.outside_bid = outside if outside > desk.least_reserve * (1 - TOLERANCE) else 0.0
-    desk.start, desk.first_quote = desk.entry_count, desk.quote_count
     desk.slots = len(desk.click_rates)
     offset, size = _row_of_values(desk, row)
     desk.size = size
 
-    entries, values = desk.entries[desk.start], desk.values
-    fold(_copy_value, 0, size, offset, entries, values)
+    entries, values = desk.entries, desk.values
+    if fold(_copy_value, 0, size, 0, entries, values, offset):
+        desk.gaps = True
+    # Rows come in bursts, which the processor would not fetch until they were needed.
+    for k in range(0, size, 8):
+        prefetch(values, offset + size + 128 + k)
     if desk.sparse:
         bidders = desk.row_bidders
         for k in range(size):
             entries[k].bidder = bidders[np.uint64(offset + k)]
-    elif desk.keeping:
-        for k in range(size):
-            entries[k].bidder = k
 
 
-def _copy_value(k: int, offset: int, entries: Entry, values: Floats) -> int:
-    entries[k].value = values[np.uint64(offset + k)]  # unsigned, to skip the test for negatives
-    return offset
+def _copy_value(k: int, zeros: int, entries: Entry, values: Floats, offset: int) -> int:
+    entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
+    return zeros + (value == 0)
 
 
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
@@ -115,7 +123,7 @@ def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
 
 def _ask_bidders(desk: Desk, to_learn: bool) -> None:
     """Have each cohort bid on, or learn from, its stretch of the auction's entries."""
-    entries, size = desk.entries[desk.start], desk.size
+    entries, size = desk.entries, desk.size
     first = 0
     while first < size:
         desk.cohort = desk.accounts[entries[first].bidder].cohort
@@ -134,8 +142,9 @@ def _ask_bidders(desk: Desk, to_learn: bool) -> None:
 
 def _appraise(desk: Desk) -> None:
     """Replace the values of bidders who have a valuation by their marginal values."""
+    desk.gaps = True
     for k in range(desk.size):
-        entry = desk.entries[desk.start + k]
+        entry = desk.entries[k]
         account = desk.accounts[entry.bidder]
         if account.valuation and entry.value > 0:
             clicks = account.quality * desk.click_rates[0]
@@ -154,12 +163,12 @@ def _settle(desk: Desk) -> None:
     """Check what the mechanism decided, and charge the winners."""
     row = desk.round - desk.block_start
     outside_wins = 0
-    for slot in range(desk.slots):
+    for slot in range(len(desk.click_rates)):
         k, price = desk.winners[slot], desk.prices[slot]
         outside_wins += k == OUTSIDE
         if k == NOBODY or (k == OUTSIDE and desk.outside_bid > 0 and outside_wins == 1):
             continue
-        entry = desk.entries[desk.start + k]
+        entry = desk.entries[k]
         if not (0 <= k < desk.size and entry.bid > 0 and entry.clicks == 0):
             raise PluginError("infeasible allocation: a slot takes one bid, and a bid one slot")
         if not 0 <= price <= entry.bid * (1 + TOLERANCE):
@@ -188,11 +197,11 @@ def _settle(desk: Desk) -> None:
 def _trace(desk: Desk) -> None:
     if desk.round == desk.sale_marks[desk.sale_mark]:
         desk.sale_mark += 1
-        for slot in range(desk.slots):
+        for slot in range(len(desk.click_rates)):
             sale, k = desk.sales[desk.sale_count + slot], desk.winners[slot]
             sale.round, sale.slot, sale.winner = desk.round, slot, k
             if k >= 0:
-                entry = desk.entries[desk.start + k]
+                entry = desk.entries[k]
                 sale.winner, sale.value, sale.bid = entry.bidder, entry.value, entry.bid
                 sale.clicks, sale.payment = entry.clicks, entry.payment
                 sale.price = desk.prices[slot]
@@ -209,32 +218,40 @@ def _trace(desk: Desk) -> None:
 
 
 def _close_auction(desk: Desk) -> None:
-    """Put the auction on the tape, or else wipe it for the next one."""
-    for slot in range(desk.slots):
-        if desk.winners[slot] >= 0 and not desk.keeping:
-            entry = desk.entries[desk.winners[slot]]
-            entry.clicks = entry.payment = 0.0
-        desk.winners[slot], desk.prices[slot] = NOBODY, 0.0
+    """Put the auction on the tape if one is kept, and wipe it for the next."""
     if desk.keeping:
         lot = desk.lots[desk.lot_count]
         lot.round, lot.time, lot.segment = desk.round, desk.time, desk.segment
-        lot.start, lot.size, lot.outside_bid = desk.start, desk.size, desk.outside_bid
-        lot.first_quote, lot.slots = desk.first_quote, desk.slots
+        lot.start, lot.size, lot.outside_bid = desk.entry_count, desk.size, desk.outside_bid
+        lot.first_quote, lot.slots = desk.quote_count, desk.slots
+        quotes = desk.size * desk.slots * desk.quoting
+        copy_rows(desk.entries, desk.taped_entries[lot.start], desk.size)
+        copy_rows(desk.quotes, desk.taped_quotes[lot.first_quote], quotes)
         desk.lot_count += 1
         desk.entry_count += desk.size
-        desk.quote_count += desk.size * desk.slots * desk.quoting
+        desk.quote_count += quotes
+    for slot in range(len(desk.click_rates)):
+        if desk.winners[slot] >= 0:
+            entry = desk.entries[desk.winners[slot]]
+            entry.clicks = entry.payment = 0.0
+        desk.winners[slot], desk.prices[slot] = NOBODY, 0.0
 
 
 def _deliver(desk: Desk, time: float) -> None:
     """Let bidders learn from the auctions whose delay has passed by `time`."""
     while desk.delivered < desk.lot_count and desk.lots[desk.delivered].time + desk.delay <= time:
         lot = desk.lots[desk.delivered]
-        desk.round, desk.segment, desk.start, desk.size = (
+        desk.round, desk.segment, desk.size, desk.slots = (
             lot.round,
             lot.segment,
-            lot.start,
             lot.size,
+            lot.slots,
         )
-        desk.first_quote, desk.slots = lot.first_quote, lot.slots
+        copy_rows(desk.taped_entries[lot.start], desk.entries, lot.size)
+        copy_rows(
+            desk.taped_quotes[lot.first_quote], desk.quotes, lot.size * lot.slots * desk.quoting
+        )
         _ask_bidders(desk, True)
+        for k in range(lot.size):
+            desk.entries[k].clicks = desk.entries[k].payment = 0.0
         desk.delivered += 1

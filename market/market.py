@@ -16,10 +16,10 @@ from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
 from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline, parse
 from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
-from bidsim.market.values.models import is_distribution
 from bidsim.market.values.recorded import per_round
 from bidsim.market.values.targeting import Reach, Segments, Targeting, targeted
 from bidsim.protocol.bidder import Bidder, Duration, Feedback
+from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Plugin

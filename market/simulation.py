@@ -60,7 +60,8 @@ class Simulation:
 
         self._desk = desk = Desk()
         desk.address, desk.bidder_count = location(desk)[0], len(bidders)
-        desk.sparse, desk.delay = market.source.is_sparse, timeline.length_of(market.delay)
+        desk.sparse = desk.gaps = market.source.is_sparse
+        desk.delay = timeline.length_of(market.delay)
         desk.times = np.empty(0) if timeline.times is None else timeline.times
         desk.tied = np.empty(len(bidders), np.int64)
         desk.rng = seeds.generator(self.seed, seeds.Stream.TIES)

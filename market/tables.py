@@ -50,21 +50,24 @@ def bidder_periods(run: "Run") -> "pd.DataFrame":
     return _frame(labels | columns)
 
 
-def periods(run: "Run") -> "pd.DataFrame":
+def period_columns(run: "Run") -> dict[str, Any]:
+    """The columns of `run.periods()`, as arrays."""
     total = {name: part.sum(axis=1) for name, part in run.by_period.items()}
     with np.errstate(invalid="ignore"):
-        return _frame(
-            {
-                "period": np.arange(len(run.campaigns.period_times)),
-                "start": run.campaigns.period_times,
-                "auctions": np.diff(run.campaigns.bounds),
-                "revenue": total["spend"],
-                "welfare": total["value"],
-                "liquid_welfare": total["liquid_welfare"],
-                "fill_rate": total["wins"] / run.hindsight.slots_offered(),
-                "mean_price": total["spend"] / total["clicks"],
-            }
-        )
+        return {
+            "period": np.arange(len(run.campaigns.period_times)),
+            "start": run.campaigns.period_times,
+            "auctions": np.diff(run.campaigns.bounds),
+            "revenue": total["spend"],
+            "welfare": total["value"],
+            "liquid_welfare": total["liquid_welfare"],
+            "fill_rate": total["wins"] / run.hindsight.slots_offered(),
+            "mean_price": total["spend"] / total["clicks"],
+        }
+
+
+def periods(run: "Run") -> "pd.DataFrame":
+    return _frame(period_columns(run))
 
 
 def auctions(run: "Run") -> "pd.DataFrame":

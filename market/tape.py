@@ -42,35 +42,35 @@ class Tape:
     def __init__(self, desk: Desk, quote_all: bool) -> None:
         self.desk, self.quote_all = desk, quote_all
         self.watchers: list[Watcher] = []
-        self._set_entries(Entry(desk.bidder_count))
-        fill(desk.entries, bidder=np.arange(desk.bidder_count))
-        desk.lots = Lot()
-
-    def _set_entries(self, entries: Entry) -> None:
-        desk, scores = self.desk, column(entries, "score")
-        desk.entries, desk.scores, desk.keys = entries, scores, scores.view(np.int64)
+        desk.entries = entries = Entry(desk.bidder_count)
+        fill(entries, bidder=np.arange(desk.bidder_count))
         desk.bids, desk.bidders = column(entries, "bid"), column(entries, "bidder")
+        desk.scores, desk.keys = column(entries, "score"), column(entries, "score").view(np.int64)
+        self._slots = 0
 
     def fit_slots(self) -> None:
-        """Make room for the quotes of a newly seated mechanism."""
+        """Make room for the quotes of a newly seated mechanism, and of those before it."""
         desk, slots = self.desk, len(self.desk.click_rates)
-        desk.no_quotes = Quote(slots)
-        desk.no_quotes._cells[:] = np.nan
-        if desk.entry_count == 0:
-            desk.quotes = Quote(desk.bidder_count * slots * desk.quoting)
+        if slots > self._slots:
+            self._slots = slots
+            desk.no_quotes = blank = Quote(slots)
+            blank._cells[:] = np.nan
+            desk.quotes = Quote(desk.bidder_count * slots) if desk.quoting else blank
 
     def make_room(self, auctions: int, entries: int) -> None:
         """Drop the auctions that every bidder has learned from, and add room for more."""
         desk = self.desk
-        desk.keeping = True
+        if not desk.keeping:
+            desk.keeping = True
+            desk.lots, desk.taped_entries, desk.taped_quotes = Lot(), Entry(), Quote()
         done = desk.delivered if desk.delay else desk.lot_count
         waiting = done < desk.lot_count
         entry = desk.lots[done].start if waiting else desk.entry_count
         quote = desk.lots[done].first_quote if waiting else desk.quote_count
         quotes = entries * len(desk.click_rates) * desk.quoting
         desk.lots = regrown(desk.lots, done, desk.lot_count, auctions)
-        self._set_entries(regrown(desk.entries, entry, desk.entry_count, entries))
-        desk.quotes = regrown(desk.quotes, quote, desk.quote_count, quotes)
+        desk.taped_entries = regrown(desk.taped_entries, entry, desk.entry_count, entries)
+        desk.taped_quotes = regrown(desk.taped_quotes, quote, desk.quote_count, quotes)
         column(desk.lots, "start")[:] -= entry
         column(desk.lots, "first_quote")[:] -= quote
         desk.lot_count, desk.delivered = desk.lot_count - done, 0
@@ -90,9 +90,9 @@ class Tape:
                 period,
                 *(column(desk.lots, f)[lots] for f in ("round", "time", "segment", "outside_bid")),
                 np.append(column(desk.lots, "start")[lots], desk.entry_count) - first.start,
-                *(column(desk.entries, field)[entries] for field in Entry._kinds),
+                *(column(desk.taped_entries, field)[entries] for field in Entry._kinds),
                 {
-                    field: column(desk.quotes, field)[quoted].reshape(-1, first.slots)
+                    field: column(desk.taped_quotes, field)[quoted].reshape(-1, first.slots)
                     for field in (Quote._kinds if self.quote_all else ())
                 },
             ]

@@ -2,7 +2,7 @@ from bidsim.protocol.mechanism import Mechanism, Offer
 
 
 class FirstPrice(Mechanism):
-    """Each winner pays her own bid. With several slots it is the generalised first-price auction."""
+    """Each winner pays her own bid. With several slots, this is generalised first price."""
 
     positional = ("reserve",)
 

@@ -126,6 +126,8 @@ class Bidder(Plugin):
     plan: Literal["traffic", "even"] = "traffic"
     valuation: Valuation | None = None
 
+    __setattr__ = object.__setattr__  # `start` sets a lot, and parameters are read anew each run
+
     def validate(self) -> None:
         if self.budget is not None and self.budget_per_round is not None:
             raise InputError("give budget or budget_per_round, not both")
@@ -155,7 +157,7 @@ class Bidder(Plugin):
 
 
 def in_slot(quote: Quote, bid: float) -> tuple[float, float]:
-    """The clicks and payment that `bid` would have had from one slot: zero unless it lands in it."""
+    """The clicks and payment that `bid` would have had from one slot: zero if in another."""
     clicks = quote.clicks * ((bid > 0) & (bid >= quote.threshold) & (bid < quote.ceiling))
     return clicks, clicks * (quote.base + quote.share * bid)
 

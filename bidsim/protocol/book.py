@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from bidsim.protocol.native import fold
+from bidsim.protocol.native import fold, unlikely
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.records import Array, Indices, Record, Vector
 
@@ -16,6 +16,7 @@ TIE_ULPS = 2**13
 TOLERANCE = 2.0**-39
 
 _ONE = 2**32
+_FEW = 24  # with fewer entries, one scalar pass beats two vector ones
 
 
 class Book(Record):
@@ -25,9 +26,9 @@ class Book(Record):
     time: float
     segment: int
     size: int  # the number of entries
-    bids: Annotated[Floats, Array("f8", windowed=True)]  # by entry; zero abstains
-    bidders: Annotated[Ints, Array("i8", windowed=True)]  # by entry: the bidder's index
-    scores: Annotated[Floats, Array("f8", windowed=True)]  # quality × bid; zero under the reserve
+    bids: Annotated[Floats, Array("f8", length="size")]  # by entry; zero abstains
+    bidders: Annotated[Ints, Array("i8", length="size")]  # by entry: the bidder's index
+    scores: Annotated[Floats, Array("f8", length="size")]  # quality × bid; zero under the reserve
     outside_bid: float  # zero if there is none, or if it is under the reserve
     qualities: Vector  # by bidder
     reserves: Vector  # by bidder
@@ -39,8 +40,7 @@ class Book(Record):
     prices: Vector  # per click
 
     # Working memory of the ranking.
-    start: int
-    keys: Annotated[Ints, Array("i8", windowed=True)]  # the bits of `scores`
+    keys: Annotated[Ints, Array("i8", length="size")]  # the bits of `scores`
     ranked: Indices
     ranked_keys: Indices
     tied: Indices
@@ -55,6 +55,11 @@ def rank(book: Book, random_ties: bool) -> None:
     keys, ranked, ranked_keys = book.keys, book.ranked, book.ranked_keys
     last = len(ranked) - 1
     outside = np.float64(book.outside_bid).view(np.int64)
+    if last == 1 and len(keys) < _FEW:
+        level, entry, below = fold(_top_two, 0, len(keys), (0, 0, outside), keys)
+        if below < level - TIE_ULPS:  # a clear winner, which is nearly always
+            ranked[0], ranked[1], ranked_keys[0], ranked_keys[1] = entry, NOBODY, level, below
+            return
     level = fold(_highest, 0, len(keys), 0, keys)
 
     place = 0
@@ -78,6 +83,11 @@ def rank(book: Book, random_ties: bool) -> None:
             below = level if place > last else below  # one of the tied holds the last place
         level = below
     ranked[last], ranked_keys[last] = NOBODY, max(level, outside)
+
+
+def _top_two(k: int, state: tuple[int, int, int], keys: Ints) -> tuple[int, int, int]:
+    (top, entry, second), key = state, keys[np.uint64(k)]
+    return max(top, key), k if key > top else entry, max(second, min(top, key))
 
 
 def _highest(k: int, top: int, keys: Ints) -> int:
@@ -113,4 +123,6 @@ def find_thresholds(book: Book, entry: int) -> None:
     for place in range(len(book.thresholds)):
         own |= book.ranked[place] == entry
         rival: float = np.int64(book.ranked_keys[place + own]).view(np.float64)
-        book.thresholds[place] = max(reserve, rival / quality)
+        if unlikely(quality != 1):  # a division would hold up everything that follows
+            rival /= quality
+        book.thresholds[place] = max(reserve, rival)

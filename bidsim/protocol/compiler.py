@@ -10,7 +10,7 @@ import functools
 import hashlib
 import inspect
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -74,6 +74,15 @@ def compile_helper(function: Callable[..., Any], **options: Any) -> Any:
     Its `names` are all the global and attribute names that it and its helpers mention.
     """
     return _dispatcher(function, options, helper=True)
+
+
+def specialised(function: Any, constants: Mapping[str, object]) -> Any:
+    """A copy of `function`, and of its module's others, in which `constants` replace globals."""
+    scope = {**function.__globals__, **constants}
+    for name, value in scope.items():
+        if isinstance(value, FunctionType) and value.__globals__ is function.__globals__:
+            scope[name] = FunctionType(value.__code__, scope, name)
+    return scope[function.__name__]
 
 
 def _names_in(code: CodeType) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """The memory that the auction loop shares with the plug-ins' kernels."""
 
+import functools
 from typing import Annotated, Any
 
 import numpy as np
@@ -8,12 +9,21 @@ from numpy.typing import NDArray
 from bidsim.protocol.book import Book
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.native import opener
-from bidsim.protocol.records import Array, Indices, Matrix, Record, Vector
+from bidsim.protocol.records import (
+    Array,
+    Indices,
+    Matrix,
+    Padded,
+    Record,
+    Vector,
+    record_class,
+    small,
+)
 
 CATCH_UP, TICK, RENEW = range(3)  # why bidders are woken between auctions
 
 
-class Account(Record):
+class Account(Padded):
     """The engine's ledger for one bidder, in the current budget period."""
 
     budget: float
@@ -42,7 +52,7 @@ class Account(Record):
     earlier_value: float
 
 
-class Entry(Record):
+class Entry(Padded):
     """One bidder in one auction."""
 
     bidder: int
@@ -101,10 +111,10 @@ class Desk(Book):
     no_quotes: Quote
     bidder_count: int
     slots: int
-    first_quote: int
     quoting: bool
     valuing: bool
     sparse: bool
+    gaps: bool  # whether any bidder has missed a round yet
     times: Vector  # of all rounds and of the run's end; empty if time is counted in rounds
     least_reserve: float
 
@@ -129,10 +139,12 @@ class Desk(Book):
     outcomes: Matrix
     outcome_totals: Matrix
 
-    # The tape. Unless it is kept, every auction reuses its first entries and quotes.
+    # The tape: copies of recent auctions, if it is kept.
     keeping: bool
     delay: float
     lots: Lot
+    taped_entries: Entry
+    taped_quotes: Quote
     lot_count: int
     delivered: int
     entry_count: int
@@ -150,5 +162,14 @@ class Desk(Book):
     total_clicks: float
 
 
-DESK_STRIDE = 8  # of a table with one row
-open_desk: Any = opener(Desk)
+@functools.cache
+def desk_opener(is_small: bool, one_slot: bool) -> Any:
+    """How compiled code opens a desk, with what it may assume of the market built in."""
+    known: dict[str, Any] = (
+        {"accounts": small(Account), "entries": small(Entry)} if is_small else {}
+    )
+    if one_slot:
+        lengths = dict.fromkeys(("click_rates", "winners", "prices", "thresholds"), 1)
+        lengths |= dict.fromkeys(("ranked", "ranked_keys"), 2)
+        known |= {name: Desk._kinds[name]._replace(length=n) for name, n in lengths.items()}
+    return opener(record_class("Desk", known, Desk))

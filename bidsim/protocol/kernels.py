@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.desk import DESK_STRIDE, RENEW, TICK, Account, Desk, Entry, open_desk
+from bidsim.protocol.desk import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.native import fold
+from bidsim.protocol.records import SMALL_STRIDE
 
 # Placeholders, which are replaced for each kind.
+open_desk: Any = None
 open_states: Any = None
+SMALL = False
 SPARSE = False  # whether an auction has entries for only some bidders
 EVEN_PLAN = False
 IDLES = False
@@ -22,9 +25,9 @@ FULL = WINNING_PRICE = OWN_PRICE = False
 
 
 def _open(address: int) -> tuple[Desk, Any]:
-    desk = open_desk(address, DESK_STRIDE)
+    desk = open_desk(address, 1)
     cohort = desk.cohorts[desk.cohort]
-    return desk, open_states(cohort.states, cohort.stride)
+    return desk, open_states(cohort.states, SMALL_STRIDE if SMALL else cohort.stride)
 
 
 def _planned(desk: Desk, account: Account, start: int, stop: int) -> float:
@@ -52,16 +55,12 @@ class _Now(NamedTuple):
 
 
 def _now(desk: Desk) -> _Now:
-    tables = desk.entries[desk.start], desk.accounts, desk.quotes[desk.first_quote], desk.no_quotes
+    tables = desk.entries, desk.accounts, desk.quotes, desk.no_quotes
     return _Now(*tables, desk.round, desk.time, desk.segment, desk.slots)
 
 
 def _bidder(now: _Now, k: int) -> int:
     return now.entries[k].bidder if SPARSE else k
-
-
-def _count_behind(k: int, count: int, now: _Now) -> int:
-    return count + ((now.entries[k].value > 0) & (now.accounts[k].seen < now.round))
 
 
 def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
@@ -90,7 +89,7 @@ def _bid(k: int, faults: int, now: _Now, states: Any) -> int:
 def bid(address: int) -> None:
     desk, states = _open(address)
     now, first, last = _now(desk), desk.first, desk.last
-    if IDLES and (SPARSE or fold(_count_behind, first, last, 0, now)):
+    if IDLES and desk.gaps:
         fold(_catch_up_entry, first, last, 0, now, desk, states)
     if fold(_bid, first, last, 0, now, states):
         raise PluginError("a bid must be a finite number, zero or more")
@@ -153,11 +152,11 @@ def clear(address: int) -> None:
 
 def quote(address: int) -> None:
     desk, mechanism = _open(address)
-    entries, slots = desk.entries[desk.start], desk.slots
+    entries, slots = desk.entries, len(desk.click_rates)
     for k in range(desk.size):
         account = desk.accounts[entries[k].bidder]
-        if account.curious and entries[k].value > 0:
-            quotes = desk.quotes[desk.first_quote + k * slots]
+        if account.curious and (entries[k].value > 0 or account.valuation > 0):
+            quotes = desk.quotes[k * slots]
             mechanism[0].quote(desk, k, quotes)
             ceiling = math.inf
             for slot in range(slots):

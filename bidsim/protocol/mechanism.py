@@ -76,8 +76,12 @@ class Mechanism(Plugin):
         """Whether it can say what another bid would have won and paid."""
         return type(self).clear is Mechanism.clear or type(self).quote is not Mechanism.quote
 
+    def check(self, bidders: int) -> None:
+        """Raise `InputError` if it cannot serve a market with this many bidders."""
+
     def start(self, bidders: int) -> None:
-        """Set up its state, in plain Python, for a market with this many bidders."""
+        """Set up its state, in plain Python. `self.qualities` has the bidders' quality scores."""
+        self.qualities: Floats
 
     def price(self, offer: Offer) -> float:
         """The price per click. For quotes to be right it must be linear in the winner's own bid."""

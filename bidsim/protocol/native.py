@@ -100,15 +100,11 @@ def _make_row(context: Any, builder: Any, row: _Row, address: Any, stride: Any) 
 def _access(builder: Any, row: _Row, value: Any, name: str, cell: int = 0, new: Any = None) -> Any:
     """Load one cell of a field, or store `new` in it."""
     first, stride = cgutils.unpack_tuple(builder, value, 2)
+    stride = _CELL(row.record._known_stride) if row.record._known_stride else stride
     offset = builder.mul(stride, _CELL(row.record._offsets[name] + cell))
     kind = ir.DoubleType() if row.record._kinds[name] is float else _CELL
     pointer = builder.bitcast(builder.gep(first, [offset], inbounds=True), kind.as_pointer())
-    instruction = builder.load(pointer) if new is None else builder.store(new, pointer)
-    # Tell LLVM that differently named fields never overlap, or it could not vectorise over rows.
-    note = builder.module.add_metadata
-    field = note([f"{row.record.__name__}.{name}", note(["bidsim"]), _CELL(0)])
-    instruction.set_metadata("tbaa", note([field, field, _CELL(0)]))
-    return instruction
+    return builder.load(pointer) if new is None else builder.store(new, pointer)
 
 
 @lower_getattr_generic(_Row)  # type: ignore[untyped-decorator]
@@ -126,8 +122,8 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
         item = context.get_data_type(result.dtype)
         data = builder.inttoptr(load(name), item.as_pointer())
         shape = [load(name, 1 + axis) for axis in range(kind.ndim)]
-        if kind.windowed:
-            data, shape = builder.gep(data, [load("start")]), [load("size")]
+        if kind.length is not None:
+            shape = [load(kind.length) if isinstance(kind.length, str) else _CELL(kind.length)]
         strides = [_CELL(context.get_abi_sizeof(item))]
         for length in shape[:0:-1]:
             strides.insert(0, builder.mul(strides[0], length))
@@ -179,6 +175,36 @@ def _getitem(row, offset):  # type: ignore[no-untyped-def]
     if isinstance(row, _Row) and isinstance(offset, types.Integer):
         return lambda row, offset: _shift(row, offset)
     return None
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_rows(_: Any, source: Any, target: Any, count: Any) -> Any:
+    """Copy `count` rows of numbers from one table to another with the same fields."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with cgutils.for_range(builder, _CELL(source.record._width)) as cell:
+            rows = (cgutils.unpack_tuple(builder, row, 2) for row in (args[1], args[0]))
+            ends = [builder.gep(first, [builder.mul(stride, cell.index)]) for first, stride in rows]
+            cgutils.raw_memcpy(builder, *ends, args[2], 8)
+        return context.get_dummy_value()
+
+    return types.none(source, target, types.int64), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for `array[index]` to be brought into the cache. It may lie past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, soon, as data
+        form = ir.FunctionType(ir.VoidType(), [part.type for part in (pointer, *flags)])
+        function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *flags])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
 
 
 def entry_point(dispatcher: Any) -> int:
@@ -267,6 +293,24 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
 
 
 fold.native = _fold  # type: ignore[attr-defined]
+
+
+def unlikely(condition: bool) -> bool:
+    """`condition`, with a hint to branch on it rather than work out both sides."""
+    return condition
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _unlikely(_: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        form = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        expect = cgutils.get_or_insert_function(builder.module, form, "llvm.expect.i1")
+        return builder.call(expect, [args[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate
+
+
+unlikely.native = _unlikely  # type: ignore[attr-defined]
 
 
 class _Distinct(ir.MDValue):  # type: ignore[misc]

@@ -35,6 +35,7 @@ class Plugin:
 
     kind: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
+    money: ClassVar[tuple[str, ...]] = ("reserve", "max_value")  # parameters that are amounts of it
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
 
     def __init_subclass__(cls) -> None:
@@ -56,6 +57,12 @@ class Plugin:
             raise InputError(f"{cls.__name__}: {explain(error, schema(cls))}") from None
         except InputError as error:
             raise InputError(f"{cls.__name__}: {error}") from None
+        vars(self)["_frozen"] = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_frozen") and name in schema(type(self)).model_fields:
+            raise AttributeError(f"parameters are fixed; make a copy with .replace({name}=...)")
+        object.__setattr__(self, name, value)
 
     def validate(self) -> None:
         """Raise `InputError` if the parameters do not fit together. Every base's runs too."""

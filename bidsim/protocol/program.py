@@ -4,17 +4,18 @@ import functools
 import inspect
 import re
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from types import FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bidsim.protocol import kernels, native
-from bidsim.protocol.compiler import compile_function, compile_helper
+from bidsim.protocol.compiler import compile_function, compile_helper, specialised
+from bidsim.protocol.desk import desk_opener
 from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, schema
-from bidsim.protocol.records import Array, Constant, Record, record_class
+from bidsim.protocol.records import Array, Constant, Padded, Record, record_class
 
 TRACED = ("pacing_multiplier", "multiplier")
 _RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")
@@ -106,11 +107,13 @@ def compile_program(
     wanted: tuple[str, ...],
 ) -> Program | None:
     """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
-    record = record_class(cls.__name__, dict(kinds))
+    record = record_class(cls.__name__, dict(kinds), Padded)
     opener = native.opener(record, dict(rules.methods))
-    scope = specialised({**dict(constants), "open_states": opener})
+    scope: dict[str, Any] = dict(constants)
+    scope |= {"open_states": opener, "open_desk": desk_opener(scope["SMALL"], scope["ONE_SLOT"])}
+    loops = [specialised(getattr(kernels, name), scope) for name in wanted]
     try:
-        compiled = [compile_function(scope[name], no_cpython_wrapper=True) for name in wanted]
+        compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]
         return Program(record, dict(zip(wanted, map(native.entry_point, compiled), strict=True)))
     except Exception as error:
         if is_built_in(cls):
@@ -122,15 +125,6 @@ def compile_program(
             stacklevel=2,
         )
         return None
-
-
-def specialised(constants: Mapping[str, object]) -> dict[str, Callable[[int], None]]:
-    """A copy of the kernels in which `constants` replace the placeholders."""
-    scope: dict[str, Any] = {**vars(kernels), **constants}
-    for name, value in scope.items():
-        if isinstance(value, FunctionType) and value.__globals__ is vars(kernels):
-            scope[name] = FunctionType(value.__code__, scope, name)
-    return scope
 
 
 def _reason(error: Exception) -> str:

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 class Array(NamedTuple):
     dtype: str
     ndim: int = 1
-    windowed: bool = False  # only the part from the row's `start`, `size` long, is seen
+    length: int | str | None = None  # a constant, or the field that says how much of it is seen
 
 
 class Constant(NamedTuple):
@@ -28,6 +28,10 @@ class Constant(NamedTuple):
 Vector = Annotated[NDArray[np.float64], Array("f8")]
 Matrix = Annotated[NDArray[np.float64], Array("f8", 2)]
 Indices = Annotated[NDArray[np.int64], Array("i8")]
+
+# Compiled code that knows a table's stride finds a field without arithmetic, which halves the cost
+# of a small auction. So `Padded` tables of up to this many rows all have this stride.
+SMALL_STRIDE = 136
 
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -41,6 +45,7 @@ class Record:
     _kinds: ClassVar[dict[str, Any]] = {}
     _offsets: ClassVar[dict[str, int]]  # each field's first cell
     _width: ClassVar[int]
+    _known_stride: ClassVar[int] = 0  # if compiled code may assume one
 
     def __init_subclass__(cls) -> None:
         declared = {
@@ -59,7 +64,8 @@ class Record:
         """The first row of a new table of zeros."""
         # Columns start on a cache line, and an odd number of lines apart so that they do not
         # compete for the same cache sets.
-        self._stride = stride = (rows + 7) // 8 * 8 | 8
+        stride = 1 if rows == 1 else (rows + 7) // 8 * 8 | 8
+        self._stride = stride = max(stride, SMALL_STRIDE) if isinstance(self, Padded) else stride
         memory = np.zeros(self._width * stride + 8)
         start = address(memory)
         skip = -start % 64 // 8
@@ -77,12 +83,17 @@ class Record:
         return other
 
 
+class Padded(Record):
+    """A record whose small tables have a stride of `SMALL_STRIDE`."""
+
+
 def is_table(kind: object) -> bool:
     return isinstance(kind, type) and issubclass(kind, Record)
 
 
 def address(array: NDArray[Any]) -> int:
-    return array.ctypes.data
+    # The data pointer follows the object header. `array.ctypes.data` is ten times slower.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
 
 
 def location(record: Record, name: str | None = None) -> tuple[int, int]:
@@ -109,8 +120,14 @@ def regrown(table: Any, start: int, stop: int, room: int) -> Any:
     return grown
 
 
-def record_class(name: str, kinds: Mapping[str, Any]) -> type[Record]:
-    return type(name, (Record,), {"__annotations__": dict(kinds)})
+def record_class(name: str, kinds: Mapping[str, Any], base: type[Record] = Record) -> type[Record]:
+    """A record with these fields, after those of `base` or in the place of their namesakes."""
+    return type(name, (base,), {"__annotations__": dict(kinds)})
+
+
+def small(record: type[Padded]) -> type[Record]:
+    """`record`, for compiled code that only ever meets small tables of it."""
+    return type(f"Small{record.__name__}", (record,), {"_known_stride": SMALL_STRIDE})
 
 
 def _accessor(name: str, kind: Any, cell: int) -> property:
@@ -127,8 +144,8 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
 
     def fetch(self: Any) -> Any:
         held = self._held[name, self._row]
-        windowed = isinstance(kind, Array) and kind.windowed
-        return held[self.start : self.start + self.size] if windowed else held
+        cut = isinstance(kind, Array) and isinstance(kind.length, str)
+        return held[: getattr(self, kind.length)] if cut else held
 
     def hold(self: Record, value: Any) -> None:
         if isinstance(kind, Array):

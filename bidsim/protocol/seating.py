@@ -5,10 +5,11 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from bidsim.protocol import program
+from bidsim.protocol import kernels, program
+from bidsim.protocol.compiler import specialised
 from bidsim.protocol.desk import Desk
 from bidsim.protocol.plugin import Plugin, is_built_in
-from bidsim.protocol.records import Constant, Record, column, location, record_class
+from bidsim.protocol.records import SMALL_STRIDE, Constant, Record, column, location, record_class
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 
@@ -20,6 +21,7 @@ def seat(plugin: AnyPlugin) -> AnyPlugin:
     cls = type(plugin)
     other = object.__new__(cls)
     other.__dict__ = vars(plugin).copy() if is_built_in(cls) else copy.deepcopy(vars(plugin))
+    other._frozen = False
     return other
 
 
@@ -39,6 +41,7 @@ class Group:
     ) -> None:
         self.desk, self.seats = desk, seats
         cls = type(seats[0])
+        constants = {"SMALL": desk.bidder_count <= SMALL_STRIDE, "ONE_SLOT": False, **constants}
         self.traced = next((name for name in program.TRACED if hasattr(seats[0], name)), None)
         state = program.state_of(seats, rules)
         kinds = tuple((name, kind) for name, (kind, _) in state.items())
@@ -105,7 +108,7 @@ class Group:
 
         desk = self.desk
         replaced = {"open_desk": lambda *_: desk, "open_states": States}
-        kernel = program.specialised({**constants, **replaced})[name]
+        kernel = specialised(getattr(kernels, name), {**constants, **replaced})
 
         def run() -> None:
             kernel(0)

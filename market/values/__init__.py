@@ -4,13 +4,17 @@ from bidsim.market.values.base import Values
 from bidsim.market.values.generated import Cells, Generated
 from bidsim.market.values.models import Constant, Distribution, LogNormal, Uniform
 from bidsim.market.values.recorded import Recorded
+from bidsim.market.values.stress import Descending, HiddenBid, NormalMixture
 
 __all__ = [
     "Cells",
     "Constant",
+    "Descending",
     "Distribution",
     "Generated",
+    "HiddenBid",
     "LogNormal",
+    "NormalMixture",
     "Recorded",
     "Uniform",
     "Values",

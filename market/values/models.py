@@ -7,7 +7,8 @@ import numpy as np
 import pydantic
 
 from bidsim.market.values.generated import Cells, Generated
-from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.distributions import scipy_law
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Share
 
 _TOP_QUANTILE = 0.9999
@@ -101,30 +102,7 @@ class Distribution(Generated):
     args: tuple[float, ...] | dict[str, float] = ()
 
     def validate(self) -> None:
-        self._law = self._by_name() if isinstance(self.distribution, str) else self.distribution
-        if not is_distribution(self._law):
-            raise InputError(f"{self.distribution!r} is not a SciPy distribution")
-        low = self._law.support()[0]
-        if np.ndim(low):
-            raise InputError("give a single distribution, and `scales` to set bidders apart")
-        if np.isnan(low):
-            raise InputError("the distribution's arguments are out of range")
-        if low < 0:
-            raise InputError(f"the distribution reaches {low}, but values cannot be negative")
-
-    def _by_name(self) -> Any:
-        from scipy import stats
-
-        families = stats.rv_continuous | stats.rv_discrete
-        laws = {name: law for name, law in vars(stats).items() if isinstance(law, families)}
-        if self.distribution not in laws:
-            raise InputError(unknown("distribution", self.distribution, laws))
-        law, args = laws[self.distribution], self.args
-        try:
-            return law(**args) if isinstance(args, dict) else law(*args)
-        except TypeError:
-            takes = ", ".join(filter(None, [law.shapes, "loc, scale"]))
-            raise InputError(f"the args of {self.distribution} are {takes}; got {args}") from None
+        self._law = scipy_law(self.distribution, self.args)
 
     def draw(self, cells: Cells) -> Any:
         # Drawing bidder by bidder leaves the others' values alone when one is added.
@@ -136,7 +114,3 @@ class Distribution(Generated):
         law, top = self._law, self._law.support()[1]
         quantile = law.ppf if hasattr(law, "ppf") else law.icdf
         return 1 - float(law.cdf(0)), float(top if top < math.inf else quantile(_TOP_QUANTILE))
-
-
-def is_distribution(candidate: object) -> bool:
-    return hasattr(candidate, "support") and hasattr(candidate, "cdf")

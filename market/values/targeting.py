@@ -1,4 +1,4 @@
-"""Targeting: each auction belongs to a segment, and only the bidders on that segment have values."""
+"""Targeting: each auction belongs to a segment, and only its bidders have values."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -45,7 +45,7 @@ class Targeting(Plugin):
 class Segments(Targeting):
     """For each segment, the names or indices of its bidders, or a table from those to weights.
 
-    A weight multiplies her values there. `shares` gives the segments' relative traffic, 1 if absent.
+    A weight multiplies her values there. `shares` gives the segments' relative traffic (or 1).
     """
 
     positional = ("bidders",)

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint wheel docs benchmark
+
+run: .venv/.base
+	$(BIN)/bidsim run first_market
+
+test: lint
+	$(BIN)/pytest -n auto --dist worksteal
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Builds a wheel from the sdist, installs it without extras outside the checkout, and uses it.
+wheel: .venv/.dev
+	bash .ci/wheel
+
+# Rewrites the reference pages that are generated from the code.
+docs: .venv/.dev
+	$(BIN)/python -m docs.generate
+
+# Rewrites docs/performance.md. Run it on a quiet machine.
+benchmark: .venv/.dev
+	$(BIN)/pip install -q -e ".[benchmark]"
+	$(BIN)/python -m benchmarks
+
+.venv/.base: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.dev: setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e ".[dev,dask,rl]"
+	touch $@ .venv/.base
