@@ -130,7 +130,8 @@ def _findings(summary: Row) -> list[tuple[str, str]]:
     elif violations:
         lines.append(("ROI targets", "all met"))
     if summary["outside_bids"]:
-        return [*lines, ("PoA", summary["poa_note"])]
+        regret = "what her best fixed multiplier would have added to her value or utility"
+        return [*lines, ("PoA", summary["poa_note"]), ("Regret", f"in the table: {regret}")]
     return lines + _optimum_lines(summary)
 
 

@@ -1,6 +1,7 @@
 """A run's results as plain data: what `--json` prints, and what the tables show."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,8 @@ import numpy as np
 
 import bidsim
 from bidsim.market.run import POA_NOTE, Run
-from bidsim.market.tables import bidder_columns
+from bidsim.market.tables import bidder_columns, period_columns
+from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
 
 FORMAT = "bidsim run"
@@ -35,13 +37,23 @@ def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
         "poa": run.poa,
         "poa_note": "undefined against outside bids" if outside else POA_NOTE,
         "poa_range": run.poa_range,
-        "bidders": _rows(bidder_columns(run)),
+        "bidders": _rows(bidder_columns(run) | (_regret(run) if outside else {})),
     }
     for row in summary["bidders"]:
         row["exhausted"] = None if math.isnan(row["exhausted"]) else int(row["exhausted"])
     if run.market.period is not None:
-        summary["periods"] = run.periods().to_dict("records")
+        summary["periods"] = _rows(period_columns(run))
     return summary
+
+
+def _regret(run: Run) -> dict[str, Any]:
+    from bidsim.market.metrics.audit import audit
+
+    try:
+        return {"regret": audit(run).columns["regret"]}
+    except InputError as error:  # the run's own results still stand
+        warnings.warn(f"regret is unknown: {error}", stacklevel=2)
+        return {"regret": np.full(len(run.names), math.nan)}
 
 
 def _rows(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
