@@ -1,0 +1,88 @@
+"""The auction loop, in millions of bids a second on one core.
+
+The market has n BG pacers at second price. Values are given as float64, U[0, 1] times a scale from
+U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds / n. bidsim is timed
+through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
+rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
+ties, reserve, checks or trace. Each figure is the best of three, after a run that compiles.
+"""
+
+import numpy as np
+from scipy import stats
+
+from benchmarks.baselines import (
+    benchmark_budgets,
+    benchmark_market,
+    best_time,
+    jax_pacing,
+    numpy_pacing,
+)
+from bidsim import Market
+from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
+from bidsim.market.values import LogNormal, Uniform
+from bidsim.mechanisms import GSP, SecondPrice
+
+# Bidders, seeds, rounds, and the target against the faster baseline.
+SHAPES = [
+    (10, 1, 1_000_000, 5),
+    (100, 1, 200_000, 3),
+    (1000, 1, 50_000, 3),
+    (10, 64, 50_000, 3),
+    (100, 64, 20_000, 3),
+]
+
+
+def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str, str, str]:
+    values = np.stack([benchmark_market(bidders, rounds, seed)[0] for seed in range(seeds)])
+    budgets, bids = benchmark_budgets(bidders, rounds), values.size / 1e6
+    markets = [Market(list(map(BGPacing, budgets)), SecondPrice(), each) for each in values]
+    ours = bids / best_time(lambda: [market.run(seed) for seed, market in enumerate(markets)])
+
+    scan = jax_pacing(values if seeds > 1 else values[0], budgets)
+    np.testing.assert_allclose(np.atleast_2d(scan()[1])[0], markets[0].run().spend, 1e-6, 1e-6)
+    jax = bids / best_time(scan)
+    first = np.ascontiguousarray(values[:, :5000].transpose(1, 0, 2))  # NumPy is slow, and steady
+    short = benchmark_budgets(bidders, 5000)
+    check = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run()
+    np.testing.assert_allclose(numpy_pacing(first, short)[1][0], check.spend, 1e-6, 1e-6)
+    numpy = first.size / 1e6 / best_time(lambda: numpy_pacing(first, short))
+    return (
+        f"{bidders:,} bidders × {seeds} seed{'s' * (seeds > 1)} × {rounds:,} rounds",
+        f"{ours:.0f}",
+        f"JAX {jax:.0f}, NumPy {numpy:.3g}",
+        f"{ours / max(jax, numpy):.1f}× (goal {target}×)",
+    )
+
+
+def variations() -> list[tuple[str, str, str, str]]:
+    bidders, rounds = 100, 100_000
+    values, budgets = benchmark_market(bidders, rounds)
+    plain = Market(list(map(BGPacing, budgets)), SecondPrice(), values)
+    kinds = [BGPacing] * 45 + [AdaptivePacing] * 45 + [CompetitiveLearner] * 10
+    changes = {
+        "45 BG pacers, 45 adaptive pacers and 10 competitive learners": {
+            "bidders": [kind(budget) for kind, budget in zip(kinds, budgets, strict=True)]
+        },
+        "GSP with 3 slots": {"mechanism": GSP([1, 0.6, 0.3])},
+        "Uniform values, drawn on the way": {"values": Uniform()},
+        "Correlated log-normal values": {"values": LogNormal(-1, 0.5, correlation=0.3)},
+        "SciPy gamma values": {"values": stats.gamma(2, scale=0.2)},
+        "Feedback 100 rounds late": {"delay": 100},
+    }
+    base = values.size / 1e6 / best_time(plain.run)
+    rows = []
+    for name, change in changes.items():
+        rate = values.size / 1e6 / best_time(plain.replace(rounds=rounds, **change).run)
+        rows.append(
+            (name, f"{rate:.0f}", f"100 pacers, given values {base:.0f}", f"{rate / base:.2f}×")
+        )
+    return rows
+
+
+def measure() -> list[tuple[str, str, str, str]]:
+    return [shape(*each) for each in SHAPES] + variations()
+
+
+if __name__ == "__main__":
+    for row in measure():
+        print(*row, sep=" | ")
