@@ -9,7 +9,7 @@ from bidsim.protocol.plugin import schema
 from bidsim.scenarios import roster
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.draws import Draws
-from bidsim.scenarios.sections import Table, class_of, single_valued, within
+from bidsim.scenarios.sections import Table, class_of, is_single, within
 
 
 def build_bidders(
@@ -59,10 +59,10 @@ def _split(
     for key, value in table.items():
         if key not in known:
             raise InputError(f"{cls.__name__}: {unknown('key', key, known)}")
-        if key in single_valued(cls) and isinstance(value, dict):
+        if isinstance(value, dict) and is_single(cls, key):
             with within(key):
                 varying[key] = draws.numbers(value, count, f"{label}.{key}")
-        elif key in single_valued(cls) and isinstance(value, list):
+        elif isinstance(value, list) and is_single(cls, key):
             varying[key] = value
         elif key not in ("kind", "count"):
             shared[key] = value

@@ -119,7 +119,7 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
     elif key.isdecimal() or not items:
         raise InputError(f"{holder} has {len(items)} entries, numbered from 0")
     elif not all(isinstance(item, dict) for item in items):
-        raise InputError(f"{holder} is a list; choose an entry by its number, from 0")
+        raise InputError(f"{holder} is a list; set it whole, or an entry by its number from 0")
     else:
         takers = [item for item in items if key in _parameters(holder, item.get("kind"))]
         if not takers and key not in ("kind", "count"):

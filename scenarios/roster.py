@@ -35,11 +35,17 @@ def seats(
     for index, table in enumerate(tables):
         with within(label(index)):
             counts.append(_stated_count(table, known))
+    source = "[values]" if width else "[campaigns]"
     spare = [] if columns else _spare_campaigns(tables, counts, campaigns)
     if spare and width is None:
         named = zip(tables, counts, strict=True)
         width = len(spare) + sum(count or 1 for table, count in named if "name" in table)
     settled = _settle(tables, counts, width)
+    if width not in (None, sum(settled)):
+        raise InputError(
+            f"the [[bidders]] tables hold {sum(settled):,} bidders, but {source} is for {width:,}; "
+            "set count in each table, or in all but one, which then takes the rest"
+        )
     given = [name for pair in zip(tables, settled, strict=True) for name in _names(*pair)]
     if spare and len(spare) != given.count(None):
         raise InputError(
@@ -101,11 +107,6 @@ def _settle(tables: Sequence[Table], counts: Sequence[int | None], width: int | 
         settled[takers[0]] += max(0, width - sum(settled))
     if sum(settled) > MAX_BIDDERS:
         raise InputError(f"{sum(settled):,} bidders are above the limit of {MAX_BIDDERS:,}")
-    if width not in (None, sum(settled)):
-        raise InputError(
-            f"the [[bidders]] tables hold {sum(settled):,} bidders, but the data has {width:,}; "
-            "set count in each table, or in all but one, which then takes the rest"
-        )
     return settled
 
 

@@ -108,7 +108,7 @@ class Scenario:
             return list(dict.fromkeys(path for each in found for path in each.files(self.folder)))
 
     def to_toml(self, folder: str | os.PathLike[str] | None = None) -> str:
-        """Its text. Given a `folder` to save that in, its paths are rewritten to hold from there."""
+        """Its text. Given a `folder` to save it in, paths are rewritten to hold from there."""
         if folder is None:
             return tomli_w.dumps(self._table)
         moved, start = {}, Path(folder).resolve()
@@ -142,6 +142,7 @@ def packaged() -> dict[str, Path]:
 def load(source: str | os.PathLike[str]) -> Scenario:
     """The scenario in a TOML file or, if there is no such file, the packaged one of that name."""
     name, path = os.fspath(source), Path(source)
+    folder = path.parent  # the working folder for a packaged scenario, which names no files
     if not path.is_file():
         if name not in packaged():
             nearby = [str(other) for other in path.parent.glob("*.toml")]
@@ -156,4 +157,4 @@ def load(source: str | os.PathLike[str]) -> Scenario:
         raise InputError(
             f"{name}: this is not valid TOML: {error}; `bidsim new` writes a file to go by"
         ) from None
-    return Scenario(table, path.parent, name)
+    return Scenario(table, folder, name)

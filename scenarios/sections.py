@@ -1,7 +1,6 @@
 """The keys of a scenario, and the family of plug-ins that each of its tables chooses from."""
 
 import contextlib
-import functools
 import types
 import typing
 from collections.abc import Iterator, Mapping
@@ -73,18 +72,16 @@ def within(place: str) -> Iterator[None]:
 
 def listed_keys(bidders: Table) -> list[str]:
     """The keys of a table of bidders that have an entry for each of them."""
-    cls = kinds("bidders").get(str(bidders.get("kind")), Bidder)
-    return [key for key in bidders if key in single_valued(cls) and isinstance(bidders[key], list)]
+    lists = [key for key, value in bidders.items() if isinstance(value, list)]
+    cls = kinds("bidders").get(str(bidders.get("kind")), Bidder) if lists else Bidder
+    return [key for key in lists if is_single(cls, key)]
 
 
-@functools.cache
-def single_valued(cls: type[Bidder]) -> frozenset[str]:
-    """The parameters that hold one number or word, so that a list must mean one for each bidder."""
-    fields = schema(cls).model_fields.items()
+def is_single(cls: type[Plugin], key: str) -> bool:
+    """Whether a parameter holds one number or word, so that a list means one for each bidder."""
+    field = schema(cls).model_fields.get(key)
     simple = (int, float, bool, str, types.NoneType, typing.Literal)
-    return frozenset(
-        name for name, field in fields if all(leaf in simple for leaf in _leaves(field.annotation))
-    )
+    return field is not None and all(leaf in simple for leaf in _leaves(field.annotation))
 
 
 def _leaves(annotation: Any) -> Iterator[Any]:

@@ -130,8 +130,8 @@ def test_out_writes_a_folder_that_reruns_and_spares_other_files():
     Path("out/notes.txt").write_text("mine")
     invoke("run s.toml --out out --set period=5")
     invoke("run s.toml --out out --seed 4 --set rounds=300 --trace --figure f.svg")
-    names = "auctions.csv bidders.csv figure.png notes.txt scenario.toml summary.json".split()
-    assert sorted(path.name for path in Path("out").iterdir()) == names
+    names = "auctions.csv bidders.csv figure.png notes.txt scenario.toml summary.json"
+    assert " ".join(sorted(path.name for path in Path("out").iterdir())) == names
     assert "<svg" in Path("f.svg").read_text()
     assert len(Path("out/auctions.csv").read_text().splitlines()) == 1 + 300
     assert "\n=1+1" not in Path("out/bidders.csv").read_text()
@@ -165,7 +165,7 @@ def test_out_never_replaces_a_users_file(name):
         ("run s.toml --set bidders.budget=-1 --json", "s.toml: bidders.0"),
         ("run s.toml --seed -1", "seed must be a whole number"),
         ("run s.toml --trace", "give --out DIR too"),
-        ("run s.toml --out s.toml", "s.toml is a file"),
+        ("run s.toml --out s.toml", "s.toml is not a folder"),
         ("run s.toml --figure s.toml", "end the name in .png"),
         ("run s.toml --plugin none.py", "none.py: no such plug-in file"),
         ("list bg_pasing", "did you mean 'bg_pacing'"),
@@ -247,7 +247,7 @@ def test_ctrl_c_ends_quietly(monkeypatch):
 def test_the_progress_bar_is_for_long_runs_on_a_terminal(monkeypatch):
     monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
-    assert not invoke("run s.toml --json").stderr
+    assert "Auctions" not in invoke("run s.toml --json").stderr
     monkeypatch.setattr(shared, "_PATIENCE", 0)
     result = invoke("run s.toml --json")
     assert "Auctions" in result.stderr

@@ -184,7 +184,7 @@ def test_numbers_and_lists_read_back(value):
         ({"mechanism.click_rates": [0.5, 1]}, r"\[mechanism\].*must not rise"),
         ({"mechanism.kind": "second_price"}, 'one slot; for several, use kind "gsp"'),
         ({"values.kind": "matrx"}, r"\[values\].*did you mean 'matrix'"),
-        ({"values.scales": [1, 1]}, "hold 3 bidders, but the data has 2"),
+        ({"values.scales": [1, 1]}, r"hold 3 bidders, but \[values\] is for 2"),
         ({"values.scales": {"kind": "unifrom"}}, r"\[values\]: scales.*'uniform'"),
         ({"bidders": {"kind": "truthful"}}, r"head each with \[\[bidders\]\]"),
         ({"bidders": [{"budget": 1}]}, "bidders.0: 'kind' is missing"),

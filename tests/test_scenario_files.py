@@ -37,6 +37,12 @@ def test_names_and_rounds_come_from_the_data_beside_the_file(study):
     assert scenario.files() == [study.parent / "data/values.csv"]
 
 
+def test_a_packaged_scenario_looks_for_files_in_the_working_folder(study, monkeypatch):
+    monkeypatch.chdir(study.parent)
+    changes = bidsim.load(study).table | {"rounds": None}
+    assert bidsim.load("first_market").with_changes(changes).run().revenue == 6
+
+
 def test_a_file_saved_on_windows_reads_the_same(study):
     table = bidsim.load(study).table
     study.write_text(MATRIX, encoding="utf-8-sig", newline="\r\n")
@@ -68,7 +74,7 @@ def test_a_table_that_names_a_bidder_of_the_data_gets_her_column(study):
 def test_tables_without_counts_are_refused_where_the_split_is_unclear(study):
     scenario = bidsim.load(study)
     assert len(scenario.with_changes({"bidders": [{"kind": "truthful"}] * 3}).market().names) == 3
-    with pytest.raises(bidsim.InputError, match="hold 2 bidders, but the data has 3; set count"):
+    with pytest.raises(bidsim.InputError, match=r"hold 2 bidders, but .* for 3; set count"):
         scenario.with_changes({"bidders": [{"kind": "truthful"}] * 2}).market()
 
 

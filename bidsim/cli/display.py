@@ -81,7 +81,7 @@ def _show_bidders(bidders: Sequence[Row]) -> None:
     hidden = {"liquid_welfare"}
     if all(row["exhausted"] is None for row in bidders):
         hidden.add("exhausted")
-    first = dict.fromkeys(["name", "kind", "budget", "spend"])
+    first: dict[str, Any] = dict.fromkeys(["name", "kind", "budget", "spend"])
     rows = [first | {key: row[key] for key in row if key not in hidden} for row in bidders]
     if len(rows) <= _MOST_ROWS:
         show_table(rows)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,8 +25,8 @@ def check(scenario: Scenario, folder: Path | None, figure: Path | None) -> None:
         raise InputError(f"--figure {figure}: end the name in {', '.join(_FIGURE_TYPES)}")
     for place in filter(None, [folder, figure and figure.parent]):
         nearest = next(each for each in [place, *place.absolute().parents] if each.exists())
-        if not nearest.is_dir():
-            raise InputError(f"{nearest} is a file; choose a folder for the results")
+        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+            raise InputError(f"{nearest} is not a folder that you can write to; choose another")
     if folder:
         _check_folder(scenario, folder)
 

@@ -36,7 +36,7 @@ def command(
         scenario = shared.open_scenario(source, changes, seed)
         outputs.check(scenario, out, figure)
         with shared.progress("Auctions") as progress:
-            run = scenario.run(progress=progress, **{"trace": "full"} if trace else {})
+            run = scenario.run(progress=progress, trace="full" if trace else 200)
         summary = summarise(scenario, run)
         if out:
             outputs.write_folder(scenario, run, summary, out)
