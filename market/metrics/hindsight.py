@@ -9,7 +9,7 @@ import numpy as np
 
 from bidsim.market.metrics.optimum import Optimum, solve
 from bidsim.market.traffic import Traffic
-from bidsim.market.values.base import Grid, scaled, survey
+from bidsim.market.values.base import Block, Grid, scaled, survey
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
@@ -55,20 +55,47 @@ class Hindsight:
             for _, block in self.traffic.blocks(start, stop):
                 yield block.values if plain else scaled(block.values, weights), rates
 
-    def optimum(self, tolerance: float = 1e-6) -> Optimum:
-        """With several periods, its multipliers are periods × bidders."""
+    def optimum(self, tolerance: float = 1e-6, reached: Floats | None = None) -> Optimum:
+        """With several periods, its multipliers are periods × bidders.
+
+        With valuations it is over whole auctions, and no lower than what each period `reached`.
+        """
         if self.market.has_outside_bids:
             return Optimum(np.nan, np.nan, np.full(self.budgets.shape[1], np.nan), tolerance)
         self.market.values.check_unchanged()
+        if not self.is_additive:
+            known = np.zeros(len(self.budgets)) if reached is None else reached
+            return total([self._submodular(*each, tolerance) for each in enumerate(known.tolist())])
         parts = [
             solve(partial(self.blocks, period), budgets, tolerance)
             for period, budgets in enumerate(self.budgets)
         ]
         return total(parts)
 
+    def _submodular(self, period: int, reached: float, tolerance: float) -> Optimum:
+        from bidsim.market.metrics import submodular
+
+        def auctions() -> Iterator[tuple[Block, Floats]]:
+            for start, stop, rates in self.stretches(period):
+                yield from ((block, rates) for _, block in self.traffic.blocks(start, stop))
+
+        market, campaigns = self.market, self.traffic.campaigns
+        problem = submodular.Problem(
+            auctions,
+            len(market.segment_names),
+            reached,
+            [bidder.valuation for bidder in market.bidders],
+            self.budgets[period],
+            campaigns.qualities,
+            campaigns.roi_targets,
+        )
+        return submodular.bracket(problem, tolerance)
+
     def rounding_loss(self) -> float:
         """The most that selling auctions whole can cost: each bidder's top value, each period."""
         loss = 0.0
+        if not self.is_additive:  # that optimum sells them whole already
+            return loss
         for period in range(len(self.budgets)):
             tops = np.zeros(self.budgets.shape[1])
             for values, rates in self.blocks(period):
