@@ -15,6 +15,7 @@ _HOMES = {
     "PluginError": "protocol.errors",
     "Poisson": "market.arrivals",
     "RandomTargeting": "market.values.targeting",
+    "Relearn": "market.relearning",
     "Run": "market.run",
     "Scenario": "scenarios.scenario",
     "Segments": "market.values.targeting",
@@ -26,6 +27,7 @@ _HOMES = {
     "check_plugin": "conformance",
     "offline_optimum": "market.metrics.optimum",
     "poa_bound": "market.metrics.bounds",
+    "pacing_equilibrium": "market.metrics.equilibria.pacing",
     "what_if": "protocol.bidder",
 }
 _MODULES = {

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bidsim.market.market import Market
+    from bidsim.market.metrics.equilibria.pacing import Equilibrium
     from bidsim.market.metrics.ex_ante import ExAnte
 
 POA_NOTE = (
@@ -135,6 +136,42 @@ class Run:
         from bidsim.market.metrics.integral import integral_of_run
 
         return integral_of_run(self.hindsight, seconds)
+
+    def equilibrium(
+        self,
+        select: Literal["nearest", "best", "worst"] = "nearest",
+        by: Literal["revenue", "liquid_welfare"] = "revenue",
+        period: int = -1,
+        seconds: float = 30.0,
+    ) -> "Equilibrium":
+        """A pacing equilibrium of one budget period's auctions, with this run's `distance` from it.
+
+        At first price there is one. At second price, for small markets, `select` chooses the one
+        nearest to the run's bids, or the best or worst `by` a measure.
+        """
+        from bidsim.market.metrics.equilibria.pacing import equilibrium_of_run
+
+        return equilibrium_of_run(self, select, by, period, seconds)
+
+    def settling(self, tolerance: float = 0.1) -> "pd.DataFrame":
+        """For each bidder, whether her multiplier settled, or is cycling, drifting or wandering.
+
+        It has settled if its `swing`, the standard deviation over the mean, is within `tolerance`.
+        """
+        from bidsim.market.metrics.equilibria.settling import settling
+
+        return settling(self, tolerance)
+
+    def price_graph(self) -> Any:
+        """Who set whose price, as a networkx DiGraph from each winner's runner-up to the winner.
+
+        An edge's `weight` is the money that the winner paid in those `wins`. The runner-up may be
+        "(reserve)", "(outside)" or "(nobody)", and tied ones share the credit. At first price a
+        winner sets her own price, so the edge says whom she had to beat.
+        """
+        from bidsim.market.metrics.price_graph import price_graph
+
+        return price_graph(self)
 
     def _ratio(self, optimum: float) -> float:
         if self.liquid_welfare > 0 and not math.isnan(optimum):

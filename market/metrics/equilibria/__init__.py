@@ -1,0 +1,1 @@
+"""Pacing equilibria, and whether a run came near one."""

@@ -1,0 +1,142 @@
+"""Pacing equilibria of a market in hindsight, and a run's distance from them.
+
+Each bidder bids a fixed share of her value, auctions are divisible among the top bids, budgets
+hold, and whoever has budget left bids her full value.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from bidsim.market.events import Change
+from bidsim.market.metrics.equilibria.second_price import Equilibria
+from bidsim.market.metrics.equilibria.settling import window
+from bidsim.market.metrics.programs import checked
+from bidsim.market.tape import Bids
+from bidsim.market.values.base import Grid
+from bidsim.mechanisms.first_price import FirstPrice
+from bidsim.mechanisms.gsp import GSP
+from bidsim.mechanisms.second_price import SecondPrice
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.mechanism import Mechanism
+from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.market.run import Run
+
+Measure = Literal["revenue", "liquid_welfare"]
+
+
+@dataclass(frozen=True, eq=False)
+class Equilibrium:
+    """Arrays have an entry for each bidder.
+
+    From a run, `distances` says by how much her bids differed on average from the equilibrium's,
+    as a share of her values, once she had had time to learn.
+    """
+
+    multipliers: Floats  # the share of value / ROI target that she bids
+    spend: Floats
+    liquid_welfare: float
+    distances: Floats | None = None
+
+    @property
+    def revenue(self) -> float:
+        return float(self.spend.sum())
+
+    @property
+    def distance(self) -> float:
+        """The largest of `distances`."""
+        return np.nan if self.distances is None else float(np.fmax.reduce(self.distances))
+
+
+def pacing_equilibrium(
+    values: Any,
+    budgets: Any,
+    mechanism: Mechanism,
+    select: Literal["best", "worst"] = "best",
+    by: Measure = "revenue",
+    seconds: float = 30.0,
+) -> Equilibrium:
+    """A pacing equilibrium for a matrix of rounds × bidders, at first or second price.
+
+    At first price it is unique, and any size will do. At second price there can be several, so
+    `select` and `by` choose one; the limit is 120 bids, counting identical auctions once.
+
+    >>> from bidsim.mechanisms import SecondPrice
+    >>> pacing_equilibrium([[1, 0.5]], [0.25, 1], SecondPrice()).multipliers.round(6).tolist()
+    [0.5, 1.0]
+    """
+    _check(mechanism, select, ("best", "worst"), by)
+    grid, limits, rates = checked(values, budgets, mechanism.click_rates)
+    if type(mechanism) is FirstPrice:
+        return _first_price(lambda: [(grid, rates)], limits)
+    return Equilibrium(*Equilibria([(grid, rates)], limits).extreme(by, select == "best", seconds))
+
+
+def equilibrium_of_run(
+    run: "Run", select: str, by: Measure, period: int, seconds: float
+) -> Equilibrium:
+    market, hindsight = run.market, run.hindsight
+    hindsight.require_plain("a pacing equilibrium", "see run.settling()")
+    _check(market.mechanism, select, ("nearest", "best", "worst"), by)
+    for event in market.events:
+        if type(event) is not Change or event.mechanism or event.reserve is not None:
+            raise InputError("a pacing equilibrium needs one mechanism, but an event may change it")
+    periods = len(hindsight.budgets)
+    if not -periods <= period < periods:
+        raise InputError(f"there is no period {period}; the run has {periods}, from 0")
+    period %= periods
+    blocks, budgets = partial(hindsight.blocks, period), hindsight.budgets[period]
+    if type(market.mechanism) is FirstPrice:
+        found = _first_price(blocks, budgets)
+    elif select == "nearest":
+        every = Equilibria(blocks(), budgets)
+        found = Equilibrium(*every.nearest(_gaps(run, period, np.zeros(len(budgets))), seconds))
+    else:
+        found = Equilibrium(*Equilibria(blocks(), budgets).extreme(by, select == "best", seconds))
+    return replace(found, distances=_gaps(run, period, found.multipliers))
+
+
+def _check(mechanism: Mechanism, select: str, choices: Sequence[str], by: str) -> None:
+    if type(mechanism) not in (FirstPrice, SecondPrice, GSP):
+        raise InputError(f"pacing equilibria need FirstPrice() or SecondPrice(), not {mechanism!r}")
+    if np.any(mechanism.reserve):
+        raise InputError("pacing equilibria are computed for auctions without a reserve")
+    if select not in choices:
+        raise InputError(unknown("select", select, choices))
+    if by not in ("revenue", "liquid_welfare"):
+        raise InputError(unknown("measure", by, ["revenue", "liquid_welfare"]))
+
+
+def _first_price(
+    blocks: Callable[[], Iterable[tuple[Grid, Floats]]], budgets: Floats
+) -> Equilibrium:
+    raise NotImplementedError
+
+
+def _gaps(run: "Run", period: int, multipliers: Floats) -> Floats:
+    """Σ |bid − multiplier × value| / Σ value by bidder, over the later part of her period.
+
+    It reads the bids themselves, so it serves bidders that keep no multiplier, and it counts a
+    cycle around the equilibrium as a distance from it.
+    """
+    campaigns, sums = run.campaigns, np.zeros((2, len(multipliers)))
+    first, end = window(campaigns.first_rounds[period], campaigns.end_rounds[period])
+
+    def watch(bids: Bids) -> None:
+        if bids.rounds[-1] >= first.min() and bids.period == period:
+            rounds, who = bids.rounds.repeat(np.diff(bids.starts)), bids.bidders
+            inside = (first[who] <= rounds) & (rounds < end[who])
+            values = bids.values / campaigns.roi_targets[who]
+            for total, part in zip(
+                sums, (abs(bids.bids - multipliers[who] * values), values), strict=True
+            ):
+                total += np.bincount(who, part * inside, len(total))
+
+    run.replay(watch)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(sums[0] / sums[1])

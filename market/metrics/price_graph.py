@@ -1,0 +1,123 @@
+"""Who set whose price in a run."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bidsim.market.tape import Bids
+from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.compiler import kernel
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, Ints
+
+if TYPE_CHECKING:
+    from bidsim.market.run import Run
+
+OTHER_NODES = {"(reserve)": "reserve", "(outside)": "outside", "(nobody)": "nobody"}
+_RESERVE, _OUTSIDE, _NOBODY = range(3)  # their places after the bidders
+
+
+def price_graph(run: "Run") -> Any:
+    import networkx as nx
+
+    market, count = run.market, len(run.names)
+    for name in OTHER_NODES.keys() & set(run.names):
+        raise InputError(f"the price graph needs the name {name!r}; rename that bidder")
+    reserves = np.zeros(count) + market.mechanism.reserve
+    # An event may move the reserve. Quotes then say where it stood, at the cost of some time.
+    quoted = bool(market.events) and market.mechanism.quotes
+    tallies = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
+
+    def watch(bids: Bids) -> None:
+        floors = bids.quotes["threshold"][:, -1].copy() if quoted else reserves[bids.bidders]
+        columns = bids.bidders, bids.scores, bids.clicks, bids.payments, floors
+        auctions = bids.starts, np.ascontiguousarray(bids.outside_bids)
+        room = len(bids.rounds)
+        while True:
+            edges = np.empty(room, np.int64), np.empty(room), np.empty(room)
+            needed = _credit(*auctions, *columns, run.campaigns.qualities, *edges)
+            if needed <= room:
+                break
+            room = needed
+        tallies.append((edges[0][:needed], edges[1][:needed], edges[2][:needed]))
+        if sum(len(tally[0]) for tally in tallies[1:]) > max(len(tallies[0][0]), 2**18):
+            tallies[:] = [_merged(tallies, count)]
+
+    run.replay(watch, quotes=quoted)
+    keys, money, wins = _merged(tallies, count)
+    names, graph = [*run.names, *OTHER_NODES], nx.DiGraph()
+    for name, spend in zip(run.names, run.spend.tolist(), strict=True):
+        graph.add_node(name, kind="bidder", spend=spend)
+    setters, payers = np.divmod(keys, count)
+    for setter in np.unique(setters[setters >= count]).tolist():
+        graph.add_node(names[setter], kind=OTHER_NODES[names[setter]], spend=0.0)
+    rows = zip(setters.tolist(), payers.tolist(), money.tolist(), wins.tolist(), strict=True)
+    graph.add_edges_from((names[a], names[b], {"weight": w, "wins": n}) for a, b, w, n in rows)
+    return graph
+
+
+def _merged(tallies: list[Any], bidders: int) -> tuple[Ints, Floats, Floats]:
+    keys, money, wins = map(np.concatenate, zip(*tallies, strict=True))
+    if bidders * bidders < 4 * len(keys):  # a table of all pairs is cheaper than a sort
+        won = np.bincount(keys, wins)
+        present = np.flatnonzero(won)
+        return present, np.bincount(keys, money)[present], won[present]
+    distinct, places = np.unique(keys, return_inverse=True)
+    return distinct, np.bincount(places, money), np.bincount(places, wins)
+
+
+@kernel
+def _credit(
+    starts: Ints,
+    outside_bids: Floats,
+    bidders: Ints,
+    scores: Floats,
+    clicks: Floats,
+    payments: Floats,
+    floors: Floats,
+    qualities: Floats,
+    keys: Ints,
+    money: Floats,
+    wins: Floats,
+) -> int:
+    """List each win as setter × bidders + payer, as far as there is room. Returns how many."""
+    count, listed = len(qualities), 0
+    for t in range(len(outside_bids)):
+        first, end = starts[t], starts[t + 1]
+        for k in range(first, end):
+            if clicks[k] == 0:
+                continue
+            payer, rival = bidders[k], 0.0
+            for j in range(first, end):
+                if scores[j] > rival and _is_below(j, k, bidders, scores, clicks, qualities):
+                    rival = scores[j]
+            outside = outside_bids[t] if outside_bids[t] <= scores[k] * (1 + TOLERANCE) else 0.0
+            other, tied = -1, 0
+            if floors[k] * qualities[payer] > max(rival, outside) * (1 + TOLERANCE):
+                other = _RESERVE
+            elif outside > rival * (1 + TOLERANCE):
+                other = _OUTSIDE
+            elif rival == 0:
+                other = _NOBODY
+            for j in range(first, end if other < 0 else first + 1):
+                level = scores[j] >= rival * (1 - TOLERANCE)
+                if other >= 0 or (level and _is_below(j, k, bidders, scores, clicks, qualities)):
+                    if listed + tied < len(keys):
+                        keys[listed + tied] = (
+                            count + other if other >= 0 else bidders[j]
+                        ) * count + payer
+                    tied += 1
+            for place in range(listed, min(listed + tied, len(keys))):
+                money[place], wins[place] = payments[k] / tied, 1 / tied
+            listed += tied
+    return listed
+
+
+def _is_below(
+    j: int, k: int, bidders: Ints, scores: Floats, clicks: Floats, qualities: Floats
+) -> bool:
+    """Whether entry j ranks below the winner k: by score, then by slot, then by index."""
+    if abs(scores[j] - scores[k]) > scores[k] * TOLERANCE:
+        return bool(scores[j] < scores[k])
+    ahead = clicks[k] / qualities[bidders[k]] - clicks[j] / qualities[bidders[j]]
+    return bool(ahead > clicks[k] * TOLERANCE or (ahead >= -clicks[k] * TOLERANCE and j > k))
