@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 import pydantic
 
+from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
 from bidsim.market.events import Event
 from bidsim.market.floor import check_fit

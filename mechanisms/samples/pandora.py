@@ -1,0 +1,69 @@
+"""Pandora's problem: pay to open boxes one by one, and keep the best prize found, if any."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from bidsim.mechanisms.samples.known import as_laws
+from bidsim.mechanisms.samples.laws import Discrete, Law, integral, numbers
+from bidsim.protocol.plugin import Floats
+
+
+def weitzman_indices(distributions: Any, costs: ArrayLike) -> Floats:
+    """For each box, the σ at which E[max(X − σ, 0)] equals its cost.
+
+    The optimal rule takes the boxes by falling index, and opens the next only while the best prize
+    so far, at first zero, is under that box's index (Weitzman, 1979).
+
+    >>> weitzman_indices([{"kind": "uniform"}] * 2, [1 / 8, 1 / 50]).round(9).tolist()
+    [0.5, 0.8]
+    """
+    laws = as_laws(distributions)
+    pairs = zip(laws, numbers("costs", costs, len(laws)).tolist(), strict=True)
+    return np.array([_index(law, cost) for law, cost in pairs])
+
+
+def _index(law: Law, cost: float) -> float:
+    if isinstance(law, Discrete):
+        gains = (law.masses * law.support)[::-1].cumsum()[::-1]
+        return float(((gains - cost) / law.tails[:-1]).max())
+    from scipy.optimize import brentq
+
+    mean, top = law.excess(0.0), law.knots[-1]
+    if cost >= mean:
+        return mean - cost
+    return float(brentq(lambda x: law.excess(x) - cost, 0, top, xtol=1e-14 * mean, maxiter=1000))
+
+
+def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) -> float:
+    """The expected best prize less the costs paid, under Weitzman's rule with any `indices`."""
+    laws = as_laws(distributions)
+    bars = numbers("indices", indices, len(laws), signed=True)
+    fees = numbers("costs", costs, len(laws))
+    order = [i for i in np.argsort(-bars, kind="stable") if bars[i] > 0]
+    if not order:
+        return 0.0
+    boxes = [laws[i] for i in order]
+    opened = _chances_of_opening(boxes, bars[order])
+
+    def gain(x: Floats) -> Floats:
+        """The chance that some box is opened and lifts the best prize from x or less past x."""
+        total, best_at_most = np.zeros_like(x), np.ones_like(x)
+        for law, chance in zip(boxes, opened, strict=True):
+            above = law.above(x)
+            total += np.minimum(best_at_most, chance) * above
+            best_at_most *= 1 - above
+        return total
+
+    cuts = bars[order][np.isfinite(bars[order])]
+    return integral(gain, boxes, cuts=cuts) - float(opened @ fees[order])
+
+
+def _chances_of_opening(boxes: Sequence[Law], indices: Floats) -> Floats:
+    """The indices fall, so a box is opened just if all the prizes before it are under its own."""
+    chances = np.ones(len(boxes))
+    for i, law in enumerate(boxes):
+        chances[i + 1 :] *= 1 - law.tail(indices[i + 1 :])
+    return chances

@@ -1,0 +1,75 @@
+"""The exact revenue of an auction from truthful bidders, whatever laws it was designed for."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from bidsim.mechanisms.samples.ironing import Ladder
+from bidsim.mechanisms.samples.laws import Law, integral, unit_quadrature
+from bidsim.protocol.plugin import Floats
+
+_NEVER = 1e-300  # stands for a chance of zero, so that its logarithm can be taken out of a sum
+
+
+def myerson_revenue(
+    ladders: Sequence[Ladder], reserves: Floats, truth: Sequence[Law], random_ties: bool
+) -> float:
+    """Σ over bidders and rungs of P(her price is that rung's) × the price × P(she can pay it).
+
+    Her price depends on her rivals alone. It is at most a rung's if that rung beats them all. Under
+    random ties, let her priority be uniform on [0, 1]: the chance of that is then a polynomial in
+    her priority, whose mean quadrature gives exactly.
+    """
+    everyone = np.concatenate([ladder.virtual_values for ladder in ladders])
+    levels, sharing = np.unique(everyone, return_counts=True)
+    prices = [np.maximum(each.prices, low) for each, low in zip(ladders, reserves, strict=True)]
+    tails = [np.append(law.tail(own), 0.0) for law, own in zip(truth, prices, strict=True)]
+    priorities, weights = unit_quadrature(math.ceil(sharing.max(initial=1) / 2))
+
+    def beaten(i: int, wins_tie: Floats) -> Floats:
+        """By chance of winning a tie, and by level: log P(that level beats bidder i)."""
+        rungs = ladders[i].virtual_values
+        reaches = tails[i][rungs.searchsorted(levels)]
+        exceeds = tails[i][rungs.searchsorted(levels, "right")]
+        chances = 1 - reaches + wins_tie[:, None] * (reaches - exceeds)
+        return np.log(np.maximum(chances, _NEVER))
+
+    # Under ties="first" a bidder wins her ties with later bidders and loses those with earlier.
+    later, earlier = (priorities, priorities) if random_ties else (np.ones(1), np.zeros(1))
+    weights = weights if random_ties else np.ones(1)
+    rivals = sum(beaten(i, later) for i in range(len(ladders))) + np.zeros((1, len(levels)))
+    revenue = 0.0
+    for i, ladder in enumerate(ladders):
+        others = rivals - beaten(i, later)
+        wins = weights @ np.exp(others[:, levels.searchsorted(ladder.virtual_values)])
+        earned = np.append(prices[i] * tails[i][:-1], 0.0)
+        revenue += wins @ (earned[:-1] - earned[1:])  # summed by parts
+        rivals = rivals if random_ties else others + beaten(i, earlier)
+    return float(revenue)
+
+
+def second_price_revenue(reserves: Floats, truth: Sequence[Law]) -> float:
+    """∫ P(the price is above x) dx, where bids under their bidders' reserves are dropped."""
+
+    def price_above(x: Floats) -> Floats:
+        # The chances that no bid is above x; that one is; and that the price is above x already,
+        # through a second bid or through the only one's reserve.
+        none, one, price = np.ones_like(x), np.zeros_like(x), np.zeros_like(x)
+        for law, reserve in zip(truth, reserves, strict=True):
+            floored = x < reserve
+            above = np.where(floored, law.tail(reserve), law.above(x))
+            price += (one + none * floored) * above
+            one = one * (1 - above) + none * above * ~floored
+            none *= 1 - above
+        return price
+
+    return integral(price_above, truth, cuts=reserves)
+
+
+def posted_price_revenue(prices: Floats, truth: Sequence[Law]) -> float:
+    revenue = 0.0
+    for price, law in zip(prices[::-1].tolist(), truth[::-1], strict=True):
+        buys = law.tail(price) if price > 0 else law.above(0.0)  # a zero bid abstains
+        revenue += buys * (price - revenue)
+    return float(revenue)
