@@ -1,7 +1,9 @@
 """What the solver returns."""
 
 from dataclasses import dataclass
+from numbers import Real
 
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 
@@ -29,3 +31,8 @@ class Optimum:
             return f"Optimum({bounds})"
         width = 1 - self.lower / self.upper
         return f"Optimum({bounds}; not converged: {width:.1e} wide, asked for {self.tolerance:g})"
+
+
+def check_tolerance(tolerance: float) -> None:
+    if not (isinstance(tolerance, Real) and 0 < tolerance < 1):
+        raise InputError(f"tolerance must be between 0 and 1, such as 1e-6, not {tolerance!r}")

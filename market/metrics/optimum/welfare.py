@@ -1,54 +1,97 @@
-"""The optimum of liquid welfare, from its linear programme."""
+"""The optimum of liquid welfare, between an allocation's welfare and its multipliers' bound."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from bidsim.market.metrics.optimum.bracket import Optimum
+from bidsim.market.metrics.optimum.auctions import NO_WEIGHTS, Auctions, Blocks
+from bidsim.market.metrics.optimum.bracket import Optimum, check_tolerance
+from bidsim.market.metrics.optimum.interior import Point
+from bidsim.market.metrics.optimum.prices import total_price
+from bidsim.market.metrics.optimum.search import candidates
+from bidsim.market.values.recorded import Recorded, per_round
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.mechanism import check_click_rates
 from bidsim.protocol.plugin import Floats
 
 
-def solve(
-    blocks: Callable[[], Iterable[tuple[Any, Floats]]], budgets: Floats, tolerance: float = 1e-6
-) -> Optimum:
-    """The optimum of the auctions that `blocks()` replays, as pairs of values and click rates."""
-    from scipy.optimize import linprog
-
-    n = len(budgets)
-    gains, limits, caps = [], [], []
-    for values, rates in blocks():
-        bids = sparse.coo_array(values)
-        for k, drop in enumerate(rates - np.append(rates[1:], 0), 1):
-            each = np.arange(bids.nnz)
-            gains.append(sparse.coo_array((drop * bids.data, (bids.col, each)), (n, bids.nnz)))
-            limits.append(
-                sparse.coo_array((each * 0 + 1, (bids.row, each)), (bids.shape[0], bids.nnz))
-            )
-            caps.append(np.full(bids.shape[0], k))
-    gain = sparse.hstack(gains).tocsr()
-    if not gain.sum():
-        return Optimum(0.0, 0.0, np.ones(n), tolerance)
-    unit = gain.max()
-    matrix = sparse.block_array(
-        [[sparse.eye_array(n), -gain / unit], [None, sparse.block_diag(limits)]]
-    )
-    top = np.append(np.asarray(budgets) / unit, np.ones(gain.shape[1]))
-    lp = linprog(
-        np.append(-np.ones(n), np.zeros(gain.shape[1])),
-        matrix,
-        np.concatenate([np.zeros(n), *caps]),
-        bounds=np.column_stack([0 * top, top]),
-        method="highs-ipm",
-    )
-    best = -lp.fun * unit
-    return Optimum(best * (1 - 1e-9), best * (1 + 1e-9), -lp.ineqlin.marginals[:n], tolerance)
-
-
 def offline_optimum(
-    values: Any, budgets: Any, click_rates: Any = (1.0,), tolerance: float = 1e-6
+    values: Any,
+    budgets: Sequence[float] | Floats,
+    click_rates: Sequence[float] | Floats = (1.0,),
+    tolerance: float = 1e-6,
+    weights: Sequence[float] | Floats | None = None,
 ) -> Optimum:
-    """The optimum of a matrix of values, rounds by bidders."""
-    rates = np.asarray(click_rates, float)
-    return solve(lambda: [(sparse.csr_array(values), rates)], np.asarray(budgets, float), tolerance)
+    """Bracket the most liquid welfare that any fractional allocation of these auctions reaches.
+
+    `values` is an array or a SciPy sparse matrix, rounds by bidders, of values per click; zero
+    means not eligible. `budgets` has an entry a bidder, and `inf` is unlimited. `click_rates` has
+    one a slot, and a bidder takes at most one slot of an auction. With `weights`, each auction
+    counts that many times. The bracket's relative width is at most `tolerance`, or it says not.
+
+    >>> optimum = offline_optimum([[1, 0.125]], budgets=[128, 128], weights=[1024])
+    >>> round(optimum.upper)
+    240
+    """
+    grid = Recorded(values).values
+    rounds, bidders = grid.shape
+    rates = _numbers("click_rates", click_rates)
+    check_click_rates(rates.tolist())
+    limits = _numbers("budgets", budgets)
+    if len(limits) != bidders:
+        raise InputError(
+            f"there are {len(limits)} budgets for {bidders} bidders; give one for each column of "
+            "the values, with inf for no limit"
+        )
+    for bidder in np.flatnonzero(~(limits >= 0)):
+        raise InputError(
+            f"the budget of bidder {bidder} is {limits[bidder]}; give 0 or more, inf for no limit"
+        )
+    counts = NO_WEIGHTS if weights is None else per_round("weights", weights, rounds)
+    return _bracket(Auctions(lambda: [(grid, rates, counts)]), limits, tolerance)
+
+
+def solve(blocks: Blocks, budgets: Floats, tolerance: float = 1e-6) -> Optimum:
+    """As `offline_optimum`, for valid auctions that need not fit in memory."""
+    return _bracket(Auctions.of(blocks), np.asarray(budgets, float), tolerance)
+
+
+def _bracket(auctions: Auctions, budgets: Floats, tolerance: float) -> Optimum:
+    check_tolerance(tolerance)
+    n, all_budgets = len(budgets), float(budgets.sum())
+    finite = np.where(np.isinf(budgets), 0, budgets)  # the others' multipliers are exactly 1
+    # Both bounds are sums of positive terms, and each addition errs by at most half of this.
+    rounding = float(np.finfo(float).eps) * (auctions.size[0] * auctions.slots + n + 100)
+    width = max(tolerance - 2.5 * rounding, rounding)
+
+    def welfare(point: Point) -> float:
+        return float(np.minimum(budgets, point.won).sum())
+
+    def bound(point: Point, price: float) -> float:
+        return float(((1 - point.multipliers) * finite).sum()) + price
+
+    def suffices(point: Point) -> bool:
+        upper = min(bound(point, point.spend + point.waste), all_budgets)
+        return welfare(point) >= (1 - width / 2) * upper
+
+    lower, upper, multipliers = 0.0, all_budgets, np.zeros(n)
+    for point in candidates(auctions, budgets, np.zeros(n), suffices):
+        lower = max(lower, welfare(point))
+        if lower < (1 - width) * upper:
+            found = bound(point, total_price(auctions, point.multipliers))
+            if found < upper:
+                upper, multipliers = found, point.multipliers
+        if lower >= (1 - width) * upper:
+            break
+    return Optimum(lower * (1 - rounding), upper * (1 + rounding), multipliers, tolerance)
+
+
+def _numbers(name: str, numbers: Any) -> Floats:
+    try:
+        array = np.array(numbers, float)
+    except (TypeError, ValueError):
+        array = np.empty(())
+    if array.ndim != 1:
+        raise InputError(f"{name} must be a list of numbers, not {numbers!r:.60}")
+    return array

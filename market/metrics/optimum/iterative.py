@@ -1,0 +1,107 @@
+"""The Newton equations of many bidders, by conjugate gradients.
+
+Near the optimum the bidders who still share lots form a forest, and the matrix is dominated by
+its edges. So the preconditioner is the diagonal with the heaviest spanning forest, which factorises
+without fill.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.metrics.optimum.auctions import Indices
+from bidsim.market.metrics.optimum.kernels import bare_kernel
+from bidsim.market.metrics.optimum.screening import Lots
+from bidsim.protocol.plugin import Floats
+
+_MAX_ITERATIONS = 300
+
+
+def iterative_solver(
+    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, slack: Floats
+) -> Callable[[Floats], None]:
+    """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
+    precondition = _preconditioner(lots, give, lot_give, diagonal)
+
+    def solve(right: Floats) -> None:
+        residual = right.copy()
+        right[:] = 0
+        direction = precondition(residual)
+        size = (residual * direction).sum()
+        for k in range(_MAX_ITERATIONS):
+            if k and not (abs(residual) / slack).mean() > 1:
+                break
+            image = diagonal * direction
+            _add_product(lots, give, lot_give, direction, image)
+            curvature = (direction * image).sum()
+            if not curvature > 0:
+                break
+            length = size / curvature
+            right += length * direction
+            residual -= length * image
+            smoothed = precondition(residual)
+            size, before = (residual * smoothed).sum(), size
+            direction = smoothed + size / before * direction
+
+    return solve
+
+
+def _preconditioner(
+    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats
+) -> Callable[[Floats], Floats]:
+    from scipy.sparse.csgraph import minimum_spanning_tree
+    from scipy.sparse.linalg import splu
+
+    n, whole = len(diagonal), diagonal.copy()
+    ends, links = np.empty((2, len(give)), np.uint32), np.empty(len(give))
+    count = _strong_links(lots, give, lot_give, whole, ends, links)
+    forest = minimum_spanning_tree(sparse.csr_array((links[:count], ends[:, :count]), (n, n)))
+    factor = splu(
+        (forest + forest.T + (1 + 1e-12) * sparse.eye_array(n)).tocsc(),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    unit = 1 / np.sqrt(whole)
+    return lambda residual: unit * factor.solve(unit * residual)
+
+
+@bare_kernel
+def _strong_links(
+    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, ends: Indices, links: Floats
+) -> int:
+    """Complete the diagonal, and list entries of the matrix, scaled to a diagonal of ones.
+
+    Listed are those between each lot's most yielding claim and the others, unless they are slight.
+    """
+    bidders, values, count = lots.bidders, lots.values, 0
+    for listing in range(2):
+        for t in range(len(lot_give)):
+            hub, others = lots.starts[t], 0.0
+            for j in range(hub + 1, lots.starts[t + 1]):
+                others += min(give[j], give[hub])
+                hub = j if give[j] > give[hub] else hub
+            for j in range(lots.starts[t], lots.starts[t + 1]):
+                a, b, link = bidders[j], bidders[hub], give[j] * values[j] * lot_give[t]
+                if not listing:
+                    rest = others if j == hub else others - give[j] + give[hub]
+                    diagonal[a] += link * rest * values[j]
+                elif j != hub:
+                    link *= give[hub] * values[hub] / np.sqrt(diagonal[a] * diagonal[b])
+                    if link > 1e-3:
+                        ends[0, count], ends[1, count], links[count] = min(a, b), max(a, b), -link
+                        count += 1
+    return count
+
+
+@bare_kernel
+def _add_product(lots: Lots, give: Floats, lot_give: Floats, vector: Floats, image: Floats) -> None:
+    bidders, values = lots.bidders, lots.values
+    for t in range(len(lot_give)):
+        mean = 0.0
+        for j in range(lots.starts[t], lots.starts[t + 1]):
+            mean += give[j] * values[j] * vector[bidders[j]]
+        mean *= lot_give[t]
+        for j in range(lots.starts[t], lots.starts[t + 1]):
+            image[bidders[j]] += give[j] * values[j] * (values[j] * vector[bidders[j]] - mean)

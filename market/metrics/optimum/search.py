@@ -1,0 +1,111 @@
+"""Find the multipliers of many auctions from those of a sample.
+
+The sample's multipliers, give or take a margin, decide most auctions. The interior-point method
+shares out the rest. The sample is solved in the same way, down to one that is small enough.
+"""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from bidsim.market.metrics.optimum.auctions import THINNING, Auctions
+from bidsim.market.metrics.optimum.demand import NO_MARGIN, Demand
+from bidsim.market.metrics.optimum.interior import Point, share_out
+from bidsim.market.metrics.optimum.prices import total_price
+from bidsim.market.metrics.optimum.screening import Lots, screen
+from bidsim.protocol.plugin import Floats
+
+_FEW_CLAIMS = 4_000  # solved without a sample
+_MANY_CLAIMS = 4_000_000  # held at once, and 1,000 more a bidder
+_ATTEMPTS = 8
+# Where every budget can be filled the multipliers are zero, and say nothing of who should win.
+# While guessing, a slight pull for more value keeps them positive and in the right proportions.
+_PULL = 1e-4
+
+
+def candidates(
+    auctions: Auctions, target: Floats, pull: Floats, suffices: Callable[[Point], bool]
+) -> Iterator[Point]:
+    """Multipliers and allocations, for the caller to check against all the auctions.
+
+    Each is the answer of `share_out` once some auctions are settled in advance, perhaps wrongly.
+    The next one settles fewer. An infinite target goes with a multiplier of 1.
+    """
+    n, unlimited, (rounds, values) = len(target), np.isinf(target), auctions.size
+    capacity, won = _MANY_CLAIMS + 1000 * n, np.zeros(n)
+    few = _FEW_CLAIMS if rounds > 2 * THINNING else capacity
+    lots, read = next(screen(auctions, unlimited * 1.0, (target + pull > 0) * 1.0, won, few))
+    if read is None:
+        yield share_out(lots, won, target, pull, None, suffices)
+        return
+
+    def contested(limit: int) -> Iterator[tuple[Lots, int | None]]:
+        low, high = guess * np.exp(np.where(unlimited, 0, margins) * [[-1], [1]])
+        won[:] = 0
+        return screen(auctions, low, high, won, limit)
+
+    guess_pull = np.maximum(pull, _PULL * np.where(unlimited, 0, target))
+    guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
+    # A claim costs about twenty times as much to share out as a value does to relax over.
+    first = next(contested(min(capacity, max(few, values // 20))))
+    if first[1] is None:
+        batches = iter([first])
+    else:
+        guess, margins = _relax(auctions, guess, target, guess_pull)
+        batches = contested(capacity)
+    del first
+
+    for attempt in range(1, _ATTEMPTS + 1):
+        overflowed = False
+        for lots, read in batches:
+            # If too much is contested to hold, each part is shared out for its part of the budgets.
+            overflowed |= read is not None
+            part = 1.0 if read is None else min(read / rounds, 1.0)
+            point = share_out(lots, won, part * target, part * pull, guess, suffices)
+            won[:] = point.won
+        yield point
+        if overflowed:
+            return
+        margins = _widen(margins, guess, point, attempt)
+        batches = contested(capacity)
+
+
+def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats, Floats]:
+    """The sample's multipliers, and how far below and above them those of the whole may lie."""
+    grain = min(0.3 * len(target) / max(sample.size[1], 1), 0.01)  # finer than one auction's effect
+    for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 1e-3):
+        if point.spend >= (1 - 3 * grain) * total_price(sample, point.multipliers):
+            break
+    demand = Demand(sample, point.multipliers)
+    return point.multipliers, demand.margins(target + pull, 2 * demand.noise, 3)
+
+
+def _relax(
+    auctions: Auctions, guess: Floats, target: Floats, pull: Floats
+) -> tuple[Floats, Floats]:
+    """A better guess with narrower margins, where the sample held too few of each bidder's wins.
+
+    Its errors are then each bidder's own, so a few rounds of best responses remove most of them.
+    """
+    for _ in range(6):
+        demand = Demand(auctions, guess)
+        moves = demand.best_moves(target, pull)
+        guess = guess * np.exp(0.85 * moves)
+    return guess, demand.margins(target + pull, np.zeros(len(guess)), 5) + 2 * abs(moves)
+
+
+def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats:
+    """Wider margins: for the bidders whose multipliers left theirs, and in time for all."""
+    if attempt == _ATTEMPTS - 1:
+        return np.full_like(margins, NO_MARGIN)
+    tiny = np.exp(-NO_MARGIN)
+    moves = np.log(np.maximum(point.multipliers, tiny) / np.maximum(guess, tiny))
+    # Scaling all multipliers alike changes no winner, so measure from the median money's move.
+    order = np.argsort(moves, kind="stable")
+    spend = np.cumsum((guess * point.won)[order])
+    moves = (moves - moves[order[np.searchsorted(spend, spend[-1] / 2)]]) * [[-1], [1]]
+    if attempt == 1:
+        moves[0, guess < 30 * _PULL] = 0  # these were only held off zero by the pull
+    needed = np.clip(1.5 * moves, margins, 4 * margins + 1e-3 * 4**attempt)
+    wider: Floats = np.minimum(needed * (2 if attempt > 2 else 1), NO_MARGIN)
+    return wider
