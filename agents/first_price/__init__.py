@@ -1,0 +1,1 @@
+"""Bidders who learn how far to shade their bids in repeated first-price auctions."""

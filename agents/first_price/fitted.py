@@ -1,0 +1,45 @@
+"""Following the leader in a fixed family of bid functions."""
+
+import numpy as np
+
+from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, BidLearner
+from bidsim.protocol.bidder import Auction, Outcome, in_slot
+from bidsim.protocol.weights import largest
+
+
+class FittedShading(BidLearner):
+    """Bids by the member of a family that would have earned the most so far. Ties go low."""
+
+    kind = ""
+    feedback = "full"
+    guarantee = "None"
+    source = f"A baseline of {HAN_ADVERSARIAL}"
+
+    _leader: int = 0
+
+    def enrol(self, members: int) -> None:
+        self.scores, self.offers = np.zeros((2, members))
+
+    def shaded(self, member: int, value: float) -> float:
+        """One member's bid, which is at most `value`."""
+        raise NotImplementedError
+
+    def bid(self, auction: Auction) -> float:
+        return self.shaded(self._leader, auction.value / self.target)
+
+    def learn(self, outcome: Outcome) -> None:
+        scores, offers, value = self.scores, self.offers, outcome.value / self.target
+        if value < outcome.threshold:
+            return
+        for k in range(len(offers)):
+            offers[k] = self.shaded(k, value)
+        for slot in range(outcome.slots):
+            quote = outcome.quotes[slot]
+            if value >= quote.threshold:
+                for k in range(len(scores)):
+                    clicks, payment = in_slot(quote, offers[k])
+                    scores[k] += clicks * value - payment
+        best, leader = largest(scores), 0
+        while scores[leader] < best:
+            leader += 1
+        self._leader = leader

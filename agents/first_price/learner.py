@@ -1,0 +1,95 @@
+"""What the learners of bid functions share: their units, and their grid of bids."""
+
+import copy
+import math
+from typing import Annotated, Any
+
+import numpy as np
+import pydantic
+
+from bidsim.protocol.bidder import Auction, Bidder, Outcome, Setting
+from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.plugin import Floats, Positive
+
+MAX_GRID = 2**16
+
+HAN_CENSORED = "Han, Zhou and Weissman, arXiv:2003.09795"
+HAN_ADVERSARIAL = "Han, Zhou, Flores, Ordentlich and Weissman, arXiv:2007.04568"
+CROSS_LEARNING = "Balseiro, Golrezaei, Mahdian, Mirrokni and Schneider, arXiv:1809.09582"
+
+
+class BidLearner(Bidder):
+    """A bidder who learns what to bid at each value.
+
+    The papers' values and bids lie in [0, 1]. Here a value of 1 is `max_value`, and a bid of 1 is
+    `unit`, which is that value over her ROI target.
+    """
+
+    kind = ""
+
+    max_value: Positive | None = None
+
+    def start(self, setting: Setting) -> None:
+        self.top_value = self.max_value or setting.max_value
+        self.target, self.top_clicks = setting.roi_target, setting.clicks
+        self.unit = self.top_value / self.target
+
+    def scaled(self, value: float) -> float:
+        return min(value / self.top_value, 1.0)
+
+    def bid_function(self, values: Any, segment: int = 0) -> Floats:
+        """What she would now bid at each of `values`; one draw each, if her bids are random.
+
+        Call it on `simulation.state(bidder)`. It leaves the run as it was.
+        """
+        twin = copy.deepcopy(self)
+        amounts = np.asarray(values, dtype=np.float64)
+        bids = [twin.bid(Auction(value, 0, 0.0, segment, math.inf, 1)) for value in amounts.flat]
+        return np.reshape(bids, amounts.shape)
+
+
+class GridLearner(BidLearner):
+    """A learner whose bids are whole steps of `unit` / `grid`."""
+
+    kind = ""
+
+    grid: Annotated[int, pydantic.Field(ge=2, le=MAX_GRID)] | None = None
+    _steps: int = 0
+
+    def natural_grid(self, auctions: float) -> float:
+        # Heavy-tailed values lie mostly in the lowest few of √T steps, so short runs get more.
+        return max(math.sqrt(auctions), 256)
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        natural = math.ceil(self.natural_grid(setting.horizon) * (1 - TOLERANCE))
+        self._steps = self.grid or min(max(natural, 2), MAX_GRID)
+
+    def money(self, step: int) -> float:
+        return step / self._steps * self.unit
+
+    def step_below(self, amount: float) -> int:
+        """The highest step that is at most `amount`."""
+        return int(min(amount / self.unit, 1.0) * self._steps * (1 + TOLERANCE))
+
+    def step_above(self, amount: float) -> int:
+        """The lowest step that is at least `amount`; one past the grid if there is none."""
+        return math.ceil(min(amount / self.unit * self._steps * (1 - TOLERANCE), self._steps + 1.0))
+
+    def cheapest_win(self, outcome: Outcome) -> int:
+        """The lowest step that an announced price and her own result do not rule out as a winner.
+
+        Step 0 abstains, so it never wins.
+        """
+        beaten = 0 if outcome.won else self.step_below(outcome.bid)
+        return max(self.step_above(outcome.price), beaten + 1)
+
+
+def best_step(chances: Floats, value: float) -> int:
+    """The step k that maximises (value − k) × chances[k], with `value` in steps. Ties go low."""
+    best, most = 0, 0.0
+    for k in range(min(int(value) + 1, len(chances))):
+        surplus = (value - k) * chances[k]
+        if surplus > most:
+            best, most = k, surplus
+    return best

@@ -1,0 +1,126 @@
+import math
+from typing import Annotated
+
+import numpy as np
+import pydantic
+
+from bidsim.agents.first_price.learner import BidLearner
+from bidsim.protocol.bidder import Auction, Outcome, Setting, what_if
+from bidsim.protocol.plugin import Count, Positive
+from bidsim.protocol.weights import draw, exponential_weights
+
+_PRICES = 20
+# A bin is one row: the top of its values, its lowest price, the gap between its prices, its
+# discounted visits, its visits since the prices last moved, and then each price's score.
+_EDGE, _LOW, _GAP, _VISITS, _FRESH, _SCORES = range(6)
+_SETTLED = 50  # visits that a bin's prices get before they move again
+
+
+class MEOW(BidLearner):
+    """Exponential weights over a few prices in each of a few adaptive bins of values.
+
+    Each bin has 20 evenly spaced prices, weighted by their past surplus at the rate `learning_rate`
+    / (the bin's top value × √visits). Every `interval` auctions she multiplies the past by
+    `discount`, centres each bin's prices on its best, splits the busiest bin, and merges the
+    quietest neighbours. She has at most `bins` of them, so time and memory do not grow with T.
+
+    This is in the style of MEOW, and not a copy: we had only an outline of that algorithm, and the
+    rules for splitting, merging and moving prices are ours.
+    """
+
+    feedback = "full"
+    guarantee = "None"
+    source = "In the style of Zhang et al., KDD 2021"
+
+    bins: Annotated[int, pydantic.Field(ge=2, le=10_000)] = 32
+    interval: Count = 100
+    discount: Annotated[float, pydantic.Field(gt=0, le=1)] = 0.99
+    learning_rate: Positive = 30.0
+    _used: int = 1
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.table = np.zeros((self.bins, _SCORES + _PRICES))
+        self.table[0, [_EDGE, _LOW, _GAP]] = 1.0, 1 / _PRICES, 1 / _PRICES
+        self.weights = np.zeros(_PRICES)
+        self.rng = setting.generator()
+        self.due = float(self.interval)
+
+    def bin_of(self, value: float) -> int:
+        index = 0
+        for k in range(self._used - 1):
+            index += self.table[k, _EDGE] < value
+        return index
+
+    def bid(self, auction: Auction) -> float:
+        value = self.scaled(auction.value)
+        row = self.table[self.bin_of(value)]
+        rate = self.learning_rate / (row[_EDGE] * math.sqrt(row[_VISITS] + 1))
+        exponential_weights(row[_SCORES:], rate, self.weights)
+        price: float = row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random())
+        return min(price, value) * self.unit
+
+    def learn(self, outcome: Outcome) -> None:
+        value = self.scaled(outcome.value)
+        row = self.table[self.bin_of(value)]
+        row[_VISITS] += 1
+        row[_FRESH] += 1
+        if value * self.unit >= outcome.threshold:
+            for k in range(_PRICES):
+                clicks, paid = what_if(outcome, min(row[_LOW] + row[_GAP] * k, value) * self.unit)
+                row[_SCORES + k] += (clicks * value - paid / self.unit) / self.top_clicks
+        self.due -= 1
+        if self.due == 0:
+            self.due = self.interval
+            for index in range(self._used):
+                self.refresh(index)
+            self.rebin()
+
+    def refresh(self, index: int) -> None:
+        """Discount a bin's past, and move its prices: closer if the best is central, else apart."""
+        row, old = self.table[index], self.weights
+        row[_VISITS] *= self.discount
+        best = 0
+        for k in range(_PRICES):
+            old[k] = row[_SCORES + k] = row[_SCORES + k] * self.discount
+            best = k if old[k] > old[best] else best
+        if row[_FRESH] < _SETTLED:
+            return
+        # The prices span more while the evidence is thin, and all the values if none has won.
+        widest = row[_EDGE] / _PRICES
+        finest = widest * min(1.0, 8 / math.sqrt(row[_VISITS]))
+        central = old[best] > 0 and _PRICES // 4 <= best < _PRICES - _PRICES // 4
+        gap = min(max(row[_GAP] * (0.8 if central else 1.5), finest), widest)
+        low = row[_LOW] + row[_GAP] * best - gap * (_PRICES // 2)
+        low = max(min(low, row[_EDGE] - gap * (_PRICES - 1)), gap / 2)
+        for k in range(_PRICES):  # a new price inherits from the old ones on either side of it
+            place = min(max((low + gap * k - row[_LOW]) / row[_GAP], 0.0), _PRICES - 1.0)
+            left = min(int(place), _PRICES - 2)
+            row[_SCORES + k] = old[left] + (place - left) * (old[left + 1] - old[left])
+        row[_LOW], row[_GAP], row[_FRESH] = low, gap, 0.0
+
+    def rebin(self) -> None:
+        """Halve the busiest bin; to make room for that, merge two that are far quieter."""
+        table, busiest, quietest, least = self.table, 0, 0, math.inf
+        for k in range(1, self._used):
+            busiest = k if table[k, _VISITS] > table[busiest, _VISITS] else busiest
+            if table[k - 1, _VISITS] + table[k, _VISITS] < least:
+                quietest, least = k - 1, table[k - 1, _VISITS] + table[k, _VISITS]
+        most, columns = table[busiest, _VISITS], table.shape[1]
+        bottom = table[busiest - 1, _EDGE] if busiest else 0.0
+        if self._used == len(table):
+            if 2 * least < most:  # the upper bin of the two takes over, with the visits of both
+                table[quietest + 1, _VISITS] = least
+                self._used -= 1
+                for k in range(quietest, self._used):
+                    for column in range(columns):
+                        table[k, column] = table[k + 1, column]
+        elif most > 4 * _SETTLED and table[busiest, _EDGE] > bottom * (1 + 1 / 64):
+            for column in range(_SCORES, columns):
+                table[busiest, column] /= 2
+            table[busiest, _VISITS] /= 2
+            for k in range(self._used, busiest, -1):
+                for column in range(columns):
+                    table[k, column] = table[k - 1, column]
+            table[busiest, _EDGE] = (bottom + table[busiest, _EDGE]) / 2
+            self._used += 1

@@ -1,0 +1,1 @@
+"""Bidders who learn a bid function under a budget and a return-on-investment constraint."""

@@ -1,0 +1,113 @@
+"""The prices of the budget and the ROI constraint, and the switch that keeps the latter exact."""
+
+import math
+from typing import Annotated, ClassVar, Literal
+
+import pydantic
+
+from bidsim.agents.first_price.learner import BidLearner
+from bidsim.agents.first_price.tree import Stakes
+from bidsim.agents.pacer import default_step, paced
+from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Setting
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Positive
+
+
+class PrimalDual(BidLearner):
+    """Leaves the choice of bid to a subclass, which maximises the reward that `stakes` defines.
+
+    It keeps two learners: the main one, and one for the rounds in which she is `recovering`.
+    """
+
+    kind = ""
+    tolerates_delay = False  # the ROI constraint is exact only if she knows what she has paid
+    source = "Aggarwal, Fikioris and Zhao, No-Regret Algorithms in non-Truthful Auctions"
+
+    headroom: ClassVar[float] = 1.0  # her default `max_bid`, over the most that a click is worth
+
+    objective: Literal["value", "utility"] = "value"  # type: ignore[misc]
+    lipschitz: Annotated[float, pydantic.Field(gt=0, le=8)] = 1.0
+    max_bid: Positive | None = None
+    learning_rate: Positive | None = None
+    theory: bool = False
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        break_even = self.unit
+        self.unit = self.max_bid or break_even * (1 if self.theory else self.headroom)
+        self.reach = break_even / self.unit  # her top value over her target, as a share of `unit`
+        if not 2**-10 <= self.reach <= 4:
+            raise InputError(
+                f"{type(self).__name__}: max_bid is {self.unit:g}, but must be between ¼ and 1,024 "
+                f"times max_value / roi_target, which is {break_even:g}"
+            )
+        self.top_payment = self.unit * self.top_clicks
+        self.worth, self.thrift = (self.target, 1.0) if self.objective == "utility" else (1.0, 0.0)
+        self.provable = self.theory  # as state, so that both settings share their compiled code
+        self.rng = setting.generator()
+        self.budget_price = self.roi_price = self.slack = self.squares = 0.0
+        self.roi_step = self.worth / math.sqrt(setting.horizon)
+        self.reward_range = max(self.worth * self.reach, self.thrift)
+        self.recovering = True
+        self.eligible = setting.auctions / setting.rounds
+        self.tune(setting.budget, setting.rounds)
+
+    def renew(self, clock: Clock) -> None:
+        if clock.rounds_left == clock.rounds:  # each period must meet the target by itself
+            self.slack = 0.0
+        self.tune(clock.budget, clock.rounds)
+
+    def tune(self, budget: float, rounds: int) -> None:
+        auctions = self.eligible * rounds
+        self.budget_step = self.worth * default_step(auctions, budget)
+        most = self.worth * self.reach * self.top_payment * auctions
+        self.budget_cap = most / budget if budget > 0 else 0.0  # also 0 if it is unlimited
+        self.budget_price = min(self.budget_price, self.budget_cap)
+
+    def choose(self, value: float, stakes: Stakes) -> float:
+        """The active learner's bid, before the safe cap. Both amounts are in [0, 1]."""
+        raise NotImplementedError
+
+    def teach(self, value: float, stakes: Stakes, outcome: Outcome) -> None:
+        """Update the active learner."""
+        raise NotImplementedError
+
+    def stakes(self, value: float) -> Stakes:
+        """The Lagrangian of this round, or while recovering the slack gained, in top payments."""
+        gain, cost = value * self.reach, 1.0
+        if not self.recovering:
+            gain *= self.worth + self.roi_price
+            cost = self.thrift + self.budget_price + self.roi_price
+        safe = gain / cost if gain < cost else 1.0
+        return Stakes(gain / self.top_clicks, cost / self.top_payment, safe, self.unit)
+
+    def bid(self, auction: Auction) -> float:
+        value = self.scaled(auction.value)
+        self.recovering = False  # to see what the main learner would put at risk
+        at_risk = 1.0 if self.provable else self.stakes(value).safe - value * self.reach
+        self.recovering = at_risk > 0 and self.slack < at_risk
+        if self.provable and auction.remaining < self.top_payment:
+            return 0.0
+        stakes = self.stakes(value)
+        return min(self.choose(value, stakes), stakes.safe) * self.unit
+
+    def learn(self, outcome: Outcome) -> None:
+        value = self.scaled(outcome.value)
+        self.teach(value, self.stakes(value), outcome)
+        gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
+        self.slack += gained
+        if not self.recovering:
+            self.squares += gained * gained
+            step = self.roi_step if self.provable else self.worth / math.sqrt(self.squares + 1e-30)
+            self.roi_price = paced(self.roi_price, -step * gained, math.inf)
+        if not (self.recovering and self.provable):
+            self.reprice(outcome.payment - outcome.planned)
+
+    def idle(self, gap: Gap) -> None:
+        self.reprice(-gap.planned)
+
+    def reprice(self, overspend: float) -> None:
+        self.budget_price = paced(self.budget_price, self.budget_step * overspend, self.budget_cap)
+        gain = (self.worth + self.roi_price) * self.reach
+        cost = self.thrift + self.budget_price + self.roi_price
+        self.reward_range = max(self.reward_range, max(gain, cost))
