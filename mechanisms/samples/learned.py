@@ -32,6 +32,7 @@ class Learned(Mechanism):
     kind = ""
     positional = ("samples",)
     truthful = True
+    money = ("reserve", "samples")
 
     samples: Any = None
     distributions: Any = None
