@@ -20,6 +20,7 @@ _HOMES = {
     "Scenario": "scenarios.scenario",
     "Segments": "market.values.targeting",
     "bang_per_buck_counterexample": "market.metrics.properties",
+    "compare": "studies.comparison",
     "core_counterexample": "market.metrics.properties",
     "ex_ante_optimum": "market.metrics.ex_ante",
     "integral_optimum": "market.metrics.integral",
@@ -28,10 +29,14 @@ _HOMES = {
     "offline_optimum": "market.metrics.optimum",
     "poa_bound": "market.metrics.bounds",
     "pacing_equilibrium": "market.metrics.equilibria.pacing",
+    "load_sweep": "studies.sweeps",
+    "run_sweep": "studies.sweeps",
+    "sweep": "studies.sweeps",
     "what_if": "protocol.bidder",
 }
 _MODULES = {
     "agents": "agents",
+    "figures": "studies.figures",
     "mechanisms": "mechanisms",
     "testing": "testing",
     "values": "market.values",

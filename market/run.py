@@ -229,6 +229,14 @@ class Run:
         """A row for each budget period."""
         return tables.periods(self)
 
+    def _repr_html_(self) -> str:
+        import html
+
+        # MathJax would typeset a name such as $a_b$, and the classes tell it not to.
+        table = self.bidders().to_html(index=False, max_rows=20, na_rep="", border=0)
+        head = f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(repr(self))}</p>'
+        return f"{head}{table}</div>"
+
     def __repr__(self) -> str:
         return (
             f"Run({len(self.names):,} bidders, {self.rounds:,} rounds, seed {self.seed}: "

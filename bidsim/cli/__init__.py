@@ -12,6 +12,8 @@ import bidsim
 # Each is a module here with a function `command`. A hyphen in a name is an underscore there.
 COMMANDS = (
     "run",
+    "sweep",
+    "compare",
     "list",
     "new",
 )

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from bidsim.cli import shared
+from bidsim.cli.study import ReportOption, check_report, write_report
 from bidsim.protocol.errors import InputError
 
 
@@ -24,6 +25,7 @@ def command(
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the run, as PNG, PDF or SVG.")
     ] = None,
+    report: ReportOption = None,
     plugins: shared.PluginOption = None,
 ) -> None:
     """Run a scenario, and show its liquid welfare and PoA."""
@@ -35,6 +37,7 @@ def command(
             raise InputError("--trace fills DIR/auctions.csv, so give --out DIR too")
         scenario = shared.open_scenario(source, changes, seed)
         outputs.check(scenario, out, figure)
+        check_report(report)
         with shared.progress("Auctions") as progress:
             run = scenario.run(progress=progress, trace="full" if trace else 200)
         summary = summarise(scenario, run)
@@ -42,6 +45,7 @@ def command(
             outputs.write_folder(scenario, run, summary, out)
         if figure:
             outputs.write_figure(run, figure)
+        write_report(run, report, scenario)
     if as_json:
         typer.echo(shared.to_json(summary))
     else:

@@ -1,0 +1,1 @@
+"""Studies of many runs: sweeps, comparisons, figures, reports and reproductions."""

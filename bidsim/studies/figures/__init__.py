@@ -1,6 +1,19 @@
 """Figures. Each takes an optional matplotlib `ax` and returns it; `overview` returns a figure."""
 
 from bidsim.studies.figures import style
+from bidsim.studies.figures.comparisons import differences, gains
+from bidsim.studies.figures.grids import curve, heat_map
 from bidsim.studies.figures.runs import multipliers, overview, prices, spend, welfare
 
-__all__ = ["multipliers", "overview", "prices", "spend", "style", "welfare"]
+__all__ = [
+    "curve",
+    "differences",
+    "gains",
+    "heat_map",
+    "multipliers",
+    "overview",
+    "prices",
+    "spend",
+    "style",
+    "welfare",
+]

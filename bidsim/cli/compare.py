@@ -1,0 +1,81 @@
+"""`bidsim compare`: a scenario against a change to it, on the same traffic."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bidsim.cli import shared, study
+from bidsim.protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from bidsim.studies.comparison import Comparison
+
+_MOST_BIDDERS = 20
+
+
+def command(
+    source: shared.ScenarioArgument,
+    second: Annotated[
+        str | None, typer.Argument(metavar="[OTHER]", help="A second scenario.")
+    ] = None,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=VALUE|FILE", help="What differs, or a second scenario. Repeatable."
+        ),
+    ] = None,
+    seeds: study.SeedsOption = None,
+    changes: shared.SetOption = None,
+    jobs: study.JobsOption = None,
+    scheduler: study.SchedulerOption = None,
+    out: study.OutOption = None,
+    report: study.ReportOption = None,
+    no_poa: study.NoPoaOption = False,
+    as_json: shared.JsonOption = False,
+    plugins: shared.PluginOption = None,
+) -> None:
+    """Show what a change does, how sure that is, and who loses. --set changes both sides."""
+    with shared.guarded(plugins):
+        from bidsim.studies.comparison import compare
+
+        study.check_report(report)
+        base, other = shared.open_scenario(source, changes), _other(second, against or [], changes)
+        with shared.progress("Runs") as progress:
+            options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            found = compare(base, other, seeds, poa=not no_poa, progress=progress, **options)
+        study.write_report(found, report)
+    if as_json:
+        metrics = found.metrics.to_dict("index")
+        data = {"title": found.title, "seeds": found.seeds, "metrics": metrics}
+        bidders = study.records(found.bidders)
+        typer.echo(shared.to_json(data | {"bidders": bidders, "notes": found.notes}))
+    else:
+        _show(found)
+    study.finish(found.sweep, out, report)
+
+
+def _other(second: str | None, against: list[str], changes: list[str] | None) -> Any:
+    from bidsim.scenarios.changes import parse_change
+
+    files = [each for each in against if "=" not in each or Path(each).suffix == ".toml"]
+    differences = dict(parse_change(each) for each in against if each not in files)
+    files += filter(None, [second])
+    if len(files) > 1 or not (files or differences):
+        raise InputError(
+            "say what to compare with: changes such as --against mechanism.kind=first_price, "
+            "or one second scenario"
+        )
+    if files:
+        return shared.open_scenario(files[0], changes).with_changes(differences)
+    return differences
+
+
+def _show(found: "Comparison") -> None:
+    from bidsim.studies import wording
+
+    typer.echo(shared.printable(f"{found.title}: {len(found.seeds):,} seeds"))
+    study.show(wording.differences(found))
+    cut = "; the greatest changes (--json gives all)" * (len(found.bidders) > _MOST_BIDDERS)
+    study.show(wording.bidder_differences(found, _MOST_BIDDERS), wording.verdicts(found) + cut)
+    typer.echo("\n" + "\n".join(wording.comparison_notes(found)))

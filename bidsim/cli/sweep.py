@@ -1,0 +1,82 @@
+"""`bidsim sweep`: a grid of changes to a scenario, each under many seeds."""
+
+import re
+from typing import Annotated, Any
+
+import typer
+
+from bidsim.cli import shared, study
+from bidsim.protocol.errors import InputError
+
+_MOST_ROWS = 60
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
+
+
+def command(
+    source: shared.ScenarioArgument,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="KEY=A,B,C",
+            help="Try these values of a key; budget_scale multiplies all budgets. Repeatable.",
+        ),
+    ] = None,
+    seeds: study.SeedsOption = None,
+    changes: shared.SetOption = None,
+    jobs: study.JobsOption = None,
+    scheduler: study.SchedulerOption = None,
+    out: study.OutOption = None,
+    report: study.ReportOption = None,
+    no_poa: study.NoPoaOption = False,
+    as_json: shared.JsonOption = False,
+    plugins: shared.PluginOption = None,
+) -> None:
+    """Run a grid of changes under many seeds, and show means with 95% intervals."""
+    with shared.guarded(plugins):
+        from bidsim.studies import wording
+        from bidsim.studies.sweeps import run_sweep
+
+        study.check_report(report)
+        scenario, axes = shared.open_scenario(source, changes), _axes(vary or [])
+        with shared.progress("Runs") as progress:
+            options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            sweep = run_sweep(scenario, axes, seeds, poa=not no_poa, progress=progress, **options)
+        study.write_report(sweep, report)
+    if as_json:
+        tables = {"cells": sweep.summary(), "runs": sweep.runs, "failures": sweep.failures}
+        typer.echo(shared.to_json({name: study.records(table) for name, table in tables.items()}))
+    else:
+        table = wording.cells(sweep)
+        typer.echo(shared.printable(f"{scenario.name}: {wording.count_of_runs(sweep)}"))
+        cut = f"The first {_MOST_ROWS} of {len(table):,} cells (--json or --out gives all)"
+        study.show(table.head(_MOST_ROWS), cut * (len(table) > _MOST_ROWS))
+        typer.echo("\n" + "\n".join(wording.sweep_notes(sweep)))
+    study.finish(sweep, out, report)
+
+
+def _axes(options: list[str]) -> dict[str, list[Any]]:
+    from bidsim.scenarios.changes import parse_value
+    from bidsim.scenarios.sections import within
+
+    axes: dict[str, list[Any]] = {}
+    for option in options:
+        key, equals, values = (part.strip() for part in option.partition("="))
+        if not key or not equals:
+            raise InputError(f"--vary {option}: write KEY=A,B, such as rounds=1000,10000")
+        if key in axes:
+            raise InputError(f"--vary {key} comes twice; give all its values at once, as {key}=A,B")
+        with within(f"--vary {key}"):
+            axes[key] = [parse_value(text) for text in _split(values)]
+    return axes
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts

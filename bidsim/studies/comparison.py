@@ -1,0 +1,169 @@
+"""`compare`: two markets on the same traffic, seed by seed."""
+
+import json
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bidsim.market.market import Market
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
+from bidsim.studies.intervals import discoveries, estimate
+from bidsim.studies.sweeps import Sweep, sources
+from bidsim.studies.sweeps.running import Progress, run_study
+from bidsim.studies.sweeps.sharing import is_seedless
+from bidsim.studies.sweeps.sources import Source
+from bidsim.studies.sweeps.study import Cell, Measure, Seeds, Study, seed_list
+from bidsim.studies.tables import Location
+from bidsim.studies.wording import HEADLINES
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SIDES = ("base", "against")
+_NOT_COMPARED = {"side", "seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
+_AMOUNTS = ("value", "spend", "utility", "wins")
+
+
+def compare(
+    scenario: Source,
+    against: Source | Mapping[str, Any],
+    seeds: Seeds | None = None,
+    *,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    out: Location | None = None,
+    poa: bool = True,
+    measure: Measure | None = None,
+    progress: Progress | None = None,
+) -> "Comparison":
+    """What changes if `against` takes the place of `scenario`, with both under the same seeds.
+
+    `against` is a dictionary of changes, or a second scenario or `Market`. The other parameters
+    are those of `run_sweep`.
+
+    >>> float(compare("first_market", {}, seeds=2).metrics.loc["revenue", "difference"])
+    0.0
+    """
+    base = sources.opened(scenario)
+    if isinstance(against, Mapping):
+        other = Cell(SIDES[1:], base, dict(against))
+        title = ", ".join(f"{key}={_shown(value)}" for key, value in against.items()) or "itself"
+    else:
+        other = Cell(SIDES[1:], sources.opened(against), {})
+        title = sources.name_of(other.source)
+    cells = [Cell(SIDES[:1], base, {}), other]
+    if "seed" in other.changes:
+        raise InputError("a comparison runs both sides under the same seeds; leave out seed")
+    study = Study(["side"], cells, seed_list(seeds, base), poa, measure)
+    sweep = run_study(study, jobs, scheduler, out, progress)
+    markets = [sources.maker(cell.source, cell.changes)(study.seeds[0]) for cell in cells]
+    return Comparison(sweep, f"{sources.name_of(base)} against {title}", markets)
+
+
+def _shown(value: Any) -> str:
+    return json.dumps(value, default=repr) if isinstance(value, dict | None) else str(value)
+
+
+class Comparison:
+    """Each difference is `against` less `base`: its mean over `seeds`, with a 95% interval.
+
+    - `metrics`: a row for revenue, liquid welfare, the PoA, the fill rate and the rest.
+    - `bidders`: a row for each name, the greatest gain first. Her `difference` is in her own
+      `objective`, value or utility; those in value, spend, utility and wins follow.
+    - `sweep`: the runs of both sides.
+    """
+
+    def __init__(self, sweep: Sweep, title: str, markets: list[Market]) -> None:
+        self.sweep, self.title = sweep, title
+        sides = [set(sweep.runs["seed"][sweep.runs["side"] == side]) for side in SIDES]
+        self.seeds = [seed for seed in sweep.record["seeds"] if all(seed in s for s in sides)]
+        if not self.seeds:
+            raise InputError(f"no seed ran on both sides: {sweep.failures['error'].iloc[0]}")
+        self.notes = self._notes(markets)
+        self.metrics = self._metrics()
+        self.bidders = self._bidders(markets)
+
+    @property
+    def gainers(self) -> "pd.DataFrame":
+        return self.bidders[self.bidders["verdict"] == "gains"]
+
+    @property
+    def losers(self) -> "pd.DataFrame":
+        """The greatest loss first."""
+        return self.bidders[self.bidders["verdict"] == "loses"].iloc[::-1]
+
+    def _notes(self, markets: list[Market]) -> list[str]:
+        notes = []
+        if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
+            notes.append(f"Seeds left out on both sides because a run failed: {dropped:,}.")
+        if len(self.seeds) == 1:
+            notes.append("One seed gives no intervals; use more.")
+        elif all(map(is_seedless, markets)):
+            notes.append(
+                "Every seed replays the same recorded auctions, so the intervals cover only ties "
+                "and random draws, not other traffic. Set resample on the values to cover that."
+            )
+        return notes
+
+    def _metrics(self) -> "pd.DataFrame":
+        runs = self.sweep.runs.set_index("seed")
+        names = [name for name in dict.fromkeys([*HEADLINES, *runs]) if name in runs]
+        names = [name for name in names if name not in _NOT_COMPARED]
+        pair = (runs[runs["side"] == side].loc[self.seeds, names].to_numpy(float) for side in SIDES)
+        return _paired(*pair, index=names).drop(columns="p_value").rename_axis("metric")
+
+    def _bidders(self, markets: list[Market]) -> "pd.DataFrame":
+        import pandas as pd
+
+        # A name that is in both markets is judged by her objective in the base.
+        objectives: dict[str, str] = {}
+        for market in markets:
+            for name, bidder in zip(market.names, market.bidders, strict=True):
+                objectives.setdefault(name, bidder.objective)
+        rows = self.sweep.bidders[self.sweep.bidders["seed"].isin(self.seeds)]
+        names = pd.Index(list(dict.fromkeys([*objectives, *rows["name"].unique()])))
+        place = tuple(
+            pd.Index(labels).get_indexer(pd.Index(rows[key]))
+            for key, labels in (("side", SIDES), ("seed", self.seeds), ("name", names))
+        )
+        amounts = np.zeros((len(_AMOUNTS), 2, len(self.seeds), len(names)))  # absent is nothing
+        for amount, key in zip(amounts, _AMOUNTS, strict=True):
+            amount[place] = rows[key]
+        objective = np.array([objectives.get(name, "utility") for name in names])
+        own = np.where(objective == "value", amounts[0], amounts[2])
+        table = _paired(own[0], own[1], index=range(len(names)))
+        sure = discoveries(table.pop("p_value").to_numpy())
+        verdict = np.where(sure, np.where(table["difference"] > 0, "gains", "loses"), "unclear")
+        verdict = np.where((own[0] == own[1]).all(axis=0), "unchanged", verdict)
+        for at, (key, column) in enumerate(
+            {"name": names, "objective": objective, "verdict": verdict}.items()
+        ):
+            table.insert(at, key, column)
+        for amount, key in zip(amounts, _AMOUNTS, strict=True):
+            table[f"{key}_difference"] = (amount[1] - amount[0]).mean(axis=0)
+        return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)
+
+    def __repr__(self) -> str:
+        verdicts = f"{len(self.gainers):,} of {len(self.bidders):,} bidders gain"
+        head = f"{self.title}, {len(self.seeds):,} seeds: {verdicts}, {len(self.losers):,} lose"
+        return "\n".join([head, self.metrics.to_string(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        from bidsim.studies.report import fragment
+
+        return fragment(self)
+
+
+def _paired(base: Floats, against: Floats, index: Any) -> "pd.DataFrame":
+    """From two arrays of seeds × things, a row for each thing."""
+    import pandas as pd
+
+    with np.errstate(invalid="ignore", divide="ignore"):
+        found = estimate(np.where(against == base, 0.0, against - base))  # a PoA can be infinite
+        start = base.mean(axis=0)
+        relative = np.where(found.mean == 0, 0.0, found.mean / np.abs(start))
+    columns = {"base": start, "against": against.mean(axis=0), "difference": found.mean}
+    columns |= {"low": found.low, "high": found.high, "relative": relative}
+    return pd.DataFrame(columns | {"p_value": found.p_value}, index=index)

@@ -1,0 +1,65 @@
+"""Figures of a comparison."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from bidsim.studies.figures import style
+from bidsim.studies.wording import heading
+
+if TYPE_CHECKING:
+    from bidsim.studies.comparison import Comparison
+
+_MOST_NAMED = 20
+_VERDICTS = {
+    "gains": (style.BLUE, ">"),
+    "loses": (style.RED, "<"),
+    "unclear": (style.GREY, "o"),
+    "unchanged": ("#BBBBBB", "s"),
+}
+
+
+def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
+    """Each metric's paired difference and its 95% interval, as a share of the base's mean."""
+    rows = comparison.metrics[np.isfinite(comparison.metrics["relative"])]
+    ax, change = _forest(ax), rows["relative"].to_numpy()
+    margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
+    ax.errorbar(change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3)
+    for at, each in enumerate(change):
+        above = {"xytext": (0, 7), "textcoords": "offset points"}
+        ax.annotate(f"{each:+.2%}", (each, at), ha="center", fontsize=8.5, **above)  # type: ignore[arg-type]
+    ax.set_yticks(range(len(rows)), [style.literal(heading(name)) for name in rows.index])
+    ax.set_ylim(len(rows) - 0.5, -0.7)
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    return style.label(ax, "What changes", "change from the base, with its 95% interval")
+
+
+def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
+    """Each bidder's difference in her own objective. Many bidders are shown by rank, unnamed."""
+    rows, ax = comparison.bidders, _forest(ax)
+    named = len(rows) <= _MOST_NAMED
+    for verdict, (colour, marker) in _VERDICTS.items():
+        own = rows[rows["verdict"] == verdict]
+        if len(own):
+            faint = 1 if named else max(0.1, min(0.6, 100 / len(rows)))
+            ax.hlines(own.index + 1, own["low"], own["high"], colour, lw=1.2, alpha=faint)
+            label = f"{verdict} ({len(own):,})"
+            size = 6 if named else 2.5
+            ax.plot(own["difference"], own.index + 1, marker, color=colour, ms=size, label=label)
+    if named:
+        ax.set_yticks(rows.index + 1, list(map(style.literal, rows["name"])))
+    ax.set_ylim(1.02 * len(rows) + 0.5, 0.5 - 0.02 * len(rows))
+    style.legend(ax)
+    aims = " or ".join(sorted(set(rows["objective"])))
+    x = f"difference in her {aims}, with its 95% interval"
+    return style.label(ax, "Who gains and who loses", x, "" if named else "bidders, by rank")
+
+
+def _forest(ax: Axes | None) -> Axes:
+    ax = style.axes(ax)
+    ax.axvline(0, color="black", lw=0.8)
+    ax.margins(x=0.12)
+    ax.xaxis.set_major_locator(MaxNLocator(5))
+    return ax

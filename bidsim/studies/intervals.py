@@ -1,0 +1,84 @@
+"""Means over seeds, with Student's t intervals."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+CONFIDENCE = 0.95
+
+
+class Estimate(NamedTuple):
+    mean: Floats
+    low: Floats
+    high: Floats
+    p_value: Floats  # of the two-sided test against a mean of zero
+
+
+def estimate(samples: Floats) -> Estimate:
+    """Along the first axis. One sample has no interval, and a NaN is never skipped."""
+    from scipy import special
+
+    count = len(samples)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        alike = (samples == samples[0]).all(axis=0)  # then rounding must not make a spread
+        mean = np.where(alike, samples[0], samples.mean(axis=0))
+        error = np.sqrt(((samples - mean) ** 2).sum(axis=0) / (count - 1) / count)
+        margin = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error
+        p_value = 2 * special.stdtr(count - 1, -np.abs(mean / error))
+        return Estimate(mean, mean - margin, mean + margin, np.where(mean == 0, 1.0, p_value))
+
+
+def discoveries(p_values: Floats) -> Any:
+    """Which of many tests to believe, so that 5% of those are false (Benjamini and Hochberg)."""
+    ordered = np.sort(p_values)
+    passed = ordered <= (1 - CONFIDENCE) * np.arange(1, len(ordered) + 1) / len(ordered)
+    return p_values <= ordered[passed].max(initial=-1.0)
+
+
+def varied_keys(runs: "pd.DataFrame") -> list[str]:
+    """In a sweep's table, the columns before `seed`."""
+    require(runs, ["seed"])
+    return list(runs.columns[: list(runs.columns).index("seed")])
+
+
+def require(runs: "pd.DataFrame", columns: Sequence[str]) -> None:
+    for name in columns:
+        if name not in runs:
+            raise InputError(unknown("column", name, map(str, runs.columns)))
+
+
+def summarise(
+    runs: "pd.DataFrame", metrics: Sequence[str] | None = None, by: Sequence[str] | None = None
+) -> "pd.DataFrame":
+    """A row for each cell of a sweep: `seeds`, and each metric's mean, `_low` and `_high`.
+
+    Runs under one seed meet the same traffic, so they are not independent. Where `by` leaves out
+    a varied key, they are averaged first, and the interval is over seeds.
+    """
+    import pandas as pd
+
+    varied = varied_keys(runs)
+    keys = list(varied if by is None else by)
+    if metrics is None:
+        metrics = [name for name in runs.select_dtypes("number") if name not in {*varied, "seed"}]
+    require(runs, [*keys, *metrics])
+    values, seeds = runs[list(metrics)].to_numpy(float), runs["seed"].to_numpy()
+    cells = runs.groupby(keys, sort=False, dropna=False).ngroup() if keys else np.zeros(len(runs))
+    order = np.argsort(np.asarray(cells), kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(np.asarray(cells)[order])) + 1)
+    groups, rows = groups if len(runs) else [], []
+    for members in groups:
+        _, which, counts = np.unique(seeds[members], return_inverse=True, return_counts=True)
+        sums = np.zeros((len(counts), len(metrics)))
+        np.add.at(sums, which, values[members])
+        rows.append([len(counts), *np.array(estimate(sums / counts[:, None])[:3]).T.ravel()])
+    names = [f"{metric}{end}" for metric in metrics for end in ("", "_low", "_high")]
+    labels = runs[keys].iloc[[members[0] for members in groups]].reset_index(drop=True)
+    return pd.concat([labels, pd.DataFrame(rows, columns=["seeds", *names])], axis=1)

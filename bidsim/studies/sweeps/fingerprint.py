@@ -1,0 +1,210 @@
+"""Digests of data and of users' code, which are the same in every process.
+
+They decide whether two runs may share an optimum, and whether a folder holds the same study. So
+they err on one side only: things that differ never get the same digest.
+"""
+
+import contextlib
+import dis
+import functools
+import hashlib
+import importlib
+import inspect
+import re
+import sys
+import sysconfig
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+import bidsim
+from bidsim.protocol.plugin import Plugin, is_built_in
+
+_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_SIMULATOR = ("protocol", "market", "agents", "mechanisms", "scenarios")
+_ATOMS = (type(None), bool, int, float, complex, str, bytes)
+_BOOKKEEPING = {
+    *("__annotations__", "__dict__", "__doc__", "__firstlineno__", "__module__", "__qualname__"),
+    *("__slotnames__", "__static_attributes__", "__weakref__", "_abc_impl"),
+    *("__dataclass_fields__", "__dataclass_params__"),
+}
+
+
+def fingerprint(value: object) -> str:
+    return Fingerprint(value).digest
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@functools.cache
+def simulator_digest() -> str:
+    """Of bidsim's own source, which can be edited while its version stays the same."""
+    root = Path(bidsim.__file__).parent
+    files = (path for part in _SIMULATOR for path in sorted((root / part).rglob("*.py")))
+    return fingerprint([path.read_bytes() for path in files])
+
+
+def is_users(module: str | None) -> bool:
+    """Whether a module is a script, a notebook or a file of the user's, and not a library."""
+    found = sys.modules.get(module or "")
+    if str(module).partition(".")[0] == "bidsim":
+        return False
+    path = getattr(found, "__file__", None)
+    if found is None or module == "__main__":
+        return True
+    return path is not None and path.endswith(".py") and not path.startswith(_LIBRARIES)
+
+
+class Fingerprint:
+    """The `digest` of a value and of all that it reaches, and the user's `modules` and `classes`.
+
+    A user's functions count by their bytecode, defaults, closures and the globals that they name,
+    so comments do not count. A library's count by name. Objects count by what pickle would save.
+    """
+
+    def __init__(self, value: object) -> None:
+        self.modules: set[str] = set()
+        self.classes: list[type] = []
+        self._seen: dict[int, tuple[object, bytes]] = {}  # the object keeps its id from reuse
+        self._open: dict[int, int] = {}  # how deep each object that is being read lies
+        self.digest = self._of(value).hex()
+
+    def _of(self, value: Any) -> bytes:
+        if type(value) in _ATOMS:
+            return repr(value).encode()
+        if id(value) in self._open:
+            return f"cycle {len(self._open) - self._open[id(value)]}".encode()
+        if id(value) not in self._seen:
+            self._open[id(value)], digest = len(self._open), hashlib.sha256()
+            for part in self._parts(value):
+                if isinstance(part, memoryview):
+                    digest.update(part)
+                else:
+                    text = self._of(part)
+                    digest.update(b"%d:%b" % (len(text), text))
+            del self._open[id(value)]
+            self._seen[id(value)] = value, digest.digest()
+        return self._seen[id(value)][1]
+
+    def _parts(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        yield kind.__name__
+        if kind is np.ndarray and not value.dtype.hasobject:
+            yield f"{value.dtype.descr if value.dtype.names else value.dtype.str}{value.shape}"
+            yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
+        elif kind in (list, tuple):
+            yield from value
+        elif kind is dict:
+            for item in value.items():
+                yield from item
+        elif kind in (set, frozenset):
+            yield from sorted(map(self._of, value))
+        elif isinstance(value, CodeType):
+            yield value.co_code, value.co_names, value.co_varnames, value.co_exceptiontable
+            yield value.co_argcount, value.co_kwonlyargcount, value.co_consts
+        elif isinstance(value, ModuleType):
+            yield value.__name__  # the function that names it says which members count
+        elif isinstance(value, type | FunctionType):
+            yield from self._definition(value)
+        elif isinstance(value, property):
+            yield value.fget, value.fset
+        elif isinstance(value, MethodType):
+            yield value.__func__, value.__self__
+        elif isinstance(value, functools.cached_property):
+            yield value.func
+        elif (callable(value) and hasattr(value, "__wrapped__")) or kind is classmethod:
+            yield value.__wrapped__  # cached, compiled, static and class methods
+        else:
+            yield from self._state(value)
+
+    def _definition(self, value: Any) -> Iterator[Any]:
+        if not is_users(value.__module__):
+            yield value.__module__, value.__qualname__
+            if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
+                yield _closure(value)
+            elif isinstance(value, type) and issubclass(value, Plugin) and not is_built_in(value):
+                yield file_digest(Path(inspect.getfile(value)))  # from an installed package
+            return
+        self.modules.add(value.__module__)
+        if isinstance(value, type):
+            self.classes.append(value)
+            members = {name: part for name, part in vars(value).items() if name not in _BOOKKEEPING}
+            hints = re.sub(" at 0x\\w+", "", repr(own_annotations(value)))
+            yield value.__name__, value.__bases__, hints, sorted(members.items())
+            return
+        codes = list(_nested(value.__code__))
+        names = sorted({name for code in codes for name in code.co_names})
+        reached = {name: value.__globals__[name] for name in names if name in value.__globals__}
+        closure = _closure(value)
+        yield value.__code__, value.__defaults__, value.__kwdefaults__, closure, reached
+        yield vars(value)
+        modules = [each for each in [*reached.values(), *closure] if isinstance(each, ModuleType)]
+        modules += _imported(codes)
+        for module in modules:  # grows, so that package.module.function is reached
+            if is_users(module.__name__):
+                self.modules.add(module.__name__)
+                members = {name: vars(module)[name] for name in names if name in vars(module)}
+                inner = (each for each in members.values() if isinstance(each, ModuleType))
+                modules += [each for each in inner if each not in modules]
+                yield members
+
+    def _state(self, value: Any) -> Iterator[Any]:
+        kind = type(value)
+        if kind.__module__.startswith("scipy.stats") and hasattr(value, "dist"):
+            # A frozen distribution holds NumPy's global generator, which bidsim never draws from.
+            state = vars(value.dist).items()
+            inner = {name: part for name, part in state if isinstance(part, np.ndarray)}
+            yield type(value.dist), value.dist.a, value.dist.b, value.args, value.kwds, inner
+            return
+        try:
+            reduced = value.__reduce_ex__(4)
+        except TypeError:  # a file, a lock or the like: only its identity says what it is
+            yield repr(value), id(value)
+            return
+        if isinstance(reduced, str):
+            yield getattr(value, "__module__", None), reduced
+            return
+        maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
+        if isinstance(state, Mapping):
+            state = {name: part for name, part in state.items() if not _is_cache(kind, name)}
+        yield kind, maker, arguments, state, list(items or ()), list(pairs or ())
+
+
+def own_annotations(cls: type) -> dict[str, Any]:
+    """With postponed ones looked up, as far as they can be."""
+    try:
+        return inspect.get_annotations(cls, eval_str=True)
+    except NameError:
+        return inspect.get_annotations(cls)
+
+
+def _is_cache(kind: type, name: object) -> bool:
+    lazy = isinstance(getattr(kind, str(name), None), functools.cached_property)
+    return lazy and not is_users(kind.__module__)
+
+
+def _closure(function: FunctionType) -> list[Any]:
+    # An empty cell shows no contents.
+    cells = function.__closure__ or ()
+    return [None if repr(cell).endswith("empty>") else cell.cell_contents for cell in cells]
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _imported(codes: list[CodeType]) -> Iterator[ModuleType]:
+    """The modules that a function imports in its body."""
+    for step in (each for code in codes for each in dis.get_instructions(code)):
+        if step.opname == "IMPORT_NAME":
+            with contextlib.suppress(ImportError, ValueError):
+                yield importlib.import_module(step.argval)

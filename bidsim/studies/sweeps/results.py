@@ -1,0 +1,73 @@
+"""`Sweep`: a study's tables, from a run or from its folder."""
+
+import functools
+import itertools
+import weakref
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bidsim.studies.intervals import summarise
+from bidsim.studies.sweeps.journal import Journal, read_record
+from bidsim.studies.tables import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ROWS_AT_ONCE = 2**11  # as Python lists, they take ten times the room that they do in a frame
+
+
+class Sweep:
+    """Each table starts with the varied `keys` and `seed`, and is read when first used.
+
+    `record` says what was run: the scenario, the grid, the seeds and bidsim's version.
+    """
+
+    def __init__(self, journal: Journal) -> None:
+        self._journal = journal
+        self.record: dict[str, Any] = journal.record
+        self.keys: list[str] = self.record["keys"]
+        self.planned = len(self.record["cells"]) * len(self.record["seeds"])
+        weakref.finalize(self, journal.close)
+
+    @functools.cached_property
+    def runs(self) -> "pd.DataFrame":
+        """A row for each finished run."""
+        return self._frame("runs")
+
+    @functools.cached_property
+    def bidders(self) -> "pd.DataFrame":
+        """A row for each bidder in each finished run."""
+        return self._frame("bidders")
+
+    @functools.cached_property
+    def failures(self) -> "pd.DataFrame":
+        """A row for each run that failed, with its `error`."""
+        return self._frame("failures")
+
+    def summary(self) -> "pd.DataFrame":
+        """A row for each cell of the grid: each metric's mean over the seeds, and 95% interval."""
+        return summarise(self.runs)
+
+    def _frame(self, table: str) -> "pd.DataFrame":
+        import pandas as pd
+
+        header, rows = self._journal.rows(table)
+        chunks = iter(lambda: list(itertools.islice(rows, _ROWS_AT_ONCE)), [])
+        parts = [pd.DataFrame(chunk, columns=header) for chunk in chunks]
+        if not parts:
+            return pd.DataFrame(columns=header)
+        return pd.concat(parts, ignore_index=True).infer_objects()
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.failures):,} failed" * bool(len(self.failures))
+        return f"Sweep({self.record['name']}: {len(self.runs):,} of {self.planned:,} runs{failed})"
+
+    def _repr_html_(self) -> str:
+        from bidsim.studies.report import fragment
+
+        return fragment(self)
+
+
+def load_sweep(folder: Location) -> Sweep:
+    """The runs that a folder holds so far, also of a sweep that was killed or is still running."""
+    return Sweep(Journal(read_record(Path(folder)), Path(folder), writing=False))

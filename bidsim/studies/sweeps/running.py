@@ -1,0 +1,124 @@
+"""`sweep`: run a grid of markets under many seeds."""
+
+import contextlib
+import time
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bidsim.protocol.errors import InputError
+from bidsim.studies.sweeps.journal import Journal, claim
+from bidsim.studies.sweeps.results import Sweep
+from bidsim.studies.sweeps.schedule import Backlog, check_jobs, execute
+from bidsim.studies.sweeps.sources import Source, opened
+from bidsim.studies.sweeps.study import Measure, Seeds, Study, grid, seed_list
+from bidsim.studies.sweeps.work import Result
+from bidsim.studies.tables import Location
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Progress = Callable[[int, int], object]
+
+
+class FailedRunsWarning(UserWarning):
+    """Some runs of a study failed, and are missing from its tables."""
+
+
+def sweep(
+    scenario: Source,
+    vary: Mapping[str, Any] | None = None,
+    seeds: Seeds | None = None,
+    **options: Any,
+) -> "pd.DataFrame":
+    """Run every combination of the values in `vary` under each seed, and return a row for each run.
+
+    It takes the `options` of `run_sweep`, which also gives the results of each bidder.
+
+    >>> runs = sweep("first_market", {"rounds": [100, 200]}, seeds=3)
+    >>> runs[["rounds", "seed"]].to_numpy().tolist()
+    [[100, 1], [100, 2], [100, 3], [200, 1], [200, 2], [200, 3]]
+    """
+    return run_sweep(scenario, vary, seeds, **options).runs
+
+
+def run_sweep(
+    scenario: Source,
+    vary: Mapping[str, Any] | None = None,
+    seeds: Seeds | None = None,
+    *,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    out: Location | None = None,
+    poa: bool = True,
+    measure: Measure | None = None,
+    progress: Progress | None = None,
+) -> Sweep:
+    """Run every combination of the values in `vary` under each seed.
+
+    - `scenario`: a `Scenario`, its file or its packaged name; a `Market`; or a function that
+      returns a `Market` from the varied keys, and from `seed` if it has that parameter.
+    - `vary`: for each key, a list of values, or a dictionary from labels to values.
+    - `seeds`: how many (20), counted from the scenario's own; or a list.
+    - `jobs`: how many processes; all cores by default. Or `scheduler`: a Dask client or address.
+    - `out`: a folder for the results. The same call resumes it.
+    - `poa`: False skips the optimum. `measure`: a function from a `Run` to more columns.
+    - `progress`: called now and then with the runs done and the runs in all.
+    """
+    if not isinstance(vary, Mapping | None):
+        raise InputError(f'vary maps keys to values, as in {{"rounds": [10, 100]}}, not {vary!r}')
+    source, axes = opened(scenario), dict(vary or {})
+    if "seed" in axes and seeds is not None:
+        raise InputError("give seeds or vary seed, not both")
+    chosen = seed_list(axes.pop("seed", seeds), source)
+    study = Study(list(axes), grid(source, axes), chosen, poa, measure)
+    return run_study(study, jobs, scheduler, out, progress)
+
+
+def run_study(
+    study: Study, jobs: int | None, scheduler: Any, out: Location | None, progress: Progress | None
+) -> Sweep:
+    check_jobs(jobs, scheduler)
+    folder, record = None if out is None else Path(out).absolute(), study.record()
+    if folder:
+        record |= study.digests()  # before any of the user's code has run, and changed its state
+    bids = study.check()
+    if folder:
+        claim(folder, record)
+    journal = Journal(record, folder)
+    results, backlog = Sweep(journal), Backlog(~journal.finished())
+    done, export_due = len(study) - backlog.waiting, 0.0
+
+    def save(batch: list[Result]) -> None:
+        nonlocal done, export_due
+        journal.add(batch)
+        done += len(batch)
+        if folder and batch and backlog.waiting and (now := time.monotonic()) > export_due:
+            journal.export()
+            export_due = now + 100 * (time.monotonic() - now)  # so it takes 1% of the time
+        if progress:
+            progress(done, len(study))
+
+    try:
+        execute(study, backlog, save, jobs, scheduler, bids)
+    except BaseException:
+        if folder:
+            with contextlib.suppress(OSError):  # the first error is the one to show
+                journal.export()
+        raise
+    if folder:
+        journal.export()
+    _report_failures(journal, len(study))
+    return results
+
+
+def _report_failures(journal: Journal, planned: int) -> None:
+    header, rows = journal.rows("failures")
+    if first := next(rows, None):
+        count, (*place, error) = 1 + sum(1 for _ in rows), first
+        where = ", ".join(f"{key}={value}" for key, value in zip(header, place, strict=False))
+        if count == planned:
+            raise InputError(f"every run failed; the first, with {where}: {error}")
+        message = f"{count:,} of {planned:,} runs failed; the first, with {where}: {error}"
+        warnings.warn(message, FailedRunsWarning, stacklevel=4)

@@ -1,0 +1,104 @@
+"""What a study's markets come from: a scenario, a `Market`, or a function of parameters."""
+
+import inspect
+import os
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from bidsim.market.market import Market
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.scenarios.scenario import Scenario, load
+from bidsim.scenarios.sections import FAMILIES, kinds
+
+Source = Scenario | str | os.PathLike[str] | Market | Callable[..., Market]
+Opened = Scenario | Market | Callable[..., Market]
+Maker = Callable[[int], Market]  # from the seed
+
+
+def opened(source: Source) -> Opened:
+    if isinstance(source, str | os.PathLike):
+        return load(source)
+    if isinstance(source, Scenario):
+        # It may have read its files long ago, and a study records them as they are now.
+        return Scenario(source.table, source.folder, source.name)
+    if isinstance(source, Market) or callable(source):
+        return source
+    raise InputError(
+        "a study needs a scenario, its file or name, a Market, or a function that returns one; "
+        f"not {source!r:.60}"
+    )
+
+
+def name_of(source: Opened) -> str:
+    if isinstance(source, Scenario):
+        return source.name
+    return str(getattr(source, "__name__", "market"))
+
+
+def maker(source: Opened, changes: Mapping[str, Any]) -> Maker:
+    """The markets of one point of a grid. Those that do not depend on the seed are built once."""
+    if isinstance(source, Scenario):
+        return source.with_changes(changes).market
+    if isinstance(source, Market):
+        market: Market = _replaced(source, changes)
+        return lambda seed: market
+    signature = inspect.signature(source)
+    seeded = "seed" in signature.parameters
+    try:
+        signature.bind(**changes, **{"seed": 0} if seeded else {})
+    except TypeError as error:
+        raise InputError(f"{name_of(source)}{signature} does not fit the grid: {error}") from None
+    if seeded:
+        return lambda seed: _checked(source(**changes, seed=seed))
+    market = _checked(source(**changes))
+    return lambda seed: market
+
+
+def _checked(market: object) -> Market:
+    if not isinstance(market, Market):
+        raise InputError(f"the function must return a Market, not {market!r:.60}")
+    return market
+
+
+def _replaced(plugin: Any, changes: Mapping[str, Any]) -> Any:
+    """A copy with dotted parameters changed. Of a list, such as the bidders, all are changed."""
+    if not changes:
+        return plugin
+    if isinstance(plugin, list):
+        return [_replaced(each, changes) for each in plugin]
+    known = schema(type(plugin)).model_fields if isinstance(plugin, Plugin) else {}
+    own = {key: value for key, value in changes.items() if "." not in key}
+    for key in dict.fromkeys(each.partition(".")[0] for each in changes):
+        if key not in known:
+            raise InputError(
+                f"{type(plugin).__name__}: {unknown('parameter', key, known)}. To vary more than "
+                "a Market's parameters, sweep a scenario or a function that returns a Market"
+            )
+        start = f"{key}."
+        inner = {k.removeprefix(start): v for k, v in changes.items() if k.startswith(start)}
+        own[key] = _replaced(own.get(key, getattr(plugin, key)), inner)
+    return plugin.replace(**own)
+
+
+def users_classes(tables: Any) -> list[type[Plugin]]:
+    """The classes, other than bidsim's own, that scenario tables name by their kind."""
+    named = set(_kinds_in(tables))
+    registries = [*map(kinds, FAMILIES), Plugin.kinds()]
+    found = (cls for each in registries for kind, cls in each.items() if kind in named)
+    return sorted((cls for cls in dict.fromkeys(found) if not is_built_in(cls)), key=_kind)
+
+
+def _kind(cls: type[Plugin]) -> str:
+    return cls.kind
+
+
+def _kinds_in(node: Any) -> Iterator[str]:
+    if isinstance(node, Mapping):
+        for key, part in node.items():
+            if str(key).rpartition(".")[2] == "kind" and isinstance(part, str):
+                yield part
+            yield from _kinds_in(part)
+    elif isinstance(node, list | tuple):
+        for part in node:
+            yield from _kinds_in(part)

@@ -1,0 +1,207 @@
+"""Assertions on a scenario's liquid welfare and PoA, for your own test suite.
+
+Each takes what `bidsim.sweep` takes: a scenario, its file or name, a `Market`, or a function.
+"""
+
+import json
+import math
+import os
+import warnings
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from bidsim.protocol.errors import InputError
+from bidsim.studies.sweeps import Sweep, run_sweep
+from bidsim.studies.sweeps.running import FailedRunsWarning
+from bidsim.studies.sweeps.sources import Source
+from bidsim.studies.sweeps.study import Seeds
+from bidsim.studies.tables import Location, replacing
+from bidsim.studies.wording import HEADLINES, heading
+
+__all__ = ["assert_baseline", "assert_liquid_welfare", "assert_poa"]
+
+FORMAT = "bidsim baseline"
+FORMAT_VERSION = 1
+UPDATE = "BIDSIM_UPDATE_BASELINES"  # set it to 1, and `assert_baseline` rewrites its file
+
+_OF_BIDDERS = ("liquid_welfare", "spend")
+_MOST_LINES = 8
+
+Over = Literal["each", "mean"]
+
+
+def assert_liquid_welfare(
+    scenario: Source,
+    *,
+    at_least: float | None = None,
+    at_most: float | None = None,
+    seeds: Seeds = 5,
+    over: Over = "each",
+    jobs: int | None = 1,
+) -> None:
+    """The liquid welfare is within the bounds under `"each"` seed, or in the `"mean"`."""
+    __tracebackhide__ = True
+    _assert_within("liquid_welfare", scenario, at_least, at_most, seeds, over, jobs)
+
+
+def assert_poa(
+    scenario: Source,
+    *,
+    at_most: float | None = None,
+    at_least: float | None = None,
+    seeds: Seeds = 5,
+    over: Over = "each",
+    jobs: int | None = 1,
+) -> None:
+    """The PoA is within the bounds under `"each"` seed, or in the `"mean"`. NaN is not."""
+    __tracebackhide__ = True
+    _assert_within("poa", scenario, at_least, at_most, seeds, over, jobs)
+
+
+def assert_baseline(
+    scenario: Source,
+    path: Location,
+    *,
+    seeds: Seeds = 5,
+    tolerance: float = 0.01,
+    jobs: int | None = 1,
+) -> None:
+    """The means of revenue, liquid welfare, PoA and fill rate are as the JSON file `path` has them.
+
+    Each may differ by the share `tolerance`, up or down. With BIDSIM_UPDATE_BASELINES=1 in the
+    environment, the file is written instead.
+    """
+    __tracebackhide__ = True
+    if not 0 <= tolerance < math.inf:
+        raise InputError(f"tolerance must be a share from 0, such as 0.01, not {tolerance!r}")
+    file, updating = Path(path), os.environ.get(UPDATE) == "1"
+    cure = f"If that is intended, run the test again with {UPDATE}=1 to write {file}."
+    if not file.exists() and not updating:
+        raise AssertionError(f"There is no baseline yet. {cure}")
+    old = _read(file, updating) if file.exists() else {}
+    sweep = _run(scenario, seeds, jobs, poa=True)
+    new = _baseline(sweep)
+    if updating:
+        with replacing(file) as out:
+            out.write(_text(new))
+    elif old["seeds"] != new["seeds"]:
+        raise AssertionError(f"The baseline has seeds {old['seeds']}, not {new['seeds']}. {cure}")
+    elif lines := _what_moved(old, new, tolerance):
+        head = f"{sweep.record['name']} moved by more than {100 * tolerance:g}% from its baseline"
+        raise AssertionError("\n".join([f"{head}, over seeds {new['seeds']}:", *lines, cure]))
+
+
+def _run(scenario: Source, seeds: Seeds, jobs: int | None, poa: bool) -> Sweep:
+    __tracebackhide__ = True
+    with warnings.catch_warnings(action="ignore", category=FailedRunsWarning):
+        sweep = run_sweep(scenario, seeds=seeds, jobs=jobs, poa=poa)
+    for seed, error in sweep.failures.to_numpy():
+        raise AssertionError(f"{sweep.record['name']} failed under seed {seed}: {error}")
+    return sweep
+
+
+def _assert_within(
+    metric: str,
+    scenario: Source,
+    at_least: float | None,
+    at_most: float | None,
+    seeds: Seeds,
+    over: Over,
+    jobs: int | None,
+) -> None:
+    __tracebackhide__ = True
+    if (at_least is None and at_most is None) or over not in ("each", "mean"):
+        raise InputError('give at_least, at_most or both; over is "each" or "mean"')
+    sweep = _run(scenario, seeds, jobs, poa=metric == "poa")
+    found = sweep.runs[metric].to_numpy()
+    low = -math.inf if at_least is None else at_least
+    high = math.inf if at_most is None else at_most
+    inside = (low <= found) & (found <= high)
+    if inside.all() if over == "each" else low <= found.mean() <= high:
+        return
+    limits = {"at least": at_least, "at most": at_most}
+    bounds = " and ".join(f"{words} {x:.8g}" for words, x in limits.items() if x is not None)
+    where = "under each seed" if over == "each" else "in the mean"
+    lines = [
+        f"{sweep.record['name']}: {heading(metric)} should be {bounds} {where}. Its mean is "
+        f"{found.mean():.8g}, and {np.sum(~inside)} of {len(found)} seeds are outside:"
+    ]
+    for row in sweep.runs[~inside].head(_MOST_LINES).to_dict("records"):
+        shown = (
+            name for name in dict.fromkeys([metric, *HEADLINES, "optimum_upper"]) if name in row
+        )
+        lines.append(
+            f"  seed {row['seed']}: " + ", ".join(f"{heading(k)} {row[k]:.8g}" for k in shown)
+        )
+    raise AssertionError("\n".join(lines))
+
+
+def _baseline(sweep: Sweep) -> dict[str, Any]:
+    means = sweep.bidders.groupby("name", sort=False)[list(_OF_BIDDERS)].mean()
+    return {
+        "seeds": sweep.record["seeds"],
+        "metrics": {name: sweep.runs[name].tolist() for name in HEADLINES},
+        "bidders": dict(zip(means.index, means.to_numpy().tolist(), strict=True)),
+    }
+
+
+def _text(baseline: dict[str, Any]) -> str:
+    """Strict JSON with a line for each metric and bidder, so that a diff can be read."""
+
+    def block(key: str) -> str:
+        rows = baseline[key].items()
+        strict = {name: [x if math.isfinite(x) else str(x) for x in row] for name, row in rows}
+        lines = (f"    {json.dumps(name)}: {json.dumps(row)}" for name, row in strict.items())
+        return f'  "{key}": {{\n' + ",\n".join(lines) + "\n  }"
+
+    head = {"format": FORMAT, "format_version": FORMAT_VERSION, "seeds": baseline["seeds"]}
+    head["bidder_columns"] = _OF_BIDDERS
+    fields = [f'  "{key}": {json.dumps(part)}' for key, part in head.items()]
+    return "{\n" + ",\n".join([*fields, block("metrics"), block("bidders")]) + "\n}\n"
+
+
+def _read(file: Path, updating: bool) -> dict[str, Any]:
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] == FORMAT and stored["format_version"] != FORMAT_VERSION:
+            if updating:
+                return {}
+            raise InputError(
+                f"{file} has format version {stored['format_version']}, and this bidsim reads "
+                f"{FORMAT_VERSION}; rewrite it with {UPDATE}=1"
+            )
+        if stored["format"] == FORMAT:
+            return {
+                "seeds": stored["seeds"],
+                "metrics": {name: np.array(stored["metrics"][name], float) for name in HEADLINES},
+                "bidders": {name: np.array(row, float) for name, row in stored["bidders"].items()},
+            }
+    except InputError:
+        raise
+    except (ValueError, KeyError, TypeError, AttributeError):
+        pass
+    raise InputError(f"{file} is not a bidsim baseline; delete it or choose another path")
+
+
+def _what_moved(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> list[str]:
+    """Nothing if all is within the tolerance; else each metric, then the bidders who moved most."""
+    means = {k: [np.mean(side["metrics"][k]) for side in (old, new)] for k in HEADLINES}
+    same = {k: np.isclose(b, a, tolerance, 0, equal_nan=True) for k, (a, b) in means.items()}
+    if all(same.values()):
+        return []
+    lines = [f"  {heading(k):15} {_change(*means[k])}{'' if same[k] else '  MOVED'}" for k in means]
+    names = dict.fromkeys([*old["bidders"], *new["bidders"]])
+    pairs = {n: np.array([side["bidders"].get(n, [0, 0]) for side in (old, new)]) for n in names}
+    moves = {name: np.abs(pair[1] - pair[0]).sum() for name, pair in pairs.items()}
+    lines.append("The bidders who moved most:")
+    for name in sorted(filter(moves.get, names), key=lambda n: -moves[n])[:_MOST_LINES]:
+        changes = (f"{heading(k)} {_change(*pairs[name][:, j])}" for j, k in enumerate(_OF_BIDDERS))
+        lines.append(f"  {name!r}: {', '.join(changes)}")
+    return lines
+
+
+def _change(old: float, new: float) -> str:
+    share = f" ({new / old - 1:+.2%})" if old and math.isfinite(old) and math.isfinite(new) else ""
+    return f"{old:.6g} -> {new:.6g}{share}"
