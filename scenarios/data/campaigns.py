@@ -51,7 +51,9 @@ class Campaigns(MappedFile):
             ):
                 if name in campaigns:
                     raise table.error(place, "bidder", f"{name!r} has a row already; keep one")
-                campaign = {r: cell for r, cell in zip(roles, row, strict=True) if cell is not None}
+                campaign = {
+                    r: cell for r, cell in zip(roles, row, strict=True) if cell not in (None, "")
+                }
                 for role in campaign.keys() & _FLIGHT:
                     try:
                         text = campaign[role]

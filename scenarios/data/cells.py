@@ -8,13 +8,13 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-HOURS = {
-    "microseconds": 1 / 3.6e9,
-    "milliseconds": 1 / 3.6e6,
-    "seconds": 1 / 3600,
-    "minutes": 1 / 60,
+PER_HOUR = {
+    "microseconds": 3.6e9,
+    "milliseconds": 3.6e6,
+    "seconds": 3600.0,
+    "minutes": 60.0,
     "hours": 1.0,
-    "days": 24.0,
+    "days": 1 / 24,
 }
 
 MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
@@ -43,7 +43,7 @@ class Notation(NamedTuple):
     date_format: str | None = None
 
     def convert(self, column: Column, cell: str, is_text: bool) -> str:
-        """SQL for the cell's value, which is NULL if it is empty or unreadable."""
+        """SQL for the cell's value, which is NULL for an unreadable number or date."""
         if column.holds == "date":
             if self.date_format and is_text:
                 cell = f"try_strptime(trim({cell}), getvariable('date_format'))"
@@ -52,7 +52,7 @@ class Notation(NamedTuple):
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"
             padded = f"prefix({cell}, ' ') OR suffix({cell}, ' ')"
-            return f"nullif(CASE WHEN {padded} THEN trim({cell}, ' ') ELSE {cell} END, '')"
+            return f"CASE WHEN {padded} THEN trim({cell}, ' ') ELSE {cell} END"
         if is_text and self.grouped:
             group = _GROUP.format("," if self.decimal == "." else ".")
             form = rf" *[1-9]\d?\d?({group}\d\d\d)+([{self.decimal}]\d*)? *"
@@ -73,9 +73,7 @@ class Notation(NamedTuple):
             if self.date_format:
                 return f"{shown} is not a date of the form {self.date_format!r}"
             if re.fullmatch(r"[-+]?[\d.,e+]+", text):
-                return (
-                    f"{shown} is a number, not a date; set time_unit to one of {', '.join(HOURS)}"
-                )
+                return f"{shown} is a number, not a date; set time_unit to one of {', '.join(PER_HOUR)}"
             return (
                 f"{shown} is not a date like 2024-01-31 or 2024-01-31 23:59:00; say how day and "
                 'month are written, as in date_format = "%d/%m/%Y %H:%M:%S"'
@@ -103,7 +101,7 @@ def valid(column: Column, value: str) -> str:
         )
     if column.holds == "date":  # 01-02-03 would be read as a day in the year 1
         return f"{value} BETWEEN -2.3e15 AND 3.3e16"
-    return f"{value} IS NOT NULL"
+    return f"{value} <> ''"
 
 
 def decimal_mark(marked: Iterable[str]) -> str | None:

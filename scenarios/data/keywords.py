@@ -11,7 +11,8 @@ from bidsim.protocol.plugin import Ints
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import Key, LocalPath, MappedFile
 from bidsim.scenarios.data.layout import WHOLE_LINES, fold
-from bidsim.scenarios.data.source import BUDGET, Dataset, Source, budgets, highest
+from bidsim.scenarios.data.numbering import by_appearance, highest
+from bidsim.scenarios.data.source import BUDGET, Dataset, Source, budgets
 
 _HEADERS = {"keyword", "keywords", "query", "queries", "search term"}
 
@@ -41,12 +42,12 @@ class Keywords(Source, MappedFile):
     def read(self, folder: Path = Path()) -> Dataset:
         with self._open(folder / self.path) as table:
             table.load(self._wanted())
-            bids = table.arrays("SELECT bidder, keyword, value FROM data")
-            names, bidders = _numbered(bids["bidder"])
+            bids = table.arrays("SELECT value FROM data")["value"]
+            names, bidders = by_appearance(table, "bidder")
+            keywords, rows = by_appearance(table, "keyword")
             parameters = budgets(table, names)
-        keywords, rows = _numbered(bids["keyword"])
         keywords, segments = self._queries(folder / self.arrivals, keywords)
-        by_keyword = highest(bids["value"], rows, bidders, (len(keywords), len(names)))
+        by_keyword = highest(bids, rows, bidders, (len(keywords), len(names)))
         values = Recorded(
             values=by_keyword[segments],
             segments=segments,
@@ -61,7 +62,7 @@ class Keywords(Source, MappedFile):
         plain = {"header": False, "delimiter": WHOLE_LINES} if key is None else {}
         with self.replace(**{"header": None, "delimiter": None} | plain)._open(path) as table:
             table.load({"query": Column(key or 0, "id")})
-            queries, stream = _numbered(table.arrays("SELECT query FROM data")["query"])
+            queries, stream = by_appearance(table, "query")
         exact = {keyword: k for k, keyword in enumerate(keywords)}
         folded = {fold(keyword): k for keyword, k in reversed(exact.items())}
         codes = np.array([exact.get(query, folded.get(fold(query), -1)) for query in queries])
@@ -78,9 +79,3 @@ class Keywords(Source, MappedFile):
         unsold = np.unique(stream[codes[stream] < 0])
         codes[unsold] = len(keywords) + np.arange(len(unsold))
         return keywords + [queries[k] for k in unsold], codes[stream]
-
-
-def _numbered(ids: list[str]) -> tuple[list[str], Ints]:
-    """The distinct ids in the order of their first appearance, and each id's place among them."""
-    places = {name: k for k, name in enumerate(dict.fromkeys(ids))}
-    return list(places), np.fromiter(map(places.__getitem__, ids), np.int64, len(ids))

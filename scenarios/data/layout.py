@@ -47,6 +47,7 @@ class Layout(NamedTuple):
     skipped: int  # rows above the data that are not empty
     width: int
     head: list[Row]  # the first rows of data
+    longest: int = 0  # the most cells in any of the first rows, titles and empty cells included
 
 
 def fold(name: str) -> str:
@@ -54,15 +55,19 @@ def fold(name: str) -> str:
     return " ".join(name.casefold().split())
 
 
+def is_gzipped(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
 def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
     """The rows that are not empty. Only a file's head, and a faulty file, are read this way."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+    opener = gzip.open if is_gzipped(path) else open
     line = 1
     try:
         with opener(path, "rt", encoding="utf-8-sig") as text:
             if delimiter == " ":
-                for line, words in enumerate(map(str.split, text), 1):
-                    if any(cells := [word.strip('"') for word in words]):
+                for line, words in enumerate(text, 1):
+                    if cells := re.findall(r"[^ \t\n]+", words.replace('"', "")):
                         yield Row(line, cells)
                 return
             reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
@@ -112,12 +117,13 @@ def survey(
     data = head[top + header :]
     if not data:
         raise InputError(f"{path} has a header but no rows of data")
+    longest = max(len(row.cells) for row in head)
     if header:
         width = head[top].width
-        return Layout(delimiter, head[top].cells[:width], top + 1, width, data)
+        return Layout(delimiter, head[top].cells[:width], top + 1, width, data, longest)
     size = _usual_size(data)
     width = max(row.width for row in data if len(row.cells) == size)
-    return Layout(delimiter, None, top, width, data)
+    return Layout(delimiter, None, top, width, data, longest)
 
 
 def _usual_size(head: list[Row]) -> int:

@@ -5,16 +5,8 @@ from typing import ClassVar
 
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.source import (
-    BUDGET,
-    SEGMENT,
-    TIME,
-    Dataset,
-    TimedSource,
-    budgets,
-    highest,
-    number,
-)
+from bidsim.scenarios.data.numbering import by_name, highest, places
+from bidsim.scenarios.data.source import BUDGET, SEGMENT, TIME, Dataset, TimedSource, budgets
 
 
 class Log(TimedSource):
@@ -39,33 +31,23 @@ class Log(TimedSource):
     def read(self, folder: Path = Path()) -> Dataset:
         with self._open(folder / self.path) as table:
             table.load(self._wanted())
-            names, places = number(table, "bidder")
-            facts = [role for role in ("time", "segment") if role in table.columns]
+            timed, segmented = "time" in table.columns, "segment" in table.columns
             table.rows(
-                f"""CREATE TABLE auctions AS SELECT *, (row_number() OVER (
-                    ORDER BY {"time, " * ("time" in facts)} strlen(auction), auction
-                ) - 1)::INTEGER AS round FROM (
-                    SELECT auction, {"".join(f"min({role}) AS {role}, " for role in facts)}
-                    FROM data GROUP BY auction)"""
-            )
-            rounds = table.arrays(
-                f"SELECT round, {'time' * ('time' in facts)} FROM auctions ORDER BY round"
+                f"""CREATE TABLE auctions AS
+                SELECT auction {", min(time) AS time" * timed} {", min(segment) AS segment" * segmented}
+                FROM data GROUP BY auction ORDER BY {"time," * timed} strlen(auction), auction"""
             )
             segment_names, segments = [], None
-            if "segment" in facts:
+            if segmented:
                 table.check_agreement("auction", "segment")
-                segment_names, order = number(table, "segment")
-                query = "SELECT code FROM auctions JOIN segments ON id = segment ORDER BY round"
-                segments = order[table.arrays(query)["code"]]
-            bids = table.arrays(
-                """SELECT round, code, value
-                FROM data JOIN auctions USING (auction) JOIN bidders ON id = bidder"""
-            )
+                segment_names, segments = by_name(table, "segment", "auctions")
+            times, origin = self._clock(table, "auctions")
+            rounds = places(table, "auction", "auctions")
+            names, bidders = by_name(table, "bidder")
+            bids = table.arrays("SELECT value FROM data")["value"]
             parameters = budgets(table, names)
-        shape = len(rounds["round"]), len(names)
-        times, origin = self._clock(rounds.get("time"))
         values = Recorded(
-            values=highest(bids["value"], bids["round"], places[bids["code"]], shape),
+            values=highest(bids, rounds, bidders, (int(rounds.max()) + 1, len(names))),
             segments=segments,
             segment_names=tuple(segment_names),
             times=times,

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource, number
+from bidsim.scenarios.data.numbering import by_name
+from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource
 
 
 class Prices(TimedSource):
@@ -34,15 +35,15 @@ class Prices(TimedSource):
         extra = {role: Column(self.columns[name]) for role, name in outcomes.items()}
         with self._open(folder / self.path) as table:
             table.load(self._wanted() | extra)
-            numbers = ", ".join(role for role in table.columns if role != "segment")
-            order = "ORDER BY time, place" if "time" in table.columns else ""
-            found = table.arrays(f"SELECT {numbers} FROM data {order}")
+            rounds = "data"
+            if "time" in table.columns:
+                table.rows("CREATE TABLE rounds AS FROM data ORDER BY time, place")
+                rounds = "rounds"
+            found = table.arrays(f"SELECT {', '.join(['value', 'price', *outcomes])} FROM {rounds}")
             segment_names, segments = [], None
             if "segment" in table.columns:
-                segment_names, places = number(table, "segment")
-                query = f"SELECT code FROM data JOIN segments ON id = segment {order or 'ORDER BY place'}"
-                segments = places[table.arrays(query)["code"]]
-        times, origin = self._clock(found.get("time"))
+                segment_names, segments = by_name(table, "segment", rounds)
+            times, origin = self._clock(table, rounds)
         values = Recorded(
             values=found["value"][:, None],
             competing_bids=found["price"],

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.data import cells, layout
+from bidsim.scenarios.data import cells, layout, scan
 from bidsim.scenarios.data.cells import Column, Notation
 from bidsim.scenarios.data.layout import Row, fold
 
@@ -65,7 +65,7 @@ class Table:
     def survey(self, columns: Mapping[str, Column] | None, delimiter: str | None = None) -> None:
         """Find the header and the size of a table with these columns, or with numbers in all."""
         if self.is_parquet:
-            described = self.rows(f"DESCRIBE FROM {_PARQUET}")
+            described = self.rows(f"DESCRIBE FROM {scan.PARQUET}")
             self.layout = layout.Layout("", [row[0] for row in described], 0, len(described), [])
             self.is_text = [row[1] == "VARCHAR" for row in described]
             return
@@ -88,14 +88,17 @@ class Table:
         self.columns = {role: columns[role] for role in self.positions}
         try:
             self._convert(strict=True)
-        except duckdb.InvalidInputException if self.is_parquet else duckdb.Error:
+        except duckdb.Error:
             if self.is_parquet:
                 raise
             # DuckDB's strict reader also refuses harmless things, such as mixed line ends.
             for row in self._lines(strict=True):
                 self._check_size(row)
             self._convert(strict=False)
-        self.rows(f"CREATE VIEW data AS SELECT rowid AS place, * FROM file {self._below_header}")
+        skipped = self.layout.skipped
+        self.rows(
+            f"CREATE VIEW data AS SELECT rowid AS place, * FROM file WHERE rowid >= {skipped}"
+        )
         for place, fault in self.rows("SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"):
             self._report(place, fault)
         if not self.rows("FROM data LIMIT 1"):
@@ -120,10 +123,6 @@ class Table:
             problem = f"{key} {name!r} has {now!r} here and {before!r} above; give it one {role}"
             raise self.error(place, role, problem)
 
-    @property
-    def _below_header(self) -> str:
-        return f"WHERE rowid >= {self.layout.skipped}"
-
     def _matching(self, key: int | str) -> list[int]:
         header = self.layout.header or []
         exact = [k for k, name in enumerate(header) if name == key]
@@ -146,46 +145,13 @@ class Table:
             problem = f"{unknown('column', key, names)} (`columns` says which to use)"
         raise InputError(f"{self.path}: {problem}")
 
-    def _scan(self, strict: bool) -> str:
-        """SQL for the rows that are not empty, as c0, c1, ..., and whether each has `extra`s."""
-        names = [f"c{k}" for k in range(self.layout.width)]
-        if self.is_parquet:
-            return f"SELECT *, false AS extra FROM {_PARQUET} AS t({', '.join(names)})"
-        size = max(len(names), *(len(row.cells) for row in self.layout.head))
-        beyond = [f"c{k}" for k in range(len(names), size)]
-        if self.layout.delimiter == " ":  # runs of spaces, which DuckDB's reader cannot split on
-            words = "list_filter(string_split(replace(line, chr(9), ' '), ' '), lambda w: w <> '')"
-            split = ", ".join(
-                f"replace(w[{k + 1}], '\"', '') AS c{k}" for k in range(len(names) + 1)
-            )
-            lines = self._csv(["line"], layout.WHOLE_LINES, "", strict)
-            source, beyond = (
-                f"(SELECT {split} FROM (SELECT {words} AS w FROM {lines}))",
-                [f"c{len(names)}"],
-            )
-        else:
-            source = self._csv(names + beyond, self.layout.delimiter, '"', strict)
-        # Only a row whose first cell is empty needs a closer look.
-        joined = f"ltrim(concat({', '.join(names + beyond)}), ' ')"
-        extra = f"ltrim(concat('', {', '.join(beyond)}), ' ') <> ''" if beyond else "false"
-        return f"""SELECT *, {extra} AS extra FROM {source}
-            WHERE CASE WHEN c0 >= '!' THEN true ELSE {joined} <> '' END"""
-
-    def _csv(self, names: list[str], delimiter: str, quote: str, strict: bool) -> str:
-        # With this nullstr an empty cell is '', and only a missing one is NULL.
-        return f"""read_csv(getvariable('path'), auto_detect = false, header = false,
-            columns = {{{", ".join(f"{name}: 'VARCHAR'" for name in names)}}},
-            delim = chr({ord(delimiter)}), quote = '{quote}', escape = '{quote}', nullstr = chr(1),
-            null_padding = true, strict_mode = {strict}, parallel = {strict},
-            compression = '{"gzip" if self.path.suffix.lower() == ".gz" else "none"}',
-            hive_partitioning = false)"""
-
     def _convert(self, strict: bool) -> None:
-        scan = self._scan(strict)
-        self.notation = self._notation(scan)
-        values, faults = [], []
-        if not self.is_parquet:
-            faults.append(f"WHEN extra OR c{self.layout.width - 1} IS NULL THEN {_RAGGED}")
+        if self.is_parquet:
+            rows = scan.parquet(self.layout.width)
+        else:
+            rows = scan.text(self.layout, layout.is_gzipped(self.path), strict)
+        self.notation = self._notation(rows)
+        values, faults = [], [f"WHEN ragged THEN {_RAGGED}"]
         if 0 not in self.positions.values() and self.is_text[0]:
             faults.append(f"WHEN c0 IN ({_TOTALS}) THEN {_TOTAL}")
         for number, (role, column) in enumerate(self.columns.items()):
@@ -196,16 +162,16 @@ class Table:
         self.rows(
             f"""CREATE TABLE file AS
             SELECT {", ".join(self.columns)}, (CASE {" ".join(faults)} END)::INTEGER AS fault
-            FROM (SELECT *, {", ".join(values)} FROM ({scan}))"""
+            FROM (SELECT *, {", ".join(values)} FROM ({rows}))"""
         )
 
-    def _notation(self, scan: str) -> Notation:
+    def _notation(self, rows: str) -> Notation:
         decimal, date_format = self.options.decimal, self.options.date_format
         numeric = [f"c{self.positions[r]}" for r, each in self.columns.items() if each.is_numeric]
         if decimal or not numeric or self.layout.delimiter in ("", ","):
             return Notation(decimal or ".", bool(decimal), date_format)
         marked = f"""SELECT cell FROM (SELECT unnest([{", ".join(numeric)}]) AS cell
-            FROM ({scan} OFFSET {self.layout.skipped}))
+            FROM ({rows} OFFSET {self.layout.skipped}))
             WHERE regexp_full_match(cell, '{cells.MARKED}') LIMIT 10000"""
         found = [cell.strip() for (cell,) in self.rows(marked)]
         decimal = cells.decimal_mark(found)
@@ -225,7 +191,9 @@ class Table:
     def _row(self, place: int) -> Row:
         if not self.is_parquet:
             return next(islice(self._lines(), place - self.layout.skipped, None))
-        (found,) = self.rows(f"SELECT COLUMNS(*)::VARCHAR FROM {_PARQUET} LIMIT 1 OFFSET {place}")
+        (found,) = self.rows(
+            f"SELECT COLUMNS(*)::VARCHAR FROM {scan.PARQUET} LIMIT 1 OFFSET {place}"
+        )
         return Row(place + 1, [cell or "" for cell in found])
 
     def _error(self, row: Row, role: str | None, problem: str) -> InputError:
@@ -254,6 +222,3 @@ class Table:
         role = list(self.columns)[fault]
         text = row.cells[self.positions[role]]
         raise self._error(row, role, self.notation.complaint(self.columns[role], text))
-
-
-_PARQUET = "read_parquet(getvariable('path'), hive_partitioning = false)"

@@ -1,0 +1,101 @@
+"""From a column of ids to the rows and columns of a matrix."""
+
+import itertools
+import re
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.values.base import csr
+from bidsim.protocol.compiler import kernel
+from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.scenarios.data.table import Table
+
+
+def by_name(table: "Table", role: str, rows: str = "data") -> tuple[list[str], Any]:
+    """A column's distinct ids, with b2 before b10, and each row's place among them."""
+    table.rows(f"CREATE TABLE ids AS SELECT DISTINCT {role} FROM {rows}")
+    ids, codes = _numbered(table, role, rows)
+    order = sorted(range(len(ids)), key=lambda code: _naturally(ids[code]))
+    return [ids[code] for code in order], np.argsort(order).astype(np.int32)[codes]
+
+
+def by_appearance(table: "Table", role: str) -> tuple[list[str], Any]:
+    """A column's distinct ids in the order of their first rows, and each row's place among them."""
+    table.rows(f"CREATE TABLE ids AS SELECT {role} FROM data GROUP BY {role} ORDER BY min(place)")
+    return _numbered(table, role, "data")
+
+
+def _numbered(table: "Table", role: str, rows: str) -> tuple[list[str], Any]:
+    ids, codes = table.arrays("FROM ids")[role].tolist(), places(table, role, "ids", rows)
+    table.rows("DROP TABLE ids")
+    return ids, codes
+
+
+def _naturally(name: str) -> tuple[list[str | tuple[int, str]], str]:
+    parts = re.split(r"([0-9]+)", name.casefold())
+    digits = [part.lstrip("0") for part in parts]
+    return [(len(digits[k]), digits[k]) if k % 2 else part for k, part in enumerate(parts)], name
+
+
+def places(table: "Table", role: str, distinct: str, rows: str = "data") -> Any:
+    """For each of `rows`, the place of its id in a table of the `distinct` ones.
+
+    This is a join, at a third of DuckDB's cost. It is exact: the ids' hashes are checked to differ.
+    """
+    for salt in itertools.count():
+        query = f"SELECT hash({f'{role} || {salt}' if salt else role}) AS key FROM "
+        keys, wanted = (table.arrays(query + t)["key"].view(np.int64) for t in (distinct, rows))
+        found = np.empty(len(wanted), np.int32)
+        if _look_up(keys, wanted, np.full(2 << len(keys).bit_length(), -1, np.int32), found):
+            return found
+
+
+@kernel
+def _look_up(keys: Any, wanted: Any, slots: Any, found: Any) -> bool:
+    mask = len(slots) - 1
+    for k in range(len(keys)):
+        slot = keys[k] & mask
+        while slots[slot] >= 0:
+            if keys[slots[slot]] == keys[k]:
+                return False
+            slot = (slot + 1) & mask
+        slots[slot] = k
+    # Two passes, since the first has no branch to stop the processor from fetching ahead.
+    for k in range(len(wanted)):
+        found[k] = slots[wanted[k] & mask]
+    for k in range(len(wanted)):
+        slot = wanted[k] & mask
+        while keys[found[k]] != wanted[k]:
+            slot = (slot + 1) & mask
+            found[k] = slots[slot]
+    return True
+
+
+def highest(values: Floats, rows: Any, bidders: Any, shape: tuple[int, int]) -> Any:
+    """A sparse matrix of the highest value given for each row and bidder."""
+    entries = sparse.coo_array((values, (rows, bidders)), shape=shape)
+    entries.has_canonical_format = True  # or SciPy would add up a bidder's repeated bids
+    grid = entries.tocsr()
+    grid.has_sorted_indices = False
+    grid.sort_indices()
+    kept = _keep_highest(grid.data, grid.indices, grid.indptr)
+    return csr(grid.data[:kept], grid.indices[:kept], grid.indptr, shape[1])
+
+
+@kernel
+def _keep_highest(values: Floats, bidders: Any, starts: Any) -> int:
+    """Merge each bidder's entries in sorted rows and drop the zeros, in place."""
+    kept = start = 0
+    for row in range(len(starts) - 1):
+        for k in range(start, starts[row + 1]):
+            if kept > starts[row] and bidders[kept - 1] == bidders[k]:
+                values[kept - 1] = max(values[kept - 1], values[k])
+            elif values[k] > 0:
+                values[kept], bidders[kept] = values[k], bidders[k]
+                kept += 1
+        start, starts[row + 1] = starts[row + 1], kept
+    return kept
