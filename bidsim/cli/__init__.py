@@ -1,5 +1,7 @@
 """The `bidsim` command. Its modules import the simulator only once a command runs."""
 
+import atexit
+import gc
 import importlib
 import io
 import sys
@@ -49,4 +51,5 @@ for _name in COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # μ must not fail on a pipe that is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # collecting numba's objects at exit is much of a short run
     app(prog_name="bidsim")
