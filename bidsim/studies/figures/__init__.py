@@ -2,6 +2,7 @@
 
 from bidsim.studies.figures import style
 from bidsim.studies.figures.comparisons import differences, gains
+from bidsim.studies.figures.graphs import price_graph, targeting_graph
 from bidsim.studies.figures.grids import curve, heat_map
 from bidsim.studies.figures.runs import multipliers, overview, prices, spend, welfare
 
@@ -12,8 +13,10 @@ __all__ = [
     "heat_map",
     "multipliers",
     "overview",
+    "price_graph",
     "prices",
     "spend",
     "style",
+    "targeting_graph",
     "welfare",
 ]
