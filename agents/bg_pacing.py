@@ -1,5 +1,3 @@
-import math
-
 from bidsim.agents.pacer import Pacer
 
 
@@ -21,6 +19,3 @@ class BGPacing(Pacer):
     objective = "value"
     guarantee = "half the optimal liquid welfare, if all pace"
     source = "Gaitonde, Li, Light, Lucier and Slivkins"
-
-    def cap_offset(self) -> float:
-        return -1.0 if self.theory else math.inf

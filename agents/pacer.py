@@ -39,7 +39,7 @@ class Pacer(Bidder):
 
     def cap_offset(self) -> float:
         """The default cap on μ is (the top payment) / (budget per round), plus this."""
-        raise NotImplementedError
+        return -1.0 if self.theory else math.inf
 
     def start(self, setting: Setting) -> None:
         self.target = setting.roi_target
@@ -57,12 +57,9 @@ class Pacer(Bidder):
 
     def tune(self, budget: float, rounds: int) -> None:
         """Set the step and the cap for a budget period."""
-        if self.given_step >= 0:
-            self.step_size = self.given_step
-        elif self.theory:
-            self.step_size = 1 / (self.top_payment * math.sqrt(rounds))
-        else:
-            self.step_size = default_step(self.eligible * rounds, budget)
+        self.step_size = (
+            self.given_step if self.given_step >= 0 else self.usual_step(budget, rounds)
+        )
         if budget == math.inf:
             self.cap = 0.0
         elif self.given_cap >= 0:
@@ -71,6 +68,11 @@ class Pacer(Bidder):
             loosest = self.top_payment * rounds / budget if budget > 0 else math.inf
             self.cap = max(0.0, loosest + self.offset)
         self.pacing_multiplier = min(self.pacing_multiplier, self.cap)
+
+    def usual_step(self, budget: float, rounds: int) -> float:
+        if self.theory:
+            return 1 / (self.top_payment * math.sqrt(rounds))
+        return default_step(self.eligible * rounds, budget)
 
     def bid(self, auction: Auction) -> float:
         if self.pace_remaining:
@@ -81,10 +83,12 @@ class Pacer(Bidder):
         self.update(outcome.payment - (self.allowance if self.pace_remaining else outcome.planned))
 
     def idle(self, gap: Gap) -> None:
-        planned = gap.planned
+        self.update(-self.planned_over(gap))
+
+    def planned_over(self, gap: Gap) -> float:
         if self.pace_remaining:  # the sum of remaining / rounds left over the gap, as an integral
-            planned = gap.remaining * -math.log1p(-gap.rounds / (gap.rounds_left + 0.5))
-        self.update(-planned)
+            return gap.remaining * -math.log1p(-gap.rounds / (gap.rounds_left + 0.5))
+        return gap.planned
 
     def update(self, overspend: float) -> None:
         self.pacing_multiplier = paced(self.pacing_multiplier, self.step_size * overspend, self.cap)

@@ -38,14 +38,16 @@ def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str,
     markets = [Market(list(map(BGPacing, budgets)), SecondPrice(), each) for each in values]
     ours = bids / best_time(lambda: [market.run(seed) for seed, market in enumerate(markets)])
 
-    scan = jax_pacing(values if seeds > 1 else values[0], budgets)
-    np.testing.assert_allclose(np.atleast_2d(scan()[1])[0], markets[0].run().spend, 1e-6, 1e-6)
-    jax = bids / best_time(scan)
-    first = np.ascontiguousarray(values[:, :5000].transpose(1, 0, 2))  # NumPy is slow, and steady
-    short = benchmark_budgets(bidders, 5000)
-    check = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run()
-    np.testing.assert_allclose(numpy_pacing(first, short)[1][0], check.spend, 1e-6, 1e-6)
+    jax = bids / best_time(jax_pacing(values if seeds > 1 else values[0], budgets))
+
+    # NumPy is slow and steady, so it gets fewer rounds. Over those, rounding has not yet sent the
+    # three simulations different ways, and they can be compared.
+    first = np.ascontiguousarray(values[:, :3000].transpose(1, 0, 2))
+    short = benchmark_budgets(bidders, 3000)
     numpy = first.size / 1e6 / best_time(lambda: numpy_pacing(first, short))
+    spend = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run().spend
+    for theirs in (numpy_pacing(first, short)[1][0], jax_pacing(first[:, 0], short)()[1]):
+        np.testing.assert_allclose(theirs, spend, rtol=1e-6, atol=1e-6)
     return (
         f"{bidders:,} bidders × {seeds} seed{'s' * (seeds > 1)} × {rounds:,} rounds",
         f"{ours:.0f}",

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import simpy
 
 from bidsim.market.floor import check_fit
-from bidsim.market.timeline import parse
-from bidsim.protocol.bidder import Duration
+from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Budget, NonNegative, Plugin
@@ -43,9 +42,6 @@ class Change(Event):
     mechanism: Mechanism | None = None
     reserve: NonNegative | tuple[NonNegative, ...] | None = None
     budgets: dict[int | str, Budget] | None = None
-
-    def validate(self) -> None:
-        parse(self.at)
 
     def check(self, market: "Market") -> None:
         mechanism = self.mechanism or market.mechanism

@@ -15,12 +15,13 @@ from bidsim.market.events import Event
 from bidsim.market.floor import check_fit
 from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
-from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline, parse
+from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline
 from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
 from bidsim.market.values.recorded import per_round
 from bidsim.market.values.targeting import Reach, Segments, Targeting, targeted
-from bidsim.protocol.bidder import Bidder, Duration, Feedback
+from bidsim.protocol.bidder import Bidder, Feedback
 from bidsim.protocol.distributions import is_distribution
+from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Plugin
@@ -89,6 +90,7 @@ class Market(Plugin):
             raise InputError(f"this value model serves at most {limit:,} bidders in an auction")
         self._settle_rounds()
         self._settle_competing_bids()
+        self._check_durations()
         check_fit(self, self.mechanism)
         for event in self.events:
             if isinstance(event, Event):
@@ -130,6 +132,15 @@ class Market(Plugin):
         if self._times is not None and self._rounds > MAX_TIMED_ROUNDS:
             raise InputError(f"a market with arrivals has at most {MAX_TIMED_ROUNDS:,} rounds")
 
+    def _check_durations(self) -> None:
+        for name in ("period", "tick", "delay"):
+            duration = getattr(self, name)
+            amount, unit = (1.0, None) if duration is None else parse(duration)
+            if unit == "hours" and self._times is None:
+                raise InputError(f"{name} {duration!r} needs times: give the market arrivals")
+            if amount == 0 and name != "delay":
+                raise InputError(f"{name} is too short: it must be above zero")
+
     def _first_rounds(self, name: str, given: Any) -> Any:
         """Numbers given for each round of the run, or of the data whose first rounds it uses."""
         whole = self.values.shape[0]
@@ -139,7 +150,7 @@ class Market(Plugin):
     def _settle_competing_bids(self) -> None:
         bids = self.competing_bids
         if isinstance(bids, numbers.Real):
-            bids = Constant(value=float(bids))
+            bids = Constant(value=per_round("competing_bids", [bids], 1)[0])
         if isinstance(bids, Generated) or is_distribution(bids):
             self.competing_bids = _as_values(bids)
             if self.competing_bids.shape[1] not in (None, 1):

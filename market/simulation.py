@@ -101,6 +101,12 @@ class Simulation:
         return self._ledger.period
 
     @property
+    def period_span(self) -> tuple[float, float]:
+        """When the current period began, and when it ends."""
+        start, *later = self._ledger.campaigns.period_times[self.period : self.period + 2]
+        return start, later[0] if later else self.timeline.end
+
+    @property
     def budgets(self) -> Floats:
         return column(self._desk.accounts, "budget").copy()
 
@@ -119,6 +125,11 @@ class Simulation:
     @property
     def wins(self) -> Ints:
         return column(self._desk.accounts, "wins").copy()
+
+    def totals(self) -> tuple[Floats, Floats]:
+        """Value and spend by bidder, over all periods so far."""
+        value, spend = (column(self._desk.accounts, f"earlier_{x}") for x in ("value", "spend"))
+        return value + self.value, spend + self.spend
 
     def state(self, bidder: int | str) -> Any:
         """The run's copy of a bidder, with her present state as attributes."""

@@ -1,42 +1,16 @@
 """A run's clock: when each round falls, and where periods and ticks begin."""
 
 import math
-import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from bidsim.protocol.durations import hours, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_TIMED_ROUNDS = 200_000_000  # their times are held in memory
 MAX_MOMENTS = 1_000_000  # periods or ticks
-
-_HOURS = {"second": 1 / 3600, "minute": 1 / 60, "hour": 1.0, "day": 24.0, "week": 168.0}
-_WORDS = {"hourly": "1 hour", "daily": "1 day", "weekly": "1 week"}
-
-
-def parse(duration: float | str) -> tuple[float, str | None]:
-    """An amount and its unit: "rounds", "hours", or None for a bare number."""
-    if not isinstance(duration, str):
-        if not 0 <= duration < math.inf:
-            raise InputError(f"a time must be finite and not negative, not {duration}")
-        return float(duration), None
-    text = _WORDS.get(duration.strip().lower(), duration.strip().lower())
-    match = re.fullmatch(r"(\d[\d_]*\.?\d*)\s*([a-z]+?)s?", text)
-    if match and match[2] == "round":
-        return float(match[1]), "rounds"
-    for unit, length in _HOURS.items():
-        if match and unit.startswith(match[2]):
-            return float(match[1]) * length, "hours"
-    raise InputError(f'cannot read the time {duration!r}; write "3 days", "30 min" or "500 rounds"')
-
-
-def hours(duration: float | str) -> float:
-    amount, unit = parse(duration)
-    if unit == "rounds":
-        raise InputError(f"give {duration!r} in hours, since this market's auctions have times")
-    return amount
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bidsim.protocol import seeds
+from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.plugin import Budget, NonNegative, Plugin, Positive
+from bidsim.protocol.plugin import Budget, Plugin, Positive
 from bidsim.protocol.valuation import Valuation
 
 Feedback = Literal["full", "winning_price", "own_price", "win_loss"]
-Duration = NonNegative | str  # in the market's unit of time, or as "3 days" or "500 rounds"
 
 
 @dataclass(slots=True)

@@ -50,6 +50,9 @@ class Plugin:
             raise InputError(f"{cls.__name__}: give parameters once each, and by name")
         try:
             vars(self).update(vars(schema(cls).model_validate(named | parameters)))
+            for name, value in (named | parameters).items():
+                if isinstance(value, bool) and not isinstance(getattr(self, name), bool):
+                    raise InputError(f"{name} should be a number, not {value}")
             for base in reversed(cls.__mro__):
                 if "validate" in vars(base):
                     vars(base)["validate"](self)

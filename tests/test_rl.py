@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+
+from bidsim import InputError, Market, Poisson
+from bidsim.agents import PID, BGPacing, FixedMultiplier
+from bidsim.market.values import Constant, Uniform
+from bidsim.mechanisms import FirstPrice, SecondPrice
+
+pytest.importorskip("pettingzoo")
+from gymnasium.utils.env_checker import check_env
+from pettingzoo.test import parallel_api_test, parallel_seed_test
+
+from bidsim.rl import MarketEnv, MarketParallelEnv
+
+MARKET = Market(
+    [BGPacing(40, name="a"), BGPacing(name="b"), PID(60, name="c")],
+    SecondPrice(),
+    Uniform(),
+    arrivals=Poisson(duration="2 days", rate=40),
+    period="daily",
+    tick="2 hours",
+)
+
+
+def test_the_pettingzoo_api():
+    parallel_api_test(MarketParallelEnv(MARKET, ["a", 1]), num_cycles=100)
+    parallel_seed_test(lambda: MarketParallelEnv(MARKET, ["a", 1]))
+
+
+@pytest.mark.filterwarnings("ignore:.*symmetric and normalized")
+def test_the_gymnasium_api():
+    check_env(MarketEnv(MARKET), skip_render_check=True)
+
+
+@pytest.mark.parametrize("reward", ["value", "utility"])
+def test_a_constant_action_is_a_fixed_multiplier(reward):
+    env = MarketEnv(MARKET, "a", reward=reward)
+    env.reset(seed=3)
+    steps = [env.step([0.5]) for _ in range(24)]
+    assert [step[2] for step in steps] == [False] * 23 + [True]
+    fixed = MARKET.replace(bidders=[FixedMultiplier(40, 0.5), *MARKET.bidders[1:]]).run(3)
+    assert env.run.spend == pytest.approx(fixed.spend)
+    assert sum(step[1] for step in steps) == pytest.approx(getattr(fixed, reward)[0])
+
+
+@pytest.mark.parametrize(("delay", "known"), [(0, 10), (5, 6)])
+def test_observations_are_as_stale_as_the_feedback(delay, known):
+    env = MarketEnv(
+        Market([BGPacing(20)], FirstPrice(), Constant(1), rounds=40, tick=10, delay=delay)
+    )
+    env.reset(seed=0)
+    observation, reward, *_ = env.step([0.25])
+    spent = known * 0.25 / 20
+    assert observation == pytest.approx([0.25, 1 - spent, spent, 1, 0.2])
+    assert reward == 10
+    with pytest.raises(InputError, match="one number"):
+        env.step([np.nan])
