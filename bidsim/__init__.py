@@ -19,6 +19,7 @@ _HOMES = {
     "Run": "market.run",
     "Scenario": "scenarios.scenario",
     "Segments": "market.values.targeting",
+    "Valuation": "protocol.valuation",
     "bang_per_buck_counterexample": "market.metrics.properties",
     "compare": "studies.comparison",
     "core_counterexample": "market.metrics.properties",
