@@ -52,7 +52,7 @@ def build_bidders(
 
 
 def _split(
-    table: Table, cls: type[Bidder], count: int, draws: Draws, label: str
+    table: Table, cls: type, count: int, draws: Draws, label: str
 ) -> tuple[Table, dict[str, list[Any]]]:
     """The parameters that a table's bidders share, and those that differ between them."""
     shared, varying, known = {}, {}, {"kind", "count", *schema(cls).model_fields}

@@ -77,7 +77,7 @@ def listed_keys(bidders: Table) -> list[str]:
     return [key for key in lists if is_single(cls, key)]
 
 
-def is_single(cls: type[Plugin], key: str) -> bool:
+def is_single(cls: type, key: str) -> bool:
     """Whether a parameter holds one number or word, so that a list means one for each bidder."""
     field = schema(cls).model_fields.get(key)
     simple = (int, float, bool, str, types.NoneType, typing.Literal)
