@@ -1,16 +1,22 @@
 """A table of campaigns: each bidder's budget, target, quality and flight."""
 
-import contextlib
+import difflib
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bidsim.market.timeline import parse
+from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.cells import NAME_THE_FORMAT, Column
 from bidsim.scenarios.data.file import MappedFile
+from bidsim.scenarios.data.layout import TOTALS, fold, fold_header
+
+if TYPE_CHECKING:
+    from bidsim.scenarios.data.table import Table
 
 _FLIGHT = ("flight_start", "flight_end")
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
 
 class Campaigns(MappedFile):
@@ -43,6 +49,8 @@ class Campaigns(MappedFile):
         with self._open(folder / self.path) as table:
             table.load(self.roles | self._wanted())
             roles = [role for role in table.columns if role != "bidder"]
+            if self.columns.keys() <= {"bidder"}:
+                self._check_unread(table)
             if not roles:
                 choices = ", ".join(list(self.roles)[1:])
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
@@ -51,6 +59,8 @@ class Campaigns(MappedFile):
             ):
                 if name in campaigns:
                     raise table.error(place, "bidder", f"{name!r} has a row already; keep one")
+                if fold(name) in TOTALS:
+                    raise table.error(place, None, "this is a row of totals; remove it")
                 campaign = {
                     r: cell for r, cell in zip(roles, row, strict=True) if cell not in (None, "")
                 }
@@ -63,14 +73,23 @@ class Campaigns(MappedFile):
                 campaigns[name] = campaign
         return campaigns
 
+    def _check_unread(self, table: "Table") -> None:
+        """A column such as "Daily budget" that went unread would leave every budget unlimited."""
+        absent = {fold_header(role): role for role in self.roles if role not in table.columns}
+        for k, name in enumerate(table.layout.header or ()):
+            words = fold_header(name)
+            near = [role for role in absent if role in words]
+            near += difflib.get_close_matches(words, absent, cutoff=0.8)
+            if near and k not in table.positions.values():
+                raise InputError(
+                    f"{table.path}: is column {name!r} the {absent[near[0]]}? Say in `columns` "
+                    "which column holds each parameter"
+                )
+
     def _moment(self, text: str, role: str, origin: datetime | None, decimal: str) -> float | str:
         date = self._date(text)
         if date is None:
-            with contextlib.suppress(ValueError):
-                number = float(text.replace(decimal, "."))
-                return parse(number)[0]
-            parse(text)
-            return text
+            return _duration(text.replace(decimal, "."), origin)
         if origin is None:
             raise InputError(
                 f"{text!r} is a date, but the auctions have none; map the log's `time` column, or "
@@ -87,3 +106,16 @@ class Campaigns(MappedFile):
         except ValueError:
             return None
         return date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date
+
+
+def _duration(text: str, origin: datetime | None) -> float | str:
+    if not re.fullmatch(r"\d+\.?\d*(e[-+]?\d+)?", text, re.IGNORECASE):
+        if re.search(r"\d\D+\d+\D+\d|\d\D+\d{4}", text):
+            raise InputError(f"{text!r} is not a date like 2024-01-31; {NAME_THE_FORMAT}")
+        parse(text)
+        return text
+    if origin and abs(float(text) - (origin - _SPREADSHEET_EPOCH).days) < 3660:
+        raise InputError(
+            f'{text} may be a spreadsheet\'s day number; write a date, or "{text} hours"'
+        )
+    return float(text)

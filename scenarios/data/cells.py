@@ -17,6 +17,7 @@ PER_HOUR = {
     "days": 1 / 24,
 }
 
+NAME_THE_FORMAT = 'say how day and month are written, as in date_format = "%d/%m/%Y %H:%M"'
 MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 _GROUP = "[ \u00a0\u202f’{}]"
@@ -47,7 +48,14 @@ class Notation(NamedTuple):
         if column.holds == "date":
             if self.date_format and is_text:
                 cell = f"try_strptime(trim({cell}), getvariable('date_format'))"
-            return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
+            zoned = f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
+            if self.date_format or not is_text:
+                return zoned
+            # The plain cast is twice as fast, but would drop an offset such as +02:00.
+            plain = f"strlen({cell}) = 19 AND {cell} LIKE '%:__:__'"
+            return (
+                f"CASE WHEN {plain} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) ELSE {zoned} END"
+            )
         if not column.is_numeric:
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"
@@ -73,11 +81,9 @@ class Notation(NamedTuple):
             if self.date_format:
                 return f"{shown} is not a date of the form {self.date_format!r}"
             if re.fullmatch(r"[-+]?[\d.,e+]+", text):
-                return f"{shown} is a number, not a date; set time_unit to one of {', '.join(PER_HOUR)}"
-            return (
-                f"{shown} is not a date like 2024-01-31 or 2024-01-31 23:59:00; say how day and "
-                'month are written, as in date_format = "%d/%m/%Y %H:%M:%S"'
-            )
+                units = ", ".join(PER_HOUR)
+                return f"{shown} is a number, not a date; set time_unit to one of {units}"
+            return f"{shown} is not a date like 2024-01-31 23:59:00; {NAME_THE_FORMAT}"
         try:
             number = float(text.replace(self.decimal, "."))
         except ValueError:

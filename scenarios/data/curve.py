@@ -41,7 +41,8 @@ class Curve(MappedFile):
             first = min(found["weekday"].min(), 1) // 1 if weekly else 0
             for role, allowed in (("hour", np.arange(24)), ("weekday", first + np.arange(7))):
                 for k in np.flatnonzero(~np.isin(found.get(role, []), allowed))[:1]:
-                    problem = f"{found[role][k]:g} is not a whole number from {allowed[0]:g} to {allowed[-1]:g}"
+                    span = f"from {allowed[0]:g} to {allowed[-1]:g}"
+                    problem = f"{found[role][k]:g} is not a whole number {span}"
                     raise table.error(found["place"][k], role, problem)
         hours = (found["hour"] + 24 * (found.get("weekday", 0) - first)).astype(np.int64)
         counts = np.bincount(hours, minlength=168 if weekly else 24)

@@ -43,7 +43,7 @@ class DataFile(Plugin):
     positional = ("path",)
 
     path: LocalPath
-    delimiter: Annotated[str, pydantic.Field(min_length=1, max_length=1)] | None = None
+    delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_format: str | None = None

@@ -22,8 +22,8 @@ class Keywords(Source, MappedFile):
 
     `columns` maps `bidder`, `keyword` and `value`, and optionally `budget`, which may stand on any
     of a bidder's rows. Bidders keep the order of their first rows, and keywords are the market's
-    segments. `arrivals` has a keyword on each line, or in its `arrivals_column`. A keyword that
-    nobody bids on makes an auction without bidders.
+    segments, whatever their letter case. `arrivals` has a keyword on each line, or in its
+    `arrivals_column`. A keyword that nobody bids on makes an auction without bidders.
     """
 
     roles: ClassVar = {
@@ -44,10 +44,16 @@ class Keywords(Source, MappedFile):
             table.load(self._wanted())
             bids = table.arrays("SELECT value FROM data")["value"]
             names, bidders = by_appearance(table, "bidder")
-            keywords, rows = by_appearance(table, "keyword")
+            spellings, rows = by_appearance(table, "keyword")
             parameters = budgets(table, names)
-        keywords, segments = self._queries(folder / self.arrivals, keywords)
-        by_keyword = highest(bids, rows, bidders, (len(keywords), len(names)))
+        places: dict[str, int] = {}
+        merged = np.array([places.setdefault(_plain(each), len(places)) for each in spellings])
+        keywords = [spellings[k] for k in np.unique(merged, return_index=True)[1]]
+        unsold, segments = self._queries(folder / self.arrivals, places)
+        keywords += unsold
+        by_keyword = highest(
+            bids, merged.astype(np.int32)[rows], bidders, (len(keywords), len(names))
+        )
         values = Recorded(
             values=by_keyword[segments],
             segments=segments,
@@ -56,16 +62,15 @@ class Keywords(Source, MappedFile):
         )
         return Dataset(values, names, parameters)
 
-    def _queries(self, path: Path, keywords: list[str]) -> tuple[list[str], Ints]:
-        """The keywords, followed by those that nobody bids on, and each query's place among them."""
+    def _queries(self, path: Path, places: dict[str, int]) -> tuple[list[str], Ints]:
+        """The keywords that nobody bids on, and each query's place after the known `places`."""
         key = self.arrivals_column
-        plain = {"header": False, "delimiter": WHOLE_LINES} if key is None else {}
-        with self.replace(**{"header": None, "delimiter": None} | plain)._open(path) as table:
-            table.load({"query": Column(key or 0, "id")})
+        columns = {"query": Column(key or 0, "id")}
+        with self.replace(header=isinstance(key, str), delimiter=None)._open(path) as table:
+            table.survey(columns, WHOLE_LINES if key is None else None)
+            table.load(columns)
             queries, stream = by_appearance(table, "query")
-        exact = {keyword: k for k, keyword in enumerate(keywords)}
-        folded = {fold(keyword): k for keyword, k in reversed(exact.items())}
-        codes = np.array([exact.get(query, folded.get(fold(query), -1)) for query in queries])
+        codes = np.array([places.get(_plain(query), -1) for query in queries])
         if codes.max() < 0:
             raise InputError(
                 f"{path}: nobody bids on any of its keywords, such as {queries[0]!r:.60}; give one "
@@ -74,8 +79,12 @@ class Keywords(Source, MappedFile):
         # Queries are numbered as they first appear, so these came before the first known keyword.
         leading = queries[: np.argmax(codes >= 0)]
         headers = _HEADERS | {fold(str(self.columns.get("keyword", "keyword")))}
-        for k in [k for k, query in enumerate(leading) if fold(query) in headers][:1]:
+        for k in [k for k, query in enumerate(leading) if _plain(query) in headers][:1]:
             stream = stream[np.argmax(stream == k) + 1 :]
         unsold = np.unique(stream[codes[stream] < 0])
-        codes[unsold] = len(keywords) + np.arange(len(unsold))
-        return keywords + [queries[k] for k in unsold], codes[stream]
+        codes[unsold] = len(places) + np.arange(len(unsold))
+        return [queries[k] for k in unsold], codes[stream]
+
+
+def _plain(keyword: str) -> str:
+    return fold(keyword.strip('"'))

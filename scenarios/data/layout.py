@@ -7,6 +7,7 @@ and splits `1,5;2,5` at the commas. Here nothing that could be data is ever pass
 import csv
 import gzip
 import re
+import unicodedata
 import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from bidsim.protocol.errors import InputError
 
 DELIMITERS = "\t;|, "  # the later ones also occur inside cells, so they are tried last
 WHOLE_LINES = "\x1f"  # a delimiter for files of one column, which no text contains
+TOTALS = ("total", "totals", "grand total", "sum")  # what spreadsheets call their last row
 _HEAD = 200  # rows that decide the layout
 
 # What people and programs leave where a number or a date belongs.
@@ -51,8 +53,12 @@ class Layout(NamedTuple):
 
 
 def fold(name: str) -> str:
-    """A header, whatever its letter case and spacing."""
-    return " ".join(name.casefold().split())
+    """A header or keyword, whatever its letter case and spacing."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def fold_header(name: str) -> str:
+    return fold(re.sub("[_-]", " ", name))
 
 
 def is_gzipped(path: Path) -> bool:
@@ -70,7 +76,10 @@ def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
                     if cells := re.findall(r"[^ \t\n]+", words.replace('"', "")):
                         yield Row(line, cells)
                 return
-            reader = csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
+            quoting = csv.QUOTE_NONE if delimiter == WHOLE_LINES else csv.QUOTE_MINIMAL
+            reader = csv.reader(
+                text, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+            )
             for record in reader:
                 if any(cells := [cell.strip(" ") for cell in record]):
                     yield Row(line, cells)
@@ -94,14 +103,11 @@ def survey(
 
     `numeric` is None if every column holds numbers. The last two are the user's word, if given.
     """
-    heads = {each: list(islice(rows(path, each), _HEAD)) for each in delimiter or DELIMITERS}
-    heads = {each: head for each, head in heads.items() if head}
-    if not heads:
-        raise InputError(f"{path} is empty")
-    wanted = set(map(fold, names))
+    heads = _heads(path, delimiter or DELIMITERS)
+    wanted = set(map(fold_header, names))
 
     def matches(row: Row) -> int:
-        return len(wanted.intersection(map(fold, row.cells)))
+        return len(wanted.intersection(map(fold_header, row.cells))) if wanted else 0
 
     def promise(each: str) -> tuple[int, bool]:
         found = max(map(matches, heads[each]))
@@ -111,12 +117,12 @@ def survey(
     delimiter = delimiter or (best if promise(best)[1] or promise(best)[0] > 1 else ",")
     head = heads.get(delimiter) or heads[best]
     if any(map(matches, head)) and header is not False:
-        top, header = max(range(len(head)), key=lambda k: matches(head[k])), True
+        top, header = max(range(len(head)), key=lambda k: (matches(head[k]), head[k].filled)), True
     else:
         top, header = _top_row(head, numeric, delimiter, header)
     data = head[top + header :]
     if not data:
-        raise InputError(f"{path} has a header but no rows of data")
+        raise InputError(f"{path} has no rows of data")
     longest = max(len(row.cells) for row in head)
     if header:
         width = head[top].width
@@ -124,6 +130,19 @@ def survey(
     size = _usual_size(data)
     width = max(row.width for row in data if len(row.cells) == size)
     return Layout(delimiter, None, top, width, data, longest)
+
+
+def _heads(path: Path, delimiters: str) -> dict[str, list[Row]]:
+    """The first rows under each delimiter that can split them."""
+    heads, problem = {}, InputError(f"{path} is empty")
+    for delimiter in delimiters:
+        try:
+            heads[delimiter] = list(islice(rows(path, delimiter), _HEAD))
+        except InputError as error:  # under the wrong one, a wide row is one overlong cell
+            problem = error
+    if not any(heads.values()):
+        raise problem
+    return {delimiter: head for delimiter, head in heads.items() if head}
 
 
 def _usual_size(head: list[Row]) -> int:
@@ -143,19 +162,30 @@ def _top_row(
     """The table's first row, and whether it is a header, when no column's name shows the way."""
     size = _usual_size(head)
 
-    def is_data(row: Row) -> bool:
-        if len(row.cells) < size and not _DATUM.fullmatch(row.cells[0]) and delimiter == " ":
+    def is_data(k: int) -> bool:
+        cells = head[k].cells
+        if len(cells) < size and not _DATUM.fullmatch(cells[0]) and delimiter == " ":
             return False  # a title with a number in it
-        cells = [cell for k, cell in enumerate(row.cells) if numeric is None or k in numeric]
-        return any(map(_DATUM.fullmatch, cells)) or (row.filled > 1 and not any(cells))
+        numbers = [cell for i, cell in enumerate(cells) if numeric is None or i in numeric]
+        if any(map(_DATUM.fullmatch, numbers)) or (head[k].filled > 1 and not any(numbers)):
+            return True
+        if head[k].filled < size:
+            return False
+        # A row of data whose numbers are all spoilt gives itself away by its other cells.
+        recurs = any(
+            a == b for row in head[k + 1 :] for a, b in zip(cells, row.cells, strict=False)
+        )
+        spoilt = numeric is not None and any(re.search(r"^\d|\d[.,]\d", cell) for cell in numbers)
+        return recurs or spoilt or any(map(_DATUM.fullmatch, cells))
 
-    first = next((k for k, row in enumerate(head) if is_data(row)), len(head))
-    # A title fills one cell. The header fills the most, so a row of units below it is reported.
-    above = [k for k in range(first) if head[k].filled > 1 or size <= 2]
-    above = [k for k in above if len(head[k].cells) == size or delimiter != " "]
-    above = [k for k in above if len(head[k].cells) > 1 or size == 1]
-    if header is False:
-        return min(above, default=min(first, len(head) - 1)), False
-    if above:
-        return max(above, key=lambda k: head[k].filled), True
-    return min(first, len(head) - 1), bool(header)
+    def is_title(row: Row) -> bool:
+        if delimiter == " " or len(row.cells) == 1:
+            return len(row.cells) != size
+        return row.filled == 1 and size > 2
+
+    first = next(filter(is_data, range(len(head))), len(head) - 1)
+    above = [k for k in range(first) if not is_title(head[k])]
+    if header is False or not above:
+        return min(above, default=first), not is_data(first) if header is None else header
+    # The header is the fullest of them, so that a row of units below it is reported.
+    return max(above, key=lambda k: head[k].filled), True

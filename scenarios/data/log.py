@@ -31,14 +31,15 @@ class Log(TimedSource):
     def read(self, folder: Path = Path()) -> Dataset:
         with self._open(folder / self.path) as table:
             table.load(self._wanted())
-            timed, segmented = "time" in table.columns, "segment" in table.columns
+            facts = [role for role in ("time", "segment") if role in table.columns]
             table.rows(
                 f"""CREATE TABLE auctions AS
-                SELECT auction {", min(time) AS time" * timed} {", min(segment) AS segment" * segmented}
-                FROM data GROUP BY auction ORDER BY {"time," * timed} strlen(auction), auction"""
+                SELECT {", ".join(["auction", *(f"min({role}) AS {role}" for role in facts)])}
+                FROM data GROUP BY auction
+                ORDER BY {"time," if "time" in facts else ""} strlen(auction), auction"""
             )
             segment_names, segments = [], None
-            if segmented:
+            if "segment" in facts:
                 table.check_agreement("auction", "segment")
                 segment_names, segments = by_name(table, "segment", "auctions")
             times, origin = self._clock(table, "auctions")

@@ -11,14 +11,14 @@ from bidsim.market.values import Recorded
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import Key
-from bidsim.scenarios.data.layout import fold
+from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import Dataset, Source
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
 
-_ROW_LABELS = {"", "unnamed: 0", "__index_level_0__", "index", "id", "row", "round", "t", "time"}
-_ROW_LABELS |= {"auction", "auction_id", "auction id", "timestamp"}
+_ROW_LABELS = {"", "unnamed: 0", "index level 0", "index", "id", "row", "round", "time"}
+_ROW_LABELS |= {"auction", "auction id", "timestamp"}
 
 
 class Matrix(Source):
@@ -33,7 +33,7 @@ class Matrix(Source):
     def read(self, folder: Path = Path()) -> Dataset:
         with self._open(folder / self.path) as table:
             table.survey(_roles(self.columns) if self.columns else None)
-            if self.header is None:
+            if self.header is None and table.layout.header is None:
                 _check_header(table)
             if not self.columns:
                 _check_labels(table)
@@ -53,26 +53,28 @@ def _roles(keys: list[int | str]) -> dict[str, Column]:
 
 
 def _check_header(table: "Table") -> None:
-    """Refuse a first row that may be the bidders' numbers, as pandas writes them by default."""
-    if table.layout.header is None:
-        first, *rest = table.layout.head
-        ids = [cell for cell in first.cells if cell]
-        counts = any(ids == [str(k + i) for i in range(len(ids))] for k in (0, 1))
-        whole = any(all(cell.isdigit() for cell in row.cells if cell) for row in rest)
-        if (
-            rest
-            and len(ids) > 1
-            and ((counts and not whole) or (ids[0] == "0" and counts and len(ids) > 2))
-        ):
-            raise InputError(
-                f"{table.path}, row {first.line}: these may be the bidders' numbers or the first "
-                "auction's values; set header = true or header = false"
-            )
+    """Refuse a table without a header whose first rows have another likely reading."""
+    first, *rest = table.layout.head
+    ids = first.cells[: table.layout.width]
+    whole = [all(cell.isdigit() for cell in row.cells if cell) for row in rest]
+    from_zero, from_one = (ids == [str(k + i) for i in range(len(ids))] for k in (0, 1))
+    # pandas numbers columns from 0. Small examples often start with 1, 2, 3 in earnest.
+    stands_out = len(ids) > 1 and len(whole) > 9 * from_one and not any(whole)
+    if (from_zero and rest and len(ids) > 2) or ((from_zero or from_one) and stands_out):
+        raise InputError(
+            f"{table.path}, row {first.line}: these may be the bidders' numbers or the first "
+            "auction's values; set header = true or header = false"
+        )
+    if table.layout.skipped and table.layout.delimiter == "," and len(ids) == 2 and all(whole):
+        raise InputError(
+            f"{table.path}, row {first.line}: {','.join(ids)!r} may be two values, or one with a "
+            'decimal comma; set header = false for two, or delimiter = ";" for one'
+        )
 
 
 def _check_labels(table: "Table") -> None:
     for k, name in enumerate(table.layout.header or ()):
-        if fold(name) in _ROW_LABELS and (k == 0 or len(name) != 1):
+        if fold_header(name) in _ROW_LABELS:
             raise InputError(
                 f"{table.path}: column {k}, {name!r}, seems to label the rows, not to hold a "
                 "bidder's values; list the bidders' columns in `columns`"

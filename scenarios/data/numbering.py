@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from scipy import sparse
 
 from bidsim.market.values.base import csr
 from bidsim.protocol.compiler import kernel
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 if TYPE_CHECKING:
@@ -19,6 +21,12 @@ def by_name(table: "Table", role: str, rows: str = "data") -> tuple[list[str], A
     """A column's distinct ids, with b2 before b10, and each row's place among them."""
     table.rows(f"CREATE TABLE ids AS SELECT DISTINCT {role} FROM {rows}")
     ids, codes = _numbered(table, role, rows)
+    seen: dict[str, str] = {}
+    for name in ids:
+        twin = seen.setdefault(unicodedata.normalize("NFC", name).replace("\xa0", " "), name)
+        if twin != name:
+            twins = " and ".join(sorted(map(ascii, (twin, name))))
+            raise InputError(f"{table.path}: the {role}s {twins} look the same; spell them one way")
     order = sorted(range(len(ids)), key=lambda code: _naturally(ids[code]))
     return [ids[code] for code in order], np.argsort(order).astype(np.int32)[codes]
 

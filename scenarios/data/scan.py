@@ -33,7 +33,7 @@ def text(layout: Layout, gzipped: bool, strict: bool) -> str:
             FROM {read(["line"], WHOLE_LINES, "")}))"""
     else:
         names = [f"c{k}" for k in range(max(width, layout.longest))]
-        source = read(names, layout.delimiter, '"')
+        source = read(names, layout.delimiter, "" if layout.delimiter == WHOLE_LINES else '"')
 
     def any_filled(cells: list[str]) -> str:
         return f"ltrim(concat({', '.join(cells)}), ' ') <> ''" if cells else "false"

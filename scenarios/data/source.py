@@ -4,7 +4,6 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
-
 from bidsim.market.values import Recorded
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data.cells import PER_HOUR, Column

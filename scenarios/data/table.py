@@ -14,13 +14,12 @@ import duckdb
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.scenarios.data import cells, layout, scan
 from bidsim.scenarios.data.cells import Column, Notation
-from bidsim.scenarios.data.layout import Row, fold
+from bidsim.scenarios.data.layout import TOTALS, Row, fold, fold_header
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.file import DataFile
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_TOTALS = "'Total', 'TOTAL', 'total', 'Totals', 'Grand Total', 'Grand total', 'Sum', 'SUM'"
 _RAGGED, _TOTAL = -1, -2  # faults of a whole row; a cell's fault is its column's number
 
 
@@ -70,11 +69,11 @@ class Table:
             self.is_text = [row[1] == "VARCHAR" for row in described]
             return
         wanted = list((columns or {}).values())
-        names = [each.key for each in wanted if isinstance(each.key, str)]
+        names = [each.key for each in wanted if isinstance(each.key, str) and not each.if_present]
         numeric = [c.key for c in wanted if isinstance(c.key, int) and c.holds != "id"]
-        delimiter = delimiter or self.options.delimiter
+        options = self.options
         self.layout = layout.survey(
-            self.path, names, numeric or None, delimiter, self.options.header
+            self.path, names, numeric or None, delimiter or options.delimiter, options.header
         )
         self.is_text = [True] * self.layout.width
 
@@ -126,7 +125,9 @@ class Table:
     def _matching(self, key: int | str) -> list[int]:
         header = self.layout.header or []
         exact = [k for k, name in enumerate(header) if name == key]
-        return exact or [k for k, name in enumerate(header) if fold(name) == fold(str(key))]
+        return exact or [
+            k for k, name in enumerate(header) if fold_header(name) == fold_header(str(key))
+        ]
 
     def _position(self, key: int | str) -> int:
         width = self.layout.width
@@ -153,7 +154,8 @@ class Table:
         self.notation = self._notation(rows)
         values, faults = [], [f"WHEN ragged THEN {_RAGGED}"]
         if 0 not in self.positions.values() and self.is_text[0]:
-            faults.append(f"WHEN c0 IN ({_TOTALS}) THEN {_TOTAL}")
+            spelt = [case(word) for word in TOTALS for case in (str, str.title, str.upper)]
+            faults.append(f"WHEN c0 IN {tuple(spelt)} THEN {_TOTAL}")
         for number, (role, column) in enumerate(self.columns.items()):
             k = self.positions[role]
             values.append(f"{self.notation.convert(column, f'c{k}', self.is_text[k])} AS {role}")
@@ -214,11 +216,14 @@ class Table:
 
     def _report(self, place: int, fault: int) -> None:
         row = self._row(place)
-        if fault == _TOTAL or fold(row.cells[0]) in ("total", "grand total"):
+        if fault == _TOTAL or fold(row.cells[0]) in TOTALS:
             raise self._error(row, None, "this is a row of totals; remove it")
         if fault == _RAGGED:
             self._check_size(row)
             raise self._error(row, None, "check its quotation marks")
         role = list(self.columns)[fault]
         text = row.cells[self.positions[role]]
-        raise self._error(row, role, self.notation.complaint(self.columns[role], text))
+        problem = self.notation.complaint(self.columns[role], text)
+        if self.layout.header is None and place == self.layout.skipped:
+            problem += " (if this row is a header, set header = true)"
+        raise self._error(row, role, problem)
