@@ -1,4 +1,4 @@
-"""A replayable stream of auctions, samples of it, and how kernels read one auction."""
+"""A replayable stream of auctions, and samples of it."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.weights import largest
 
 Indices = NDArray[np.uint32]  # unsigned, so that kernels need not check for negative ones
 Batch = tuple[Any, Floats, Floats]  # a matrix of values, click rates, and weights or none
@@ -105,31 +104,3 @@ def _frozen(array: Any, dtype: type) -> Any:
     view: Any = np.ascontiguousarray(array, dtype).reshape(-1)
     view.flags.writeable = False
     return view
-
-
-def fill_bids(block: Block, t: int, multipliers: Floats, bids: Floats) -> int:
-    """Write multiplier × value for each bidder in auction t, and return how many there are."""
-    start, count = np.uint64(block.starts[t]), block.starts[t + 1] - block.starts[t]
-    if block.dense:
-        for j in range(np.uint64(count)):
-            bids[j] = multipliers[j] * block.values[start + j]
-    else:
-        for j in range(np.uint64(count)):
-            bids[j] = multipliers[block.bidders[start + j]] * block.values[start + j]
-    return int(count)
-
-
-def rank_bids(bids: Floats, count: int, top: Floats, places: int) -> None:
-    """Fill top[:places] with the largest of bids[:count] from the highest down, then zeros."""
-    if places == 1 and count > 0:
-        top[0] = largest(bids[:count])
-        return
-    for k in range(places):
-        top[k] = 0.0
-    least = 0.0
-    for j in range(count):
-        if bids[j] > least:
-            bid = bids[j]
-            for k in range(places):
-                least, bid = max(top[k], bid), min(top[k], bid)
-                top[k] = least

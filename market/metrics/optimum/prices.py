@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.auctions import Auctions, Block, fill_bids, rank_bids
-from bidsim.market.metrics.optimum.kernels import bare_kernel
+from bidsim.market.metrics.optimum.auctions import Auctions, Block
+from bidsim.market.metrics.optimum.kernels import bare_kernel, fill_bids, rank_bids
 from bidsim.protocol.plugin import Floats
 
 

@@ -9,11 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.auctions import Auctions, Block, Indices, fill_bids, rank_bids
-from bidsim.market.metrics.optimum.kernels import bare_kernel
+from bidsim.market.metrics.optimum.auctions import Auctions, Block, Indices
+from bidsim.market.metrics.optimum.kernels import (
+    MARKS,
+    SMALLEST,
+    bare_kernel,
+    fill_bids,
+    lowest_mark,
+    mark_bids,
+    rank_bids,
+)
 from bidsim.protocol.plugin import Floats, Ints
-
-_SMALLEST = float(np.finfo(float).tiny)
 
 
 class Lots(NamedTuple):
@@ -93,12 +99,12 @@ def _screen_block(
         if store.starts[lots] >= capacity:
             return t, lots
         rank_bids(bids, fill_bids(block, t, low, bids), floors, slots)
-        least, hopefuls, start = max(floors[slots - 1], _SMALLEST), 0, block.starts[t]
+        least, hopefuls, start = max(floors[slots - 1], SMALLEST), 0, block.starts[t]
         count = fill_bids(block, t, high, bids)
-        for offset in range(0, count, 62):
-            marks = _at_least(bids[offset : min(offset + 62, count)], least)
+        for offset in range(0, count, MARKS):
+            marks = mark_bids(bids, offset, count, least)
             while marks:
-                j = offset + (np.float64(marks & -marks).view(np.int64) >> 52) - 1023
+                j = offset + lowest_mark(marks)
                 marks &= marks - 1
                 bidders[hopefuls] = block.bidders[j if block.dense else start + j]
                 values[hopefuls] = block.values[start + j]
@@ -123,14 +129,6 @@ def _screen_block(
                 if not _merge(store, lots, recent):
                     lots += 1
     return len(block.starts) - 1, lots
-
-
-def _at_least(bids: Floats, least: float) -> int:
-    """A bit for each bid that reaches `least`. Unlike a branch, this vectorises."""
-    marks = 0
-    for j in range(len(bids)):
-        marks |= int(bids[j] >= least) << j
-    return marks
 
 
 def _merge(store: Lots, lot: int, recent: Ints) -> bool:

@@ -18,6 +18,7 @@ from bidsim.protocol.plugin import Floats
 _FEW_CLAIMS = 4_000  # solved without a sample
 _MANY_CLAIMS = 4_000_000  # held at once, and 1,000 more a bidder
 _ATTEMPTS = 8
+_SWEEPS = 20
 # Where every budget can be filled the multipliers are zero, and say nothing of who should win.
 # While guessing, a slight pull for more value keeps them positive and in the right proportions.
 _PULL = 1e-4
@@ -72,11 +73,14 @@ def candidates(
 
 def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats, Floats]:
     """The sample's multipliers, and how far below and above them those of the whole may lie."""
-    grain = min(0.3 * len(target) / max(sample.size[1], 1), 0.01)  # finer than one auction's effect
+    n, (rounds, values) = len(target), sample.size
+    grain = min(0.3 * n / max(values, 1), 0.03)  # finer than one auction's effect
     for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 1e-3):
+        if rounds < 20 * n:  # too noisy to be worth a second attempt
+            break
         if point.spend >= (1 - 3 * grain) * total_price(sample, point.multipliers):
             break
-    demand = Demand(sample, point.multipliers)
+    demand = Demand(sample, point.multipliers, np.full(n, NO_MARGIN))
     return point.multipliers, demand.margins(target + pull, 2 * demand.noise, 3)
 
 
@@ -85,13 +89,19 @@ def _relax(
 ) -> tuple[Floats, Floats]:
     """A better guess with narrower margins, where the sample held too few of each bidder's wins.
 
-    Its errors are then each bidder's own, so a few rounds of best responses remove most of them.
+    Its errors are then each bidder's own, so some rounds of best responses remove most of them.
     """
-    for _ in range(6):
-        demand = Demand(auctions, guess)
+    reach, no_value = np.full(len(guess), NO_MARGIN), np.zeros(len(guess))
+    for _ in range(_SWEEPS):
+        demand = Demand(auctions, guess, reach)
         moves = demand.best_moves(target, pull)
-        guess = guess * np.exp(0.85 * moves)
-    return guess, demand.margins(target + pull, np.zeros(len(guess)), 5) + 2 * abs(moves)
+        guess = guess * np.exp(0.85 * moves)  # damped, since rivals move too
+        near = demand.margins(target + pull, no_value, 8)
+        margins = near + 5 * abs(moves)
+        reach = np.minimum(2 * margins[1] + 1e-3, NO_MARGIN)
+        if np.mean(abs(moves) > 0.1 * near.max(axis=0)) < 0.02:
+            break
+    return guess, margins
 
 
 def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats:
