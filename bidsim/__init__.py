@@ -34,6 +34,7 @@ _HOMES = {
     "run_sweep": "studies.sweeps",
     "sweep": "studies.sweeps",
     "what_if": "protocol.bidder",
+    "worst_case": "studies.worst_case",
 }
 _MODULES = {
     "agents": "agents",

@@ -16,6 +16,8 @@ COMMANDS = (
     "run",
     "sweep",
     "compare",
+    "worst-case",
+    "reproduce",
     "list",
     "new",
 )

@@ -15,7 +15,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
 
 _SUMMARY = "summary.json"
-_OTHERS = ("bidders.csv", "auctions.csv", "periods.csv", "scenario.toml", "figure.png")
+_OTHERS = ("bidders.csv", "auctions.csv", "periods.csv", "audit.csv", "scenario.toml", "figure.png")
 _FIGURE_TYPES = (".png", ".pdf", ".svg")
 
 
@@ -67,7 +67,7 @@ def write_figure(run: Run, path: Path) -> None:
 
 
 def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folder: Path) -> None:
-    from bidsim.studies.tables import write_csv
+    from bidsim.studies.tables import write_csv, write_rows
 
     folder.mkdir(parents=True, exist_ok=True)
     # All is written aside first, so that a failure leaves an earlier run's files as they were.
@@ -77,6 +77,9 @@ def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folde
         write_csv(run.auctions(), draft / "auctions.csv")
         if "periods" in summary:
             write_csv(run.periods(), draft / "periods.csv")
+        if "audit" in summary:
+            rows = summary["audit"]["bidders"]
+            write_rows(list(rows[0]), (row.values() for row in rows), draft / "audit.csv")
         resolved = scenario.with_changes({"seed": run.seed}).to_toml(folder)
         (draft / "scenario.toml").write_text(resolved, encoding="utf-8")
         write_figure(run, draft / "figure.png")

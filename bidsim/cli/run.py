@@ -25,6 +25,9 @@ def command(
     figure: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the run, as PNG, PDF or SVG.")
     ] = None,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Measure regret and gamma, and check the guarantees.")
+    ] = False,
     report: ReportOption = None,
     plugins: shared.PluginOption = None,
 ) -> None:
@@ -41,6 +44,10 @@ def command(
         with shared.progress("Auctions") as progress:
             run = scenario.run(progress=progress, trace="full" if trace else 200)
         summary = summarise(scenario, run)
+        if audit:
+            from bidsim.cli.audit import show_audit, summarise_audit
+
+            summary["audit"] = summarise_audit(run)
         if out:
             outputs.write_folder(scenario, run, summary, out)
         if figure:
@@ -50,3 +57,5 @@ def command(
         typer.echo(shared.to_json(summary))
     else:
         display.show(summary)
+        if audit:
+            show_audit(summary["audit"])

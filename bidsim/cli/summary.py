@@ -37,12 +37,12 @@ def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
         "poa": run.poa,
         "poa_note": "undefined against outside bids" if outside else POA_NOTE,
         "poa_range": run.poa_range,
-        "bidders": _rows(bidder_columns(run) | (_regret(run) if outside else {})),
+        "bidders": as_rows(bidder_columns(run) | (_regret(run) if outside else {})),
     }
     for row in summary["bidders"]:
         row["exhausted"] = None if math.isnan(row["exhausted"]) else int(row["exhausted"])
     if run.market.period is not None:
-        summary["periods"] = _rows(period_columns(run))
+        summary["periods"] = as_rows(period_columns(run))
     return summary
 
 
@@ -56,6 +56,6 @@ def _regret(run: Run) -> dict[str, Any]:
         return {"regret": np.full(len(run.names), math.nan)}
 
 
-def _rows(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
+def as_rows(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
     lists = [part.tolist() if isinstance(part, np.ndarray) else part for part in columns.values()]
     return [dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True)]
