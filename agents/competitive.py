@@ -63,7 +63,7 @@ class CompetitiveLearner(Bidder):
         exponential_weights(
             self.scores, boost * math.sqrt(self.spread / self.squares), self.weights
         )
-        self.multiplier = self.arms[draw(self.weights, self.rng.random())]
+        self.multiplier = float(self.arms[draw(self.weights, self.rng.random())])
         return self.multiplier * (auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:

@@ -43,6 +43,8 @@ class Engine:
             end = min(stop, self._block_end, start + self._stretch)
             if desk.delay or self.tape.watchers:
                 end = self._prepare_tape(start, end)
+            else:
+                desk.keeping = False
             desk.stop_round, desk.stop_time = end, -np.inf
             began = time.perf_counter()
             self._call(loop)

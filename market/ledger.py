@@ -66,7 +66,7 @@ class Ledger:
     def spent(self) -> Floats:
         """In this period. Rounding never takes it above the budget."""
         exact = column(self.accounts, "spend") + column(self.accounts, "spend_error")
-        return np.minimum(exact, self.budgets[self.period])
+        return np.asarray(np.minimum(exact, self.budgets[self.period]))
 
     def close(self) -> None:
         self.spend[self.period] = self.spent()

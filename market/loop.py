@@ -112,7 +112,7 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
 
 def _copy_value(k: int, zeros: int, entries: Entry, values: Floats, offset: int) -> int:
     entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
-    return zeros + (value == 0)
+    return zeros + int(value == 0)
 
 
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:

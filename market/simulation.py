@@ -171,6 +171,9 @@ class Simulation:
         """From now on, call `watcher` with the `Bids` of each stretch of auctions."""
         self._tape.watchers.append(watcher)
 
+    def unwatch(self, watcher: Watcher) -> None:
+        self._tape.watchers.remove(watcher)
+
     def advance(self, until: float) -> None:
         """Hold the auctions before time `until`, and run the events due by then."""
         env, end = self.env, self.timeline.end

@@ -63,6 +63,7 @@ class Tape:
         if not desk.keeping:
             desk.keeping = True
             desk.lots, desk.taped_entries, desk.taped_quotes = Lot(), Entry(), Quote()
+            desk.lot_count = desk.entry_count = desk.quote_count = 0
         done = desk.delivered if desk.delay else desk.lot_count
         waiting = done < desk.lot_count
         entry = desk.lots[done].start if waiting else desk.entry_count
@@ -97,5 +98,5 @@ class Tape:
                 },
             ]
         )
-        for watcher in self.watchers:
+        for watcher in list(self.watchers):
             watcher(bids)

@@ -56,7 +56,7 @@ class Timeline:
                 f"an interval of {interval!r} is too short: it must be at least a round, and fit "
                 f"at most {MAX_MOMENTS:,} times into the run"
             )
-        starts = np.arange(math.ceil(span / amount * (1 - 1e-12))) * amount
+        starts: Floats = np.arange(math.ceil(span / amount * (1 - 1e-12)), dtype=float) * amount
         if not in_rounds:
             assert self.times is not None
             return starts, np.searchsorted(self.times[:-1], starts)

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 from bidsim.protocol.mechanism import Mechanism, Offer
 
 
@@ -7,7 +9,7 @@ class GSP(Mechanism):
     Per click that is the larger of her reserve and the next score divided by her own quality.
     """
 
-    positional = ("click_rates", "reserve")
+    positional: ClassVar[tuple[str, ...]] = ("click_rates", "reserve")
 
     def price(self, offer: Offer) -> float:
         return offer.threshold

@@ -67,7 +67,7 @@ def cases(draw):
 
 
 def linear_program(case):
-    """The optimum from its definition: a share of each slot for each bidder, a cap for each budget."""
+    """The optimum from its definition: each bidder's share of each slot, within her budget."""
     shares = []  # round, slot, bidder, liquid value
     for t, (i, bidder) in itertools.product(range(ROUNDS), enumerate(case.bidders)):
         if bidder.flight_start <= t < (ROUNDS if bidder.flight_end is None else bidder.flight_end):

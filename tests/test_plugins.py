@@ -11,9 +11,9 @@ import pytest
 import bidsim
 from bidsim import Bidder, Market, Mechanism, PluginError, check_plugin, what_if
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
+from bidsim.market.values import Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.protocol.errors import PlainPythonWarning
-from bidsim.market.values import Uniform
 
 BUILT_IN = [
     getattr(package, name)

@@ -8,8 +8,8 @@ from scipy import sparse, stats
 from bidsim import InputError, Market, RandomTargeting, Segments
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
 from bidsim.market import traffic
-from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.market.values import Constant, Distribution, Generated, LogNormal, Recorded, Uniform
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 MODELS = [Uniform(1, 3), LogNormal(0.5, 0.7, correlation=0.4), Distribution("gamma", args=[2])]
 LAWS = [stats.uniform(1, 2), stats.lognorm(0.7, scale=np.exp(0.5)), stats.gamma(2)]
@@ -82,6 +82,14 @@ def test_resampling_keeps_each_round_whole():
     run = Market([Truthful()], SecondPrice(), log, rounds=10_000).run(1)
     assert run.wins[0] == pytest.approx(5000, abs=200)
     assert (run.outcomes["clicks"][0], run.spend[0]) == (run.wins[0], 1.5 * run.wins[0])
+
+
+def test_a_model_that_draws_twice_gets_independent_numbers():
+    class Product(Generated):
+        def draw(self, cells):
+            return cells.uniform() * cells.uniform()
+
+    assert drawn(Product(), 20_000, 1).mean() == pytest.approx(1 / 4, abs=0.007)
 
 
 def test_a_users_value_model():

@@ -106,7 +106,7 @@ class Bidder(Plugin):
     """
 
     kind = ""
-    positional = ("budget",)
+    positional: ClassVar[tuple[str, ...]] = ("budget",)
     feedback: ClassVar[Feedback] = "win_loss"  # what she needs and gets; may be a property
     objective: ClassVar[Literal["value", "utility"]] = "utility"
     tolerates_delay: ClassVar[bool] = True  # False if `learn` must follow its own `bid` at once
@@ -126,7 +126,8 @@ class Bidder(Plugin):
     plan: Literal["traffic", "even"] = "traffic"
     valuation: Valuation | None = None
 
-    __setattr__ = object.__setattr__  # `start` sets a lot, and parameters are read anew each run
+    # Unguarded, because `start` sets a lot, and each run reads her parameters anew.
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
 
     def validate(self) -> None:
         if self.budget is not None and self.budget_per_round is not None:

@@ -24,6 +24,7 @@ from numba.extending import (
 )
 
 from bidsim.protocol.compiler import digest
+from bidsim.protocol.plugin import memoised
 from bidsim.protocol.records import Array, Constant, Record, is_table
 
 _CELL = ir.IntType(64)
@@ -57,7 +58,7 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
     return intrinsic(open_row)
 
 
-@functools.cache
+@memoised
 def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
     kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
     name = f"{record.__name__}_{digest(kinds, [(n, m.__name__) for n, m in methods])}"
@@ -170,8 +171,8 @@ def _shift(_: Any, row: Any, offset: Any) -> Any:
     return row(row, types.int64), generate
 
 
-@overload(operator.getitem, jit_options={"forceinline": True})  # type: ignore[untyped-decorator]
-def _getitem(row, offset):  # type: ignore[no-untyped-def]
+@overload(operator.getitem, jit_options={"forceinline": True}, strict=False)  # type: ignore
+def _getitem(row: Any, offset: Any) -> Any:
     if isinstance(row, _Row) and isinstance(offset, types.Integer):
         return lambda row, offset: _shift(row, offset)
     return None

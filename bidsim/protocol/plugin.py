@@ -5,7 +5,7 @@ import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
 
@@ -23,6 +23,14 @@ Positive = Annotated[float, pydantic.Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
+
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def memoised(function: Function) -> Function:
+    """`functools.cache`, typed so that mypy accepts classes as arguments."""
+    return functools.cache(function)  # type: ignore[return-value]
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -108,10 +116,12 @@ class Plugin:
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
         # A parameter that is itself a plug-in may be given as a table.
-        def convert(value: Any) -> Self:
-            if not isinstance(value, cls | Mapping):
+        def convert(value: Any) -> Any:
+            if isinstance(value, cls):
+                return value
+            if not isinstance(value, Mapping):
                 raise InputError(f"expected a {cls.__name__}, not {value!r}")
-            return value if isinstance(value, cls) else cls.build(value)
+            return cls.build(value)
 
         return handler(Annotated[Any, pydantic.AfterValidator(convert)])
 
@@ -129,7 +139,7 @@ def _descendants(cls: type[AnyPlugin]) -> Iterator[type[AnyPlugin]]:
         yield from _descendants(child)
 
 
-@functools.cache
+@memoised
 def schema(cls: type[Plugin]) -> type[pydantic.BaseModel]:
     """The pydantic model of a plug-in's parameters. Names that start with `_` are not ones."""
     fields: dict[str, Any] = {

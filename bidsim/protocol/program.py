@@ -1,6 +1,5 @@
 """A plug-in class made ready for the engine: the layout of its state, and its kernels."""
 
-import functools
 import inspect
 import re
 import warnings
@@ -14,7 +13,7 @@ from bidsim.protocol import kernels, native
 from bidsim.protocol.compiler import compile_function, compile_helper, specialised
 from bidsim.protocol.desk import desk_opener
 from bidsim.protocol.errors import PlainPythonWarning
-from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.plugin import Plugin, is_built_in, memoised, schema
 from bidsim.protocol.records import Array, Constant, Padded, Record, record_class
 
 TRACED = ("pacing_multiplier", "multiplier")
@@ -37,11 +36,10 @@ class Program(NamedTuple):
 
 def rules_of(cls: type[Plugin]) -> Rules:
     # What a user's rules refer to can change between runs, in a notebook say, so look again.
-    return (_rules_of if is_built_in(cls) else _rules_of.__wrapped__)(cls)
+    return _known_rules(cls) if is_built_in(cls) else _find_rules(cls)
 
 
-@functools.cache
-def _rules_of(cls: type[Plugin]) -> Rules:
+def _find_rules(cls: type[Plugin]) -> Rules:
     methods, names, waiting = {}, set(TRACED), set(_RULES)
     while waiting:
         names.add(name := waiting.pop())
@@ -62,12 +60,15 @@ def _rules_of(cls: type[Plugin]) -> Rules:
     return Rules(tuple(sorted(methods.items())), tuple(attributes), tuple(switches))
 
 
+_known_rules = memoised(_find_rules)
+
+
 def state_of(seats: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
     """The kind and the values of each attribute that compiled rules can use."""
     state = {}
     for name in rules.attributes:
         if hasattr(seats[0], name):
-            values = [getattr(seat, name, None) for seat in seats]
+            values: list[Any] = [getattr(seat, name, None) for seat in seats]
             kind = Constant(values[0]) if name in rules.switches else _kind(seats[0], name, values)
             if kind is not None:
                 state[name] = kind, values
@@ -91,14 +92,14 @@ def _kind(seat: Plugin, name: str, values: list[Any]) -> Any:
     return None
 
 
-@functools.cache
+@memoised
 def _declared_whole(cls: type, name: str) -> bool:
     hints = (inspect.get_annotations(base).get(name) for base in cls.__mro__)
     hint = str(next((hint for hint in hints if hint is not None), ""))
     return "float" not in hint and bool(re.search(r"\b(int|Count)\b", hint))
 
 
-@functools.cache
+@memoised
 def compile_program(
     cls: type[Plugin],
     rules: Rules,

@@ -7,7 +7,7 @@ number takes one cell; an array, a generator or another table is held by its add
 import ctypes
 import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args, get_origin
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -44,20 +44,23 @@ class Record:
     __slots__ = ("_address", "_cells", "_held", "_row", "_stride", "_views")
     _kinds: ClassVar[dict[str, Any]] = {}
     _offsets: ClassVar[dict[str, int]]  # each field's first cell
+    _accessors: ClassVar[dict[str, property]]
     _width: ClassVar[int]
     _known_stride: ClassVar[int] = 0  # if compiled code may assume one
 
     def __init_subclass__(cls) -> None:
         declared = {
-            name: get_args(hint)[1] if get_origin(hint) is Annotated else hint
+            name: get_args(hint)[1] if hasattr(hint, "__metadata__") else hint
             for name, hint in inspect.get_annotations(cls).items()
         }
         cls._kinds = cls._kinds | declared
-        cls._offsets, cls._width = {}, 0
+        cls._offsets, cls._accessors, cls._width = {}, {}, 0
         for name, kind in cls._kinds.items():
             cls._offsets[name] = cls._width
             if not isinstance(kind, Constant):
-                setattr(cls, name, _accessor(name, kind, cls._width))
+                cls._accessors[name] = _accessor(name, kind, cls._width)
+                if not name.startswith("_"):  # a plug-in's private state could clash with ours
+                    setattr(cls, name, cls._accessors[name])
                 cls._width += 1 + kind.ndim if isinstance(kind, Array) else 1 + is_table(kind)
 
     def __init__(self, rows: int = 1) -> None:

@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from bidsim.protocol import kernels, program
 from bidsim.protocol.compiler import specialised
@@ -65,7 +65,7 @@ class Group:
                     self._numbers.append(name)
                 elif not isinstance(kind, Constant):
                     for row, value in enumerate(values):
-                        setattr(self.table[row], name, value)
+                        self.table._accessors[name].__set__(self.table[row], value)
 
     def install(self, cohort: int, first: int, end: int, row: int) -> None:
         """Let bidders `first` to `end` be a cohort whose states begin at `row`."""
@@ -83,14 +83,14 @@ class Group:
     def read(self, row: int) -> Any:
         """The plug-in in `row`, with its present state."""
         for name in self._numbers:
-            setattr(self.seats[row], name, getattr(self.table[row], name))
+            setattr(self.seats[row], name, self.table._accessors[name].__get__(self.table[row]))
         return self.seats[row]
 
     def write(self, row: int, name: str, value: Any) -> None:
-        in_table = self.compiled and name in self.table._kinds
+        in_table = self.compiled and name in self.table._accessors
         setattr(self.seats[row], name, value)
         if in_table:
-            setattr(self.table[row], name, value)
+            self.table._accessors[name].__set__(self.table[row], value)
         elif not self.compiled:
             self._publish([row])
 
@@ -127,6 +127,15 @@ class Group:
 Terms = tuple[Mapping[str, str], Mapping[str, bool]]  # a group's hooks and constants
 
 
+class Span(NamedTuple):
+    """A cohort: bidders from `first` up to `end`, whose states begin at `row` of their group."""
+
+    group: Group
+    first: int
+    end: int
+    row: int
+
+
 class Seating:
     """The plug-ins of one family, one for each bidder or None, in groups and cohorts."""
 
@@ -160,10 +169,9 @@ class Seating:
             label: Group(desk, group, rules[label[0]], *terms(group[0]))
             for label, group in members.items()
         }
-        # By cohort: its group, its first bidder, the bidder after its last, and its first row.
         self.cohorts = {
-            cohort: (groups[label], *span)
-            for cohort, (label, *span) in enumerate(spans, first_cohort)
+            cohort: Span(groups[label], first, end, row)
+            for cohort, (label, first, end, row) in enumerate(spans, first_cohort)
         }
-        for cohort, (each, *span) in self.cohorts.items():
-            each.install(cohort, *span)
+        for number, span in self.cohorts.items():
+            span.group.install(number, span.first, span.end, span.row)

@@ -13,7 +13,7 @@ def exp_negative(x: float) -> float:
     The C library's exp is a call, which keeps a loop scalar and costs ten times as much.
     """
     x = x if x > -700.0 else -700.0
-    halvings = np.floor(x * (1 / _LN2) + 0.5)
+    halvings: float = np.floor(x * (1 / _LN2) + 0.5)
     r = x - halvings * _LN2
     r2 = r * r
     r4 = r2 * r2

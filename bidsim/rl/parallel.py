@@ -11,7 +11,7 @@ from pettingzoo import ParallelEnv
 from bidsim.market.events import bidder_index
 from bidsim.market.market import Market
 from bidsim.market.run import Run
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Outcome
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Outcome, Setting
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import schema
 
@@ -21,7 +21,7 @@ class Steered(Bidder):
 
     kind = ""
 
-    def start(self, setting: Any) -> None:
+    def start(self, setting: Setting) -> None:
         self.multiplier, self.target = 0.0, setting.roi_target
         self.period_spend = self.spend = self.value = self.wins = self.auctions = 0.0
 

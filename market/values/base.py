@@ -23,7 +23,7 @@ class Block(NamedTuple):
 
     def take(self, rounds: slice | Ints) -> "Block":
         values = rows(self.values, rounds) if isinstance(rounds, slice) else self.values[rounds]
-        return Block(values, *(None if part is None else part[rounds] for part in self[1:]))
+        return Block._make([values, *(None if part is None else part[rounds] for part in self[1:])])
 
 
 class Profile(NamedTuple):

@@ -1,20 +1,28 @@
 """Values that are drawn on demand, and drawn again from the seed whenever they are needed."""
 
-import functools
-from dataclasses import dataclass
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, csr, rows, survey
+from bidsim.market.values.draws import (
+    draw_dense,
+    draw_sparse,
+    normal,
+    stream_keys,
+    uniform_by_round,
+)
 from bidsim.protocol import seeds
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, is_built_in
 from bidsim.protocol.seeds import Stream
 
 _CHUNK = 512  # rounds that share one NumPy generator
+_BY_CELL, _BY_ROUND, _BY_CHUNK = range(3)
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,7 @@ class Cells:
     stop: int
     bidders: int
     pattern: Any = None  # under targeting, a sparse matrix of the eligible pairs
+    _calls: Iterator[int] = field(default_factory=itertools.count)  # so that each draws afresh
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -53,23 +62,33 @@ class Cells:
         It depends on the seed, the round and the bidder alone, so that adding a bidder, a round or
         targeting leaves the other draws as they were.
         """
-        keys = _keys(self.seed, self.stream, 0, self.bidders)
+        keys = stream_keys(self.seed, self.stream, self._use(_BY_CELL), self.bidders)
         lows, widths = np.zeros(self.bidders) + low, np.zeros(self.bidders) + high - low
         draws = np.empty(self.shape)
         if self.pattern is None:
-            _draw_dense(keys, self.start, lows, widths, draws)
+            draw_dense(keys, self.start, lows, widths, draws)
         else:
             pattern = self.pattern
-            _draw_sparse(keys, self.start, lows, widths, pattern.indptr, pattern.indices, draws)
+            draw_sparse(keys, self.start, lows, widths, pattern.indptr, pattern.indices, draws)
         return draws
+
+    def normal(self) -> Floats:
+        """One independent standard normal draw for each cell."""
+        return normal(self.uniform(), self.uniform())
 
     def round_uniform(self) -> Floats:
         """One draw from (0, 1) for each round, to be shared by its bidders."""
-        return uniform_by_round(self.seed, self.stream, self.start, self.stop)
+        return uniform_by_round(self.seed, self.stream, self.start, self.stop, self._use(_BY_ROUND))
+
+    def round_normal(self) -> Floats:
+        return normal(self.round_uniform(), self.round_uniform())
+
+    def _use(self, form: int) -> int:
+        return form + 3 * next(self._calls)
 
     def generator(self) -> np.random.Generator:
         """A NumPy generator for these cells alone, keyed by the seed and the chunk's number."""
-        return seeds.generator(self.seed, self.stream, 2, self.start // _CHUNK)
+        return seeds.generator(self.seed, self.stream, self._use(_BY_CHUNK), self.start // _CHUNK)
 
 
 class Generated(Values):
@@ -138,44 +157,3 @@ class Generated(Values):
         chunks = [grid(each, each + _CHUNK) for each in range(first, stop, _CHUNK)]
         whole = sparse.vstack(chunks, "csr") if patterns else np.concatenate(chunks)
         return rows(whole, slice(start - first, stop - first))
-
-
-def uniform_by_round(seed: int, stream: Stream, start: int, stop: int) -> Floats:
-    draws = np.empty((stop - start, 1))
-    _draw_dense(_keys(seed, stream, 1, 1), start, np.zeros(1), np.ones(1), draws)
-    return draws[:, 0]
-
-
-@functools.lru_cache(maxsize=8)
-def _keys(seed: int, stream: Stream, use: int, count: int) -> Any:
-    return seeds.sequence(seed, stream, use).generate_state(count, np.uint64)
-
-
-def _split_mix(key: np.uint64, position: int) -> float:
-    """The number at `position` in the SplitMix64 sequence of `key`, strictly between 0 and 1.
-
-    Unlike NumPy's generators it can start anywhere, and a loop over it vectorises.
-    """
-    z = key + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    z ^= z >> np.uint64(31)
-    one_to_two: float = np.uint64((z >> np.uint64(12)) | np.uint64(0x3FF << 52)).view(np.float64)
-    return one_to_two - (1 - 2.0**-53)
-
-
-@kernel
-def _draw_dense(keys: Any, start: int, lows: Floats, widths: Floats, draws: Floats) -> None:
-    for t in range(draws.shape[0]):
-        for i in range(draws.shape[1]):
-            draws[t, i] = lows[i] + widths[i] * _split_mix(keys[i], start + t)
-
-
-@kernel
-def _draw_sparse(
-    keys: Any, start: int, lows: Floats, widths: Floats, starts: Any, bidders: Any, draws: Floats
-) -> None:
-    for t in range(len(starts) - 1):
-        for k in range(np.uint64(starts[t]), np.uint64(starts[t + 1])):
-            i = np.uint32(bidders[k])
-            draws[k] = lows[i] + widths[i] * _split_mix(keys[i], start + t)

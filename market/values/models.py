@@ -1,6 +1,7 @@
 """The built-in value models."""
 
 import math
+from statistics import NormalDist
 from typing import Annotated, Any
 
 import numpy as np
@@ -73,19 +74,14 @@ class LogNormal(Generated):
     correlation: Share = 0.0
 
     def draw(self, cells: Cells) -> Floats:
-        from scipy.special import ndtri
-
-        logs = cells.uniform()
-        ndtri(logs, out=logs)
+        logs = cells.normal()
         logs *= self.sigma * math.sqrt(1 - self.correlation)
-        common = self.sigma * math.sqrt(self.correlation) * ndtri(cells.round_uniform())
+        common = self.sigma * math.sqrt(self.correlation) * cells.round_normal()
         logs += cells.by_round(self.mu + common)
         return np.exp(logs, out=logs)
 
     def outline(self, bidders: int) -> tuple[float, float]:
-        from scipy.special import ndtri
-
-        return 1.0, math.exp(self.mu + self.sigma * ndtri(_TOP_QUANTILE))
+        return 1.0, math.exp(NormalDist().inv_cdf(_TOP_QUANTILE) * self.sigma + self.mu)
 
 
 class Distribution(Generated):

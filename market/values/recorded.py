@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, survey
-from bidsim.market.values.generated import uniform_by_round
+from bidsim.market.values.draws import uniform_by_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.seeds import Stream
@@ -76,7 +76,7 @@ class Recorded(Values):
 
         def draw(start: int, stop: int) -> Ints:
             uniform = uniform_by_round(seed, stream, start, stop)
-            return (uniform * self.values.shape[0]).astype(np.int64)
+            return np.asarray(uniform * self.values.shape[0], np.int64)
 
         return lambda start, stop: self._all.take(draw(start, stop))
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.values.base import Block, Profile, Reader, Values, csr
-from bidsim.market.values.generated import Generated, uniform_by_round
+from bidsim.market.values.draws import uniform_by_round
+from bidsim.market.values.generated import Generated
 from bidsim.market.values.recorded import Recorded
 from bidsim.protocol import seeds
 from bidsim.protocol.errors import InputError, unknown
