@@ -89,7 +89,7 @@ def _path(
         if n <= _DIRECT_BIDDERS:
             solve = cholesky_solver(lots, state.give, state.lot_give, state.diagonal)
         else:
-            slack = point.won * (0.1 * point.waste / point.spend)
+            slack = point.won * (0.3 * point.waste / point.spend)
             solve = iterative_solver(lots, state.give, state.lot_give, state.diagonal, slack)
         aim = 0.0
         for corrector in (False, True):

@@ -34,8 +34,9 @@ def candidates(
     """
     n, unlimited, (rounds, values) = len(target), np.isinf(target), auctions.size
     capacity, won = _MANY_CLAIMS + 1000 * n, np.zeros(n)
-    few = _FEW_CLAIMS if rounds > 2 * THINNING else capacity
-    lots, read = next(screen(auctions, unlimited * 1.0, (target + pull > 0) * 1.0, won, few))
+    lots, read = next(
+        screen(auctions, unlimited * 1.0, (target + pull > 0) * 1.0, won, _FEW_CLAIMS)
+    )
     if read is None:
         yield share_out(lots, won, target, pull, None, suffices)
         return
@@ -46,15 +47,15 @@ def candidates(
         return screen(auctions, low, high, won, limit)
 
     guess_pull = np.maximum(pull, _PULL * np.where(unlimited, 0, target))
-    guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
-    # A claim costs about twenty times as much to share out as a value does to relax over.
-    first = next(contested(min(capacity, max(few, values // 20))))
-    if first[1] is None:
-        batches = iter([first])
-    else:
+    guess, batches = (target + pull > 0) * 1.0, None
+    if rounds > THINNING * n:  # else a sample would not hold one auction a bidder
+        guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
+        # A claim costs about twenty times as much to share out as a value does to relax over.
+        lots, read = next(contested(min(capacity, max(_FEW_CLAIMS, values // 20))))
+        batches = iter([(lots, read)]) if read is None else None
+    if batches is None:
         guess, margins = _relax(auctions, guess, target, guess_pull)
         batches = contested(capacity)
-    del first
 
     for attempt in range(1, _ATTEMPTS + 1):
         overflowed = False
@@ -74,11 +75,11 @@ def candidates(
 def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats, Floats]:
     """The sample's multipliers, and how far below and above them those of the whole may lie."""
     n, (rounds, values) = len(target), sample.size
-    grain = min(0.3 * n / max(values, 1), 0.03)  # finer than one auction's effect
-    for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 1e-3):
+    grain = min(2 * n / values, 0.03) if values else 0.03  # about one auction's effect
+    for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 0.003):
         if rounds < 20 * n:  # too noisy to be worth a second attempt
             break
-        if point.spend >= (1 - 3 * grain) * total_price(sample, point.multipliers):
+        if point.spend >= (1 - grain) * total_price(sample, point.multipliers):
             break
     demand = Demand(sample, point.multipliers, np.full(n, NO_MARGIN))
     return point.multipliers, demand.margins(target + pull, 2 * demand.noise, 3)
@@ -116,6 +117,6 @@ def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats
     moves = (moves - moves[order[np.searchsorted(spend, spend[-1] / 2)]]) * [[-1], [1]]
     if attempt == 1:
         moves[0, guess < 30 * _PULL] = 0  # these were only held off zero by the pull
-    needed = np.clip(1.5 * moves, margins, 4 * margins + 1e-3 * 4**attempt)
-    wider: Floats = np.minimum(needed * (2 if attempt > 2 else 1), NO_MARGIN)
+    needed = np.clip(3 * moves, margins, 8 * margins + 1e-3 * 4**attempt)
+    wider: Floats = np.minimum(needed * (2 if attempt > 3 else 1), NO_MARGIN)
     return wider
