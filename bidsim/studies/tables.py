@@ -61,13 +61,16 @@ def read_csv(path: Location, text: Iterable[str] = ("name",)) -> "pd.DataFrame":
     """What `write_csv` was given. Columns in `text` stay text even if they look like numbers."""
     import pandas as pd
 
-    frame = pd.read_csv(
+    # From 3.1 on, pandas reads floats exactly by itself, and warns about this option.
+    early = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
+    exact: dict[str, Any] = {"float_precision": "round_trip"} if early else {}
+    frame: pd.DataFrame = pd.read_csv(
         path,
         dtype={_marked(name): str for name in text},
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
         low_memory=False,
+        **exact,
     )
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].map(_unmarked)

@@ -137,8 +137,8 @@ def verdicts(comparison: "Comparison") -> str:
 
 def comparison_notes(comparison: "Comparison") -> list[str]:
     return [
-        "A difference is against less base, paired by seed.",
-        "Verdicts allow for the number of bidders, so that about 5% of them at most are chance.",
+        "Each difference is 'against' minus 'base', paired by seed.",
+        "Verdicts allow for the number of bidders tested, so they are stricter than the intervals.",
         *_poa_notes(comparison.sweep),
         *comparison.notes,
     ]

@@ -61,5 +61,5 @@ def _forest(ax: Axes | None) -> Axes:
     ax = style.axes(ax)
     ax.axvline(0, color="black", lw=0.8)
     ax.margins(x=0.12)
-    ax.xaxis.set_major_locator(MaxNLocator(5))
+    ax.xaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     return ax

@@ -47,8 +47,9 @@ def multipliers(run: Run, ax: Axes | None = None) -> Axes:
     if not np.isfinite(paths).any():
         style.note(ax, "no bidder keeps a multiplier")
         return ax
-    _draw(ax, run, run.trace.times, paths)
-    ax.set_ylim(0, max(1.04, ax.get_ylim()[1]))
+    _draw(ax, run, run.trace.times, paths, width=1.0)
+    low, high = ax.get_ylim()
+    ax.set_ylim(max(0, min(low, 0.8)), max(1.02, high))
     style.legend(ax)
     return ax
 
@@ -117,7 +118,7 @@ def welfare(run: Run, ax: Axes | None = None) -> Axes:
     ax = style.axes(ax)
     bars = {"revenue": run.revenue, "liquid\nwelfare": run.liquid_welfare}
     if math.isnan(run.optimum.upper):
-        title = "Welfare (no PoA against outside bids)"
+        title = "Welfare (outside bids: no PoA)"
     else:
         bars["hindsight\noptimum"] = run.optimum.upper
         title = "Welfare" if math.isnan(run.poa) else f"Welfare: this run's PoA is {run.poa:.3f}"
@@ -132,7 +133,7 @@ def welfare(run: Run, ax: Axes | None = None) -> Axes:
 def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:
     timed = run.timeline.times is not None
     ax = style.label(style.axes(ax), title, "hours" if timed else "auction", y)
-    ax.set_xlim(0, run.timeline.end if timed else max(run.rounds - 1, 1))
+    ax.set_xlim(0, run.timeline.end)
     if not timed:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         style.count_ticks(ax.xaxis)
@@ -154,22 +155,23 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
     groups = list(kinds.items())
     if len(groups) > most:
         groups[most - 1 :] = [("others", [i for _, rest in groups[most - 1 :] for i in rest])]
-    bands = ": median, 10–90%"
+    bands = "\nmedian, 10–90%"
     return [
         (style.colour(k), f"{len(own):,} {style.literal(kind)}{bands * (len(own) > 1)}", own)
         for k, (kind, own) in enumerate(groups)
     ]
 
 
-def _draw(ax: Axes, run: Run, times: Floats, paths: Floats) -> None:
+def _draw(ax: Axes, run: Run, times: Floats, paths: Floats, width: float = 1.4) -> None:
     shown = np.unique(np.linspace(0, len(times) - 1, 1000).astype(int))
     for colour, label, members in _groups(run):
         low, median, high = _quantiles(paths[np.ix_(shown, members)])
         if np.isfinite(median).any():
             marker = "o" if len(times) == 1 else None
-            ax.plot(times[shown], median, color=colour, lw=1.4, marker=marker, label=label)
+            ax.plot(times[shown], median, color=colour, lw=width, marker=marker, label=label)
             if len(members) > 1:
-                ax.fill_between(times[shown], low, high, color=colour, alpha=0.18, lw=0)
+                ax.fill_between(times[shown], low, high, color=colour, alpha=0.12, lw=0)
+                ax.plot(times[shown], low, times[shown], high, color=colour, alpha=0.5, lw=0.5)
 
 
 def _quantiles(paths: Floats) -> Floats:

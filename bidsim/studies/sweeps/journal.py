@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from bidsim.protocol.errors import InputError
 from bidsim.studies.sweeps.study import FORMAT, FORMAT_VERSION
 from bidsim.studies.sweeps.work import Result
-from bidsim.studies.tables import replacing, write_rows
+from bidsim.studies.tables import write_rows
 
 RECORD, JOURNAL = "study.json", "journal.sqlite"
 TABLES = ("runs", "bidders", "failures")
@@ -72,9 +72,7 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
                     f"{folder / name} is not part of a study, and would be lost; "
                     "move it, or choose another folder"
                 )
-        with replacing(folder / RECORD) as file:
-            lines = (f"  {json.dumps(key)}: {json.dumps(part)}" for key, part in record.items())
-            file.write("{\n" + ",\n".join(lines) + "\n}\n")
+        _write_record(folder, record)
     found = read_record(folder)
     for key, difference in _IDENTITY.items():
         old, new = found[key], record[key]
@@ -87,6 +85,19 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
                 f"{folder} holds a different study, with {difference}; it is left as it is. "
                 "Choose another folder, or delete this one"
             )
+
+
+def _write_record(folder: Path, record: dict[str, Any]) -> None:
+    """Only if there is none, so that of two studies that start at once, one is refused."""
+    lines = [f"  {json.dumps(key)}: {json.dumps(part)}" for key, part in record.items()]
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError), (folder / RECORD).open("x") as file:
+        try:
+            file.write("{\n" + ",\n".join(lines) + "\n}\n")
+            file.flush()
+        except BaseException:
+            (folder / RECORD).unlink()
+            raise
 
 
 class Journal:
@@ -115,6 +126,13 @@ class Journal:
 
     def close(self) -> None:
         self._db.close()
+
+    def discard(self) -> None:
+        """Leave the folder free for another study."""
+        self.close()
+        for name in reversed(FILES):
+            if self.folder:
+                (self.folder / name).unlink(missing_ok=True)
 
     def add(self, results: list[Result]) -> None:
         with self._explained(), self._db:

@@ -119,6 +119,7 @@ def _report_failures(journal: Journal, planned: int) -> None:
         count, (*place, error) = 1 + sum(1 for _ in rows), first
         where = ", ".join(f"{key}={value}" for key, value in zip(header, place, strict=False))
         if count == planned:
+            journal.discard()  # the cure will make it a different study
             raise InputError(f"every run failed; the first, with {where}: {error}")
         message = f"{count:,} of {planned:,} runs failed; the first, with {where}: {error}"
         warnings.warn(message, FailedRunsWarning, stacklevel=4)

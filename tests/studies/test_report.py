@@ -1,0 +1,155 @@
+"""Reports, and users' names in them, as a browser shows them."""
+
+import base64
+import contextlib
+import io
+import itertools
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+from matplotlib import image
+from typer.testing import CliRunner
+
+import bidsim
+from bidsim.cli import app
+
+NAMES = ["<b>x</b>", "$a_b$", "=1+1", "_$\\frac{ 広告"]
+TABLE = {
+    "description": "</pre><b>x</b>",
+    "rounds": 100,
+    "mechanism": {"kind": "second_price"},
+    "values": {"kind": "uniform"},
+    "bidders": [{"kind": "bg_pacing", "name": NAMES, "budget": 10}],
+}
+FIGURES = {"run": 4, "sweep": 5, "compare": 2}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reports")
+    (folder / "s.toml").write_text(bidsim.Scenario(TABLE).to_toml(), encoding="utf-8")
+    vary = ["--vary", "budget_scale=1,2", "--vary", f"description={','.join(NAMES)}"]
+    options = {
+        "run": [],
+        "sweep": [*vary, "--seeds", 2, "--jobs", 1, "--out", folder / "out"],
+        "compare": ["--against", "mechanism.kind=first_price", "--seeds", 3, "--jobs", 1],
+    }
+    for name, rest in options.items():
+        command = [name, folder / "s.toml", *rest, "--report", folder / f"{name}.html"]
+        result = CliRunner().invoke(app, list(map(str, command)), catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        assert all(each in result.stdout for each in NAMES)
+    return folder
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_names_stay_text_in_the_figures(folder, name):
+    page = (folder / f"{name}.html").read_text(encoding="utf-8")
+    first = [base64.b64decode(data) for data in re.findall('base64,([^"]*)', page)]
+    drawn = ElementTree.fromstring(first[name == "compare"])
+    texts = {(each.text or "").lstrip("\u200b") for each in drawn.findall(".//{*}text")}
+    assert set(NAMES) <= texts
+
+
+def test_names_stay_text_in_the_csv_and_in_jupyter(folder):
+    assert ",'=1+1," in (folder / "out/bidders.csv").read_text(encoding="utf-8")
+    sweep = bidsim.load_sweep(folder / "out")
+    assert sweep.bidders["name"][:4].tolist() == NAMES
+    scenario = bidsim.Scenario(TABLE)
+    for shown in (scenario.run(), sweep, bidsim.compare(scenario, {}, seeds=2)):
+        html = shown._repr_html_()
+        assert "&lt;b&gt;x&lt;/b&gt;" in html
+        assert "<b>" not in html
+        assert "mathjax_ignore" in html
+
+
+class Browser:
+    """One tab, driven through the DevTools protocol on a pair of pipes."""
+
+    def __init__(self, process):
+        self.process, self.events, self.session = process, [], {}
+        self.ids, self.pending = itertools.count(1), b""
+        target = self.call("Target.createTarget", url="about:blank")
+        self.session = self.call("Target.attachToTarget", flatten=True, **target)
+        for domain in ("Network", "Page", "Log"):
+            self.call(f"{domain}.enable")
+
+    def receive(self):
+        while b"\0" not in self.pending:
+            chunk = self.process.stdout.read1()
+            assert chunk, "the browser has ended"
+            self.pending += chunk
+        text, _, self.pending = self.pending.partition(b"\0")
+        self.events.append(json.loads(text))
+        return self.events[-1]
+
+    def call(self, method, **params):
+        message = {"id": next(self.ids), "method": method, "params": params} | self.session
+        self.process.stdin.write(json.dumps(message).encode() + b"\0")
+        self.process.stdin.flush()
+        while (reply := self.receive()).get("id") != message["id"]:
+            pass
+        return reply["result"]
+
+    def heard(self, method):
+        return [event["params"] for event in self.events if event.get("method") == method]
+
+    def ask(self, script):
+        return self.call("Runtime.evaluate", expression=script, returnByValue=True)["result"][
+            "value"
+        ]
+
+    def open(self, path):
+        self.events.clear()
+        self.call("Page.navigate", url=path.as_uri())
+        while not self.ask("location.protocol == 'file:' && document.readyState == 'complete'"):
+            self.receive()
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    if os.name != "posix" or not shutil.which("chromium"):
+        pytest.skip("Chromium is not installed")
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        *("--host-resolver-rules=MAP * ~NOTFOUND", "--remote-debugging-pipe"),
+        *("--window-size=1200,1500", f"--user-data-dir={tmp_path_factory.mktemp('profile')}"),
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    # The protocol's pipes are descriptors 3 and 4.
+    command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 </dev/null >&2', "sh", "chromium", *flags]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([*command, "about:blank"], start_new_session=True, **pipes) as process:
+        try:
+            yield Browser(process)
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.mark.parametrize("name", FIGURES)
+def test_the_page_draws_its_figures_and_asks_for_nothing(folder, browser, name):
+    page = folder / f"{name}.html"
+    browser.open(page)
+    boxes = browser.ask("[...document.images].map(i => i.getBoundingClientRect().toJSON())")
+    assert len(boxes) == FIGURES[name]
+    assert browser.ask("[...document.images].every(i => i.naturalWidth > 300)")
+    shot = base64.b64decode(browser.call("Page.captureScreenshot")["data"])
+    pixels = image.imread(io.BytesIO(shot))[..., :3]
+    top, bottom, left, right = (int(boxes[0][side]) for side in ("top", "bottom", "left", "right"))
+    assert (np.ptp(pixels[top:bottom, left:right], axis=2) > 0.15).sum() > 100  # coloured ink
+
+    cells = browser.ask("[...document.querySelectorAll('td')].map(cell => cell.textContent)")
+    assert set(NAMES) <= set(cells)
+    assert browser.ask("document.querySelectorAll('b, script').length") == 0
+    asked = [each["request"]["url"] for each in browser.heard("Network.requestWillBeSent")]
+    assert [url for url in asked if not url.startswith("data:")] == [page.as_uri()]
+    assert not browser.heard("Log.entryAdded")  # where a blocked request would show

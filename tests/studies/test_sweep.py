@@ -1,0 +1,107 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import bidsim
+from bidsim.agents import BGPacing, Truthful
+from bidsim.market.values import Uniform
+from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.studies.intervals import summarise
+from bidsim.studies.sweeps.running import FailedRunsWarning
+
+KINDS = {"mechanism.kind": ["first_price", "second_price"]}
+
+
+def test_rows_are_the_runs_in_the_order_of_the_grid(small):
+    sweep = bidsim.run_sweep(small, KINDS | {"budget_scale": [0.5, 2]}, seeds=[7, 3], jobs=1)
+    places = [[k, b, s] for k in KINDS["mechanism.kind"] for b in (0.5, 2) for s in (7, 3)]
+    assert sweep.runs.iloc[:, :3].to_numpy().tolist() == places
+    for at, (kind, scale, seed) in enumerate(places):
+        run = small.with_changes({"mechanism.kind": kind, "budget_scale": scale}).run(seed)
+        assert sweep.runs.loc[at, list(run.summary())].to_dict() == run.summary()
+        assert sweep.bidders["spend"][3 * at : 3 * at + 3].tolist() == run.spend.tolist()
+
+
+def test_seeds_count_from_the_scenarios_own(small):
+    scenario = small.with_changes({"seed": 10})
+    assert bidsim.sweep(scenario, seeds=2)["seed"].tolist() == [10, 11]
+    assert bidsim.sweep(scenario, {"seed": [4, 2]})["seed"].tolist() == [4, 2]
+
+
+def test_a_market_is_varied_by_its_parameters():
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), [[3, 2], [1, 4]])
+    mechanisms = {"first": FirstPrice(), "second": SecondPrice()}
+    runs = bidsim.sweep(market, {"mechanism": mechanisms, "mechanism.reserve": [0, 2.5]}, seeds=1)
+    assert runs["mechanism"].tolist() == ["first", "first", "second", "second"]
+    assert runs["revenue"].tolist() == [7, 7, 3, 5]
+
+
+def test_a_function_gets_the_keys_and_the_seed_and_its_keys_keep_their_names():
+    def market(budget, seed):
+        return bidsim.Market([Truthful(budget + seed)], FirstPrice(), np.ones((10, 1)))
+
+    sweep = bidsim.run_sweep(market, {"budget": np.array([2, 5])}, seeds=2)
+    assert sweep.runs["revenue"].tolist() == [2, 3, 5, 6]
+    assert sweep.bidders["budget"].tolist() == [2, 2, 5, 5]
+    assert sweep.bidders["bidder_budget"].tolist() == [2, 3, 5, 6]
+
+
+def test_own_measures_and_no_optimum(small, solved):
+    runs = bidsim.sweep(small, seeds=2, jobs=1, poa=False, measure=lambda run: {"n": run.rounds})
+    assert list(runs) == ["seed", "revenue", "welfare", "liquid_welfare", "fill_rate", "n"]
+    assert runs["n"].tolist() == [200, 200]
+    assert not solved
+
+
+def test_cells_may_differ_in_their_bidders_columns(small):
+    bidders = bidsim.run_sweep(small, {"bidders.roi_target": [None, 2]}, seeds=1).bidders
+    assert bidders["bidders.roi_target"].tolist() == ["null"] * 3 + [2] * 3
+    np.testing.assert_array_equal(bidders["roi_target"], [np.nan] * 3 + [2] * 3)
+
+
+def test_one_failing_run_is_reported_and_the_others_are_kept():
+    def market(seed):
+        return bidsim.Market([BGPacing(10 / abs(seed - 1))], SecondPrice(), Uniform(), rounds=50)
+
+    with pytest.warns(FailedRunsWarning, match="1 of 3 runs failed.*seed=1: ZeroDivisionError"):
+        sweep = bidsim.run_sweep(market, seeds=3)
+    assert sweep.runs["seed"].tolist() == [0, 2]
+    assert sweep.failures["seed"].tolist() == [1]
+    assert "ZeroDivisionError" in sweep._repr_html_()
+
+
+def test_values_that_only_do_not_go_together_fail_alone(small):
+    vary = {"bidders.kind": ["competitive", "bg_pacing"], "feedback": ["win_loss", "full"]}
+    with pytest.warns(FailedRunsWarning, match="1 of 4"):
+        assert len(bidsim.sweep(small, vary, seeds=1)) == 3
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vary": {"mechanism.kind": ["first_price", "secnd_price"]}}, "mean 'second_price'"),
+        ({"vary": {"round": [10]}}, "mean 'rounds'"),
+        ({"vary": {"rounds": 10}}, "list of values"),
+        ({"vary": {"rounds": []}}, "at least one"),
+        ({"vary": {"rounds": [10, 10]}}, "comes 2 times"),
+        ({"vary": {"rounds": range(1, 2000), "budget_scale": range(1, 2000)}}, "above the limit"),
+        ({"vary": {"seed": [1]}, "seeds": 2}, "not both"),
+        ({"seeds": 0}, "number of seeds"),
+        ({"seeds": [1, 1]}, "distinct"),
+        ({"jobs": 0}, "jobs must be"),
+    ],
+)
+def test_bad_input_is_refused_before_the_folder_is_made(small, tmp_path, options, message):
+    with pytest.raises(bidsim.InputError, match=message):
+        bidsim.sweep(small, out=tmp_path / "out", **options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_summary_has_students_intervals_over_seeds():
+    runs = pd.DataFrame({"k": [*"aaabbb"], "seed": [0, 1, 2] * 2, "x": [1.0, 2, 3, 3, 4, 5]})
+    margin = 4.302653 / np.sqrt(3)  # t at 97.5% with 2 degrees of freedom; the deviation is 1
+    cells = summarise(runs)
+    np.testing.assert_allclose(cells["x_high"], [2 + margin, 4 + margin], 1e-6)
+    # Pooling the cells gives no more seeds, so the interval is no narrower.
+    pooled = summarise(runs, by=[]).iloc[0]
+    assert pooled.to_numpy() == pytest.approx([3, 3, 3 - margin, 3 + margin], abs=1e-6)

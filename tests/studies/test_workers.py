@@ -1,0 +1,109 @@
+"""The same rows from one process, from two, and from a Dask cluster."""
+
+import os
+import threading
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+import bidsim
+from bidsim.agents import Truthful
+from bidsim.mechanisms import SecondPrice
+
+VARY = {
+    "bidders.kind": ["bg_pacing", "competitive", "local_shader"],
+    "mechanism.kind": ["first_price", "second_price"],
+}
+
+
+def shader(share, compile_it=True):
+    """A class that no worker can import, like one from a notebook."""
+
+    class LocalShader(bidsim.Bidder):
+        kind = ""
+        compiled = compile_it
+        floor: "float" = 0.0
+
+        def bid(self, auction):
+            return max(self.floor, share * auction.value)
+
+    return LocalShader
+
+
+@pytest.fixture
+def define():
+    """Define the kind `local_shader` anew, and forget it afterwards."""
+    classes = []
+
+    def latest(cls):
+        for each in classes:
+            each.kind = ""
+        classes.append(cls)
+        cls.kind = "local_shader"
+
+    yield latest
+    for each in classes:
+        each.kind = ""
+
+
+def assert_same_rows(small, **options):
+    def where(run):
+        return {"process": os.getpid()}
+
+    alone = bidsim.run_sweep(small, VARY, seeds=5, jobs=1)
+    spread = bidsim.run_sweep(small, VARY, seeds=5, measure=where, **options)
+    assert os.getpid() not in set(spread.runs["process"])
+    assert len(alone.runs) == 30
+    assert_frame_equal(spread.runs.drop(columns="process"), alone.runs, check_exact=True)
+    assert_frame_equal(spread.bidders, alone.bidders, check_exact=True)
+
+
+def test_two_jobs(small, define):
+    define(shader(0.7))
+    assert_same_rows(small, jobs=2)
+
+
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
+        n_workers=2,
+        threads_per_worker=1,
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=tmp_path_factory.mktemp("dask"),
+        memory_limit=0,
+    )
+    with cluster, distributed.Client(cluster, set_as_default=False) as connected:
+        yield connected
+
+
+def test_a_dask_scheduler_by_its_address(small, define, client):
+    define(shader(0.7))
+    assert len(set(client.run(os.getpid).values()) - {os.getpid()}) == 2
+    assert_same_rows(small, scheduler=client.scheduler.address)
+
+
+def test_a_cluster_runs_the_present_definition_of_a_kind(small, define, client):
+    changes = {"bidders": [{"kind": "local_shader"}], "mechanism.kind": "first_price"}
+    scenario = small.with_changes(changes | {"values": {"kind": "constant", "value": 1}})
+    half, quarter = shader(0.5, False), shader(0.25, False)
+    for cls, revenue in ((half, 100), (quarter, 50), (half, 100)):
+        define(cls)
+        assert (
+            bidsim.sweep(scenario, seeds=4, scheduler=client)["revenue"].tolist() == [revenue] * 4
+        )
+    assert client.status == "running"
+
+
+def test_what_cannot_be_sent_to_workers_is_explained():
+    lock = threading.Lock()
+
+    def market():
+        with lock:
+            return bidsim.Market([Truthful()], SecondPrice(), [[1.0]])
+
+    with pytest.raises(bidsim.InputError, match="jobs=1"):
+        bidsim.sweep(market, seeds=2, jobs=2)
