@@ -17,8 +17,9 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.metrics.hindsight import Hindsight
-from bidsim.market.metrics.optimum import solve
-from bidsim.market.metrics.programs import checked
+from bidsim.market.metrics.optimum import offline_optimum, solve
+from bidsim.market.metrics.optimum.auctions import Auctions
+from bidsim.market.metrics.optimum.prices import total_price
 from bidsim.market.traffic import Traffic
 from bidsim.market.values import Constant, Distribution, Recorded
 from bidsim.market.values.base import Grid, rows, scaled
@@ -28,6 +29,7 @@ from bidsim.protocol.plugin import Floats
 
 _BATCHES = 8
 _STUDENT = 4.03  # Student's t with 7 degrees of freedom exceeds it with probability 0.0025
+_TOLERANCE = 1e-4  # of a batch's optimum, which is well under the sampling error
 _MAX_COPIES = 256  # of the run, in one batch
 _MAX_PROFILES = 100_000  # of a discrete distribution
 _MAX_VALUES = 10**9
@@ -58,7 +60,7 @@ def ex_ante_optimum(
     >>> round(ex_ante_optimum([[2, 0], [0, 2]], [1, 1], rounds=1).upper, 5)
     2.0
     """
-    grid, limits, rates = checked(profiles, budgets, click_rates)
+    grid = Recorded(values=profiles).values
     if not 0 < rounds < math.inf:
         raise InputError(f"rounds must be a positive number, not {rounds!r}")
     chances = np.full(grid.shape[0], 1 / grid.shape[0])
@@ -66,8 +68,7 @@ def ex_ante_optimum(
         chances = per_round("probabilities", probabilities, grid.shape[0])
         if not math.isclose(chances.sum(), 1, rel_tol=1e-6):
             raise InputError(f"probabilities must add up to 1, not {chances.sum():g}")
-    expected = _weighted(grid, chances)
-    best = solve(lambda: [(expected, rounds * rates)], limits)
+    best = offline_optimum(grid, budgets, click_rates, weights=rounds * chances)
     return ExAnte(best.lower, best.upper)
 
 
@@ -170,25 +171,21 @@ def _sampled(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
 
     lows, highs = np.zeros((2, _BATCHES))
     for period, budgets in enumerate(hindsight.budgets):
-        found = [solve(partial(_pooled, b, period, None), budgets) for b in batches[:_BATCHES]]
+        pools = [partial(_pooled, batch, period) for batch in batches]
+        found = [solve(pool, budgets, _TOLERANCE) for pool in pools[:_BATCHES]]
         lows += [best.lower for best in found]
         multipliers = np.mean([best.multipliers for best in found], axis=0)
         multipliers[np.isinf(budgets)] = 1
         highs += (1 - multipliers) @ np.where(np.isinf(budgets), 0, budgets)
-        unlimited = np.full(len(budgets), np.inf)
-        for k, batch in enumerate(batches[_BATCHES:]):
-            highs[k] += solve(partial(_pooled, batch, period, multipliers), unlimited).upper
+        highs += [total_price(Auctions.of(pool), multipliers) for pool in pools[_BATCHES:]]
     margin = _STUDENT / math.sqrt(_BATCHES)
     low, high = lows.mean() - margin * lows.std(ddof=1), highs.mean() + margin * highs.std(ddof=1)
     low, high = np.clip(sorted([low, high]), 0, hindsight.budgets.sum()).tolist()
     return ExAnte(low, high, len(seeds) * rounds)
 
 
-def _pooled(
-    batch: list[Hindsight], period: int, multipliers: Floats | None
-) -> Iterator[tuple[Grid, Floats]]:
+def _pooled(batch: list[Hindsight], period: int) -> Iterator[tuple[Grid, Floats]]:
     for same_rounds in zip(*(copy.blocks(period) for copy in batch), strict=True):
         grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
         dense = isinstance(grids[0], np.ndarray)
-        values = np.concatenate(grids) if dense else sparse.vstack(grids, "csr")
-        yield values if multipliers is None else scaled(values, multipliers), rates / len(batch)
+        yield np.concatenate(grids) if dense else sparse.vstack(grids, "csr"), rates / len(batch)

@@ -102,10 +102,9 @@ def _credit(
             for j in range(first, end if other < 0 else first + 1):
                 level = scores[j] >= rival * (1 - TOLERANCE)
                 if other >= 0 or (level and _is_below(j, k, bidders, scores, clicks, qualities)):
+                    setter = count + other if other >= 0 else bidders[j]
                     if listed + tied < len(keys):
-                        keys[listed + tied] = (
-                            count + other if other >= 0 else bidders[j]
-                        ) * count + payer
+                        keys[listed + tied] = setter * count + payer
                     tied += 1
             for place in range(listed, min(listed + tied, len(keys))):
                 money[place], wins[place] = payments[k] / tied, 1 / tied

@@ -12,7 +12,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import check_click_rates
 from bidsim.protocol.plugin import Floats, Ints
 
-MAX_ROUNDS = 200_000  # more are refused unread
+MAX_ROUNDS = 20_000_000
 
 
 class Good(NamedTuple):
@@ -40,10 +40,13 @@ def distinct_goods(blocks: Iterable[tuple[Grid, Floats]], max_bids: int, cure: s
         rounds += values.shape[0]
         if rounds > MAX_ROUNDS:
             raise InputError(f"an exact solution takes at most {MAX_ROUNDS:,} rounds; {cure}")
-        for bidders, row in bids_by_auction(values):
+        # Rows with the same random projection are the same, up to rounding.
+        marks = values @ np.random.default_rng(0).uniform(1, 2, values.shape[1])
+        _, firsts, counts = np.unique(marks, return_index=True, return_counts=True)
+        for (bidders, row), count in zip(bids_by_auction(values[firsts]), counts, strict=True):
             key = bidders.tobytes(), row.tobytes(), rates.tobytes()
             copies = goods[key].copies if key in goods else 0
-            goods[key] = Good(bidders, row, rates, copies + 1)
+            goods[key] = Good(bidders, row, rates, copies + int(count))
             size += 0 if copies else len(row) * len(rates)
             if size > max_bids:
                 raise InputError(
@@ -96,7 +99,8 @@ class Program:
         factors, rows, columns = map(np.concatenate, zip(*self._cells, strict=True))
         matrix = sparse.csr_array((factors, (rows, columns)), (len(self._limits), len(cost)))
         constraints = (matrix, *np.transpose(self._limits))
-        options = {"mip_rel_gap": gap, "time_limit": seconds}
+        # Presolve is slower on these, and makes HiGHS print to standard output.
+        options = {"mip_rel_gap": gap, "time_limit": seconds, "presolve": False}
         bounds = np.array([np.zeros(len(cost)), self._tops])
         found = milp(
             cost, integrality=whole, bounds=tuple(bounds), constraints=constraints, options=options

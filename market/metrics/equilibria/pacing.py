@@ -14,6 +14,7 @@ import numpy as np
 from bidsim.market.events import Change
 from bidsim.market.metrics.equilibria.second_price import Equilibria
 from bidsim.market.metrics.equilibria.settling import window
+from bidsim.market.metrics.optimum import solve_first_price
 from bidsim.market.metrics.programs import checked
 from bidsim.market.tape import Bids
 from bidsim.market.values.base import Grid
@@ -64,7 +65,7 @@ def pacing_equilibrium(
     """A pacing equilibrium for a matrix of rounds × bidders, at first or second price.
 
     At first price it is unique, and any size will do. At second price there can be several, so
-    `select` and `by` choose one; the limit is 120 bids, counting identical auctions once.
+    `select` and `by` choose one; the limit is 80 bids, counting identical auctions once.
 
     >>> from bidsim.mechanisms import SecondPrice
     >>> pacing_equilibrium([[1, 0.5]], [0.25, 1], SecondPrice()).multipliers.round(6).tolist()
@@ -115,7 +116,17 @@ def _check(mechanism: Mechanism, select: str, choices: Sequence[str], by: str) -
 def _first_price(
     blocks: Callable[[], Iterable[tuple[Grid, Floats]]], budgets: Floats
 ) -> Equilibrium:
-    raise NotImplementedError
+    def one_slot() -> Iterable[tuple[Grid, Floats]]:
+        for values, rates in blocks():
+            if len(rates) > 1:
+                raise InputError("a pacing equilibrium is defined for one slot only")
+            yield values, rates
+
+    found = solve_first_price(one_slot, budgets)
+    if found.error > 1e-4:
+        raise InputError(f"the equilibrium's conditions could be met only to {found.error:.1e}")
+    # One who paces has more value than budget, and anyone else pays all of her value.
+    return Equilibrium(found.multipliers, found.spend, float(found.spend.sum()))
 
 
 def _gaps(run: "Run", period: int, multipliers: Floats) -> Floats:
@@ -132,10 +143,8 @@ def _gaps(run: "Run", period: int, multipliers: Floats) -> Floats:
             rounds, who = bids.rounds.repeat(np.diff(bids.starts)), bids.bidders
             inside = (first[who] <= rounds) & (rounds < end[who])
             values = bids.values / campaigns.roi_targets[who]
-            for total, part in zip(
-                sums, (abs(bids.bids - multipliers[who] * values), values), strict=True
-            ):
-                total += np.bincount(who, part * inside, len(total))
+            gaps = abs(bids.bids - multipliers[who] * values)
+            sums[:] += [np.bincount(who, part * inside, len(first)) for part in (gaps, values)]
 
     run.replay(watch)
     with np.errstate(invalid="ignore"):

@@ -36,11 +36,13 @@ def settling(run: "Run", tolerance: float) -> "pd.DataFrame":
     periods = np.searchsorted(campaigns.bounds, rounds, "right") - 1
     lengths = np.maximum(campaigns.end_rounds - campaigns.first_rounds, 1)
     rates = run.by_period["budget"] / lengths
+    # At second price a crumb of budget can last for ever, so 99% counts as all of it.
+    spend = run.by_period["spend"]
+    spent_by = spend.cumsum(axis=0) - spend + 0.99 * run.by_period["budget"]
     rows = []
     for i, name in enumerate(run.names):
         inside = np.flatnonzero((first[i] <= rounds) & (rounds < end[i]))
-        out_at = run.by_period["exhausted"][periods[inside], i]
-        solvent = (out_at < 0) | (rounds[inside] < out_at)
+        solvent = trace.spend[inside, i] < spent_by[periods[inside], i]
         row: dict[str, Any] = {"name": name, "verdict": "unknown"}
         rows.append(row)
         if len(inside) < _LEAST_POINTS or np.isnan(paths[inside, i]).any():
@@ -79,7 +81,7 @@ def _turn(path: Floats) -> int:
     match = products / np.arange(count, 0, -1) / path.var()
     lags = np.arange(1, count // 3 + 1)
     opposed = np.minimum.accumulate(match)[lags] < 0
-    recurs = opposed & (match[lags] > _RECURRENCE) & (match[2 * lags] > _RECURRENCE / 2)
+    recurs = opposed & (match[lags] > _RECURRENCE) & (match[2 * lags] > 0.75 * _RECURRENCE)
     if not recurs.any():
         return 0
     first = int(lags[recurs.argmax()])
