@@ -37,7 +37,7 @@ class ContextShading(GridLearner):
             surplus = value * clicks[k] - payments[k] + weight * pooled
             if surplus > most:
                 best, most = k, surplus
-        return self.money(best)
+        return self.amount(best)
 
     def learn(self, outcome: Outcome) -> None:
         clicks, payments = self.clicks[outcome.segment], self.payments[outcome.segment]

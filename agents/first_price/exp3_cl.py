@@ -85,7 +85,7 @@ class EXP3CL(GridLearner):
     def bid(self, auction: Auction) -> float:
         self.weigh(self.bin_of(auction.value))
         self._played = draw(self.chances, self.rng.random())
-        return min(self.money(self._played), auction.value / self.target)
+        return min(self.amount(self._played), auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:
         if outcome.won:

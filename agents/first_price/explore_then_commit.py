@@ -32,7 +32,7 @@ class ExploreThenCommit(GridLearner):
     def bid(self, auction: Auction) -> float:
         if self.unexplored > 0:
             return 0.0
-        return self.money(best_step(self.wins, self.scaled(auction.value) * self._steps))
+        return self.amount(best_step(self.wins, self.scaled(auction.value) * self._steps))
 
     def learn(self, outcome: Outcome) -> None:
         if self.unexplored > 0:

@@ -76,12 +76,12 @@ class ISUCB(GridLearner):
         if self._stages > 0:
             step, stage = self.staged(value)
             self.stage_of[auction.round % len(self.stage_of)] = stage
-            return self.money(step)
+            return self.amount(step)
         self.estimate(0, 0)
         chances = self.chances
         for k in range(min(int(value) + 1, self._steps)):
             chances[k] = min(chances[k] + self.margin(0, k), 1.0)
-        return self.money(best_step(chances, value))
+        return self.amount(best_step(chances, value))
 
     def staged(self, value: float) -> tuple[int, int]:
         """The step to bid at a value given in steps, and the table that its result goes to."""

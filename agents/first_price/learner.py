@@ -65,16 +65,16 @@ class GridLearner(BidLearner):
         natural = math.ceil(self.natural_grid(setting.horizon) * (1 - TOLERANCE))
         self._steps = self.grid or min(max(natural, 2), MAX_GRID)
 
-    def money(self, step: int) -> float:
+    def amount(self, step: int) -> float:
         return step / self._steps * self.unit
 
-    def step_below(self, amount: float) -> int:
-        """The highest step that is at most `amount`."""
-        return int(min(amount / self.unit, 1.0) * self._steps * (1 + TOLERANCE))
+    def step_below(self, money: float) -> int:
+        """The highest step that is at most `money`."""
+        return int(min(money / self.unit, 1.0) * self._steps * (1 + TOLERANCE))
 
-    def step_above(self, amount: float) -> int:
-        """The lowest step that is at least `amount`; one past the grid if there is none."""
-        return math.ceil(min(amount / self.unit * self._steps * (1 - TOLERANCE), self._steps + 1.0))
+    def step_above(self, money: float) -> int:
+        """The lowest step that is at least `money`; one past the grid if there is none."""
+        return math.ceil(min(money / self.unit * self._steps * (1 - TOLERANCE), self._steps + 1.0))
 
     def cheapest_win(self, outcome: Outcome) -> int:
         """The lowest step that an announced price and her own result do not rule out as a winner.

@@ -62,7 +62,7 @@ class MSE(GridLearner):
         while 0 <= cell <= self._steps and (k - survivors[cell]) * direction > 0:
             survivors[cell] = k
             cell += direction
-        return self.money(k)
+        return self.amount(k)
 
     def learn(self, outcome: Outcome) -> None:
         # Only bids that either result would reveal are counted. The others would be biased.

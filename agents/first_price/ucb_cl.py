@@ -33,7 +33,7 @@ class UCBCL(GridLearner):
         self.chances = np.ones(self._steps)
 
     def bid(self, auction: Auction) -> float:
-        return self.money(best_step(self.chances, self.scaled(auction.value) * self._steps))
+        return self.amount(best_step(self.chances, self.scaled(auction.value) * self._steps))
 
     def learn(self, outcome: Outcome) -> None:
         k = self.step_below(outcome.bid)

@@ -20,6 +20,7 @@ class PrimalDual(BidLearner):
     """
 
     kind = ""
+    money = (*BidLearner.money, "max_bid")
     tolerates_delay = False  # the ROI constraint is exact only if she knows what she has paid
     source = "Aggarwal, Fikioris and Zhao, No-Regret Algorithms in non-Truthful Auctions"
 
@@ -48,7 +49,7 @@ class PrimalDual(BidLearner):
         self.budget_price = self.roi_price = self.slack = self.squares = 0.0
         self.roi_step = self.worth / math.sqrt(setting.horizon)
         self.reward_range = max(self.worth * self.reach, self.thrift)
-        self.recovering = True
+        self.recovering = self.solvent = True
         self.eligible = setting.auctions / setting.rounds
         self.tune(setting.budget, setting.rounds)
 
@@ -81,17 +82,23 @@ class PrimalDual(BidLearner):
         safe = gain / cost if gain < cost else 1.0
         return Stakes(gain / self.top_clicks, cost / self.top_payment, safe, self.unit)
 
+    def can_pay(self, remaining: float) -> bool:
+        return remaining >= self.top_payment if self.provable else remaining > 0
+
     def bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         self.recovering = False  # to see what the main learner would put at risk
         at_risk = 1.0 if self.provable else self.stakes(value).safe - value * self.reach
         self.recovering = at_risk > 0 and self.slack < at_risk
-        if self.provable and auction.remaining < self.top_payment:
+        self.solvent = self.can_pay(auction.remaining)
+        if not self.solvent:
             return 0.0
         stakes = self.stakes(value)
         return min(self.choose(value, stakes), stakes.safe) * self.unit
 
     def learn(self, outcome: Outcome) -> None:
+        if not self.solvent:  # the price of her budget waits for the next period, and does not fall
+            return
         value = self.scaled(outcome.value)
         self.teach(value, self.stakes(value), outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
@@ -104,7 +111,8 @@ class PrimalDual(BidLearner):
             self.reprice(outcome.payment - outcome.planned)
 
     def idle(self, gap: Gap) -> None:
-        self.reprice(-gap.planned)
+        if self.can_pay(gap.remaining):
+            self.reprice(-gap.planned)
 
     def reprice(self, overspend: float) -> None:
         self.budget_price = paced(self.budget_price, self.budget_step * overspend, self.budget_cap)

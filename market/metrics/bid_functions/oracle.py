@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from bidsim.market.metrics.bid_functions.paths import NEVER
 from bidsim.market.values.recorded import per_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
@@ -32,8 +33,8 @@ class StochasticOracle:
             if np.any(getattr(rivals, "scales", 1) != 1):
                 raise InputError("the cdf of a value model ignores its scales; leave them at 1")
         else:
-            sample = np.sort(per_round("rivals", np.nan_to_num(rivals, nan=np.nan), None))
-            bids = np.unique(sample)
+            sample = np.sort(per_round("rivals", np.minimum(rivals, NEVER), None))
+            bids = np.unique(sample[sample < NEVER])
             self.cdf = lambda amounts: np.searchsorted(sample, amounts, "right") / len(sample)
         chances = self.cdf(bids)
         useful = np.diff(chances, prepend=0.0) > 0

@@ -16,6 +16,7 @@ from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
+NEVER = 1e300  # stands for an infinite rival bid
 MAX_STEPS = 2**14  # the search keeps one byte for each pair of steps
 
 
@@ -82,7 +83,7 @@ def read_auctions(
         whole = np.full(len(values), given) if np.ndim(given) == 0 else given
         return per_round(name, whole, len(values))
 
-    rivals = spread("rivals", np.nan_to_num(rivals, nan=np.nan))
+    rivals = spread("rivals", np.minimum(rivals, NEVER))
     shares = spread("first_price_share", first_price_share)
     if (shares > 1 + 1e-9).any():
         raise InputError("first_price_share must be between 0 and 1")
