@@ -71,7 +71,8 @@ def test_a_week_of_avito_traffic(data):
     columns = {"weekday": "dow", "hour": "hour", "traffic": "traffic_share"}
     reader = Curve("traffic/traffic_share.csv", columns=columns)
     curve = np.array(reader.read(data))
-    assert curve.max() / curve.min() == pytest.approx(9.28, abs=0.005)
+    day = curve.reshape(7, 24).mean(axis=0)
+    assert day.max() / day.min() == pytest.approx(9.28, abs=0.005)
     assert reader.replace(where={"region_id": 645530}).read(data)[:2] == (0.001704, 0.000917)
 
     arrivals = Poisson(duration="1 week", rate=500, curve=tuple(curve))

@@ -8,13 +8,22 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data.cells import NAME_THE_FORMAT, Column
+from bidsim.scenarios.data.cells import NAME_THE_FORMAT, Column, Content
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import TOTALS, fold, fold_header
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
 
+_PARAMETERS: dict[str, Content] = {
+    "budget": "number",
+    "budget_per_round": "number",
+    "roi_target": "positive",
+    "cpa_target": "positive",
+    "quality": "positive",
+    "flight_start": "text",
+    "flight_end": "text",
+}
 _FLIGHT = ("flight_start", "flight_end")
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 
@@ -30,15 +39,7 @@ class Campaigns(MappedFile):
 
     roles: ClassVar = {"bidder": Column("bidder", "id")} | {
         role: Column(role, holds, blanks=True, if_present=True)
-        for role, holds in (
-            ("budget", "number"),
-            ("budget_per_round", "number"),
-            ("roi_target", "positive"),
-            ("cpa_target", "positive"),
-            ("quality", "positive"),
-            ("flight_start", "text"),
-            ("flight_end", "text"),
-        )
+        for role, holds in _PARAMETERS.items()
     }
 
     def read(
@@ -52,7 +53,7 @@ class Campaigns(MappedFile):
             if self.columns.keys() <= {"bidder"}:
                 self._check_unread(table)
             if not roles:
-                choices = ", ".join(list(self.roles)[1:])
+                choices = ", ".join(_PARAMETERS)
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
             for place, name, *row in table.rows(
                 f"SELECT place, bidder, {', '.join(roles)} FROM data"

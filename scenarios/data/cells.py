@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+Content = Literal["id", "text", "number", "positive", "date"]
+
 PER_HOUR = {
     "microseconds": 3.6e9,
     "milliseconds": 3.6e6,
@@ -27,7 +29,7 @@ class Column(NamedTuple):
     """A column to read, by its header or position."""
 
     key: int | str
-    holds: Literal["id", "text", "number", "positive", "date"] = "number"
+    holds: Content = "number"
     blanks: bool = False  # whether a cell may be empty
     if_present: bool = False  # whether the table may lack it
 

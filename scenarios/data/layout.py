@@ -76,9 +76,9 @@ def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
                     if cells := re.findall(r"[^ \t\n]+", words.replace('"', "")):
                         yield Row(line, cells)
                 return
-            quoting = csv.QUOTE_NONE if delimiter == WHOLE_LINES else csv.QUOTE_MINIMAL
+            quote = None if delimiter == WHOLE_LINES else '"'
             reader = csv.reader(
-                text, delimiter=delimiter, quoting=quoting, skipinitialspace=True, strict=strict
+                text, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict
             )
             for record in reader:
                 if any(cells := [cell.strip(" ") for cell in record]):

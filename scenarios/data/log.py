@@ -6,7 +6,15 @@ from typing import ClassVar
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.numbering import by_name, highest, places
-from bidsim.scenarios.data.source import BUDGET, SEGMENT, TIME, Dataset, TimedSource, budgets
+from bidsim.scenarios.data.source import (
+    BUDGET,
+    SEGMENT,
+    TIME,
+    Dataset,
+    TimedSource,
+    budgets,
+    segmented,
+)
 
 
 class Log(TimedSource):
@@ -38,10 +46,9 @@ class Log(TimedSource):
                 FROM data GROUP BY auction
                 ORDER BY {"time," if "time" in facts else ""} strlen(auction), auction"""
             )
-            segment_names, segments = [], None
             if "segment" in facts:
                 table.check_agreement("auction", "segment")
-                segment_names, segments = by_name(table, "segment", "auctions")
+            segment_names, segments = segmented(table, "auctions")
             times, origin = self._clock(table, "auctions")
             rounds = places(table, "auction", "auctions")
             names, bidders = by_name(table, "bidder")

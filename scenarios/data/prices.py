@@ -6,8 +6,7 @@ from typing import ClassVar
 
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.numbering import by_name
-from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource
+from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource, segmented
 
 
 class Prices(TimedSource):
@@ -40,9 +39,7 @@ class Prices(TimedSource):
                 table.rows("CREATE TABLE rounds AS FROM data ORDER BY time, place")
                 rounds = "rounds"
             found = table.arrays(f"SELECT {', '.join(['value', 'price', *outcomes])} FROM {rounds}")
-            segment_names, segments = [], None
-            if "segment" in table.columns:
-                segment_names, segments = by_name(table, "segment", rounds)
+            segment_names, segments = segmented(table, rounds)
             times, origin = self._clock(table, rounds)
         values = Recorded(
             values=found["value"][:, None],

@@ -8,6 +8,7 @@ from bidsim.market.values import Recorded
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data.cells import PER_HOUR, Column
 from bidsim.scenarios.data.file import DataFile, MappedFile
+from bidsim.scenarios.data.numbering import by_name
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
@@ -73,3 +74,8 @@ def budgets(table: "Table", names: list[str]) -> dict[str, list[Any]]:
         return {}
     found = table.one_for_each("bidder", "budget")
     return {"budget": [found[name] for name in names]}
+
+
+def segmented(table: "Table", rounds: str) -> tuple[list[str], Any]:
+    """The segments' names, and the segment of each of `rounds`, if the table has them."""
+    return by_name(table, "segment", rounds) if "segment" in table.columns else ([], None)

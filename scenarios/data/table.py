@@ -176,15 +176,15 @@ class Table:
             FROM ({rows} OFFSET {self.layout.skipped}))
             WHERE regexp_full_match(cell, '{cells.MARKED}') LIMIT 10000"""
         found = [cell.strip() for (cell,) in self.rows(marked)]
-        decimal = cells.decimal_mark(found)
-        if found and not decimal and (self.layout.delimiter != " " or "," in "".join(found)):
+        mark = cells.decimal_mark(found)
+        if found and not mark and (self.layout.delimiter != " " or "," in "".join(found)):
             row = next(row for row in self._lines() if found[0] in row.cells)
             problem = (
                 f"{found[0]!r} may mean {re.sub('[.,]', '', found[0])} or a number with three "
                 'decimals; set decimal = "." or decimal = "," to name the decimal mark'
             )
             raise self._error(row, None, problem)
-        return Notation(decimal or ".", False, date_format)
+        return Notation(mark or ".", False, date_format)
 
     def _lines(self, strict: bool = False) -> Iterator[Row]:
         rows = layout.rows(self.path, self.layout.delimiter, strict)
