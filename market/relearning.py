@@ -12,8 +12,7 @@ from scipy import sparse
 from bidsim.market.events import Event
 from bidsim.market.floor import check_fit
 from bidsim.market.tape import Bids
-from bidsim.market.timeline import parse
-from bidsim.protocol.bidder import Duration
+from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Count, Floats, Ints
@@ -57,14 +56,17 @@ class Relearn(Event):
     def process(self, env: simpy.Environment, simulation: "Simulation") -> Iterator[Any]:
         interval = simulation.market.period if self.every is None else self.every
         assert interval is not None
+        times = simulation.timeline.every(interval)[0][1:][: self.times].tolist()
+        if not times:
+            raise InputError(f"the run ends before the seller relearns, after {interval!r}")
         memory = _Memory(len(simulation.market.bidders), self.memory)
         simulation.watch(memory.add)
-        for time in simulation.timeline.every(interval)[0][1:][: self.times].tolist():
+        for time in times:
             yield env.timeout(max(0.0, time - env.now))
             samples = memory.take()
             if samples.nnz:
                 simulation.set_mechanism(self.learn(simulation.mechanism, samples))
-        memory.close()
+        simulation.unwatch(memory.add)
 
     def learn(self, current: Mechanism, samples: Any) -> Mechanism:
         importlib.import_module("bidsim.mechanisms")  # registers the built-in kinds
@@ -97,12 +99,7 @@ class _Memory:
         # Each part has tickets and numbers of bids by auction, and then bidders and bids.
         self.parts: list[tuple[Any, Ints, Ints, Floats]] = []
 
-    def close(self) -> None:
-        self.bar = 0  # under every ticket
-
     def add(self, seen: Bids) -> None:
-        if not self.bar:
-            return
         placed = seen.bids > 0
         counts = np.diff(np.append(0, placed.cumsum())[seen.starts])
         tickets = (seen.rounds + 1).astype(np.uint64) * _GOLDEN

@@ -30,6 +30,8 @@ class LearnedReserve(Learned, SecondPrice):
     (2.0, 2.0)
     """
 
+    positional = ("samples",)
+
     method: Literal["perm", "erm", "monopoly"] = "perm"
 
     def validate(self) -> None:

@@ -10,8 +10,9 @@ from bidsim.mechanisms.samples.learned import Learned, floored, quote_price
 from bidsim.mechanisms.samples.revenue import myerson_revenue
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE, Book
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.plugin import Floats
+from bidsim.protocol.plugin import Floats, Ints
 
+_BATCH = 16  # bids that are searched for together
 _LOW_BITS = 2**32 - 1
 
 
@@ -38,7 +39,9 @@ class Myerson(Learned):
     4.0
     """
 
-    # Of the auction at hand: the draw that fixes its priorities, and the two best bidders.
+    _row_length: int = 0  # in `rungs` and `virtuals`
+    # Of the auction at hand: the draw that fixes its priorities, and the two bidders with the
+    # highest levels. A level is a quality × a virtual value.
     _draw: int = 0
     _leader: int = NOBODY
     _runner_up: int = NOBODY
@@ -56,41 +59,66 @@ class Myerson(Learned):
 
     def start(self, bidders: int) -> None:
         # A row for each distinct ladder, between a rung that every bid reaches and some that none
-        # does. Equal lengths let the processor predict every search.
+        # does, so that all rows have one length.
         ladders = {id(each): each for each in self.ladders}
         rows = {key: row for row, key in enumerate(ladders)}
-        self.rows = np.array([rows[id(each)] for each in self.ladders])
-        width = 2 + max(len(each.prices) for each in ladders.values())
-        self.rungs, self.levels = table = np.full((2, len(ladders), width), math.inf)
+        self._row_length = 2 + max(len(each.prices) for each in ladders.values())
+        self.firsts = self._row_length * np.array([rows[id(each)] for each in self.ladders])
+        table = np.full((2, len(ladders), self._row_length), math.inf)
         table[:, :, 0] = 0.0
         for row, each in enumerate(ladders.values()):
             table[:, row, 1 : 1 + len(each.prices)] = each
+        self.rungs, self.virtuals = table.reshape(2, -1)
+        self.batch, self.places = np.zeros((2, _BATCH), np.int64)
+        self.amounts = np.zeros(_BATCH)
         self.top_level = self.next_level = 0.0
 
     def clear(self, book: Book) -> None:
         if self._random_ties:
             self._draw = int(book.rng.random() * 2**32)
-        winner = leader = runner_up = NOBODY
-        top_level = next_level = 0.0
-        for entry in range(book.size):
+        winner = self._leader = self._runner_up = NOBODY
+        self.top_level = self.next_level = 0.0
+        batch, scores, entry = self.batch, book.scores, 0
+        while entry < len(scores):
             # No virtual value exceeds its bid, so most bids can be passed over without a search.
-            reach = book.scores[entry] * (1 + 2 * TOLERANCE)
-            if reach > next_level and reach >= book.outside_bid * (1 + TOLERANCE):
-                bidder = book.bidders[entry]
-                row, bid = self.rows[bidder], book.bids[entry] * (1 + TOLERANCE)
-                level = book.qualities[bidder] * self.levels[row, _last_under(self.rungs, row, bid)]
-                if self.beats(bidder, level, leader, top_level):
-                    runner_up, next_level = leader, top_level
-                    winner, leader, top_level = entry, bidder, level
-                elif self.beats(bidder, level, runner_up, next_level):
-                    runner_up, next_level = bidder, level
-        self._leader, self.top_level = leader, top_level
-        self._runner_up, self.next_level = runner_up, next_level
+            bar = max(self.next_level * (1 - TOLERANCE), book.outside_bid) * (1 - TOLERANCE)
+            size = 0
+            while size < _BATCH and entry < len(scores):
+                batch[np.uint64(size)] = entry
+                size += scores[np.uint64(entry)] > bar
+                entry += 1
+            for k in range(self.shortlist(book, size)):
+                bidder, level = book.bidders[batch[k]], self.amounts[k]
+                if self.beats(bidder, level, self._leader, self.top_level):
+                    self._runner_up, self.next_level = self._leader, self.top_level
+                    winner, self._leader, self.top_level = batch[k], bidder, level
+                elif self.beats(bidder, level, self._runner_up, self.next_level):
+                    self._runner_up, self.next_level = bidder, level
         if winner != NOBODY:
             book.winners[0] = winner
-            book.prices[0] = min(self.least_winning_bid(book, leader), book.bids[winner])
+            book.prices[0] = min(self.least_winning_bid(book, self._leader), book.bids[winner])
         elif book.outside_bid > 0:
             book.winners[0] = OUTSIDE
+
+    def shortlist(self, book: Book, size: int) -> int:
+        """Keep the batch's entries that may come first or second, with their levels in `amounts`.
+
+        Returns how many there are. It has no branch that depends on the bids.
+        """
+        batch, places, amounts = self.batch, self.places, self.amounts
+        for k in range(size):
+            places[k] = self.firsts[book.bidders[batch[k]]]
+            amounts[k] = book.bids[batch[k]] * (1 + TOLERANCE)
+        _search(self.rungs, self._row_length, places, amounts, size)
+        first, second, kept = self.top_level, self.next_level, 0
+        for k in range(size):
+            level = amounts[k] = book.qualities[book.bidders[batch[k]]] * self.virtuals[places[k]]
+            first, second = max(first, level), max(second, min(first, level))
+        for k in range(size):
+            level = amounts[k]
+            batch[kept], amounts[kept] = batch[k], level
+            kept += (level >= second) & (level > 0)
+        return kept
 
     def quote(self, book: Book, entry: int, quotes: Quote) -> None:
         quote_price(quotes, self.least_winning_bid(book, book.bidders[entry]))
@@ -106,21 +134,26 @@ class Myerson(Learned):
         leads = bidder == self._leader
         rival = self._runner_up if leads else self._leader
         rival_level = self.next_level if leads else self.top_level
-        row, quality = self.rows[bidder], book.qualities[bidder]
-        rung = _last_under(self.levels, row, rival_level / quality * (1 - TOLERANCE))
-        while not self.beats(bidder, quality * self.levels[row, rung], rival, rival_level):
+        quality = book.qualities[bidder]
+        self.places[0] = self.firsts[bidder]
+        self.amounts[0] = rival_level / quality * (1 - TOLERANCE)
+        _search(self.virtuals, self._row_length, self.places, self.amounts, 1)
+        rung = self.places[0]
+        while not self.beats(bidder, quality * self.virtuals[rung], rival, rival_level):
             rung += 1
-        return floored(book, bidder, self.rungs[row, rung])
+        return floored(book, bidder, self.rungs[rung])
 
 
-def _last_under(table: Floats, row: int, x: float) -> int:
-    """The last place in a rising row that is at most x, found without a branch to mispredict."""
-    place, span = 0, table.shape[1]
-    while span > 1:
-        half = span // 2
-        place += half * (table[np.uint64(row), np.uint64(place + half)] <= x)
-        span -= half
-    return place
+def _search(table: Floats, width: int, places: Ints, targets: Floats, size: int) -> None:
+    """Move each place from the start of its rising row to the last entry at most its target.
+
+    Bisections in lockstep overlap in the processor, and have no branch to mispredict.
+    """
+    while width > 1:
+        half = width // 2
+        for k in range(size):
+            places[k] += half * (table[np.uint64(places[k] + half)] <= targets[k])
+        width -= half
 
 
 def _priority(draw: int, bidder: int) -> int:

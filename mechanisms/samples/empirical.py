@@ -29,7 +29,9 @@ def as_samples(samples: Any) -> Any:
         else:
             grid = np.asarray(samples, np.float64)
     except (TypeError, ValueError):
-        raise InputError("samples must be numbers, in rows of equal length") from None
+        raise InputError(
+            "samples must be numbers, in rows of equal length, with zero for no bid"
+        ) from None
     if 0 in grid.shape:
         raise InputError("samples is empty; give at least one row, with a column for each bidder")
     if grid.ndim not in (1, 2):

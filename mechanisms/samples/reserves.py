@@ -44,7 +44,7 @@ def _best_reserve(chances: Chances, supports: list[Floats]) -> float:
     range until trying every point of the supports in it is cheap.
     """
     low, high = min(each[0] for each in supports), max(each[-1] for each in supports)
-    before = math.inf
+    before, rounding = math.inf, 0.0
     while True:
         supports = [s[s.searchsorted(low) : s.searchsorted(high, "right")] for s in supports]
         size = sum(map(len, supports))
@@ -57,7 +57,9 @@ def _best_reserve(chances: Chances, supports: list[Floats]) -> float:
         if stride == 1:
             return float(points[np.argmax(most - lost)])
         least = np.append(0.0, (widths * binding[:-1]).cumsum()) - lost
-        cells = np.flatnonzero(most[1:] - lost[:-1] > least.max())
+        # Among many bidders, no reserve adds as much as the revenue's own rounding error.
+        rounding = max(rounding, math.ulp(widths @ (1 - binding[1:])))
+        cells = np.flatnonzero(most[1:] - lost[:-1] > least.max() + rounding)
         ends = points[np.concatenate([cells, cells + 1, [least.argmax()]])]
         low, high, before = ends.min(), ends.max(), size
 

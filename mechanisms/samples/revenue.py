@@ -1,6 +1,7 @@
 """The exact revenue of an auction from truthful bidders, whatever laws it was designed for."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,8 +24,12 @@ def myerson_revenue(
     """
     everyone = np.concatenate([ladder.virtual_values for ladder in ladders])
     levels, sharing = np.unique(everyone, return_counts=True)
-    prices = [np.maximum(each.prices, low) for each, low in zip(ladders, reserves, strict=True)]
-    tails = [np.append(law.tail(own), 0.0) for law, own in zip(truth, prices, strict=True)]
+    # Under random ties, the first of some bidders who are alike stands for them all.
+    firsts: dict[object, int] = {}
+    kinds = enumerate(zip(map(id, ladders), truth, reserves, strict=True))
+    copies = Counter(firsts.setdefault(kind, i) if random_ties else i for i, kind in kinds)
+    prices = {i: np.maximum(ladders[i].prices, reserves[i]) for i in copies}
+    tails = {i: np.append(truth[i].tail(prices[i]), 0.0) for i in copies}
     priorities, weights = unit_quadrature(math.ceil(sharing.max(initial=1) / 2))
 
     def beaten(i: int, wins_tie: Floats) -> Floats:
@@ -32,19 +37,19 @@ def myerson_revenue(
         rungs = ladders[i].virtual_values
         reaches = tails[i][rungs.searchsorted(levels)]
         exceeds = tails[i][rungs.searchsorted(levels, "right")]
-        chances = 1 - reaches + wins_tie[:, None] * (reaches - exceeds)
+        chances: Floats = 1 - reaches + wins_tie[:, None] * (reaches - exceeds)
         return np.log(np.maximum(chances, _NEVER))
 
     # Under ties="first" a bidder wins her ties with later bidders and loses those with earlier.
     later, earlier = (priorities, priorities) if random_ties else (np.ones(1), np.zeros(1))
     weights = weights if random_ties else np.ones(1)
-    rivals = sum(beaten(i, later) for i in range(len(ladders))) + np.zeros((1, len(levels)))
+    rivals = sum(count * beaten(i, later) for i, count in copies.items())
     revenue = 0.0
-    for i, ladder in enumerate(ladders):
+    for i, count in copies.items():
         others = rivals - beaten(i, later)
-        wins = weights @ np.exp(others[:, levels.searchsorted(ladder.virtual_values)])
+        wins = weights @ np.exp(others[:, levels.searchsorted(ladders[i].virtual_values)])
         earned = np.append(prices[i] * tails[i][:-1], 0.0)
-        revenue += wins @ (earned[:-1] - earned[1:])  # summed by parts
+        revenue += count * wins @ (earned[:-1] - earned[1:])  # summed by parts
         rivals = rivals if random_ties else others + beaten(i, earlier)
     return float(revenue)
 
