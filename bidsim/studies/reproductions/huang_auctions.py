@@ -61,10 +61,12 @@ def hard_loss(bidders: int, size: int, trials: int = 600) -> float:
     return loss / trials
 
 
-def _loss_against_size(losses: Axes, promises: Axes) -> list[Claim]:
+def _loss_against_size(losses: Axes, promises: Axes, trials: int) -> list[Claim]:
     claims = []
     for (name, kappa), marker in zip(LEARNERS.items(), style.MARKERS, strict=False):
-        earned, predicted = np.swapaxes([uniform_trials(size, kappa) for size in SIZES], 0, 1)
+        earned, predicted = np.swapaxes(
+            [uniform_trials(size, kappa, trials) for size in SIZES], 0, 1
+        )
         loss, kept = 5 / 12 - earned.mean(axis=1), (earned >= predicted).mean(axis=1)
         losses.loglog(SIZES, loss, marker=marker, label=name)
         promises.semilogx(SIZES, 100 * kept, marker=marker, label=name)
@@ -83,10 +85,10 @@ def _loss_against_size(losses: Axes, promises: Axes) -> list[Claim]:
     return claims
 
 
-def _square_root_law(ax: Axes) -> list[Claim]:
+def _square_root_law(ax: Axes, trials: int) -> list[Claim]:
     ratios, each = [], np.array([25, 100, 1600])
     for bidders, marker in zip((2, 4, 16, 32), style.MARKERS, strict=False):
-        losses = np.array([hard_loss(bidders, bidders * size) for size in each.tolist()])
+        losses = np.array([hard_loss(bidders, bidders * size, trials) for size in each.tolist()])
         ax.loglog(each, losses, marker, label=f"n = {bidders}", fillstyle="none")
         ratios += list(losses * np.sqrt(each))
     ax.loglog(each, np.mean(ratios) / np.sqrt(each), color=style.GREY, label="∝ √(n / N)")
@@ -104,14 +106,17 @@ def _square_root_law(ax: Axes) -> list[Claim]:
     ]
 
 
-def _perm_against_erm(ax: Axes, bidders: int = 4, trials: int = 300) -> list[Claim]:
+def _perm_against_erm(ax: Axes, trials: int, bidders: int = 4) -> list[Claim]:
     truth, sizes = as_law({"kind": "uniform"}), (10, 100, 1000)
     optimum = (bidders - 1 + 2.0**-bidders) / (bidders + 1)
     losses = {}
     for method, marker in zip(("perm", "erm"), style.MARKERS, strict=False):
         draws = (np.random.default_rng(size).random((trials, size, bidders)) for size in sizes)
         earned = [
-            [LearnedReserve(rows, method=method).expected_revenue(truth) for rows in each]
+            [
+                LearnedReserve.from_samples(rows, method=method).expected_revenue(truth)
+                for rows in each
+            ]
             for each in draws
         ]
         losses[method] = optimum - np.mean(earned, axis=1)
@@ -121,7 +126,8 @@ def _perm_against_erm(ax: Axes, bidders: int = 4, trials: int = 300) -> list[Cla
 
     # If two bidders always share one uniform value, a reserve r only loses sales, worth r² / 2.
     twins = np.random.default_rng(0).random((10_000, 1)).repeat(2, axis=1)
-    perm, erm = (np.square(LearnedReserve(twins, method=each).reserve) / 2 for each in losses)
+    reserves = [LearnedReserve.from_samples(twins, method=each).reserve for each in losses]
+    perm, erm = (np.square(reserves) / 2).tolist()
     ratio = (losses["perm"] / losses["erm"]).max()
     return [
         Claim.at_most("With independent bidders PERM's loss is under ERM's, as a ratio", ratio, 1),
@@ -130,7 +136,8 @@ def _perm_against_erm(ax: Axes, bidders: int = 4, trials: int = 300) -> list[Cla
     ]
 
 
-def reproduce() -> Findings:
+def reproduce(trials: int = 600) -> Findings:
+    """Fewer `trials` give a quicker and noisier figure; the claims' margins are for 600."""
     figure, ((losses, law), (promises, reserves)) = style.figure(2, 2)
-    claims = _loss_against_size(losses, promises) + _square_root_law(law)
-    return Findings(claims + _perm_against_erm(reserves), figure)
+    claims = _loss_against_size(losses, promises, trials // 6) + _square_root_law(law, trials)
+    return Findings(claims + _perm_against_erm(reserves, trials // 2), figure)

@@ -39,7 +39,7 @@ def hardest_law(prizes: int) -> Discrete:
 def _ratios(prizes: list[Discrete]) -> Floats:
     """The shares of the prophet's value that the optimal thresholds and the single one get."""
     rules = optimal_thresholds(prizes), single_threshold(prizes)
-    return np.array([stopping_value(rule, prizes) for rule in rules]) / prophet_value(prizes)
+    return np.divide([stopping_value(rule, prizes) for rule in rules], prophet_value(prizes))
 
 
 def _half(ax: Axes) -> list[Claim]:
