@@ -34,7 +34,8 @@ def summarise_audit(run: Run) -> dict[str, Any]:
 def show_audit(summary: Mapping[str, Any]) -> None:
     bidders, title = summary["bidders"], "Against the best fixed multiplier in hindsight"
     accuracies = [row["accuracy"] for row in bidders if not math.isnan(row["accuracy"])]
-    accuracy = f"no multiplier does better by more than {max(accuracies, default=0):.1e} of it"
+    gap = max(accuracies, default=0)
+    accuracy = f"within {gap:.1e} of the best of all multipliers, relatively" if gap else "exact"
     if len(accuracies) < len(bidders):
         unknown = "unknown for bidders with a valuation"
         accuracy = f"{unknown}; otherwise {accuracy}" if accuracies else unknown
@@ -47,6 +48,6 @@ def show_audit(summary: Mapping[str, Any]) -> None:
     if defined:
         rows = [{key: row[key] for key in ("name", *defined)} for row in bidders]
         show_table(rows, "Against the other benchmarks")
-    lines = [("Best fixed", accuracy), ("Market's gamma", number(summary["gamma"], 5))]
+    lines = [("Accuracy", accuracy), ("Market's gamma", number(summary["gamma"], 5))]
     lines += [(each["theorem"], printable(each["statement"])) for each in summary["guarantees"]]
     typer.echo(f"\n{aligned(lines)}")

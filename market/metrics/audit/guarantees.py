@@ -86,8 +86,8 @@ def competitive_guarantee(
     optimum = run.poa_range[0] * welfare if welfare > 0 else 0.0
     promise = optimum / factor - error
     statement = (
-        f"At first price each bidder earned at least 1/{gamma:.4g} of her best fixed multiplier's "
-        f"utility{f', but for a regret of {regret:.3g}' if regret > 1e-3 * top else ''}"
+        f"Every bidder was γ-competitive at first price, with γ = {gamma:.4g}"
+        f"{f', but for a regret of {regret:.3g}' if regret > 1e-3 * top else ''}"
         f"{' (searched on a grid for those with a valuation)' if submodular else ''}. So liquid "
         "welfare is at least the optimum in whole auctions divided by the PoA bound, less an "
         f"additive error: {_amount(optimum)} / {factor:.4g} − {_amount(error)} = {_amount(promise)}"

@@ -19,9 +19,11 @@ LANES = 32  # ranges replayed at once
 _JUST_UNDER = 1 - 2.0**-44
 
 # Each range's state lies in one array at these offsets, which lets the loop over them vectorise.
-# The last four collect the extremes over the slots of the auction at hand.
 (_UTILITY, _VALUE, _SHORT, _LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(0, 8 * LANES, LANES)
+# The extremes over the slots of the auction at hand.
 (_NEXT_LEAST, _NEXT_MOST, _PROFIT, _GAIN) = range(8 * LANES, 12 * LANES, LANES)
+# Of the wins that are sure to use up the budget she can have only one, so only the best counts.
+(_FINAL_PROFIT, _FINAL_GAIN) = range(12 * LANES, 14 * LANES, LANES)
 
 
 @kernel
@@ -30,7 +32,7 @@ def replay(
 ) -> Floats:
     """Three rows, with a column for each range: its utility, its value, and whether a bid of it
     may have been more than she could afford. Period p has the chances from `starts[p]`."""
-    state = np.zeros(12 * LANES)
+    state = np.zeros(14 * LANES)
     for k in range(LANES):
         state[_LOW + k], state[_HIGH + k] = lows[k], highs[k]
         # Whether a bidder skips depends on money / λ, so that is what her _MOST bounds, times _LOW.
@@ -50,6 +52,10 @@ def replay(
             else:
                 _step(state, slot, dust, caps, ceiling == math.inf, last)
             ceiling = math.inf if last else ratio
+        for k in range(LANES):
+            state[_UTILITY + k] += state[_FINAL_PROFIT + k]
+            state[_VALUE + k] += state[_FINAL_GAIN + k]
+            state[_FINAL_PROFIT + k] = state[_FINAL_GAIN + k] = 0.0
     return state[: 3 * LANES].reshape(3, LANES)
 
 
@@ -66,6 +72,7 @@ def _step(
         next_most = -math.inf if first else state[_NEXT_MOST + k]
         profit = -math.inf if first else state[_PROFIT + k]
         gained = 0.0 if first else state[_GAIN + k]
+        final_profit, final_gain = state[_FINAL_PROFIT + k], state[_FINAL_GAIN + k]
 
         # The lowest and the highest bid, as shares of her value. Without money there is none.
         sure = (least + dust) * per_stake if least > dust else -1.0
@@ -81,11 +88,15 @@ def _step(
             next_most = _max(next_most, money - cost)
             next_least = _min(next_least, least - (base + slope * _min(highest, ceiling)))
             payment = base + slope * _max(lowest, ratio)
-            profit = _max(profit, gain - _max(_min(payment, least), payment - dust))
-            gained = _max(gained, gain)
+            surplus, final = gain - _max(_min(payment, least), payment - dust), money - cost <= dust
+            profit = _max(profit, 0.0 if final else surplus)
+            gained = _max(gained, 0.0 if final else gain)
+            final_profit = _max(final_profit, surplus if final else 0.0)
+            final_gain = _max(final_gain, gain if final else 0.0)
+        state[_FINAL_PROFIT + k], state[_FINAL_GAIN + k] = final_profit, final_gain
 
         if last:
-            if (lowest < ratio) | (gained == 0) | ((not caps) & (high > sure)):
+            if (lowest < ratio) | (next_most == -math.inf) | ((not caps) & (high > sure)):
                 needed = (ratio if caps else low) * stake * _JUST_UNDER - dust
                 next_most = _max(next_most, most if low < ratio else _min(most, needed))
                 next_least, profit = _min(next_least, least), _max(profit, 0.0)

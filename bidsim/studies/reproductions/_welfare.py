@@ -1,0 +1,41 @@
+"""Markets that the reproductions of the welfare theorems share."""
+
+from typing import Any
+
+import numpy as np
+
+from bidsim.market.market import Market
+from bidsim.market.run import Run
+from bidsim.market.values import Uniform
+from bidsim.protocol.bidder import Bidder
+from bidsim.protocol.mechanism import Mechanism
+
+
+def alone(bidder: Bidder, mechanism: Mechanism, rounds: int, seed: int, rivals: Any = None) -> Run:
+    """One bidder whose values, and by default whose rival bids, are uniform on [0, 1]."""
+    rivals = Uniform() if rivals is None else rivals
+    market = Market(
+        bidders=[bidder],
+        mechanism=mechanism,
+        values=Uniform(),
+        rounds=rounds,
+        competing_bids=rivals,
+    )
+    return market.run(seed)
+
+
+def random_market(bidder: Bidder, mechanism: Mechanism, rounds: int, seed: int) -> Market:
+    """Four copies of a bidder, whose values and budgets differ by up to a factor of 10 and 20."""
+    rng = np.random.default_rng(seed)
+    scales, rates = 10 ** rng.uniform(-1, 0, 4), 0.4 * 20 ** rng.uniform(-1, 0, 4)
+    return Market(
+        bidders=[bidder.replace(budget_per_round=rate) for rate in rates.tolist()],
+        mechanism=mechanism,
+        values=Uniform(scales=tuple(scales / scales.max())),
+        rounds=rounds,
+    )
+
+
+def growth(horizons: Any, amounts: Any) -> float:
+    """The exponent of the power of the horizon that fits the amounts best."""
+    return float(np.polyfit(np.log(horizons), np.log(amounts), 1)[0])

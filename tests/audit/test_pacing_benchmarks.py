@@ -1,0 +1,125 @@
+"""The hindsight knapsack and the perfect pacing multipliers, and how pacers do against them."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import linprog
+
+import bidsim
+from bidsim.agents import AdaptivePacing, BGPacing, GeneralisedPacing, Truthful
+from bidsim.market.metrics.audit import perfect_pacing_path
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
+from bidsim.market.values import Uniform
+
+SEEDS = st.integers(0, 10**6)
+
+
+def against(values, prices, bidder, mechanism=None, **options):
+    values, mechanism = np.array(values)[:, None], mechanism or SecondPrice()
+    return bidsim.Market([bidder], mechanism, values, competing_bids=prices, **options)
+
+
+def uniform(bidder, mechanism, rounds=100_000, rivals=None):
+    rivals = Uniform() if rivals is None else rivals
+    return bidsim.Market([bidder], mechanism, Uniform(), rounds=rounds, competing_bids=rivals).run(
+        1
+    )
+
+
+def test_the_worked_knapsack():
+    row = against([1, 0.8, 0.6, 0.3], [0.2, 0.4, 0.5, 0.4], Truthful(0.8)).run().audit().iloc[0]
+    assert (row.knapsack_lower, row.knapsack_upper) == pytest.approx((1.2, 1.24))
+    assert row.knapsack_regret == pytest.approx(0.04)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(SEEDS, st.sampled_from([0.25, 1.0, 2.5, 20.0]))
+def test_the_knapsack_brackets_enumeration_and_equals_the_linear_program(seed, budget):
+    values, prices = np.random.default_rng(seed).integers([[1], [0]], 9, (2, 10)) / 8  # with ties
+    row = against(values, prices, Truthful(budget)).run().audit().iloc[0]
+    sets = np.array(list(itertools.product([0, 1], repeat=10)))
+    whole = (sets[sets @ prices <= budget] @ (values - prices)).max()
+    relaxed = -linprog(prices - values, [prices], [budget], bounds=(0, 1)).fun
+    assert row.knapsack_upper == pytest.approx(relaxed)
+    assert relaxed - 1 <= row.knapsack_lower <= whole + 1e-9
+
+
+def test_each_period_has_its_own_knapsack():
+    market = against([1] * 4, [0.1, 0.1, 0.5, 0.5], Truthful(0.5), period=2)
+    assert market.run().audit().knapsack_upper[0] == pytest.approx(1.8 + 0.5)
+
+
+@pytest.mark.parametrize("mechanism", [FirstPrice(), GSP([1, 0.5])], ids=repr)
+def test_the_knapsack_is_for_second_price_alone(mechanism):
+    audit = against([1, 1], [0.1, 0.2], Truthful(1), mechanism).run().audit()
+    assert audit.filter(like="knapsack").isna().all(axis=None)
+
+
+def test_the_knapsack_against_uniform_bids():
+    row = uniform(AdaptivePacing(budget_per_round=1 / 24), SecondPrice()).audit().iloc[0]
+    assert row.knapsack_upper / 1e5 == pytest.approx(1 / 8, abs=0.002)  # 3 standard errors
+    assert 0 < row.knapsack_regret < 1e5**0.5
+
+
+@pytest.mark.parametrize(("last", "share"), [(1, 0.250), (2, 0.262), (3, 0.264), (4, 0.276)])
+def test_the_adversary_holds_the_pacer_to_about_a_quarter(last, share):
+    script = [1 - 0.05 ** (4 - phase) if phase < last else 1.0 for phase in range(4)]
+    run = bidsim.load("hard_adversary").with_changes({"bidders.adversary.bids": script}).run()
+    row = run.audit().iloc[0]
+    assert row.utility / row.knapsack_upper == pytest.approx(share, abs=0.001)
+
+
+@pytest.mark.parametrize(("mechanism", "rate"), [(SecondPrice(), 1 / 24), (FirstPrice(), 1 / 12)])
+def test_a_steady_market_has_one_perfect_multiplier(mechanism, rate):
+    run = uniform(BGPacing(budget_per_round=rate), mechanism)
+    (stretch,), row = perfect_pacing_path(run, 0), run.audit().iloc[0]
+    assert stretch.pacing_multiplier == pytest.approx(1, abs=0.03)
+    assert run.trace.pacing_multipliers[50:150].mean() == pytest.approx(1, abs=0.03)
+    assert (row.perfect_pacing_value / 1e5, row.value / 1e5) == pytest.approx(
+        [1 / 6] * 2, abs=0.003
+    )
+    assert row.path_length == 0
+    slow = uniform(BGPacing(budget_per_round=rate, theory=True), mechanism).audit().iloc[0]
+    assert 0.158 < slow.value / 1e5 < 0.165 and slow.pacing_regret > row.pacing_regret
+
+
+def test_one_switch_of_rivals_gives_a_path_length_of_two():
+    rivals = np.random.default_rng(0).random(200_000) * np.repeat([1, 4], 100_000)
+    run = uniform(BGPacing(budget_per_round=1 / 96), SecondPrice(), 200_000, rivals)
+    first, second = perfect_pacing_path(run, "bidder_0")
+    assert first.stop == pytest.approx(100_000, abs=500)
+    # 1 + μ has a relative standard error of about 0.6% in each half.
+    assert (first.pacing_multiplier, second.pacing_multiplier) == pytest.approx((3, 1), abs=0.08)
+    assert run.audit().path_length[0] == pytest.approx(2, abs=0.1)
+
+
+def test_perfect_pacing_spends_over_her_flight_and_mixes_at_a_jump():
+    # At 0.5 an auction, 0.1 a round buys a fifth of the 50 auctions in her flight.
+    run = against([1] * 100, [0.5] * 100, BGPacing(5, flight_start=50)).run()
+    assert perfect_pacing_path(run, 0) == [pytest.approx((50, 100, 1, 10))]
+
+
+def test_a_loose_budget_needs_no_pacing():
+    run = against([1] * 100, [0.5] * 100, BGPacing(80)).run()
+    assert perfect_pacing_path(run, 0) == [(0, 100, 0, 100)]
+
+
+@settings(max_examples=30, deadline=None, derandomize=True)
+@given(SEEDS, st.floats(0.05, 0.5), st.floats(0.05, 1), st.sampled_from([0, 0.5, 1]), st.booleans())
+def test_what_holds_on_every_path_of_a_pacer(seed, rate, step, restraint, first_price):
+    rng, rounds, cap = np.random.default_rng(seed), 1000, 1 / rate - 1
+    values = rng.uniform(0.01, 1, rounds)
+    prices = np.sort(rng.random(rounds))[:: rng.choice([-1, 1])] * rng.random()
+    pacer = GeneralisedPacing(rate * rounds, step, cap, restraint=restraint)
+    market = against(values, prices, pacer, FirstPrice() if first_price else SecondPrice())
+    run, bids = market.run(trace="full"), []
+    run.replay(lambda tape: bids.extend(tape.bids.tolist()))
+    before = np.append(0, run.trace.pacing_multipliers[:-1, 0])
+    left = rate * rounds - np.append(0, run.trace.spend[:-1, 0])
+    assert rate * (before > 0).sum() - 1e-9 <= run.spend[0] <= rate * rounds
+    assert (left < 1).sum() <= cap / (step * rate) + 1 / rate + 1
+    wanted = np.where(before > 0, restraint * values / (1 + before), values)
+    assert bids == pytest.approx(np.minimum(wanted, left), abs=1e-6)
