@@ -83,6 +83,7 @@ class Hindsight:
         problem = submodular.Problem(
             auctions,
             len(market.segment_names),
+            len(self.budgets),
             reached,
             [bidder.valuation for bidder in market.bidders],
             self.budgets[period],

@@ -23,19 +23,19 @@ def price_graph(run: "Run") -> Any:
     market, count = run.market, len(run.names)
     for name in OTHER_NODES.keys() & set(run.names):
         raise InputError(f"the price graph needs the name {name!r}; rename that bidder")
-    reserves = np.zeros(count) + market.mechanism.reserve
+    reserves, qualities = np.zeros(count) + market.mechanism.reserve, run.campaigns.qualities
     # An event may move the reserve. Quotes then say where it stood, at the cost of some time.
     quoted = bool(market.events) and market.mechanism.quotes
     tallies = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
 
     def watch(bids: Bids) -> None:
         floors = bids.quotes["threshold"][:, -1].copy() if quoted else reserves[bids.bidders]
-        columns = bids.bidders, bids.scores, bids.clicks, bids.payments, floors
-        auctions = bids.starts, np.ascontiguousarray(bids.outside_bids)
+        columns: Any = bids.bidders, bids.scores, bids.clicks, bids.payments, floors, qualities
+        auctions: Any = bids.starts, np.ascontiguousarray(bids.outside_bids)
         room = len(bids.rounds)
         while True:
-            edges = np.empty(room, np.int64), np.empty(room), np.empty(room)
-            needed = _credit(*auctions, *columns, run.campaigns.qualities, *edges)
+            edges: Any = np.empty(room, np.int64), np.empty(room), np.empty(room)
+            needed = _credit(*auctions, *columns, *edges)
             if needed <= room:
                 break
             room = needed
@@ -56,7 +56,7 @@ def price_graph(run: "Run") -> Any:
     return graph
 
 
-def _merged(tallies: list[Any], bidders: int) -> tuple[Ints, Floats, Floats]:
+def _merged(tallies: list[Any], bidders: int) -> Any:
     keys, money, wins = map(np.concatenate, zip(*tallies, strict=True))
     if bidders * bidders < 4 * len(keys):  # a table of all pairs is cheaper than a sort
         won = np.bincount(keys, wins)

@@ -99,7 +99,7 @@ class Program:
         factors, rows, columns = map(np.concatenate, zip(*self._cells, strict=True))
         matrix = sparse.csr_array((factors, (rows, columns)), (len(self._limits), len(cost)))
         constraints = (matrix, *np.transpose(self._limits))
-        # Presolve is slower on these, and makes HiGHS print to standard output.
+        # Presolve is slower on these, and far more often makes HiGHS print a stray line.
         options = {"mip_rel_gap": gap, "time_limit": seconds, "presolve": False}
         bounds = np.array([np.zeros(len(cost)), self._tops])
         found = milp(

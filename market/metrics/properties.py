@@ -73,7 +73,7 @@ def core_counterexample(
         return None
 
     t = failures[np.count_nonzero(bids[failures], axis=1).argmin()]
-    taken, coalition = offers[t].argmax(), []
+    taken, coalition = offers[t].argmax(), list[int]()
     for i, joins in zip(order[t, ::-1].tolist(), joined[::-1], strict=True):
         if taken and joins[t, taken - 1]:
             taken, coalition = taken - 1, [*coalition, i]

@@ -13,6 +13,7 @@ from bidsim.market.values import Constant, Uniform
 from bidsim.market.values.targeting import Segments
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.second_price import SecondPrice
+from bidsim.protocol.bidder import Bidder
 from bidsim.studies.figures import multipliers, style
 from bidsim.studies.reproductions import Claim, Findings
 
@@ -64,7 +65,7 @@ def _dynamic(first: Run, second: Run) -> list[Claim]:
 
 
 def _submodular() -> Claim:
-    bidders = [
+    bidders: list[Bidder] = [
         CompetitiveLearner(budget=budget, valuation=Concave(scale=2000))
         for budget in (500, 1000, 2000, 4000)
     ]

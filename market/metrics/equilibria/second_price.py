@@ -13,6 +13,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_BIDS = 80
+_SLACK = 1e-4
 _CURE = "a second-price equilibrium is PPAD-hard to find, so for a large run see run.settling()"
 
 
@@ -104,16 +105,27 @@ class Equilibria:
         return self._solve((reach, 1), seconds)
 
     def _solve(self, cost: tuple[Ints, int], seconds: float) -> tuple[Floats, Floats, float]:
-        multipliers, spend = self._funded * 1.0, np.zeros(len(self._funded))
+        multipliers, spend = self._funded.astype(np.float64), np.zeros(len(self._funded))
         if not len(self._players):
             return multipliers, spend, 0.0
         found = self._program.minimise(cost, 1e-6, seconds)
         if found.status == 1:
             raise InputError(f"the search did not end in {seconds:g} s; allow it more seconds")
-        if found.status:
+        if found.status or not self._holds(found.x[self._multipliers], found.x[self._spend]):
             raise InputError("the values and budgets span too many orders of magnitude to solve")
         multipliers[self._players] = found.x[self._multipliers].clip(0, 1)
         paid, surplus = (found.x[part].sum(axis=0) for part in (self._spend, self._surplus))
         spend[self._players] = paid.clip(0, self._budgets) * self._unit
         welfare = np.minimum(self._budgets, paid + surplus).sum() * self._unit
         return multipliers, spend, float(welfare)
+
+    def _holds(self, multipliers: Floats, spend: Floats) -> bool:
+        """Check the definition in relative terms, since the solver's tolerances are absolute."""
+        bids = np.sort(np.column_stack([self._values * multipliers, 0 * spend[:, 0]]))
+        outbid = self._values * multipliers < bids[:, -1:] * (1 - _SLACK)
+        used = spend.sum(axis=0) / self._budgets
+        return bool(
+            (abs((spend * ~outbid).sum(axis=1) - bids[:, -2]) <= _SLACK * bids[:, -1]).all()
+            and (used <= 1 + _SLACK).all()
+            and (np.maximum(used, multipliers) >= 1 - _SLACK).all()
+        )

@@ -16,7 +16,7 @@ from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seating import seat
 
 MAX_SLOTS = 12  # on offer, for enumeration, which takes 3 ** slots steps a bidder
-_MAX_SETS = 30_000  # that enumeration values
+_MAX_SETS = 30_000  # that enumeration values, over all periods
 MAX_BIDS = 2_000_000  # × slots, since `gain` is called from Python
 _ROUNDING = 1e-12
 
@@ -60,13 +60,14 @@ def _auctions(problem: Problem) -> Iterator[_Auction]:
 def enumerate_all(problem: Problem, tolerance: float) -> Optimum | None:
     """The exact optimum, by a dynamic program over sets of slots; None if they are too many."""
     auctions: list[_Auction] = []
-    slots, sets = 0, {}
+    sets: dict[int, int] = {}  # how many each bidder could win
+    slots = 0
     for auction in _auctions(problem):
         auctions.append(auction)
         slots += len(auction[2])
         for i in auction[1]:
             sets[i] = sets.get(i, 1) * (1 + len(auction[2]))
-        if slots > MAX_SLOTS or sum(sets.values()) > _MAX_SETS:
+        if slots > MAX_SLOTS or sum(sets.values()) > _MAX_SETS / problem.periods:
             return None
 
     masks = np.arange(2**slots)

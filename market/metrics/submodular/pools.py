@@ -68,7 +68,7 @@ def bracket(problem: Problem, tolerance: float) -> Optimum:
         for b, (block, rates) in enumerate(problem.auctions()):
             if b == len(holders):
                 holders.append(np.full((block.values.shape[0], len(rates)), -1, np.int32))
-            total += _sweep(state, *_arrays(block), rates, holders[b], mode, stiffness)
+            total += _sweep(state, rates, holders[b], mode, stiffness, *_arrays(block))
         return total
 
     def welfare() -> float:
@@ -126,8 +126,8 @@ def _start(problem: Problem) -> tuple[_State, float]:
         problem.roi_targets,
         budgets,
         np.zeros(len(budgets)),
-        (budgets > 0) * 1.0,
-        (budgets > 0) * 1.0,
+        np.sign(budgets),
+        np.sign(budgets),
         np.concatenate([each.starts + at for each, at in zip(shared, offsets, strict=False)]),
         np.concatenate([layout.pools for layout in shared]),
         np.concatenate([layout.shares for layout in shared]),
@@ -154,7 +154,7 @@ def _intercept(state: _State) -> float:
     return float((state.anchors * free / state.targets + (1 - state.anchors) * binding).sum())
 
 
-def _arrays(block: Block) -> tuple[Any, ...]:
+def _arrays(block: Block) -> Any:
     """Row starts, bidders (none if dense), values and segments, in one set of types."""
     grid = block.values
     rounds, width = grid.shape
@@ -164,20 +164,20 @@ def _arrays(block: Block) -> tuple[Any, ...]:
         cells = grid.indptr, grid.indices, grid.data
     segments = np.zeros(rounds) if block.segments is None else block.segments
     typed = zip((*cells, segments), (np.int64, np.int32, np.float64, np.int64), strict=True)
-    return tuple(read_only(np.ascontiguousarray(array, kind)) for array, kind in typed)
+    return [read_only(np.ascontiguousarray(array, kind)) for array, kind in typed]
 
 
 @kernel
 def _sweep(
     state: _State,
-    starts: Ints,
-    bidders: Any,
-    values: Floats,
-    segments: Ints,
     rates: Floats,
     holders: Any,
     mode: int,
     stiffness: float,
+    starts: Ints,
+    bidders: Any,
+    values: Floats,
+    segments: Ints,
 ) -> float:
     """Deal each auction's slots again or, for the bound, only total their best scores."""
     slots, total = len(rates), 0.0

@@ -11,6 +11,7 @@ from bidsim.protocol.valuation import Valuation
 class Problem(NamedTuple):
     auctions: Callable[[], Iterable[tuple[Block, Floats]]]  # replays them, with their click rates
     segments: int
+    periods: int  # how many such problems share the effort
     reached: float  # the liquid welfare of an allocation that is known already
     # By bidder.
     valuations: list[Valuation | None]
