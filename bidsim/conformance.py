@@ -18,6 +18,7 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Plugin
+from bidsim.protocol.valuation import Valuation
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 Build = Callable[[Any, Any, float], Market]  # from a plug-in, values, and the unit of money
@@ -26,7 +27,9 @@ _ROUNDS = 240
 _UNIT = 1024.0
 
 
-def check_plugin(plugin: Bidder | Mechanism, bidders: int = 4, scale_free: bool = True) -> None:
+def check_plugin(
+    plugin: Bidder | Mechanism | Valuation, bidders: int = 4, scale_free: bool = True
+) -> None:
     """Run a plug-in in small markets with values in [0, 1]; raise `AssertionError` on a fault.
 
     Budgets and the optimum must hold. The result must follow from the seed alone, and be the same
@@ -43,6 +46,8 @@ def check_plugin(plugin: Bidder | Mechanism, bidders: int = 4, scale_free: bool 
             if isinstance(plugin, Bidder):
                 _check_shared(plugin, _with_bidder, values, scale_free)
                 _check_bidder(plugin, values)
+            elif isinstance(plugin, Valuation):
+                _check_shared(plugin, _with_valuation, values, scale_free)
             else:
                 _check_shared(plugin, _with_mechanism, values, scale_free)
                 _check_mechanism(plugin, values)
@@ -60,6 +65,10 @@ def _with_bidder(bidder: Bidder, values: Any, unit: float, **options: Any) -> Ma
     rivals = [FixedMultiplier(budget=20 * unit, multiplier=0.5)] * (values.shape[1] - 2)
     options.setdefault("mechanism", FirstPrice(reserve=0.05 * unit))
     return Market(bidders=[own, *rivals, own], values=values * unit, **options)
+
+
+def _with_valuation(valuation: Valuation, values: Any, unit: float) -> Market:
+    return _with_bidder(Truthful(valuation=valuation), values, unit)
 
 
 def _with_mechanism(mechanism: Mechanism, values: Any, unit: float) -> Market:

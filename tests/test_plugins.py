@@ -11,6 +11,7 @@ import pytest
 import bidsim
 from bidsim import Bidder, Market, Mechanism, PluginError, check_plugin, what_if
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
+from bidsim.agents.valuations import Cap
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.protocol.errors import PlainPythonWarning
@@ -28,6 +29,10 @@ def test_built_ins_conform(cls):
     check_plugin(plugin)
     if isinstance(plugin, Mechanism) and cls.kind in ("gsp", "vcg"):
         check_plugin(cls(click_rates=[1, 0.5, 0.2], reserve=0.1))
+
+
+def test_a_valuation_conforms():
+    check_plugin(Cap(5))
 
 
 def shade(value, share):

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bidsim.protocol import seeds
+from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Quote
@@ -159,7 +160,8 @@ class Bidder(Plugin):
 
 def in_slot(quote: Quote, bid: float) -> tuple[float, float]:
     """The clicks and payment that `bid` would have had from one slot: zero if in another."""
-    clicks = quote.clicks * ((bid > 0) & (bid >= quote.threshold) & (bid < quote.ceiling))
+    reach = bid * (1 + TOLERANCE)  # as in the auction itself, rounding loses no tie
+    clicks = quote.clicks * ((bid > 0) & (reach >= quote.threshold) & (reach < quote.ceiling))
     return clicks, clicks * (quote.base + quote.share * bid)
 
 
