@@ -14,9 +14,9 @@ import numpy as np
 
 from bidsim.protocol.errors import InputError
 from bidsim.studies.sweeps import Sweep, run_sweep
+from bidsim.studies.sweeps.grid import Seeds
 from bidsim.studies.sweeps.running import FailedRunsWarning
 from bidsim.studies.sweeps.sources import Source
-from bidsim.studies.sweeps.study import Seeds
 from bidsim.studies.tables import Location, replacing
 from bidsim.studies.wording import HEADLINES, heading
 

@@ -11,10 +11,11 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.intervals import discoveries, estimate
 from bidsim.studies.sweeps import Sweep, sources
+from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
 from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Source
-from bidsim.studies.sweeps.study import Cell, Measure, Seeds, Study, seed_list
+from bidsim.studies.sweeps.study import Measure, Study
 from bidsim.studies.tables import Location
 from bidsim.studies.wording import HEADLINES
 
@@ -111,8 +112,9 @@ class Comparison:
         runs = self.sweep.runs.set_index("seed")
         names = [name for name in dict.fromkeys([*HEADLINES, *runs]) if name in runs]
         names = [name for name in names if name not in _NOT_COMPARED]
-        pair = (runs[runs["side"] == side].loc[self.seeds, names].to_numpy(float) for side in SIDES)
-        return _paired(*pair, index=names).drop(columns="p_value").rename_axis("metric")
+        base, against = (runs[runs["side"] == side].loc[self.seeds, names] for side in SIDES)
+        table = _paired(base.to_numpy(float), against.to_numpy(float), names)
+        return table.drop(columns="p_value").rename_axis("metric")
 
     def _bidders(self, markets: list[Market]) -> "pd.DataFrame":
         import pandas as pd
@@ -137,10 +139,9 @@ class Comparison:
         sure = discoveries(table.pop("p_value").to_numpy())
         verdict = np.where(sure, np.where(table["difference"] > 0, "gains", "loses"), "unclear")
         verdict = np.where((own[0] == own[1]).all(axis=0), "unchanged", verdict)
-        for at, (key, column) in enumerate(
-            {"name": names, "objective": objective, "verdict": verdict}.items()
-        ):
-            table.insert(at, key, column)
+        table = pd.DataFrame({"name": names, "objective": objective, "verdict": verdict}).join(
+            table
+        )
         for amount, key in zip(amounts, _AMOUNTS, strict=True):
             table[f"{key}_difference"] = (amount[1] - amount[0]).mean(axis=0)
         return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)

@@ -67,7 +67,7 @@ def summarise(
     varied = varied_keys(runs)
     keys = list(varied if by is None else by)
     if metrics is None:
-        metrics = [name for name in runs.select_dtypes("number") if name not in {*varied, "seed"}]
+        metrics = [str(x) for x in runs.select_dtypes("number") if x not in {*varied, "seed"}]
     require(runs, [*keys, *metrics])
     values, seeds = runs[list(metrics)].to_numpy(float), runs["seed"].to_numpy()
     cells = runs.groupby(keys, sort=False, dropna=False).ngroup() if keys else np.zeros(len(runs))

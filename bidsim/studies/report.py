@@ -112,7 +112,7 @@ def _images(result: Sweep | Comparison) -> Iterator[tuple[str, str]]:
         return
     runs, metrics = result.runs, wording.shown_metrics(result)
     # Along the x axis goes a key that is a number, and has the most values.
-    keys = [key for key in result.keys if runs[key].nunique() > 1]
+    keys: list[str] = [key for key in result.keys if runs[key].nunique() > 1]
     keys.sort(key=lambda key: (not figures.grids.is_numeric(runs[key]), -runs[key].nunique()))
     x = keys[0] if keys else "seed"
     for metric in metrics:

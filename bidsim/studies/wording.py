@@ -119,7 +119,8 @@ def differences(comparison: "Comparison") -> pd.DataFrame:
 def most_changed(comparison: "Comparison", count: int) -> pd.DataFrame:
     """At most `count` bidders, half from either end."""
     rows = comparison.bidders
-    return rows if len(rows) <= count else rows.iloc[np.r_[: count // 2, -(count // 2) : 0]]
+    half = count // 2
+    return rows if len(rows) <= count else pd.concat([rows.head(half), rows.tail(half)])
 
 
 def bidder_differences(comparison: "Comparison", count: int) -> pd.DataFrame:

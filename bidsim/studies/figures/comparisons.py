@@ -1,6 +1,6 @@
 """Figures of a comparison."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -28,8 +28,8 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
     ax.errorbar(change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3)
     for at, each in enumerate(change):
-        above = {"xytext": (0, 7), "textcoords": "offset points"}
-        ax.annotate(f"{each:+.2%}", (each, at), ha="center", fontsize=8.5, **above)  # type: ignore[arg-type]
+        behind = {"facecolor": "white", "linewidth": 0, "pad": 1}
+        ax.text(each, at - 0.2, f"{each:+.2%}", ha="center", fontsize=8.5, bbox=behind)
     ax.set_yticks(range(len(rows)), [style.literal(heading(name)) for name in rows.index])
     ax.set_ylim(len(rows) - 0.5, -0.7)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -46,8 +46,9 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
             faint = 1 if named else max(0.1, min(0.6, 100 / len(rows)))
             ax.hlines(own.index + 1, own["low"], own["high"], colour, lw=1.2, alpha=faint)
             label = f"{verdict} ({len(own):,})"
-            size = 6 if named else 2.5
-            ax.plot(own["difference"], own.index + 1, marker, color=colour, ms=size, label=label)
+            sure = verdict in ("gains", "loses")
+            look: dict[str, Any] = {"ms": 6 if named else 2 + sure, "zorder": 3 + sure}
+            ax.plot(own["difference"], own.index + 1, marker, color=colour, label=label, **look)
     if named:
         ax.set_yticks(rows.index + 1, list(map(style.literal, rows["name"])))
     ax.set_ylim(1.02 * len(rows) + 0.5, 0.5 - 0.02 * len(rows))

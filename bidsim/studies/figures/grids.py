@@ -47,8 +47,10 @@ def curve(
         mean, high = (line[key].where(np.isfinite(line[key])) for key in (y, f"{y}_high"))
         colour: Any = shades.to_rgba(np.array(k)) if many else style.colour(k)
         look: dict[str, Any] = {"color": colour, "lw": 1.4, "markersize": 4.5}
-        look["label"] = _joined(name) if keys and not many else None
-        if numeric and len(steps) > 30:
+        look["label"] = _short(name) if keys and not many else None
+        if x == "seed":
+            ax.plot(at, mean, style.MARKERS[0 if many else k], **look)
+        elif numeric and len(steps) > 30:
             ax.plot(at, mean, **look)
             ax.fill_between(at, 2 * mean - high, high, color=colour, alpha=0.2, lw=0)
         else:
@@ -63,7 +65,7 @@ def curve(
     title = "\n".join(map(style.literal, keys))
     if many:
         bar = ax.figure.colorbar(shades, ax=ax, label=title)
-        _ticks(bar.ax.yaxis, [", ".join(map(str, name)) for name, _ in lines])
+        _ticks(bar.ax.yaxis, [name for name, _ in lines])
     else:
         style.legend(ax, title=title)
     return ax
@@ -86,7 +88,7 @@ def heat_map(
     bar.ax.tick_params(labelsize=9)
     if means.size <= _MOST_ANNOTATED and len(columns) <= 8:
         for (i, j), mean in np.ndenumerate(means):
-            ink = "white" if np.isfinite(mean) and image.norm(mean) < 0.55 else "black"
+            ink = "white" if np.isfinite(mean) and np.asarray(image.norm(mean)) < 0.55 else "black"
             text = "-" if np.isnan(mean) else style.amount(mean)
             ax.text(j, i, text, ha="center", va="center", color=ink, fontsize=8)
     _ticks(ax.xaxis, list(columns))
@@ -99,20 +101,23 @@ def is_numeric(column: "pd.Series[Any]") -> bool:
     return column.dtype.kind in "iuf"
 
 
-def _short(value: Any) -> str:
-    return style.literal(f"{value:g}" if isinstance(value, float) else value)
-
-
-def _joined(values: Sequence[Any]) -> str:
-    return ", ".join(map(_short, values))
+def _short(value: Any, digits: int = 6) -> str:
+    if isinstance(value, tuple):
+        return ", ".join(_short(part, digits) for part in value)
+    if isinstance(value, float):
+        return f"{float(f'{value:.{digits}g}'):.10g}"
+    return style.literal(value)
 
 
 def _ticks(axis: Any, steps: Sequence[Any]) -> None:
     """Name the positions 0, 1, 2 and so on, or as many of them as fit."""
     shown = range(0, len(steps), -(-len(steps) // _MOST_TICKS))
-    labels = [_short(steps[each]) for each in shown]
+    for digits in (3, 6, 10):  # as few as tell them apart
+        labels = [_short(steps[each], digits) for each in shown]
+        if len(set(labels)) == len(labels):
+            break
     crowded = axis.axis_name == "x" and len(labels) * max(map(len, labels)) > 42
-    turn = {"rotation": 30, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
+    turn = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if crowded else {}
     axis.set_ticks(shown, labels, fontsize=9, **turn)
 
 

@@ -9,6 +9,7 @@ import warnings
 from collections import defaultdict
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -23,7 +24,7 @@ _MOST_PERIOD_LINES = 31
 def overview(run: Run) -> Figure:
     """Multipliers, spend against plan, and welfare against the optimum, side by side."""
     figure, (left, middle, right) = style.figure(1, 3, (12, 3.7), width_ratios=[4, 4, 3])
-    entries = {}
+    entries: dict[str, Artist] = {}
     for ax in (multipliers(run, left), spend(run, middle)):
         handles, labels = ax.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
@@ -165,7 +166,7 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
 def _draw(ax: Axes, run: Run, times: Floats, paths: Floats, width: float = 1.4) -> None:
     shown = np.unique(np.linspace(0, len(times) - 1, 1000).astype(int))
     for colour, label, members in _groups(run):
-        low, median, high = _quantiles(paths[np.ix_(shown, members)])
+        low, median, high = _quantiles(paths[shown][:, members])
         if np.isfinite(median).any():
             marker = "o" if len(times) == 1 else None
             ax.plot(times[shown], median, color=colour, lw=width, marker=marker, label=label)

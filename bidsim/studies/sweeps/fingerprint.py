@@ -13,6 +13,7 @@ import inspect
 import re
 import sys
 import sysconfig
+import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
@@ -26,6 +27,8 @@ from bidsim.protocol.plugin import Plugin, is_built_in
 _LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _SIMULATOR = ("protocol", "market", "agents", "mechanisms", "scenarios")
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
+# SciPy's distributions hold NumPy's global generator, which bidsim never draws from.
+_IDLE = {"_random_state", "_has_canonical_format", "_has_sorted_indices", "__networkx_cache__"}
 _BOOKKEEPING = {
     *("__annotations__", "__dict__", "__doc__", "__firstlineno__", "__module__", "__qualname__"),
     *("__slotnames__", "__static_attributes__", "__weakref__", "_abc_impl"),
@@ -95,7 +98,7 @@ class Fingerprint:
     def _parts(self, value: Any) -> Iterator[Any]:
         kind = type(value)
         yield kind.__name__
-        if kind is np.ndarray and not value.dtype.hasobject:
+        if kind in (np.ndarray, np.memmap) and not value.dtype.hasobject:
             yield f"{value.dtype.descr if value.dtype.names else value.dtype.str}{value.shape}"
             yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
         elif kind in (list, tuple):
@@ -118,7 +121,7 @@ class Fingerprint:
             yield value.__func__, value.__self__
         elif isinstance(value, functools.cached_property):
             yield value.func
-        elif (callable(value) and hasattr(value, "__wrapped__")) or kind is classmethod:
+        elif not is_users(kind.__module__) and hasattr(value, "__wrapped__"):
             yield value.__wrapped__  # cached, compiled, static and class methods
         else:
             yield from self._state(value)
@@ -156,23 +159,17 @@ class Fingerprint:
 
     def _state(self, value: Any) -> Iterator[Any]:
         kind = type(value)
-        if kind.__module__.startswith("scipy.stats") and hasattr(value, "dist"):
-            # A frozen distribution holds NumPy's global generator, which bidsim never draws from.
-            state = vars(value.dist).items()
-            inner = {name: part for name, part in state if isinstance(part, np.ndarray)}
-            yield type(value.dist), value.dist.a, value.dist.b, value.args, value.kwds, inner
-            return
         try:
             reduced = value.__reduce_ex__(4)
-        except TypeError:  # a file, a lock or the like: only its identity says what it is
-            yield repr(value), id(value)
+        except Exception:  # an open file or the like, which can be shown to equal nothing
+            yield uuid.uuid4().hex
             return
         if isinstance(reduced, str):
             yield getattr(value, "__module__", None), reduced
             return
         maker, arguments, state, items, pairs = (*reduced, None, None, None)[:5]
         if isinstance(state, Mapping):
-            state = {name: part for name, part in state.items() if not _is_cache(kind, name)}
+            state = {name: part for name, part in state.items() if not _is_idle(kind, name)}
         yield kind, maker, arguments, state, list(items or ()), list(pairs or ())
 
 
@@ -184,9 +181,10 @@ def own_annotations(cls: type) -> dict[str, Any]:
         return inspect.get_annotations(cls)
 
 
-def _is_cache(kind: type, name: object) -> bool:
+def _is_idle(kind: type, name: object) -> bool:
+    """Whether a library's attribute changes with use, and has no bearing on results."""
     lazy = isinstance(getattr(kind, str(name), None), functools.cached_property)
-    return lazy and not is_users(kind.__module__)
+    return (lazy or name in _IDLE) and not is_users(kind.__module__)
 
 
 def _closure(function: FunctionType) -> list[Any]:

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bidsim.protocol.errors import InputError
+from bidsim.studies.sweeps.grid import Seeds, grid, seed_list
 from bidsim.studies.sweeps.journal import Journal, claim
 from bidsim.studies.sweeps.results import Sweep
 from bidsim.studies.sweeps.schedule import Backlog, check_jobs, execute
 from bidsim.studies.sweeps.sources import Source, opened
-from bidsim.studies.sweeps.study import Measure, Seeds, Study, grid, seed_list
+from bidsim.studies.sweeps.study import Measure, Study
 from bidsim.studies.sweeps.work import Result
 from bidsim.studies.tables import Location
 

@@ -37,7 +37,8 @@ class Backlog:
 
     def take(self, idle: int = 1) -> list[Lane]:
         """The next batch, which leaves enough for the other `idle` workers."""
-        lanes, share = [], math.ceil(self.waiting / idle)
+        lanes: list[Lane] = []
+        share = math.ceil(self.waiting / idle)
         size, spare = 0, len(self._lanes) + len(self._unopened) - idle
         while self.waiting and (not lanes or (size < min(self._appetite, share) and spare >= 0)):
             lane = self._next_lane()

@@ -178,9 +178,10 @@ def work_remotely(parcel: bytes, lanes: list[Lane], optima: Optima) -> Batch:
 def _only(classes: list[type[Plugin]]) -> Iterator[None]:
     """Hide other classes of the same kinds, which a long-lived worker has from earlier studies."""
     hidden: list[tuple[Any, str]] = []
+    families: set[Any] = {Plugin, *(each for group in FAMILIES.values() for each in group)}
     try:
         for cls in classes:
-            for family in {Plugin, *(each for group in FAMILIES.values() for each in group)}:
+            for family in families:
                 while issubclass(cls, family):
                     rival = family.kinds().get(cls.kind, cls)
                     if rival in classes or is_built_in(rival):
