@@ -76,7 +76,8 @@ def _path(
     lot_of = np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)
     capped = np.flatnonzero(np.repeat(lots.places > 1, sizes)).astype(np.uint32)
     programme = newton.Programme(*lots, lot_of, capped, settled, target, pull)
-    by_pair, by_lot = np.zeros((5, claims + len(capped) + 2 * n)), np.empty((2, len(sizes)))
+    pairs = claims + len(capped) + 2 * n
+    by_pair, by_lot = np.zeros((5, pairs)), np.empty((2, len(sizes)))
     state = newton.State._make([*by_pair, np.empty(claims), *by_lot, *np.empty((3, n))])
     newton.start(programme, state, *((np.ones(n), 1.0) if guess is None else (guess, 0.1)))
     change = np.empty(n)
@@ -89,7 +90,7 @@ def _path(
         if n <= _DIRECT_BIDDERS:
             solve = cholesky_solver(lots, state.give, state.lot_give, state.diagonal)
         else:
-            slack = point.won * (0.3 * point.waste / point.spend)
+            slack = (point.won + target + pull) * (0.3 * point.waste / point.spend)
             solve = iterative_solver(lots, state.give, state.lot_give, state.diagonal, slack)
         aim = 0.0
         for corrector in (False, True):
@@ -97,6 +98,8 @@ def _path(
             solve(change)
             primal, dual = newton.complete(programme, state, change)
             if not corrector:
-                progress = newton.level_after(state, n, min(primal, 1.0), min(dual, 1.0)) / level
-                aim = level * max(min(progress, 1.0) ** 3, 1e-3)
-        newton.advance(state, min(0.99 * primal, 1.0), min(0.99 * dual, 1.0))
+                after = newton.level_after(by_pair, pairs - n, min(primal, 1.0), min(dual, 1.0))
+                aim = level * max(min(after / level, 1.0) ** 3, 1e-3)
+        state.primal_step[:] *= min(0.99 * primal, 1.0)
+        state.dual_step[:] *= min(0.99 * dual, 1.0)
+        by_pair[:2] += by_pair[2:4]

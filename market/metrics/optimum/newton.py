@@ -195,16 +195,10 @@ def _reach(point: Floats, step: Floats) -> float:
 
 
 @bare_kernel
-def level_after(state: State, bidders: int, primal_length: float, dual_length: float) -> float:
-    total, pairs = 0.0, len(state.primal) - bidders
-    for j in range(pairs):
-        primal = state.primal[j] + primal_length * state.primal_step[j]
-        total += primal * (state.dual[j] + dual_length * state.dual_step[j]) / state.scale[j]
-    return total / pairs
-
-
-@bare_kernel
-def advance(state: State, primal_length: float, dual_length: float) -> None:
-    for j in range(len(state.primal)):
-        state.primal[j] += primal_length * state.primal_step[j]
-        state.dual[j] += dual_length * state.dual_step[j]
+def level_after(pairs: Floats, count: int, primal_length: float, dual_length: float) -> float:
+    """The level after a step, over the first `count` columns of the state's five arrays by pair."""
+    total = 0.0
+    for j in range(count):
+        primal = pairs[0, j] + primal_length * pairs[2, j]
+        total += primal * (pairs[1, j] + dual_length * pairs[3, j]) / pairs[4, j]
+    return total / count

@@ -4,8 +4,8 @@ With click rates c, slot k adds c[k] − c[k + 1] clicks to each of the first k 
 auction splits into *lots*, one a slot, in each of which so many bidders win the same prize.
 """
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +31,14 @@ class Lots(NamedTuple):
     values: Floats
 
 
+class _Scratch(NamedTuple):
+    bids: Floats  # these three describe the bidders who may win a slot of one auction
+    values: Floats
+    bidders: Indices
+    floors: Floats  # the least and the most that the k-th highest bid can be
+    ceilings: Floats
+
+
 def screen(
     auctions: Auctions, low: Floats, high: Floats, won: Floats, capacity: int
 ) -> Iterator[tuple[Lots, int | None]]:
@@ -47,26 +55,28 @@ def screen(
     for block in auctions:
         room = capacity + int(np.diff(block.starts).max(initial=0)) * len(block.drops)
         if room > len(store.values):
-            store, full = _allocate(room + n), _head(store, lots)
-            for new, old in zip(store, full, strict=True):
-                new[: len(old)] = old
-        scratch = np.empty((4, max(n, len(block.drops) + 1)))
+            store = _allocate(room + n, _head(store, lots))
+        bids, values, floors, ceilings = np.empty((4, max(n, len(block.drops) + 1)))
+        scratch = _Scratch(bids, values, np.empty(n, np.uint32), floors, ceilings)
         t, rounds = 0, len(block.starts) - 1
         while t < rounds:
             if store.starts[lots] >= capacity:
                 yield _head(store, lots), read + t
                 lots = 0
             t, lots = _screen_block(
-                block, t, low, high, won, store, lots, capacity, recent, *scratch, np.empty(n, "u4")
+                block, t, low, high, won, store, lots, capacity, recent, scratch
             )
         read += rounds
     yield _head(store, lots), None
 
 
-def _allocate(claims: int) -> Lots:
-    starts = np.empty(claims // 2 + 2, np.uint32)
-    starts[0] = 0
-    return Lots(starts, np.empty(len(starts)), np.empty(claims, np.uint32), np.empty(claims))
+def _allocate(claims: int, kept: Iterable[Any] = ([0],)) -> Lots:
+    """Room for so many claims, beginning with the lots `kept`. Untouched pages take no memory."""
+    lots = claims // 2 + 2
+    store = Lots(np.empty(lots, "u4"), np.empty(lots), np.empty(claims, "u4"), np.empty(claims))
+    for new, old in zip(list[Any](store), kept, strict=False):
+        new[: len(old)] = old
+    return store
 
 
 def _head(store: Lots, lots: int) -> Lots:
@@ -87,13 +97,10 @@ def _screen_block(
     lots: int,
     capacity: int,
     recent: Ints,
-    bids: Floats,
-    values: Floats,
-    floors: Floats,
-    ceilings: Floats,
-    bidders: Indices,
+    scratch: _Scratch,
 ) -> tuple[int, int]:
     """Screen from auction `first` until the store is full. Returns the next auction and lot."""
+    bids, values, bidders, floors, ceilings = scratch
     slots = len(block.drops)
     for t in range(first, len(block.starts) - 1):
         if store.starts[lots] >= capacity:

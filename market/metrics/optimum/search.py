@@ -76,10 +76,14 @@ def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats
     """The sample's multipliers, and how far below and above them those of the whole may lie."""
     n, (rounds, values) = len(target), sample.size
     grain = min(2 * n / values, 0.03) if values else 0.03  # about one auction's effect
-    for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 0.003):
-        if rounds < 20 * n:  # too noisy to be worth a second attempt
-            break
-        if point.spend >= (1 - grain) * total_price(sample, point.multipliers):
+    noisy = rounds < 20 * n  # so neither its cheapest lots nor a second attempt repay the effort
+
+    def suffices(point: Point) -> bool:
+        sharp = point.blur < grain or (noisy and point.waste < 0.1 * grain * point.spend)
+        return sharp and point.imbalance < 0.003
+
+    for point in candidates(sample, target, pull, suffices):
+        if noisy or point.spend >= (1 - grain) * total_price(sample, point.multipliers):
             break
     demand = Demand(sample, point.multipliers, np.full(n, NO_MARGIN))
     return point.multipliers, demand.margins(target + pull, 2 * demand.noise, 3)
@@ -115,7 +119,7 @@ def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats
     order = np.argsort(moves, kind="stable")
     spend = np.cumsum((guess * point.won)[order])
     moves = (moves - moves[order[np.searchsorted(spend, spend[-1] / 2)]]) * [[-1], [1]]
-    if attempt == 1:
+    if attempt <= 3:
         moves[0, guess < 30 * _PULL] = 0  # these were only held off zero by the pull
     needed = np.clip(3 * moves, margins, 8 * margins + 1e-3 * 4**attempt)
     wider: Floats = np.minimum(needed * (2 if attempt > 3 else 1), NO_MARGIN)
