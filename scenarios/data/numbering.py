@@ -19,8 +19,7 @@ if TYPE_CHECKING:
 
 def by_name(table: "Table", role: str, rows: str = "data") -> tuple[list[str], Any]:
     """A column's distinct ids, with b2 before b10, and each row's place among them."""
-    table.rows(f"CREATE TABLE ids AS SELECT DISTINCT {role} FROM {rows}")
-    ids, codes = _numbered(table, role, rows)
+    ids = _distinct(table, role, f"DISTINCT {role} FROM {rows}")
     seen: dict[str, str] = {}
     for name in ids:
         twin = seen.setdefault(unicodedata.normalize("NFC", name).replace("\xa0", " "), name)
@@ -28,19 +27,18 @@ def by_name(table: "Table", role: str, rows: str = "data") -> tuple[list[str], A
             twins = " and ".join(sorted(map(ascii, (twin, name))))
             raise InputError(f"{table.path}: the {role}s {twins} look the same; spell them one way")
     order = sorted(range(len(ids)), key=lambda code: _naturally(ids[code]))
-    return [ids[code] for code in order], np.argsort(order).astype(np.int32)[codes]
+    return [ids[code] for code in order], places(table, role, "ids", rows, order)
 
 
 def by_appearance(table: "Table", role: str) -> tuple[list[str], Any]:
     """A column's distinct ids in the order of their first rows, and each row's place among them."""
-    table.rows(f"CREATE TABLE ids AS SELECT {role} FROM data GROUP BY {role} ORDER BY min(place)")
-    return _numbered(table, role, "data")
+    ids = _distinct(table, role, f"{role} FROM data GROUP BY {role} ORDER BY min(place)")
+    return ids, places(table, role, "ids")
 
 
-def _numbered(table: "Table", role: str, rows: str) -> tuple[list[str], Any]:
-    ids, codes = table.arrays("FROM ids")[role].tolist(), places(table, role, "ids", rows)
-    table.rows("DROP TABLE ids")
-    return ids, codes
+def _distinct(table: "Table", role: str, selection: str) -> list[str]:
+    table.rows(f"CREATE OR REPLACE TABLE ids AS SELECT {selection}")
+    return list(table.arrays("FROM ids")[role])
 
 
 def _naturally(name: str) -> tuple[list[str | tuple[int, str]], str]:
@@ -49,16 +47,19 @@ def _naturally(name: str) -> tuple[list[str | tuple[int, str]], str]:
     return [(len(digits[k]), digits[k]) if k % 2 else part for k, part in enumerate(parts)], name
 
 
-def places(table: "Table", role: str, distinct: str, rows: str = "data") -> Any:
-    """For each of `rows`, the place of its id in a table of the `distinct` ones.
+def places(
+    table: "Table", role: str, distinct: str, rows: str = "data", order: list[int] | None = None
+) -> Any:
+    """For each of `rows`, the place of its id in a table of the `distinct` ones, taken in `order`.
 
-    This is a join, at a third of DuckDB's cost. It is exact: the ids' hashes are checked to differ.
+    This is a join that keeps the rows' order. It is exact: the ids' hashes are checked to differ.
     """
     for salt in itertools.count():
         query = f"SELECT hash({f'{role} || {salt}' if salt else role}) AS key FROM "
         keys, wanted = (table.arrays(query + t)["key"].view(np.int64) for t in (distinct, rows))
         found = np.empty(len(wanted), np.int32)
-        if _look_up(keys, wanted, np.full(2 << len(keys).bit_length(), -1, np.int32), found):
+        slots = np.full(2 << len(keys).bit_length(), -1, np.int32)
+        if _look_up(keys[order] if order else keys, wanted, slots, found):
             return found
 
 

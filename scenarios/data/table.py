@@ -59,7 +59,7 @@ class Table:
         return self.database.execute(query).fetchall()
 
     def arrays(self, query: str) -> dict[str, Any]:
-        return self.database.execute(query).fetchnumpy()
+        return self.database.sql(query).fetchnumpy()
 
     def survey(self, columns: Mapping[str, Column] | None, delimiter: str | None = None) -> None:
         """Find the header and the size of a table with these columns, or with numbers in all."""
@@ -94,10 +94,8 @@ class Table:
             for row in self._lines(strict=True):
                 self._check_size(row)
             self._convert(strict=False)
-        skipped = self.layout.skipped
-        self.rows(
-            f"CREATE VIEW data AS SELECT rowid AS place, * FROM file WHERE rowid >= {skipped}"
-        )
+        self.rows(f"DELETE FROM file WHERE rowid < {self.layout.skipped}")
+        self.rows("CREATE VIEW data AS SELECT rowid AS place, * FROM file")
         for place, fault in self.rows("SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"):
             self._report(place, fault)
         if not self.rows("FROM data LIMIT 1"):
