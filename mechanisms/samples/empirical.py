@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.mechanisms.samples.laws import Discrete
+from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
@@ -106,8 +107,19 @@ def dominated_empirical(
 
 def _lowered(law: Discrete, margin: float) -> Discrete:
     first = int(law.support[0] == 0)
-    tails = law.tails[first:]
-    lowered = tails - np.sqrt(2 * margin * tails * (1 - tails)) - 4 * margin
-    kept = np.count_nonzero(lowered > 0)  # it is convex in q, so these come first and in order
+    tails = np.empty(len(law.tails) - first + 1)
+    kept = _lower(law.tails[first:], margin, tails[1:])
+    tails[0] = 1.0
     support = np.append(0.0, law.support[first : first + kept])
-    return Discrete.from_tails(support, np.concatenate([[1.0], lowered[:kept], [0.0]]))
+    return Discrete.from_tails(support, tails[: kept + 2])
+
+
+@kernel
+def _lower(tails: Floats, margin: float, lowered: Floats) -> int:
+    """Count those that stay positive. The bound is convex in q, so they come first, in order."""
+    kept = 0
+    for j in range(len(tails)):
+        q = tails[j]
+        lowered[j] = max(0.0, q - math.sqrt(2 * margin * q * (1 - q)) - 4 * margin)
+        kept += int(lowered[j] > 0)
+    return kept
