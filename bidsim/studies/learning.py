@@ -87,6 +87,9 @@ def plot_regrets(
         ax.loglog(
             horizons, regrets, marker=marker, markersize=4, label=f"{name}: {slopes[name]:.2f}"
         )
+    ax.set_xticks(horizons)
+    ax.set_xticks([], minor=True)
+    style.count_ticks(ax.xaxis)
     ax.legend(title="fitted slope", fontsize=8, title_fontsize=8, frameon=False)
     return slopes
 
@@ -94,7 +97,8 @@ def plot_regrets(
 def plot_bid_functions(ax: Axes, learners: Learners, rounds: int) -> dict[str, float]:
     """Draw what each learned on `"curved"`, and return her share of the best function's surplus."""
     best, values, shares = _best_on_curved(rounds, 0), np.linspace(0.005, 1, 200), {}
-    ax.scatter(*(part[:3000] for part in _curved(rounds, 0)), 2, "#CCCCCC", label="rival bids")
+    met, rivals = _curved(rounds, 0)
+    ax.scatter(met[:3000], rivals[:3000], s=2, color="#CCCCCC", label="rival bids")
     ax.plot(values, best.bid(values), color="black", linewidth=1, label="best Lipschitz")
     for index, (name, learner) in enumerate(learners.items()):
         simulation = market(learner, "curved", rounds).start()
@@ -117,7 +121,7 @@ def plot_roi(
     best = [best_mixture(values, 0.5, each * len(values), steps=512).upper for each in budgets]
     earned = {"best mixture": np.array(best) / len(values)}
     ax.plot(budgets, earned["best mixture"], color="black", linewidth=1, label="best mixture")
-    # The linear rule θv wins (1 − 1 / 4θ²) / 2 and pays θ times that, and the ROI target needs θ ≤ 1.
+    # The linear rule θv wins (1 − 1 / 4θ²) / 2 and pays θ times that. The ROI target needs θ ≤ 1.
     slopes = np.minimum(np.add(budgets, np.hypot(budgets, 0.5)), 1)
     earned["best linear rule"] = (1 - 1 / (4 * slopes**2)) / 2
     ax.plot(budgets, earned["best linear rule"], "--", color=style.GREY, label="best linear rule")

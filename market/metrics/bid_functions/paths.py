@@ -64,7 +64,7 @@ class Paths:
             np.zeros((4, self.heights + 2)),
             path,
         )
-        return total, path * self.step
+        return total, np.asarray(path * self.step, np.float64)
 
     def outcome(self, bids: Floats) -> tuple[float, float]:
         """The value won and the amount paid by the path with these bids at `knots`."""
