@@ -91,7 +91,8 @@ def test_the_mechanism_and_its_slots_may_change():
     run = bidsim.Market(bidders, FirstPrice(), values, events=[change]).run()
     assert np.isnan(check_against_engine(run, np.linspace(0.01, 1, 60)).knapsack_upper)
     (history,) = histories(run, [0])
-    assert np.isinf(history.thresholds[:25, 1]).all() and np.isfinite(history.thresholds[25:]).all()
+    assert np.isinf(history.thresholds[:25, 1]).all()
+    assert np.isfinite(history.thresholds[25:]).all()
 
 
 def against(prices, bidder, mechanism=None, values=None):
@@ -190,7 +191,8 @@ def test_a_valuation_is_replayed_on_the_terms_that_she_met(seed):
     row = run.audit().iloc[0]
     utility, value = rerun(run, [row.utility_multiplier, row.value_multiplier, *np.arange(9) / 8])
     assert (utility[0], value[1]) == pytest.approx((row.best_fixed_utility, row.best_fixed_value))
-    assert utility.max() <= utility[0] + 1e-9 and value.max() <= value[1] + 1e-9
+    assert utility.max() <= utility[0] + 1e-9
+    assert value.max() <= value[1] + 1e-9
 
 
 class Squared(bidsim.Mechanism):

@@ -30,9 +30,11 @@ def invoke(line, status=0):
 
 def test_the_audit_is_shown_printed_and_written():
     shown = invoke("run hard_poa_two --audit").stdout
-    assert "best fixed" in shown and "2.414" in shown
+    assert "best fixed" in shown
+    assert "2.414" in shown
     audit = json.loads(invoke("run hard_poa_gamma --audit --json --out results").stdout)["audit"]
-    assert audit["gamma"] is None and [row["gamma"] for row in audit["bidders"]] == [4, None]
+    assert audit["gamma"] is None
+    assert [row["gamma"] for row in audit["bidders"]] == [4, None]
     assert [each["covers"] for each in audit["guarantees"]] == [False, True]
     assert pd.read_csv("results/audit.csv").regret.tolist() == [756, 0.75]
 

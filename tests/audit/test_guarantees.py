@@ -80,12 +80,14 @@ def test_the_promise_to_alice_and_bob():
     # At γ = 1 the best λ is 1/√2, where λ / (1 − λ) equals the factor: each bidder costs one value.
     _, promise = bidsim.load("hard_poa_two").run().audit().attrs["guarantees"]
     assert (promise["factor"], promise["error"]) == pytest.approx((1 + math.sqrt(2), 2), rel=1e-3)
-    assert 238 <= promise["optimum"] <= 240 and promise["liquid_welfare"] == 128
+    assert 238 <= promise["optimum"] <= 240
+    assert promise["liquid_welfare"] == 128
 
 
 def test_a_regret_under_one_value_is_allowed_for():
     _, promise = bidsim.load("hard_poa_gamma").run().audit().attrs["guarantees"]
-    assert promise["factor"] == bidsim.poa_bound(4) and "regret of 0.75" in promise["statement"]
+    assert promise["factor"] == bidsim.poa_bound(4)
+    assert "regret of 0.75" in promise["statement"]
     assert 0 < promise["optimum"] / promise["factor"] - promise["error"] <= 268
 
 
@@ -152,7 +154,9 @@ BOTH, PACING_ONLY = True, False
 )
 def test_no_theorem_is_cited_outside_its_conditions(options, word, both):
     pacing, competitive = verdicts(**options)
-    assert not pacing["covers"] and word in pacing["statement"] and math.isnan(pacing["factor"])
+    assert not pacing["covers"]
+    assert word in pacing["statement"]
+    assert math.isnan(pacing["factor"])
     assert competitive["covers"] != both
     assert word in competitive["statement"] or not both
 
@@ -168,7 +172,8 @@ def test_no_theorem_is_cited_outside_its_conditions(options, word, both):
 )
 def test_the_limits_of_the_competitive_theorem(options, word):
     competitive = verdicts(**options)[1]
-    assert not competitive["covers"] and word in competitive["statement"]
+    assert not competitive["covers"]
+    assert word in competitive["statement"]
 
 
 def test_valuations_get_the_submodular_bound():

@@ -11,8 +11,8 @@ from scipy.optimize import linprog
 import bidsim
 from bidsim.agents import AdaptivePacing, BGPacing, GeneralisedPacing, Truthful
 from bidsim.market.metrics.audit import perfect_pacing_path
-from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.market.values import Uniform
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 SEEDS = st.integers(0, 10**6)
 
@@ -83,7 +83,8 @@ def test_a_steady_market_has_one_perfect_multiplier(mechanism, rate):
     )
     assert row.path_length == 0
     slow = uniform(BGPacing(budget_per_round=rate, theory=True), mechanism).audit().iloc[0]
-    assert 0.158 < slow.value / 1e5 < 0.165 and slow.pacing_regret > row.pacing_regret
+    assert 0.158 < slow.value / 1e5 < 0.165
+    assert slow.pacing_regret > row.pacing_regret
 
 
 def test_one_switch_of_rivals_gives_a_path_length_of_two():

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.market.metrics.audit.chances import STAKE, Curve
-from bidsim.market.metrics.audit.replay import LANES, replay
+from bidsim.market.metrics.audit.replay import LANES, condense, replay
 from bidsim.protocol.plugin import Floats, Ints
 
 _RANGES = LANES // 2  # in one pass; the other lanes replay their lowest multipliers
@@ -50,10 +50,12 @@ def best_fixed(table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps:
         return max((bound - found - rounding) / max(found, rounding) for bound, (found, _) in pairs)
 
     ranges: list[_Range] = []
+    room = np.empty((len(table) + len(budgets), table.shape[1]))
     fresh = _first_ranges(curve, float(budgets.sum() - table[:, STAKE].max()))
     for passes in range(1, _MOST_PASSES + 1):
         lows, highs = zip(*fresh, *fresh[-1:] * (_RANGES - len(fresh)), strict=True)
-        found = replay(table, starts, budgets, caps, np.array(lows * 2), np.array(highs + lows))
+        firsts = condense(table, starts, budgets, min(lows), max(highs), room)
+        found = replay(room, firsts, budgets, caps, np.array(lows * 2), np.array(highs + lows))
         utility, value, short = found.tolist()
         for k, (low, high) in enumerate(fresh):
             note(0, utility[_RANGES + k], low)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bidsim.market.loop import DUST
 from bidsim.market.metrics.audit.gather import by_bidder
 from bidsim.market.tape import Bids
 from bidsim.protocol.book import TOLERANCE
@@ -34,6 +35,9 @@ class Chances(NamedTuple):
 
 def chances(run: "Run", bidders: Sequence[int]) -> Iterator[Chances]:
     targets, second_price = run.campaigns.roi_targets, True
+    # A last payment may fall short of its price by the dust of a budget.
+    budgets = np.concatenate([run.campaigns.budgets, run.hindsight.budgets])
+    slack = 2 * DUST * budgets.max(axis=0, where=np.isfinite(budgets), initial=0.0)
 
     def extract(bids: Bids, wanted: Any) -> tuple[Ints, Floats]:
         nonlocal second_price
@@ -41,7 +45,7 @@ def chances(run: "Run", bidders: Sequence[int]) -> Iterator[Chances]:
         owners, rows = np.empty(terms[0].size, np.int64), np.empty((terms[0].size, 6))
         entries = bids.bidders, bids.values, bids.bids, bids.clicks, bids.payments
         count, plain, misquoted = _extract(
-            bids.rounds, bids.starts, entries, terms, wanted, targets, owners, rows
+            bids.rounds, bids.starts, entries, terms, wanted, targets, slack, owners, rows
         )
         if misquoted >= 0:
             raise InputError(
@@ -63,6 +67,7 @@ def _extract(
     terms: tuple[Floats, Floats, Floats, Floats],
     wanted: Any,
     targets: Floats,
+    slack: Floats,
     owners: Ints,
     rows: Floats,
 ) -> tuple[int, bool, int]:
@@ -83,7 +88,7 @@ def _extract(
                     continue
                 plain &= (share == 0) & (abs(base - threshold) <= 1e-9 * threshold)
                 error = abs(rate * (base + share * bids[k]) - payments[k])
-                quoted |= (rate == won[k]) & (error <= 1e-3 * rate * bids[k])
+                quoted |= (rate == won[k]) & (error <= 1e-6 * rate * bids[k] + slack[i])
                 ratio = min(max(threshold / value, LEAST), 1.0)
                 owners[count], rows[count, ROUND], rows[count, RATIO] = i, rounds[auction], ratio
                 rows[count, GAIN], rows[count, STAKE] = rate * value, clicks[k, 0] * value

@@ -16,7 +16,7 @@ from bidsim.protocol.plugin import Floats, Ints
 
 LANES = 32  # ranges replayed at once
 
-_JUST_UNDER = 1 - 2.0**-44
+_JUST_UNDER, _TINY = 1 - 2.0**-44, 2.0**-500
 
 # Each range's state lies in one array at these offsets, which lets the loop over them vectorise.
 (_UTILITY, _VALUE, _SHORT, _LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(0, 8 * LANES, LANES)
@@ -115,3 +115,40 @@ def _min(a: float, b: float) -> float:
 
 def _max(a: float, b: float) -> float:
     return a if a > b else b
+
+
+@kernel
+def condense(
+    table: Floats, starts: Ints, budgets: Floats, low: float, high: float, room: Floats
+) -> Ints:
+    """Put in `room` fewer chances that replay the same from `low` to `high`. Returns their starts.
+
+    Slots out of reach are dropped. Until a budget can first run short the order does not matter,
+    so the slots that all of these multipliers take are merged into one at the start of the period.
+    """
+    firsts, count = np.zeros(len(starts), np.int64), 0
+    for period in range(len(budgets)):
+        merged, count = count, count + 1
+        gain = base = slope = stake = spent = 0.0
+        spare, offered, taken = budgets[period] * (1 - 4 * DUST), -1.0, -1.0
+        for row in range(np.uint64(starts[period]), np.uint64(starts[period + 1])):
+            now, ratio = table[row, ROUND], table[row, RATIO]
+            reached = (ratio <= high) & (now != taken)
+            best = reached & (now != offered)
+            ample = spent + table[row, STAKE] * high < spare
+            spare = spare if ample | (not reached) else -1.0
+            spent += table[row, BASE] + table[row, SLOPE] * high if reached else 0.0
+            sure = best & ample & (ratio <= low)
+            offered, taken = now if reached else offered, now if sure else taken
+            gain += table[row, GAIN] if sure else 0.0
+            base += table[row, BASE] if sure else 0.0
+            slope += table[row, SLOPE] if sure else 0.0
+            stake = _max(stake, table[row, STAKE] if sure else 0.0)
+            if reached & (not sure):
+                for column in range(table.shape[1]):
+                    room[count, column] = table[row, column]
+                count += 1
+        room[merged, ROUND], room[merged, RATIO] = -1.0, low
+        room[merged, GAIN], room[merged, BASE], room[merged, SLOPE] = gain, base, slope
+        room[merged, STAKE], firsts[period + 1] = _max(stake, _TINY), count
+    return firsts
