@@ -83,6 +83,8 @@ def test_ids_whose_hashes_collide_are_noticed():
     [
         ("01/02/2024 06:30", {"date_format": "%d/%m/%Y %H:%M"}, 6.5, datetime(2024, 2, 1)),
         ("2024-02-01 06:30+02", {}, 4.5, datetime(2024, 2, 1)),
+        ("2024-02-01 06:30:00-05:00", {}, 11.5, datetime(2024, 2, 1)),
+        ("2024-02-01 06:30:00 CET", {}, 5.5, datetime(2024, 2, 1)),
         ("1706769000", {"time_unit": "seconds"}, 6.5, datetime(2024, 2, 1)),
         ("1.25", {"time_unit": "days"}, 6, None),
         ("90", {"time_unit": "minutes"}, 1.5, None),

@@ -53,8 +53,9 @@ class Notation(NamedTuple):
             zoned = f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
             if self.date_format or not is_text:
                 return zoned
-            # The plain cast is twice as fast, but would drop an offset such as +02:00.
-            plain = f"strlen({cell}) = 19 AND {cell} LIKE '%:__:__'"
+            # The plain cast is three times as fast, but would drop a zone such as -05:00 or CET.
+            plain = f"{cell}[-1] <= '9' AND {cell} NOT LIKE '%:%-%' AND NOT contains({cell}, '+')"
+            plain += f" AND NOT suffix({cell}, ' ')"
             return (
                 f"CASE WHEN {plain} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) ELSE {zoned} END"
             )
