@@ -12,7 +12,7 @@ import jinja2
 import pandas as pd
 
 import bidsim
-from bidsim.market.run import POA_NOTE, Run
+from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies import wording
@@ -133,7 +133,7 @@ def _of_run(run: Run) -> list[Part]:
     from bidsim.studies import figures
 
     numbers = {wording.heading(name): [wording.amount(x)] for name, x in run.summary().items()}
-    notes = [f"The PoA is {POA_NOTE}."]
+    notes = [wording.POA_NOTE]
     if run.market.has_outside_bids:
         notes = ["There is no PoA against outside bids."]
     elif run.poa > 1.01 * (least := run.poa_range[0]):

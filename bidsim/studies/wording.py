@@ -10,7 +10,10 @@ if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
     from bidsim.studies.sweeps import Sweep
 
-POA_NOTE = "The PoA is each run's ratio to its own fractional hindsight optimum, not a worst case."
+POA_NOTE = (
+    "The PoA is a run's ratio to its own hindsight optimum, not a worst case. "
+    "That optimum is fractional, unless bidders have valuations."
+)
 HEADLINES = ("revenue", "liquid_welfare", "poa", "fill_rate")
 
 _DETAILS = {"seed", "welfare", "optimum_lower", "optimum_upper", "poa_whole_lower"}
@@ -81,7 +84,7 @@ def _poa_notes(sweep: "Sweep") -> list[str]:
     notes = [POA_NOTE]
     if _is_lumpy(sweep):
         gap = (1 - runs["poa_whole_lower"] / runs["poa"]).max()
-        notes.append(f"Against an optimum that sells each slot whole, it is up to {gap:.1%} lower.")
+        notes.append(f"If it had to sell each slot whole, the PoA would be up to {gap:.1%} lower.")
     width = (1 - runs["optimum_lower"] / runs["optimum_upper"]).max()
     if width > 1e-5:
         notes.append(f"Some optimum is bracketed only to {width:.1e}, so its PoA may be too high.")
