@@ -76,13 +76,8 @@ def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats
     """The sample's multipliers, and how far below and above them those of the whole may lie."""
     n, (rounds, values) = len(target), sample.size
     grain = min(2 * n / values, 0.03) if values else 0.03  # about one auction's effect
-    noisy = rounds < 20 * n  # so neither its cheapest lots nor a second attempt repay the effort
-
-    def suffices(point: Point) -> bool:
-        sharp = point.blur < grain or (noisy and point.waste < 0.1 * grain * point.spend)
-        return sharp and point.imbalance < 0.003
-
-    for point in candidates(sample, target, pull, suffices):
+    noisy = rounds < 20 * n  # so a second attempt would not repay the effort
+    for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 3e-3):
         if noisy or point.spend >= (1 - grain) * total_price(sample, point.multipliers):
             break
     demand = Demand(sample, point.multipliers, np.full(n, NO_MARGIN))
