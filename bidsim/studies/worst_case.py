@@ -71,14 +71,14 @@ def worst_case(
         short = poa(point, rounds)
         return -(min(short, poa(point, LONGER * rounds)) if short > 1.01 else short)
 
-    middle = np.mean(space.bounds, axis=1)
-    poa(middle, rounds)  # an error in the input would reach the user wrapped in the optimiser's
-    size = max(5, min(10 * len(middle), trials // 10))
+    lows, highs = np.transpose(space.bounds)
+    poa(highs, rounds)  # an error in the input would reach the user wrapped in the optimiser's
+    size = max(5, min(10 * len(lows), trials // 10))
     rng = np.random.default_rng(seed)
     point = differential_evolution(
         loss,
         space.bounds,
-        init=rng.uniform(*np.transpose(space.bounds), (size, len(middle))),
+        init=rng.uniform(lows, highs, (size, len(lows))),
         maxiter=trials // size - 1,
         tol=0,
         recombination=0.9,

@@ -117,6 +117,21 @@ def test_the_last_of_the_budget_buys_one_more_only_with_a_cap(when_short, value)
     assert row.best_fixed_value == value
 
 
+def test_jumps_do_not_keep_the_search_from_the_best():
+    # With falling values a bidder who skips comes back later, so her result jumps again and again.
+    values = np.sort(np.random.default_rng(1).random((60, 3)), axis=0)[::-1]
+    bidders = [FixedMultiplier(2, 0.9, when_short="skip"), Truthful(9), FixedMultiplier(9, 0.7)]
+    run = bidsim.Market(bidders, Hybrid(0.4), values).run()
+    row, tried = run.audit().iloc[0], rerun(run, np.linspace(0.01, 1, 200)).max(axis=1)
+    assert (tried <= np.array([row.best_fixed_utility, row.best_fixed_value]) * (1 + 1e-6)).all()
+
+
+def test_a_last_payment_that_is_short_by_dust_is_no_wrong_quote():
+    run = against([0.1, 0.1], Scripted(1e9, bids=[1e9 - 1.5, 2]))
+    assert (run.wins[0], run.spend[0]) == (2, 1e9)
+    assert run.audit().best_fixed_utility[0] == pytest.approx(1.8)
+
+
 def test_a_budget_of_three_tenths_buys_three_at_a_tenth():
     row = against([0.1] * 5, Truthful(0.3), SecondPrice()).audit().iloc[0]
     assert (row.best_fixed_value, row.knapsack_lower) == pytest.approx((3, 2.7))

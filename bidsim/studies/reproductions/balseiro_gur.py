@@ -7,6 +7,7 @@ from bidsim.agents.adaptive_pacing import AdaptivePacing
 from bidsim.market.market import Market
 from bidsim.market.values import Uniform
 from bidsim.mechanisms.second_price import SecondPrice
+from bidsim.protocol.bidder import Bidder
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
@@ -66,7 +67,7 @@ def _together(ax: Axes) -> list[Claim]:
     """n equal bidders with uniform values each spend (n − 1) / (n (n + 1) (1 + μ)) a round."""
     count, rounds, settled = 5, 400_000, 1.0
     rate = (count - 1) / (count * (count + 1) * (1 + settled))
-    bidders = [
+    bidders: list[Bidder] = [
         AdaptivePacing(budget_per_round=rate, theory=True, initial_multiplier=start)
         for start in np.linspace(0, 2, count).tolist()
     ]

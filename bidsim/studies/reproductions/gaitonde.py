@@ -14,7 +14,11 @@ from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._welfare import alone, growth, random_market
 
-AUCTIONS = {"first price": FirstPrice(), "second price": SecondPrice(), "GSP": GSP([1, 0.5])}
+AUCTIONS = {
+    "first price": FirstPrice(),
+    "second price": SecondPrice(),
+    "GSP": GSP(click_rates=(1, 0.5)),
+}
 PACERS = {"BG": BGPacing(theory=True), "generalised": GeneralisedPacing(theory=True, restraint=0)}
 HORIZONS = (4_000, 16_000, 64_000, 256_000)
 

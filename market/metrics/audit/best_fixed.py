@@ -1,11 +1,13 @@
 """The best fixed multiplier in hindsight, by branch and bound over ranges of multipliers."""
 
 import math
+from collections import deque
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from bidsim.market.loop import DUST
 from bidsim.market.metrics.audit.chances import STAKE, Curve
 from bidsim.market.metrics.audit.replay import LANES, condense, replay
 from bidsim.protocol.plugin import Floats, Ints
@@ -13,9 +15,10 @@ from bidsim.protocol.plugin import Floats, Ints
 _RANGES = LANES // 2  # in one pass; the other lanes replay their lowest multipliers
 _PARENTS = 4  # the most ranges that one pass divides
 
-# The search stops at a relative gap of _FINE. Once it has replayed _EFFORT chances _COARSE will
-# do, and after _MOST_PASSES any gap. So its time is linear in the number of chances.
-_FINE, _COARSE, _EFFORT, _MOST_PASSES = 1e-6, 1e-4, 2**20, 64
+# A range is settled at a relative gap of _FINE or, once _EFFORT chances have been replayed, of
+# _COARSE. One that holds a jump may never get there, so it is given up at the width _NARROW, which
+# is far below the rounding that the engine forgives in a budget.
+_FINE, _COARSE, _EFFORT, _NARROW = 1e-6, 1e-4, 2**20, 2.0**-36
 
 
 class Best(NamedTuple):
@@ -34,7 +37,9 @@ class _Range(NamedTuple):
     bounds: tuple[float, float]  # on utility and on value
 
 
-def best_fixed(table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps: bool) -> Best:
+def best_fixed(
+    table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps: bool, most_passes: int
+) -> Best:
     """Period p has the budget `budgets[p]` and the chances from `starts[p]` to `starts[p + 1]`."""
     if not len(table):
         return Best(0.0, 0.0, 0.0, 0.0, 0.0)
@@ -42,17 +47,19 @@ def best_fixed(table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps:
     rounding = 1e-12 * float(curve.value.max())
 
     def note(objective: int, result: float, multiplier: float) -> None:
-        if result > best[objective][0]:
+        # Gains the size of rounding would only move the multiplier to the very edge of a jump.
+        if result > best[objective][0] * (1 + DUST):
             best[objective] = float(result), float(multiplier)
 
     def gap(each: _Range) -> float:
         pairs = zip(each.bounds, best, strict=True)
         return max((bound - found - rounding) / max(found, rounding) for bound, (found, _) in pairs)
 
-    ranges: list[_Range] = []
+    ranges: deque[_Range] = deque()
+    settled: list[_Range] = []
     room = np.empty((len(table) + len(budgets), table.shape[1]))
     fresh = _first_ranges(curve, float(budgets.sum() - table[:, STAKE].max()))
-    for passes in range(1, _MOST_PASSES + 1):
+    for passes in range(1, most_passes + 1):
         lows, highs = zip(*fresh, *fresh[-1:] * (_RANGES - len(fresh)), strict=True)
         firsts = condense(table, starts, budgets, min(lows), max(highs), room)
         found = replay(room, firsts, budgets, caps, np.array(lows * 2), np.array(highs + lows))
@@ -60,21 +67,23 @@ def best_fixed(table: Floats, curve: Curve, starts: Ints, budgets: Floats, caps:
         for k, (low, high) in enumerate(fresh):
             note(0, utility[_RANGES + k], low)
             note(1, value[_RANGES + k], low)
-            if short[k]:
+            if short[k] and _is_divisible(curve, low, high):
                 ranges.append(_Range(low, high, (utility[k], value[k])))
             elif (part := _inside(curve, low, high)).start < part.stop:
                 # The budget never binds here. Between two ratios a higher bid only costs more.
                 worth = curve.value[part]
                 for objective, results in enumerate([worth - curve.spend[part], worth]):
                     note(objective, results.max(), curve.ratios[part][results.argmax()])
-        ranges = sorted((each for each in ranges if gap(each) > 0), key=gap, reverse=True)
+        # Oldest first: by the highest bound, a few jumps would keep the rest from being tried.
         enough = _FINE if passes * len(table) < _EFFORT else _COARSE
-        parents = [each for each in ranges[:_PARENTS] if gap(each) > enough]
-        if not parents or passes == _MOST_PASSES:
+        parents: list[_Range] = []
+        while ranges and len(parents) < _PARENTS and passes < most_passes:
+            each = ranges.popleft()
+            (parents if gap(each) > enough else settled).append(each)
+        if not parents:
             break
-        del ranges[: len(parents)]
         fresh = [part for each in parents for part in _split(curve, each, _RANGES // len(parents))]
-    return Best(*best[0], *best[1], gap(ranges[0]) if ranges else 0.0)
+    return Best(*best[0], *best[1], max([0.0, *map(gap, settled), *map(gap, ranges)]))
 
 
 def _first_ranges(curve: Curve, affordable: float) -> list[tuple[float, float]]:
@@ -89,6 +98,10 @@ def _first_ranges(curve: Curve, affordable: float) -> list[tuple[float, float]]:
 def _inside(curve: Curve, low: float, high: float) -> slice:
     """The ratios above `low`, up to `high`."""
     return slice(*curve.ratios.searchsorted((low, high), "right").tolist())
+
+
+def _is_divisible(curve: Curve, low: float, high: float) -> bool:
+    return high - low > _NARROW * high or len(curve.ratios[_inside(curve, low, high)]) > 0
 
 
 def _split(curve: Curve, whole: _Range, parts: int) -> list[tuple[float, float]]:

@@ -41,7 +41,8 @@ def chances(run: "Run", bidders: Sequence[int]) -> Iterator[Chances]:
 
     def extract(bids: Bids, wanted: Any) -> tuple[Ints, Floats]:
         nonlocal second_price
-        terms = tuple(bids.quotes[name] for name in ("threshold", "clicks", "base", "share"))
+        quotes = bids.quotes
+        terms = quotes["threshold"], quotes["clicks"], quotes["base"], quotes["share"]
         owners, rows = np.empty(terms[0].size, np.int64), np.empty((terms[0].size, 6))
         entries = bids.bidders, bids.values, bids.bids, bids.clicks, bids.payments
         count, plain, misquoted = _extract(

@@ -83,11 +83,14 @@ def _step(
         if (highest >= ratio) & (lowest < ceiling):
             # If she would rather have had a better slot, she is here for want of money.
             money = most if low < ceiling else _min(most, ceiling * stake * _JUST_UNDER - dust)
-            bid = _max(_min(low, (money + dust) * per_stake), ratio) if caps else low
+            bid = _max(_capped(low, money, dust, per_stake), ratio) if caps else low
             cost = _min(base, base * state[_SPREAD + k]) + slope * bid
             next_most = _max(next_most, money - cost)
-            next_least = _min(next_least, least - (base + slope * _min(highest, ceiling)))
-            payment = base + slope * _max(lowest, ratio)
+            dearest = _max(_capped(high, most, dust, per_stake), ratio) if caps else high
+            next_least = _min(next_least, least - (base + slope * _min(dearest, ceiling)))
+            payment = base + slope * _max(
+                _capped(low, least, dust, per_stake) if caps else low, ratio
+            )
             surplus, final = gain - _max(_min(payment, least), payment - dust), money - cost <= dust
             profit = _max(profit, 0.0 if final else surplus)
             gained = _max(gained, 0.0 if final else gain)
@@ -107,6 +110,11 @@ def _step(
         else:
             state[_NEXT_LEAST + k], state[_NEXT_MOST + k] = next_least, next_most
             state[_PROFIT + k], state[_GAIN + k] = profit, gained
+
+
+def _capped(multiplier: float, money: float, dust: float, per_stake: float) -> float:
+    """As in the engine, a bid stands if she is short of it by no more than dust."""
+    return multiplier if multiplier <= (money + dust) * per_stake else money * per_stake
 
 
 def _min(a: float, b: float) -> float:

@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 Row = dict[str, float]
 
 _ROUNDING = 1e-9  # a utility under this share of the amounts that it comes from is zero
+# A search that is slow to settle may go on for this many passes or, in a small market, for her
+# share of this much work, counted in chances. So time stays linear in the number of chances.
+_LEAST_PASSES, _WORK, _WORK_OF_A_PASS = 64, 2**26, 4_000
 
 
 @dataclass(frozen=True)
@@ -133,7 +136,8 @@ def _additive(run: "Run", own: Chances) -> tuple[Best, Row]:
             abs(a.pacing_multiplier - b.pacing_multiplier) for a, b in pairwise(path)
         ),
     }
-    return best_fixed(table, curve, starts, budgets, caps), row
+    passes = max(_LEAST_PASSES, _WORK // len(run.names) // (len(table) + _WORK_OF_A_PASS))
+    return best_fixed(table, curve, starts, budgets, caps, passes), row
 
 
 def _periods(
