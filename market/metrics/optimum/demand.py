@@ -104,7 +104,7 @@ def _tally(
                     moments[bidder, 1] += 0.0 if loses else share * value * value
                     ratio = top[k] / bid if loses else bid / top[k + 1]
                     distance = np.float64(ratio).view(np.int64) - _ONE
-                    place = (np.float64(distance).view(np.int64) >> 51) - 2 * (1023 + _NEAREST)
+                    place = int(np.float64(distance).view(np.int64) >> 51) - 2 * (1023 + _NEAREST)
                     cell = np.uint64(min(max(place, 0), _BINS - 1))
                     flips[np.uint64(loses), bidder, cell, 0] += share if place >= 0 else 0.0
                     flips[np.uint64(loses), bidder, cell, 1] += share * value

@@ -46,7 +46,7 @@ def share_out(
     at_stake = np.bincount(lots.bidders, lots.values, len(target))
     most = settled + at_stake
     satiable = most > target + pull
-    multipliers, won = (target + pull > 0) * 1.0, settled.copy()
+    multipliers, won = (target + pull > 0).astype(float), settled.copy()
     np.divide(pull, most - target, out=multipliers, where=satiable)  # final if she has no claim
     point = Point(multipliers, won)
     claimants = np.flatnonzero(at_stake)

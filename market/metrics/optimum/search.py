@@ -4,7 +4,7 @@ The sample's multipliers, give or take a margin, decide most auctions. The inter
 shares out the rest. The sample is solved in the same way, down to one that is small enough.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
@@ -34,9 +34,8 @@ def candidates(
     """
     n, unlimited, (rounds, values) = len(target), np.isinf(target), auctions.size
     capacity, won = _MANY_CLAIMS + 1000 * n, np.zeros(n)
-    lots, read = next(
-        screen(auctions, unlimited * 1.0, (target + pull > 0) * 1.0, won, _FEW_CLAIMS)
-    )
+    guess = (target + pull > 0).astype(float)
+    lots, read = next(screen(auctions, unlimited.astype(float), guess, won, _FEW_CLAIMS))
     if read is None:
         yield share_out(lots, won, target, pull, None, suffices)
         return
@@ -47,13 +46,13 @@ def candidates(
         return screen(auctions, low, high, won, limit)
 
     guess_pull = np.maximum(pull, _PULL * np.where(unlimited, 0, target))
-    guess, batches = (target + pull > 0) * 1.0, None
+    batches: Iterable[tuple[Lots, int | None]] = []
     if rounds > THINNING * n:  # else a sample would not hold one auction a bidder
         guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
         # A claim costs about twenty times as much to share out as a value does to relax over.
         lots, read = next(contested(min(capacity, max(_FEW_CLAIMS, values // 20))))
-        batches = iter([(lots, read)]) if read is None else None
-    if batches is None:
+        batches = [(lots, read)] if read is None else []
+    if not batches:
         guess, margins = _relax(auctions, guess, target, guess_pull)
         batches = contested(capacity)
 

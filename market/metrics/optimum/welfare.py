@@ -34,7 +34,7 @@ def offline_optimum(
     >>> round(optimum.upper)
     240
     """
-    grid = Recorded(values).values
+    grid = Recorded(values=values).values
     rounds, bidders = grid.shape
     rates = _numbers("click_rates", click_rates)
     check_click_rates(rates.tolist())
