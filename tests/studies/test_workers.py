@@ -1,7 +1,10 @@
 """The same rows from one process, from two, and from a Dask cluster."""
 
+import contextlib
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 from pandas.testing import assert_frame_equal
@@ -9,6 +12,8 @@ from pandas.testing import assert_frame_equal
 import bidsim
 from bidsim.agents import Truthful
 from bidsim.mechanisms import SecondPrice
+from bidsim.studies.sweeps import pools
+from bidsim.studies.sweeps.work import work_remotely
 
 VARY = {
     "bidders.kind": ["bg_pacing", "competitive", "local_shader"],
@@ -107,3 +112,25 @@ def test_what_cannot_be_sent_to_workers_is_explained():
 
     with pytest.raises(bidsim.InputError, match="jobs=1"):
         bidsim.sweep(market, seeds=2, jobs=2)
+
+
+def test_a_run_that_kills_its_process_fails_alone(small, monkeypatch):
+    """With a stand-in pool, since real ones take seconds to start after each death."""
+
+    class Death(BaseException):
+        pass
+
+    def deadly(run):
+        if (run.seed, run.rounds) == (1, 10):
+            raise Death
+        return {}
+
+    @contextlib.contextmanager
+    def processes(parcel, jobs):
+        with ThreadPoolExecutor(jobs) as threads:
+            yield pools.Pool(partial(threads.submit, work_remotely, parcel), lambda: jobs, Death)
+
+    monkeypatch.setattr(pools, "processes", processes)
+    with pytest.warns(UserWarning, match="1 of 4 runs failed.*rounds=10, seed=1: its process died"):
+        runs = bidsim.sweep(small, {"rounds": [10, 20]}, 2, jobs=2, poa=False, measure=deadly)
+    assert runs[["rounds", "seed"]].to_numpy().tolist() == [[10, 0], [20, 0], [20, 1]]

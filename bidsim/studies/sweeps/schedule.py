@@ -1,10 +1,13 @@
 """Hand out the runs that are still to do, in short batches, and save what comes back."""
 
+import functools
+import itertools
 import math
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -17,6 +20,8 @@ from bidsim.studies.sweeps.work import Batch, Lane, Optima, Result, Worker, pack
 
 _START_UP_SECONDS = 1.5  # about what starting worker processes costs
 _SMALL_RUN = 2e7  # bids
+_MOST_DEATHS = 20  # each costs a restart of the workers
+_DIED = "its process died, as when memory runs out or compiled code reads outside an array"
 
 Save = Callable[[list[Result]], None]
 
@@ -34,9 +39,16 @@ class Backlog:
         self._wanted, self._lanes = wanted, deque[Lane]()  # cells × seeds
         self._unopened = deque(np.flatnonzero(wanted.any(axis=0)).tolist())
         self._appetite = 1  # runs to offer in a batch
+        self.suspects = 0  # how many of the next runs were under way when a process died
 
     def take(self, idle: int = 1) -> list[Lane]:
         """The next batch, which leaves enough for the other `idle` workers."""
+        if self.suspects:
+            lane = self._next_lane()
+            if len(lane.cells) > 1:
+                self._lanes.appendleft(lane._replace(cells=lane.cells[1:]))
+            self.suspects, self.waiting = self.suspects - 1, self.waiting - 1
+            return [lane._replace(cells=lane.cells[:1])]
         lanes: list[Lane] = []
         share = math.ceil(self.waiting / idle)
         size, spare = 0, len(self._lanes) + len(self._unopened) - idle
@@ -62,6 +74,17 @@ class Backlog:
         self.optima |= batch.optima
         self._appetite = (2 if batch.rest else 4) * len(batch.results)
 
+    def lose(self, lanes: list[Lane]) -> list[Result]:
+        """A process died. Fail the run under way or, of several, try each alone to find it."""
+        count = sum(len(lane.cells) for lane in lanes)
+        if count == 1:
+            self.suspects = 0
+            number = lanes[0].cells[0] * self._wanted.shape[1] + lanes[0].seed_index
+            return [Result(number, error=_DIED)]
+        self._lanes.extendleft(reversed(lanes))
+        self.suspects, self.waiting = count, self.waiting + count
+        return []
+
 
 def check_jobs(jobs: int | None, scheduler: Any) -> None:
     if jobs is not None and (not isinstance(jobs, int | np.integer) or jobs == 0 or jobs < -1):
@@ -74,9 +97,8 @@ def execute(
     study: Study, backlog: Backlog, save: Save, jobs: int | None, scheduler: Any, bids: float
 ) -> None:
     """`bids` is the size of the largest run."""
-    if scheduler is not None and backlog.waiting:
-        with pools.cluster(pack(study), scheduler) as pool:
-            _on_pool(pool, backlog, save)
+    if scheduler is not None:
+        _on_pools(functools.partial(pools.cluster, pack(study), scheduler), backlog, save)
         return
     if jobs is None or jobs < 0:
         import joblib
@@ -84,9 +106,9 @@ def execute(
         jobs = int(joblib.cpu_count())
         if bids < _SMALL_RUN and jobs > 1:  # it may all be over before workers could start
             _here(study, backlog, save, _START_UP_SECONDS)
-    if min(jobs, backlog.waiting) > 1:
-        with pools.processes(pack(study), min(int(jobs), backlog.waiting)) as pool:
-            _on_pool(pool, backlog, save)
+    if jobs > 1 and backlog.waiting and len(study) > 1:
+        width = min(int(jobs), backlog.waiting)
+        _on_pools(functools.partial(pools.processes, pack(study), width), backlog, save)
     else:
         _here(study, backlog, save, math.inf)
 
@@ -105,24 +127,37 @@ def _here(study: Study, backlog: Backlog, save: Save, patience: float) -> None:
         slow = slow + 1 if left > 2 * patience else 0
 
 
+def _on_pools(
+    start: Callable[[], AbstractContextManager[pools.Pool]], backlog: Backlog, save: Save
+) -> None:
+    deaths = 0
+    while backlog.waiting:
+        if deaths == _MOST_DEATHS:
+            raise PluginError(f"{deaths} times a worker failed: {_DIED}; try fewer jobs")
+        with start() as pool:
+            _on_pool(pool, backlog, save)
+        deaths += 1
+
+
 def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> None:
-    running: set[Future[Batch]] = set()
+    """Until all is done, or a process dies."""
+    running: dict[Future[Batch], list[Lane]] = {}
     results: list[Result] = []
+    lanes: list[Lane] = []  # taken, and not yet accepted by the pool
     try:
         while backlog.waiting or running:
-            width = pool.width()
+            width = 1 if backlog.suspects else pool.width()
             while backlog.waiting and len(running) < width:
-                running.add(pool.submit(backlog.take(width - len(running)), dict(backlog.optima)))
+                lanes = backlog.take(width - len(running))
+                running[pool.submit(lanes, dict(backlog.optima))], lanes = lanes, []
             save(results)  # only now, so that no worker waits for the disk
             results = []
-            done, running = wait(running, return_when=FIRST_COMPLETED)
+            done = wait(running, return_when=FIRST_COMPLETED).done
             for future in sorted(done, key=lambda each: each.exception() is not None):
                 backlog.put_back(future.result())
                 results += future.result().results
-    except pool.crash as error:
-        raise PluginError(
-            "a worker process died, as it does when memory runs out or compiled code reads outside "
-            "an array; try fewer jobs"
-        ) from error
+                del running[future]
+    except pool.crash:
+        results += backlog.lose([*itertools.chain(*running.values()), *lanes])
     finally:
         save(results)
