@@ -110,7 +110,8 @@ def _images(result: Sweep | Comparison) -> Iterator[tuple[str, str]]:
         yield _image("What changes", figures.differences, result)
         yield _image("Who gains and who loses", figures.gains, result)
         return
-    runs, metrics = result.runs, wording.shown_metrics(result)
+    runs: Any = result.runs
+    metrics = wording.shown_metrics(result)
     # Along the x axis goes a key that is a number, and has the most values.
     keys: list[str] = [key for key in result.keys if runs[key].nunique() > 1]
     keys.sort(key=lambda key: (not figures.grids.is_numeric(runs[key]), -runs[key].nunique()))
