@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, float]
 
-_ROUNDING = 1e-9  # a utility under this share of the amounts that it comes from is zero
+_ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is zero
 # A search that is slow to settle may go on for this many passes or, in a small market, for her
 # share of this much work, counted in chances. So time stays linear in the number of chances.
 _LEAST_PASSES, _WORK, _WORK_OF_A_PASS = 64, 2**26, 4_000
@@ -66,13 +66,13 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
 
-    utility = run.value / targets - run.spend
-    utility[np.abs(utility) <= _ROUNDING * run.spend] = 0.0
+    utility = _excess(run.value / targets, run.spend)
     best_utility[best_utility <= _ROUNDING * best_value] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
         content = (utility == 0) & (best_utility == 0)
         gammas = np.where(utility > 0, best_utility / utility, np.where(content, 1.0, math.inf))
     gammas[np.isnan(best_utility)] = math.nan
+    knapsack_upper = np.maximum(paced["knapsack_upper"], best_utility)
     objectives = np.array([bidder.objective for bidder in bidders])
     columns = {
         "name": run.names,
@@ -82,17 +82,19 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
         "value": run.value,
         "best_fixed_value": best_value * targets,
         "regret": np.where(
-            objectives == "value", best_value * targets - run.value, best_utility - utility
+            objectives == "value",
+            _excess(best_value * targets, run.value),
+            _excess(best_utility, utility),
         ),
         "gamma": gammas,
         "accuracy": accuracy,
         "utility_multiplier": best.utility_multiplier,
         "value_multiplier": best.value_multiplier,
         "knapsack_lower": np.maximum(paced["knapsack_lower"], best_utility),
-        "knapsack_upper": np.maximum(paced["knapsack_upper"], best_utility),
-        "knapsack_regret": np.maximum(paced["knapsack_upper"], best_utility) - utility,
+        "knapsack_upper": knapsack_upper,
+        "knapsack_regret": _excess(knapsack_upper, utility),
         "perfect_pacing_value": paced["value"] * targets,
-        "pacing_regret": paced["value"] * targets - run.value,
+        "pacing_regret": _excess(paced["value"] * targets, run.value),
         "path_length": paced["path_length"],
     }
     guarantees = (
@@ -110,6 +112,10 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Stretch]:
     (own,) = chances(run, [i])
     periods = _periods(run, own, Curve(own.table))
     return [each for period in periods for each in _stretches(*period)]
+
+
+def _excess(amounts: Floats, over: Floats) -> Floats:
+    return np.where(np.abs(amounts - over) <= _ROUNDING * np.abs(over), 0.0, amounts - over)
 
 
 def _columns(bidders: int) -> dict[str, Floats]:
