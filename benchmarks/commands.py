@@ -1,6 +1,6 @@
 """The command line, in wall-clock seconds and peak memory, from the start of a new process.
 
-"First time" is with an empty compile cache. The large market has 100 BG pacers at second price, with
+"First time" is with an empty compile cache. The large market has 100 BG pacers at second price with
 uniform values and the budgets of the engine's benchmark. Where a row has a tenth of the work beside
 it, the ratio shows how time grows.
 """

@@ -8,8 +8,8 @@ from scipy import sparse
 
 from bidsim import Bidder, Change, InputError, Market, Poisson
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
-from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.market.values import Constant, Uniform
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 
 def test_budgets_renew_and_nothing_rolls_over():

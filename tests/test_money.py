@@ -7,8 +7,8 @@ import pytest
 
 from bidsim import Market
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
-from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 from bidsim.market.values import Constant
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 
 @pytest.mark.parametrize("when_short", ["cap", "skip"])

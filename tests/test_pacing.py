@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from bidsim import Market
 from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
-from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.market.values import Constant, Uniform
+from bidsim.mechanisms import FirstPrice, SecondPrice
 
 
 def test_worked_example():
