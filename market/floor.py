@@ -15,6 +15,7 @@ from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.records import column
 from bidsim.protocol.seating import Group, Seating, Terms, seat
+from bidsim.protocol.vectors import MOST_LEADING
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -110,8 +111,9 @@ class Floor:
         hooks = {"act": "clear", "react": "quote"} if desk.quoting else {"act": "clear"}
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
+        shape = (slots, places) if places < MOST_LEADING else None
         rules = program.rules_of(type(started))
-        self.mechanism = Group(desk, [started], rules, hooks, {"ONE_SLOT": places == 1})
+        self.mechanism = Group(desk, [started], rules, hooks, {"SHAPE": shape})
         self.mechanism.install(0, 0, 0, 0)
         desk.click_rates = np.array(mechanism.click_rates)
         desk.winners, desk.prices = np.full(slots, NOBODY), np.zeros(slots)

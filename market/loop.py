@@ -10,21 +10,21 @@ from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.compiler import compile_function, kernel, specialised
 from bidsim.protocol.desk import Account, Desk, Entry, desk_opener
 from bidsim.protocol.errors import PluginError
-from bidsim.protocol.native import call, copy_rows, fold, opener, prefetch
+from bidsim.protocol.native import call, copy_rows, opener
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import record_class
+from bidsim.protocol.vectors import fold, prefetch
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
 
-open_desk: Any = desk_opener(False, False)
+open_desk: Any = desk_opener(False, None)
 _open_number: Any = opener(record_class("Number", {"value": float}))
 
 
 @functools.cache
 def auction_loop(is_small: bool, one_slot: bool) -> Any:
-    return compile_function(
-        specialised(run_auctions, {"open_desk": desk_opener(is_small, one_slot)})
-    )
+    shape = (1, 1) if one_slot else None
+    return compile_function(specialised(run_auctions, {"open_desk": desk_opener(is_small, shape)}))
 
 
 def run_auctions(address: int) -> None:

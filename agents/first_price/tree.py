@@ -17,7 +17,7 @@ import numpy as np
 import pydantic
 
 from bidsim.protocol.bidder import Outcome, in_slot
-from bidsim.protocol.native import fold
+from bidsim.protocol.vectors import fold
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.weights import exp_negative
 

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import numpy as np
 
-from bidsim.protocol.native import fold, unlikely
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.records import Array, Indices, Record, Vector
+from bidsim.protocol.vectors import MOST_LEADING, TAGS, fold, leading, unlikely
 
 NOBODY = -1  # the winner of an unsold slot
 OUTSIDE = -2  # the winner of a slot that the outside bid took
@@ -60,6 +60,8 @@ def rank(book: Book, random_ties: bool) -> None:
         if below < level - TIE_ULPS:  # a clear winner, which is nearly always
             ranked[0], ranked[1], ranked_keys[0], ranked_keys[1] = entry, NOBODY, level, below
             return
+    elif last < MOST_LEADING and len(keys) <= TAGS and _rank_clear_winners(book, outside):
+        return
     level = fold(_highest, 0, len(keys), 0, keys)
 
     place = 0
@@ -83,6 +85,21 @@ def rank(book: Book, random_ties: bool) -> None:
             below = level if place > last else below  # one of the tied holds the last place
         level = below
     ranked[last], ranked_keys[last] = NOBODY, max(level, outside)
+
+
+def _rank_clear_winners(book: Book, outside: int) -> bool:
+    """`rank` in one pass, unless a place is tied, empty or the outside bid's. Returns if it did."""
+    ranked, ranked_keys = book.ranked, book.ranked_keys
+    leading(book.keys, ranked_keys)
+    clear, last = True, len(ranked) - 1
+    for place in range(last):
+        clear &= ranked_keys[place] - max(ranked_keys[place + 1], outside) > TIE_ULPS + 2 * TAGS
+    if clear:
+        for place in range(last + 1):
+            ranked[place] = entry = ranked_keys[place] & (TAGS - 1)
+            ranked_keys[place] = book.keys[entry] if place < book.size else 0
+        ranked[last], ranked_keys[last] = NOBODY, max(ranked_keys[last], outside)
+    return clear
 
 
 def _top_two(k: int, state: tuple[int, int, int], keys: Ints) -> tuple[int, int, int]:

@@ -163,13 +163,17 @@ class Desk(Book):
 
 
 @functools.cache
-def desk_opener(is_small: bool, one_slot: bool) -> Any:
-    """How compiled code opens a desk, with what it may assume of the market built in."""
+def desk_opener(is_small: bool, shape: tuple[int, int] | None) -> Any:
+    """How compiled code opens a desk, with what it may assume of the market built in.
+
+    The `shape` of an auction is its number of slots, and of places that are ranked.
+    """
     known: dict[str, Any] = (
         {"accounts": small(Account), "entries": small(Entry)} if is_small else {}
     )
-    if one_slot:
-        lengths = dict.fromkeys(("click_rates", "winners", "prices", "thresholds"), 1)
-        lengths |= dict.fromkeys(("ranked", "ranked_keys"), 2)
+    if shape:
+        slots, places = shape
+        lengths = dict.fromkeys(("click_rates", "winners", "prices"), slots)
+        lengths |= {"thresholds": places, "ranked": places + 1, "ranked_keys": places + 1}
         known |= {name: Desk._kinds[name]._replace(length=n) for name, n in lengths.items()}
     return opener(record_class("Desk", known, Desk))

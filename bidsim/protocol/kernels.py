@@ -11,8 +11,8 @@ from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.desk import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.native import fold
 from bidsim.protocol.records import SMALL_STRIDE
+from bidsim.protocol.vectors import fold
 
 # Placeholders, which are replaced for each kind.
 open_desk: Any = None

@@ -1,11 +1,8 @@
-"""Teach numba to read and write a `Record`, and to call a kernel by its address.
-
-This is the only module that generates machine code itself.
-"""
+"""Teach numba to read and write a `Record`, and to call a kernel by its address."""
 
 import functools
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numba
@@ -192,22 +189,6 @@ def copy_rows(_: Any, source: Any, target: Any, count: Any) -> Any:
     return types.none(source, target, types.int64), generate
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]` to be brought into the cache. It may lie past the end."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
-        pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, soon, as data
-        form = ir.FunctionType(ir.VoidType(), [part.type for part in (pointer, *flags)])
-        function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
-        builder.call(function, [pointer, *flags])
-        return context.get_dummy_value()
-
-    return types.none(array, types.int64), generate
-
-
 def entry_point(dispatcher: Any) -> int:
     """Compile a kernel of one integer argument, and return the address that `call` takes."""
     signature = (types.int64,)
@@ -245,84 +226,3 @@ def call(_: Any, target: Any, argument: Any) -> Any:
         return context.get_dummy_value()
 
     return types.none(types.int64, types.int64), generate
-
-
-def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any) -> Any:
-    """Apply `state = step(k, state, *args)` for each k in a range, and return the last state.
-
-    It promises that no step reads what another writes. A plain loop would check that at run time,
-    and finish with scalar steps, which together cost more than a small auction does.
-    """
-    for k in range(first, last):
-        state = step(k, state, *args)
-    return state
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any) -> Any:
-    state, rest = types.unliteral(state), tuple(map(types.unliteral, args))
-    inner = typing.resolve_function_type(step, (types.int64, state, *rest), {})
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        compiled = step.dispatcher.overloads[inner.args]
-        context.add_linking_libs([compiled.library])
-        callee = context.declare_function(builder.module, compiled.fndesc)
-        carried = cgutils.alloca_once_value(builder, values[3])
-        others = cgutils.unpack_tuple(builder, values[4], len(rest))
-        group = _distinct(builder.module)
-        with cgutils.for_range(builder, values[2], start=values[1]) as loop:
-            given = (loop.index, builder.load(carried), *others)
-            form = (inner.return_type, inner.args)
-            status, result = context.call_conv.call_function(builder, callee, *form, given)
-            for instruction in builder.block.instructions:
-                if isinstance(instruction, ir.CallInstr):
-                    instruction.set_metadata("llvm.access.group", group)
-            with cgutils.if_unlikely(builder, status.is_error):
-                context.call_conv.return_status_propagate(builder, status)
-            builder.store(context.cast(builder, result, inner.return_type, state), carried)
-            latch = builder.block
-        hints = [
-            ["llvm.loop.parallel_accesses", group],
-            ["llvm.loop.interleave.count", ir.IntType(32)(1)],
-        ]
-        loop_id = _distinct(builder.module)
-        loop_id.operands = (loop_id, *map(builder.module.add_metadata, hints))
-        latch.terminator.set_metadata("llvm.loop", loop_id)
-        return builder.load(carried)
-
-    return state(step, types.int64, types.int64, state, types.StarArgTuple(rest)), generate
-
-
-fold.native = _fold  # type: ignore[attr-defined]
-
-
-def unlikely(condition: bool) -> bool:
-    """`condition`, with a hint to branch on it rather than work out both sides."""
-    return condition
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _unlikely(_: Any, condition: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        form = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
-        expect = cgutils.get_or_insert_function(builder.module, form, "llvm.expect.i1")
-        return builder.call(expect, [args[0], cgutils.false_bit])
-
-    return types.boolean(types.boolean), generate
-
-
-unlikely.native = _unlikely  # type: ignore[attr-defined]
-
-
-class _Distinct(ir.MDValue):  # type: ignore[misc]
-    """Metadata that LLVM does not merge with its equals."""
-
-    __hash__ = object.__hash__
-
-    def descr(self, buffer: list[str]) -> None:
-        buffer.append("distinct ")
-        super().descr(buffer)
-
-
-def _distinct(module: Any) -> _Distinct:
-    return _Distinct(module, [], name=str(len(module.metadata)))

@@ -104,14 +104,14 @@ def compile_program(
     cls: type[Plugin],
     rules: Rules,
     kinds: tuple[tuple[str, Any], ...],
-    constants: tuple[tuple[str, bool], ...],
+    constants: tuple[tuple[str, Any], ...],
     wanted: tuple[str, ...],
 ) -> Program | None:
     """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
     record = record_class(cls.__name__, dict(kinds), Padded)
     opener = native.opener(record, dict(rules.methods))
     scope: dict[str, Any] = dict(constants)
-    scope |= {"open_states": opener, "open_desk": desk_opener(scope["SMALL"], scope["ONE_SLOT"])}
+    scope |= {"open_states": opener, "open_desk": desk_opener(scope["SMALL"], scope["SHAPE"])}
     loops = [specialised(getattr(kernels, name), scope) for name in wanted]
     try:
         compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]

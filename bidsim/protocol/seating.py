@@ -37,11 +37,11 @@ class Group:
         seats: Sequence[Plugin],
         rules: program.Rules,
         hooks: Mapping[str, str],
-        constants: Mapping[str, bool],
+        constants: Mapping[str, Any],
     ) -> None:
         self.desk, self.seats = desk, seats
         cls = type(seats[0])
-        constants = {"SMALL": desk.bidder_count <= SMALL_STRIDE, "ONE_SLOT": False, **constants}
+        constants = {"SMALL": desk.bidder_count <= SMALL_STRIDE, "SHAPE": None, **constants}
         self.traced = next((name for name in program.TRACED if hasattr(seats[0], name)), None)
         state = program.state_of(seats, rules)
         kinds = tuple((name, kind) for name, (kind, _) in state.items())
@@ -94,7 +94,7 @@ class Group:
         elif not self.compiled:
             self._publish([row])
 
-    def _in_python(self, name: str, constants: Mapping[str, bool]) -> Callable[[], None]:
+    def _in_python(self, name: str, constants: Mapping[str, Any]) -> Callable[[], None]:
         origin, touched = location(self.table)[0], set()
         seats = self.seats
 
@@ -124,7 +124,7 @@ class Group:
                 self.table._cells[0, row] = getattr(self.seats[row], self.traced)
 
 
-Terms = tuple[Mapping[str, str], Mapping[str, bool]]  # a group's hooks and constants
+Terms = tuple[Mapping[str, str], Mapping[str, Any]]  # a group's hooks and constants
 
 
 class Span(NamedTuple):

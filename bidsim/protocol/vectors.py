@@ -1,0 +1,180 @@
+"""Loops and hints that numba cannot express, for the innermost work of an auction.
+
+A plain function here says what is meant, and is what plain Python plug-ins run. Compiled code gets
+its `native` form instead.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+from bidsim.protocol.plugin import Ints
+
+TAGS = 2**13  # the most keys that `leading` takes
+MOST_LEADING = 9  # and the most that it gives
+
+_WHOLE = ir.IntType(64)
+
+
+def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any) -> Any:
+    """Apply `state = step(k, state, *args)` for each k in a range, and return the last state.
+
+    It promises that no step reads what another writes. A plain loop would check that at run time,
+    and finish with scalar steps, which together cost more than a small auction does.
+    """
+    for k in range(first, last):
+        state = step(k, state, *args)
+    return state
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any) -> Any:
+    state, rest = types.unliteral(state), tuple(map(types.unliteral, args))
+    inner = typing.resolve_function_type(step, (types.int64, state, *rest), {})
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        compiled = step.dispatcher.overloads[inner.args]
+        context.add_linking_libs([compiled.library])
+        callee = context.declare_function(builder.module, compiled.fndesc)
+        carried = cgutils.alloca_once_value(builder, values[3])
+        others = cgutils.unpack_tuple(builder, values[4], len(rest))
+        group = _distinct(builder.module)
+        with cgutils.for_range(builder, values[2], start=values[1]) as loop:
+            given = (loop.index, builder.load(carried), *others)
+            form = (inner.return_type, inner.args)
+            status, result = context.call_conv.call_function(builder, callee, *form, given)
+            for instruction in builder.block.instructions:
+                if isinstance(instruction, ir.CallInstr):
+                    instruction.set_metadata("llvm.access.group", group)
+            with cgutils.if_unlikely(builder, status.is_error):
+                context.call_conv.return_status_propagate(builder, status)
+            builder.store(context.cast(builder, result, inner.return_type, state), carried)
+            latch = builder.block
+        hints = [
+            ["llvm.loop.parallel_accesses", group],
+            ["llvm.loop.interleave.count", ir.IntType(32)(1)],
+        ]
+        loop_id = _distinct(builder.module)
+        loop_id.operands = (loop_id, *map(builder.module.add_metadata, hints))
+        latch.terminator.set_metadata("llvm.loop", loop_id)
+        return builder.load(carried)
+
+    return state(step, types.int64, types.int64, state, types.StarArgTuple(rest)), generate
+
+
+fold.native = _fold  # type: ignore[attr-defined]
+
+
+def leading(keys: Ints, top: Ints) -> None:
+    """Fill `top` with the largest keys in descending order, then zeros. It takes one vector pass.
+
+    Keys are the bits of non-negative floats, and each comes out with its index in place of its
+    remainder by `TAGS`. They must be a column of a table, whose padding is safe to read.
+    """
+    tagged = [key & -TAGS | k for k, key in enumerate(keys.tolist())]
+    top[:] = sorted(tagged + [0] * len(top), reverse=True)[: len(top)]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _leading(_: Any, keys: Any, top: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, target = (
+            context.make_array(kind)(context, builder, value)
+            for kind, value in zip(signature.args, args, strict=True)
+        )
+        size, places = (builder.extract_value(each.shape, 0) for each in (source, target))
+        # Each lane ranks every eighth key. Floats are used because every processor orders them.
+        whole, real = (ir.VectorType(kind, 8) for kind in (_WHOLE, ir.DoubleType()))
+        ranks, others = (cgutils.alloca_once(builder, real, MOST_LEADING) for _ in range(2))
+
+        def shuffled(vector: Any, order: list[int]) -> Any:
+            return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, 8)(order))
+
+        def spread(number: Any) -> Any:
+            return shuffled(builder.insert_element(whole(None), number, _WHOLE(0)), [0] * 8)
+
+        def insert(vector: Any, first: Any) -> None:
+            carried = cgutils.alloca_once_value(builder, vector)
+            with cgutils.for_range(builder, places, start=first) as place:
+                cell = builder.gep(ranks, [place.index])
+                new, old = builder.load(carried), builder.load(cell)
+                builder.store(builder.select(builder.fcmp_ordered(">", new, old), new, old), cell)
+                lower = builder.select(builder.fcmp_ordered("<", new, old), new, old)
+                builder.store(lower, carried)
+
+        with cgutils.for_range(builder, places) as place:
+            builder.store(real(None), builder.gep(ranks, [place.index]))
+        with cgutils.for_range_slice(builder, _WHOLE(0), size, _WHOLE(8)) as (first, _):
+            pointer = builder.bitcast(builder.gep(source.data, [first]), whole.as_pointer())
+            tags = builder.or_(spread(first), whole(list(range(8))))
+            tagged = builder.or_(builder.and_(builder.load(pointer, align=8), whole(-TAGS)), tags)
+            inside = builder.icmp_signed("<", tags, spread(size))
+            insert(builder.bitcast(builder.select(inside, tagged, whole(0)), real), _WHOLE(0))
+        for distance in (4, 2, 1):
+            with cgutils.for_range(builder, places) as place:
+                own = builder.load(builder.gep(ranks, [place.index]))
+                other = shuffled(own, [lane ^ distance for lane in range(8)])
+                builder.store(other, builder.gep(others, [place.index]))
+            with cgutils.for_range(builder, places) as place:
+                insert(builder.load(builder.gep(others, [place.index])), place.index)
+        with cgutils.for_range(builder, places) as place:
+            lanes = builder.bitcast(builder.load(builder.gep(ranks, [place.index])), whole)
+            cell = builder.gep(target.data, [place.index])
+            builder.store(builder.extract_element(lanes, _WHOLE(0)), cell)
+        return context.get_dummy_value()
+
+    return types.none(keys, top), generate
+
+
+leading.native = _leading  # type: ignore[attr-defined]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Ask for `array[index]` to be brought into the cache. It may lie past the end."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        data = context.make_array(array)(context, builder, args[0]).data
+        pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, soon, as data
+        form = ir.FunctionType(ir.VoidType(), [part.type for part in (pointer, *flags)])
+        function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
+        builder.call(function, [pointer, *flags])
+        return context.get_dummy_value()
+
+    return types.none(array, types.int64), generate
+
+
+def unlikely(condition: bool) -> bool:
+    """`condition`, with a hint to branch on it rather than work out both sides."""
+    return condition
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _unlikely(_: Any, condition: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        form = ir.FunctionType(cgutils.bool_t, [cgutils.bool_t] * 2)
+        expect = cgutils.get_or_insert_function(builder.module, form, "llvm.expect.i1")
+        return builder.call(expect, [args[0], cgutils.false_bit])
+
+    return types.boolean(types.boolean), generate
+
+
+unlikely.native = _unlikely  # type: ignore[attr-defined]
+
+
+class _Distinct(ir.MDValue):  # type: ignore[misc]
+    """Metadata that LLVM does not merge with its equals."""
+
+    __hash__ = object.__hash__
+
+    def descr(self, buffer: list[str]) -> None:
+        buffer.append("distinct ")
+        super().descr(buffer)
+
+
+def _distinct(module: Any) -> _Distinct:
+    return _Distinct(module, [], name=str(len(module.metadata)))
