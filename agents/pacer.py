@@ -43,6 +43,7 @@ class Pacer(Bidder):
 
     def start(self, setting: Setting) -> None:
         self.target = setting.roi_target
+        self.per_target = 1 / self.target
         self.eligible = setting.auctions / setting.rounds
         self.top_payment = (self.max_value or setting.max_value) * setting.clicks / self.target
         self.given_step = -1.0 if self.step is None else self.step
@@ -77,7 +78,7 @@ class Pacer(Bidder):
     def bid(self, auction: Auction) -> float:
         if self.pace_remaining:
             self.allowance = auction.remaining / auction.rounds_left
-        return auction.value / ((1 + self.pacing_multiplier) * self.target)
+        return auction.value * self.per_target / (1 + self.pacing_multiplier)
 
     def learn(self, outcome: Outcome) -> None:
         self.update(outcome.payment - (self.allowance if self.pace_remaining else outcome.planned))

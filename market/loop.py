@@ -13,7 +13,7 @@ from bidsim.protocol.errors import PluginError
 from bidsim.protocol.native import call, copy_rows, opener
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import record_class
-from bidsim.protocol.vectors import fold, prefetch
+from bidsim.protocol.vectors import at_most, fold, prefetch, unlikely
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
 
@@ -67,25 +67,26 @@ def wake_bidders(address: int, bidders: Any) -> None:
 def balance_accounts(address: int, first: int, last: int) -> None:
     desk = open_desk(address, 1)
     for i in range(first, last):
-        _balance(desk, desk.accounts[i], max(desk.next_round, desk.accounts[i].first_round))
+        account = desk.accounts[i]
+        account.per_click = 1 / (account.quality * desk.click_rates[0])
+        account.dust = DUST * account.budget if account.budget < math.inf else 0.0
+        _balance(account, max(desk.next_round, account.first_round))
+        if account.remaining > 0:
+            account.exhausted = -1
 
 
-def _balance(desk: Desk, account: Account, now: int) -> None:
+def _balance(account: Account, now: int) -> None:
     """Work out what is left of a budget, and so how high its owner may bid."""
-    remaining = account.budget - account.spend - account.spend_error
-    dust = DUST * account.budget if account.budget < math.inf else 0.0
-    if remaining <= dust:
+    remaining, dust = account.budget - account.spend - account.spend_error, account.dust
+    if unlikely(remaining <= dust):
         remaining = dust = 0.0
         account.exhausted = now if account.exhausted < 0 else account.exhausted
-    else:
-        account.exhausted = -1
-    per_click = 1 / (account.quality * desk.click_rates[0])
-    limit = remaining * per_click
-    account.remaining = remaining
-    account.affordable = (remaining + dust) * per_click
-    if limit < account.reserve <= account.affordable:  # only rounding keeps her under the reserve
-        limit = account.reserve
-    account.fallback = limit if account.caps else 0.0
+    limit, affordable = remaining * account.per_click, (remaining + dust) * account.per_click
+    account.remaining, account.affordable = remaining, affordable
+    if account.caps:
+        account.fallback = limit
+        if unlikely(limit < account.reserve) and account.reserve <= affordable:
+            account.fallback = account.reserve  # only rounding kept her under it
 
 
 def _open_auction(desk: Desk, now: int, time: float) -> None:
@@ -99,7 +100,7 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
     desk.size = size
 
     entries, values = desk.entries, desk.values
-    if fold(_copy_value, 0, size, 0, entries, values, offset):
+    if fold(_copy_value, 0, size, False, entries, values, offset):
         desk.gaps = True
     # Rows come in bursts, which the processor would not fetch until they were needed.
     for k in range(0, size, 8):
@@ -110,9 +111,9 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
             entries[k].bidder = bidders[np.uint64(offset + k)]
 
 
-def _copy_value(k: int, zeros: int, entries: Entry, values: Floats, offset: int) -> int:
+def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
     entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
-    return zeros + int(value == 0)
+    return gaps | (value == 0)
 
 
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
@@ -171,17 +172,18 @@ def _settle(desk: Desk) -> None:
         entry = desk.entries[k]
         if not (0 <= k < desk.size and entry.bid > 0 and entry.clicks == 0):
             raise PluginError("infeasible allocation: a slot takes one bid, and a bid one slot")
-        if not 0 <= price <= entry.bid * (1 + TOLERANCE):
-            raise PluginError("a price must lie between zero and the winner's bid")
-        price = desk.prices[slot] = min(price, entry.bid)
+        if unlikely(not 0 <= price <= entry.bid):
+            if not 0 <= price <= entry.bid * (1 + TOLERANCE):
+                raise PluginError("a price must lie between zero and the winner's bid")
+            price = desk.prices[slot] = entry.bid
 
         account = desk.accounts[entry.bidder]
         entry.clicks = clicks = account.quality * desk.click_rates[slot]
-        entry.payment = payment = min(price * clicks, account.remaining)
+        entry.payment = payment = at_most(price * clicks, account.remaining)
         spend = account.spend + payment
         account.spend_error += payment - (spend - account.spend)
         account.spend = spend
-        _balance(desk, account, desk.round)
+        _balance(account, desk.round)
         worth = entry.value * clicks
         if account.valuation:
             amount = desk.values[_row_of_values(desk, row)[0] + k] * clicks

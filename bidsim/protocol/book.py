@@ -6,7 +6,7 @@ import numpy as np
 
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.records import Array, Indices, Record, Vector
-from bidsim.protocol.vectors import MOST_LEADING, TAGS, fold, leading, unlikely
+from bidsim.protocol.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
 
 NOBODY = -1  # the winner of an unsold slot
 OUTSIDE = -2  # the winner of a slot that the outside bid took
@@ -17,6 +17,9 @@ TOLERANCE = 2.0**-39
 
 _ONE = 2**32
 _FEW = 24  # with fewer entries, one scalar pass beats two vector ones
+
+_FloatsByPlace = Annotated[Floats, Array("f8", room=MOST_LEADING)]
+_IntsByPlace = Annotated[Ints, Array("i8", room=MOST_LEADING)]
 
 
 class Book(Record):
@@ -32,19 +35,19 @@ class Book(Record):
     outside_bid: float  # zero if there is none, or if it is under the reserve
     qualities: Vector  # by bidder
     reserves: Vector  # by bidder
-    click_rates: Vector  # by slot
+    click_rates: _FloatsByPlace  # by slot
     rng: np.random.Generator  # the market's stream for ties
 
     # What `clear` decides, by slot. They start at NOBODY and zero.
-    winners: Indices  # an entry, NOBODY or OUTSIDE
-    prices: Vector  # per click
+    winners: _IntsByPlace  # an entry, NOBODY or OUTSIDE
+    prices: _FloatsByPlace  # per click
 
     # Working memory of the ranking.
     keys: Annotated[Ints, Array("i8", length="size")]  # the bits of `scores`
-    ranked: Indices
-    ranked_keys: Indices
+    ranked: _IntsByPlace
+    ranked_keys: _IntsByPlace
     tied: Indices
-    thresholds: Vector
+    thresholds: _FloatsByPlace
 
 
 def rank(book: Book, random_ties: bool) -> None:
@@ -134,12 +137,12 @@ def _break_tie(book: Book, floor: int, level: int, place: int, random_ties: bool
 
 def find_thresholds(book: Book, entry: int) -> None:
     """After `rank`, put in `thresholds` the least bid with which `entry` would take each place."""
-    bidder = book.bidders[entry]
-    quality, reserve = book.qualities[bidder], book.reserves[bidder]
+    bidder = np.uint64(book.bidders[np.uint64(entry)])
+    quality, reserve, thresholds = book.qualities[bidder], book.reserves[bidder], book.thresholds
     own = 0
-    for place in range(len(book.thresholds)):
+    for place in range(len(thresholds)):
         own |= book.ranked[place] == entry
         rival: float = np.int64(book.ranked_keys[place + own]).view(np.float64)
         if unlikely(quality != 1):  # a division would hold up everything that follows
             rival /= quality
-        book.thresholds[place] = max(reserve, rival)
+        thresholds[place] = at_least(rival, reserve)

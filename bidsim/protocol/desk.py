@@ -30,6 +30,8 @@ class Account(Padded):
     remaining: float
     affordable: float  # the highest bid that stands as it is
     fallback: float  # what a higher one becomes: the most that she can pay, or zero if she skips
+    dust: float  # a remainder up to this is zero
+    per_click: float  # the price in the top slot at which she pays one unit of money
     caps: bool
     quality: float
     reserve: float

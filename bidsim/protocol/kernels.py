@@ -70,7 +70,12 @@ def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) ->
     return nothing
 
 
-def _bid(k: int, faults: int, now: _Now, states: Any) -> int:
+def _score(account: Account, offer: float) -> float:
+    score = account.quality * offer
+    return score if offer > account.reserve * (1 - TOLERANCE) else 0.0
+
+
+def _bid(k: int, faulty: bool, now: _Now, states: Any) -> bool:
     entry, i = now.entries[k], _bidder(now, k)
     account, value, offer = now.accounts[i], entry.value, 0.0
     if value > 0:
@@ -79,11 +84,12 @@ def _bid(k: int, faults: int, now: _Now, states: Any) -> int:
         offer = states[i].bid(auction)
         if IDLES:
             account.seen = now.round + 1
-    fallback = account.fallback
-    offer = fallback if offer > account.affordable else offer
-    score = account.quality * offer
-    entry.bid, entry.score = offer, score if offer > account.reserve * (1 - TOLERANCE) else 0.0
-    return faults + (not offer * 0 + offer >= 0)  # infinity × 0 is NaN, and NaN fails every test
+    # Both scores are worked out before one is chosen, so that neither waits for the choice.
+    short, fallback = offer > account.affordable, account.fallback
+    score, lowered = _score(account, offer), _score(account, fallback)
+    entry.score = lowered if short else score
+    entry.bid = offer = fallback if short else offer
+    return faulty | (not (offer >= 0) & (offer < math.inf))
 
 
 def bid(address: int) -> None:
@@ -91,7 +97,7 @@ def bid(address: int) -> None:
     now, first, last = _now(desk), desk.first, desk.last
     if IDLES and desk.gaps:
         fold(_catch_up_entry, first, last, 0, now, desk, states)
-    if fold(_bid, first, last, 0, now, states):
+    if fold(_bid, first, last, False, now, states):
         raise PluginError("a bid must be a finite number, zero or more")
 
 

@@ -10,6 +10,7 @@ from bidsim.protocol.book import Book, find_thresholds, rank
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
 from bidsim.protocol.records import Record
+from bidsim.protocol.vectors import at_most
 
 
 def check_click_rates(rates: Sequence[float]) -> Sequence[float]:
@@ -95,7 +96,7 @@ class Mechanism(Plugin):
             if entry >= 0:
                 find_thresholds(book, entry)
                 bid = book.bids[entry]
-                threshold = min(book.thresholds[slot], bid)  # a tie can be a rounding error above
+                threshold = at_most(book.thresholds[slot], bid)  # a tie can be a rounding error above
                 offer = Offer(bid, slot, threshold, book.thresholds, book.click_rates)
                 book.prices[slot] = self.price(offer)
 

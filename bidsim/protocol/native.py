@@ -58,7 +58,8 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
 @memoised
 def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
     kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
-    name = f"{record.__name__}_{digest(kinds, [(n, m.__name__) for n, m in methods])}"
+    layout = kinds, record._offsets, record._known_stride
+    name = f"{record.__name__}_{digest(layout, [(n, m.__name__) for n, m in methods])}"
     # numba attaches methods to the class of a type, so each record gets a class of its own.
     cls = type(name, (_Row,), {"record": record})
     register_model(cls)(_RowModel)
@@ -107,7 +108,7 @@ def _access(builder: Any, row: _Row, value: Any, name: str, cell: int = 0, new: 
 
 @lower_getattr_generic(_Row)  # type: ignore[untyped-decorator]
 def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
-    kind = row.record._kinds[name]
+    kind, offset = row.record._kinds[name], row.record._offsets[name]
     result = _field_type(kind)
     load = functools.partial(_access, builder, row, value)
     if isinstance(kind, Constant):
@@ -122,6 +123,9 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
         shape = [load(name, 1 + axis) for axis in range(kind.ndim)]
         if kind.length is not None:
             shape = [load(kind.length) if isinstance(kind.length, str) else _CELL(kind.length)]
+        if kind.room and kind.length is not None:
+            inside = builder.gep(builder.extract_value(value, 0), [_CELL(offset + 2)], inbounds=True)
+            data = builder.bitcast(inside, item.as_pointer())
         strides = [_CELL(context.get_abi_sizeof(item))]
         for length in shape[:0:-1]:
             strides.insert(0, builder.mul(strides[0], length))
@@ -135,8 +139,8 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
     bits = cgutils.create_struct_proxy(bits_type)(context, builder)
     source = builder.inttoptr(load(name), _CELL.as_pointer())
     members = ("state", "fnptr_next_uint64", "fnptr_next_uint32", "fnptr_next_double")
-    for offset, member in enumerate(members):
-        setattr(bits, member, builder.load(builder.gep(source, [_CELL(offset)])))
+    for k, member in enumerate(members):
+        setattr(bits, member, builder.load(builder.gep(source, [_CELL(k)])))
     generator.bit_generator = bits._getvalue()
     return generator._getvalue()
 

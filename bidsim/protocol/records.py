@@ -17,6 +17,9 @@ class Array(NamedTuple):
     dtype: str
     ndim: int = 1
     length: int | str | None = None  # a constant, or the field that says how much of it is seen
+    # A lone record has room in itself for so many 8-byte items. Compiled code that knows the length
+    # then knows the address too, and so can keep the items in registers.
+    room: int = 0
 
 
 class Constant(NamedTuple):
@@ -61,7 +64,8 @@ class Record:
                 cls._accessors[name] = _accessor(name, kind, cls._width)
                 if not name.startswith("_"):  # a plug-in's private state could clash with ours
                     setattr(cls, name, cls._accessors[name])
-                cls._width += 1 + kind.ndim if isinstance(kind, Array) else 1 + is_table(kind)
+                is_array = isinstance(kind, Array)
+                cls._width += 1 + (kind.ndim + kind.room if is_array else is_table(kind))
 
     def __init__(self, rows: int = 1) -> None:
         """The first row of a new table of zeros."""
@@ -153,6 +157,9 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
     def hold(self: Record, value: Any) -> None:
         if isinstance(kind, Array):
             value = np.ascontiguousarray(value, kind.dtype)
+            if 0 < len(value) <= kind.room:
+                inside = self._cells[cell + 2 : cell + 2 + len(value), 0].view(kind.dtype)
+                inside[:], value = value, inside
             cells = (address(value), *value.shape)
         elif is_table(kind):
             cells = location(value)

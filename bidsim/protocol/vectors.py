@@ -166,6 +166,31 @@ def _unlikely(_: Any, condition: Any) -> Any:
 unlikely.native = _unlikely  # type: ignore[attr-defined]
 
 
+def at_most(number: float, limit: float) -> float:
+    """`min`, for a limit that seldom binds: what follows need not wait for the limit."""
+    return rarely(limit) if unlikely(number > limit) else number
+
+
+def at_least(number: float, limit: float) -> float:
+    return rarely(limit) if unlikely(number < limit) else number
+
+
+def rarely(number: float) -> float:
+    return number
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _rarely(_: Any, number: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        builder.asm(ir.FunctionType(ir.VoidType(), []), "", "", [], side_effect=True)
+        return args[0]
+
+    return number(number), generate
+
+
+rarely.native = _rarely  # type: ignore[attr-defined]
+
+
 class _Distinct(ir.MDValue):  # type: ignore[misc]
     """Metadata that LLVM does not merge with its equals."""
 
