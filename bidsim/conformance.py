@@ -1,5 +1,6 @@
 """One check that every bidder and mechanism should pass, built in or a user's own."""
 
+import inspect
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -17,7 +18,8 @@ from bidsim.mechanisms.gsp import GSP
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Floats, Plugin
+from bidsim.protocol.plugin import Floats, Plugin, refuse_class
+from bidsim.protocol.program import rules_of
 from bidsim.protocol.valuation import Valuation
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
@@ -38,6 +40,7 @@ def check_plugin(
     skips it. A bidder must survive zero and unlimited budgets and budget periods. A mechanism must
     keep to its reserve, quote what it would really do, and be truthful if it says so.
     """
+    refuse_class(plugin)
     rng = np.random.default_rng(0)
     values = rng.random((_ROUNDS, bidders)) * (rng.random((_ROUNDS, bidders)) < 0.8)
     try:
@@ -101,7 +104,10 @@ def _check_shared(plugin: Any, build: Build, values: Floats, scale_free: bool) -
             build(plain(**plugin.parameters()), values, 1.0), 1, "plain Python gave another result"
         )
     if scale_free:
-        complaint = "multiplying all money by 1024 changed the result; list amounts in `money`"
+        complaint = (
+            "multiplying all money by 1024 changed the result; list the parameters that are "
+            "amounts in the class's `money`, or pass scale_free=False if it depends on the unit"
+        )
         same(build(_in_unit(plugin, _UNIT), values, _UNIT), _UNIT, complaint)
 
 
@@ -112,6 +118,10 @@ def _in_unit(plugin: AnyPlugin, unit: float) -> AnyPlugin:
 
 
 def _check_bidder(bidder: Bidder, values: Floats) -> None:
+    called = dict(rules_of(type(bidder)).methods)
+    for name, method in vars(type(bidder)).items():
+        if inspect.isfunction(method) and "outcome" in inspect.signature(method).parameters:
+            _require(name in called, f"nothing calls {name}; the rule for an outcome is `learn`")
     _require(_sound(_with_bidder(bidder, values, 1, budget=0)).wins[0] == 0, "won with no budget")
     _sound(_with_bidder(bidder, values, 1, budget=None))
     _require(_sound(_with_bidder(bidder, values * 0, 1)).wins == 0, "won with no values")

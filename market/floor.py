@@ -137,6 +137,8 @@ class Floor:
             for bidder, bid in zip(desk.bidders, desk.bids, strict=True):
                 if not 0 <= bid < math.inf:
                     detail = f"; {self.market.names[bidder]} bid {bid}".replace("d nan", "d NaN")
+                    if math.isnan(bid) and group.seats[0].feedback == "win_loss":
+                        detail += " (prices in an outcome are NaN unless her class sets `feedback`)"
                     break
         else:
             group = self.valuations.cohorts[desk.cohort][0] if desk.cohort else self.mechanism

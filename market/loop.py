@@ -70,9 +70,8 @@ def balance_accounts(address: int, first: int, last: int) -> None:
         account = desk.accounts[i]
         account.per_click = 1 / (account.quality * desk.click_rates[0])
         account.dust = DUST * account.budget if account.budget < math.inf else 0.0
-        _balance(account, max(desk.next_round, account.first_round))
-        if account.remaining > 0:
-            account.exhausted = -1
+        before, account.exhausted = account.exhausted, -1
+        _balance(account, before if before >= 0 else max(desk.next_round, account.first_round))
 
 
 def _balance(account: Account, now: int) -> None:
@@ -80,13 +79,15 @@ def _balance(account: Account, now: int) -> None:
     remaining, dust = account.budget - account.spend - account.spend_error, account.dust
     if unlikely(remaining <= dust):
         remaining = dust = 0.0
-        account.exhausted = now if account.exhausted < 0 else account.exhausted
     limit, affordable = remaining * account.per_click, (remaining + dust) * account.per_click
+    if unlikely(limit <= account.reserve):
+        if remaining > 0 and affordable >= account.reserve:  # only rounding keeps her under it
+            limit = account.reserve
+        elif account.exhausted < 0:
+            account.exhausted = now
     account.remaining, account.affordable = remaining, affordable
     if account.caps:
         account.fallback = limit
-        if unlikely(limit < account.reserve) and account.reserve <= affordable:
-            account.fallback = account.reserve  # only rounding kept her under it
 
 
 def _open_auction(desk: Desk, now: int, time: float) -> None:

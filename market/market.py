@@ -24,7 +24,7 @@ from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Plugin
+from bidsim.protocol.plugin import Plugin, refuse_class
 
 MAX_BIDDERS = 1_000_000
 MAX_ROUNDS = 10**12
@@ -35,7 +35,8 @@ class Market(Plugin):
     """Bidders who meet again and again under one mechanism.
 
     - `values`: an array or sparse matrix of rounds × bidders, or a value model or SciPy
-      distribution together with `rounds`. With data, a smaller `rounds` uses its first rows.
+      distribution together with `rounds`. With data, a smaller `rounds` uses its first rows. A
+      DataFrame's columns go to the bidders of their names, or by position if none has such a name.
     - `competing_bids`: the highest outside bid; one for each round, one for all, or a value model.
     - `feedback`: the most that the market reveals after an auction.
     - `targeting`: a networkx graph of bidders and segments, or a `Targeting`.
@@ -80,7 +81,9 @@ class Market(Plugin):
                 f"there are {count} bidders, but the values are for {self.values.shape[1]}; "
                 "give one column of values for each bidder"
             )
-        self.recorded: Recorded | None = self.values if isinstance(self.values, Recorded) else None
+        self.recorded: Recorded | None = None
+        if isinstance(self.values, Recorded):
+            self.values = self.recorded = self.values.for_bidders(self.names)
         self.reach = self._reach()
         self.source: Values = targeted(self.values, self.reach) if self.reach else self.values
         self.profile = self.source.profile(count)
@@ -113,8 +116,6 @@ class Market(Plugin):
                 "lower it, or resample them"
             )
         self._rounds, self._times = self.rounds or available, self.arrivals
-        if self._times is None and self.recorded and not self.recorded.resample:
-            self._times = self.recorded.times
         if isinstance(self._times, Arrivals):
             if self._times.counts_rounds and self._rounds:
                 raise InputError("the number of rounds is fixed, so leave out the arrivals' rate")
@@ -123,21 +124,31 @@ class Market(Plugin):
         elif self._times is not None:
             self._times = self._first_rounds("arrivals", self._times)
             self._rounds = len(self._times)
-            for t in np.flatnonzero(np.diff(self._times) < 0)[:1]:
-                raise InputError(f"round {t + 1} arrives before round {t}; sort the rounds by time")
         if not self._rounds and np.ndim(self.competing_bids) == 1:
             self._rounds = len(self.competing_bids)
+        if not self._rounds and self.recorded:
+            self._rounds = self.recorded.values.shape[0]
         if not self._rounds:
             raise InputError("say how many rounds to run: rounds is missing")
-        if self._times is not None and self._rounds > MAX_TIMED_ROUNDS:
-            raise InputError(f"a market with arrivals has at most {MAX_TIMED_ROUNDS:,} rounds")
+
+        logged = self.recorded and self.recorded.times is not None
+        if (logged or self._times is not None) and self._rounds > MAX_TIMED_ROUNDS:
+            raise InputError(f"a market with times has at most {MAX_TIMED_ROUNDS:,} rounds")
+        if self._times is None and self.recorded:
+            self._times = self.recorded.times_of(self._rounds)
+        if isinstance(self._times, np.ndarray):
+            for t in np.flatnonzero(np.diff(self._times) < 0)[:1]:
+                raise InputError(f"round {t + 1} arrives before round {t}; sort the rounds by time")
 
     def _check_durations(self) -> None:
         for name in ("period", "tick", "delay"):
             duration = getattr(self, name)
             amount, unit = (1.0, None) if duration is None else parse(duration)
             if unit == "hours" and self._times is None:
-                raise InputError(f"{name} {duration!r} needs times: give the market arrivals")
+                raise InputError(
+                    f"{name} {duration!r} needs times: give the market arrivals, or its data a "
+                    "column of times"
+                )
             if amount == 0 and name != "delay":
                 raise InputError(f"{name} is too short: it must be above zero")
 
@@ -216,6 +227,7 @@ class Market(Plugin):
 def _as_values(values: Any) -> Values:
     if isinstance(values, Values):
         return values
+    refuse_class(values)
     try:
         return (
             Distribution(distribution=values)

@@ -84,7 +84,7 @@ class Run:
 
     @property
     def exhausted(self) -> Floats:
-        """The round in which her budget first ran out; NaN if it never did."""
+        """The round in which her budget first ran out, or fell under her reserve; else NaN."""
         rounds = self.by_period["exhausted"]
         return np.asarray(np.fmin.reduce(np.where(rounds >= 0, rounds, np.nan), axis=0))
 

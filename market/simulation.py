@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -18,6 +18,7 @@ from bidsim.market.run import Run
 from bidsim.market.tape import Tape, Watcher
 from bidsim.market.trace import Trace
 from bidsim.market.traffic import Traffic
+from bidsim.market.values.base import read_only
 from bidsim.protocol import seeds
 from bidsim.protocol.desk import CATCH_UP, RENEW, TICK, Desk
 from bidsim.protocol.errors import InputError
@@ -86,10 +87,12 @@ class Simulation:
             self.env.timeout(time).callbacks.append(functools.partial(self._renew, period))
         for event in market.events:
             process: Any = event.process if isinstance(event, Event) else event
-            self.env.process(process(self.env, self))
+            if not isinstance(steps := process(self.env, self), Generator):
+                raise InputError("a process must be a generator: wait with `yield env.timeout(…)`")
+            self.env.process(steps)
         if ticking:
             tickers = np.flatnonzero([type(each) in ticking for each in bidders])
-            self.env.process(self._tick(tickers))
+            self.env.process(self._tick(tickers, self.tick_times()))
 
     @property
     def round(self) -> int:
@@ -108,23 +111,26 @@ class Simulation:
 
     @property
     def budgets(self) -> Floats:
-        return column(self._desk.accounts, "budget").copy()
+        return self._copy("budget")
 
     @property
     def remaining(self) -> Floats:
-        return column(self._desk.accounts, "remaining").copy()
+        return self._copy("remaining")
 
     @property
     def spend(self) -> Floats:
-        return self._ledger.spent()
+        return read_only(self._ledger.spent())
 
     @property
     def value(self) -> Floats:
-        return column(self._desk.accounts, "value").copy()
+        return self._copy("value")
 
     @property
     def wins(self) -> Ints:
-        return column(self._desk.accounts, "wins").copy()
+        return self._copy("wins")
+
+    def _copy(self, name: str) -> np.ndarray:
+        return read_only(column(self._desk.accounts, name).copy())  # a write would change nothing
 
     def totals(self) -> tuple[Floats, Floats]:
         """Value and spend by bidder, over all periods so far."""
@@ -241,13 +247,19 @@ class Simulation:
     def tick_times(self) -> Floats:
         """When controllers act, after time 0."""
         interval, timeline = self.market.tick, self.timeline
+        starts = self._ledger.campaigns.period_times
         if interval is None:
-            starts = self._ledger.campaigns.period_times
             interval = (starts[1] if len(starts) > 1 else timeline.end) / TICKS_PER_PERIOD
             interval = max(interval, 1.0 if timeline.times is None else timeline.end / 10**5)
-        return timeline.every(interval)[0][1:]
+        times = timeline.every(interval)[0][1:]
+        if self.market.tick and len(starts) > 1 and not (len(times) and times[0] <= starts[1]):
+            unit = "rounds" if timeline.times is None else 'hours, so write "30 min" for minutes'
+            raise InputError(
+                f"tick {interval!r} is longer than a budget period; a bare number is in {unit}"
+            )
+        return times
 
-    def _tick(self, bidders: Ints) -> Any:
-        for time in self.tick_times().tolist():
+    def _tick(self, bidders: Ints, times: Floats) -> Any:
+        for time in times.tolist():
             yield self.env.timeout(max(0.0, time - self.env.now))
             self._engine.wake(bidders, TICK)

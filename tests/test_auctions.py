@@ -98,3 +98,17 @@ def test_vcg_charges_the_externality():
         clicks, payments = auction(VCG(rates.tolist()), bids.tolist())
         harm = [welfare(np.delete(bids, i)) - welfare(bids) + clicks[i] * bids[i] for i in range(5)]
         assert payments == pytest.approx(harm)
+
+
+@given(st.integers(1, 70), st.integers(1, 10), st.integers(0, 10**6))
+def test_many_close_bids_rank_as_sorting_does(bidders, slots, seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(0, 400, (30, bidders)) * 1e-9 + (rng.random((30, bidders)) < 0.7)
+    mechanism = GSP([1] * slots, ties="first")
+    sales = Market([Truthful()] * bidders, mechanism, values).run().trace.sales
+    padded = np.pad(values, [(0, 0), (0, slots + 1)])
+    order = np.argsort(-padded, axis=1, kind="stable")
+    ranked = np.take_along_axis(padded, order, axis=1)
+    sold = ranked[:, :slots] > 0
+    assert sales["winner"].tolist() == np.where(sold, order[:, :slots], -1).ravel().tolist()
+    assert sales["price"].tolist() == ranked[:, 1 : slots + 1].ravel().tolist()

@@ -1,13 +1,14 @@
 """Time: periods, flights, changes, ticks, delays, arrivals and users' processes."""
 
 import math
+from datetime import timedelta
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from bidsim import Bidder, Change, InputError, Market, Poisson
-from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
+from bidsim.agents import PID, BGPacing, CompetitiveLearner, Truthful
 from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
@@ -203,3 +204,36 @@ def test_stepping_gives_the_same_run():
 def test_bad_calendars(options, cause):
     with pytest.raises(InputError, match=cause):
         Market([Truthful()], FirstPrice(), np.ones((3, 1)), **options).run()
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("delay", [0, 1])
+def test_without_idle_the_plan_of_missed_rounds_comes_with_the_next_outcome(storage, delay):
+    class Planner(Truthful):
+        def start(self, setting):
+            Truthful.start(self, setting)
+            self.plans = np.zeros(8)
+
+        def learn(self, outcome):
+            self.plans[outcome.round] = outcome.planned
+
+    values = storage([[0.0], [0], [1], [1], [0], [0], [1], [0]])
+    simulation = Market([Planner(16)], SecondPrice(), values, delay=delay).start()
+    simulation.finish()
+    assert simulation.state(0).plans.tolist() == [0, 0, 6, 2, 0, 0, 6, 0]
+
+
+def test_a_tick_longer_than_the_period_is_refused():
+    arrivals = Poisson(duration="3 days")
+    market = Market([PID(9)], GSP(), Uniform(), rounds=99, arrivals=arrivals, period="daily")
+    with pytest.raises(InputError, match='in hours, so write "30 min"'):
+        market.replace(tick=30).run()
+    assert market.replace(tick=timedelta(minutes=30)).start().tick_times()[0] == 0.5
+
+
+def test_a_process_cannot_fail_silently():
+    market = Market([Truthful(1)], FirstPrice(), [[1]])
+    with pytest.raises(InputError, match="yield"):
+        market.replace(events=[lambda env, simulation: None]).run()
+    with pytest.raises(ValueError, match="read-only"):
+        market.start().budgets[0] = 2

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from bidsim import Market
+from bidsim import Change, Market
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
 from bidsim.market.values import Constant
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
@@ -79,3 +79,15 @@ def test_budget_per_round_grows_with_the_run():
     market = Market([Truthful(budget_per_round=0.25)], FirstPrice(), Constant(1), rounds=8)
     assert market.run().revenue == 2
     assert market.replace(rounds=80).run().revenue == 20
+
+
+def test_a_budget_under_the_reserve_has_run_out():
+    market = Market([Truthful(1)], SecondPrice(reserve=0.3), Constant(1), rounds=9)
+    assert market.run().exhausted.tolist() == [2]
+    lowered = market.replace(events=[Change(5, reserve=0.01)]).run()
+    assert (lowered.wins[0], math.isnan(lowered.exhausted[0])) == (7, True)
+
+
+def test_without_budgets_whole_auctions_cost_nothing():
+    run = Market([FixedMultiplier(multiplier=0.1), Truthful()], SecondPrice(), [[4, 1]]).run()
+    assert run.poa_range == pytest.approx((4, 4))

@@ -212,6 +212,13 @@ class Absolute(Bidder):
         return max(0.0, auction.value - 0.3)
 
 
+class Misnamed(Truthful):
+    compiled = False
+
+    def update(self, outcome):
+        self.seen = outcome
+
+
 class Boastful(FirstPrice):
     compiled, truthful = False, True
 
@@ -225,7 +232,13 @@ class Curved(Mechanism):
 
 @pytest.mark.parametrize(
     ("cls", "cause"),
-    [(Unseeded, "one seed"), (Absolute, "1024"), (Boastful, "not truthful"), (Curved, "quote")],
+    [
+        (Misnamed, "nothing calls update"),
+        (Unseeded, "one seed"),
+        (Absolute, "1024"),
+        (Boastful, "not truthful"),
+        (Curved, "quote"),
+    ],
 )
 def test_the_conformance_check_finds_faults(cls, cause):
     with pytest.raises(AssertionError, match=cause):

@@ -2,10 +2,11 @@
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse, stats
 
-from bidsim import InputError, Market, RandomTargeting, Segments
+from bidsim import InputError, Market, RandomTargeting, Segments, offline_optimum
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
 from bidsim.market import traffic
 from bidsim.market.values import Constant, Distribution, Generated, LogNormal, Recorded, Uniform
@@ -144,3 +145,30 @@ def test_bad_input(build, cause):
 def test_parameters_cannot_be_changed_in_place():
     with pytest.raises(AttributeError, match="replace"):
         market([[1, 2]]).rounds = 5
+
+
+def test_a_resampled_log_keeps_its_length_and_its_days():
+    log = Recorded([[1], [2], [3], [4]], times=[1, 2, 3, 30], resample=True)
+    market = Market([Truthful()], FirstPrice(), log, period="daily")
+    assert market.run().periods()["auctions"].tolist() == [3, 1]
+    assert market.replace(rounds=40).run().periods()["auctions"].tolist() == [30, 10]
+
+
+def test_a_frames_columns_go_to_the_bidders_of_their_names():
+    frame = pd.DataFrame({"bolt": [5, 6], "acme": [1, 2]})
+    acme, bolt = Truthful(name="acme"), Truthful(name="bolt")
+    market = Market([acme, bolt], SecondPrice(), frame)
+    assert market.run().value.tolist() == [0, 11]
+    assert market.replace(bidders=[bolt, acme]).run().value.tolist() == [11, 0]
+    assert Market([Truthful()] * 2, SecondPrice(), frame).run().value.tolist() == [11, 0]
+    with pytest.raises(InputError, match="'Bolt' has none"):
+        Market([acme, Truthful(name="Bolt")], SecondPrice(), frame)
+    with pytest.raises(InputError, match="order"):
+        offline_optimum(frame, pd.Series({"acme": 1, "bolt": 2}))
+
+
+def test_a_class_in_place_of_an_instance_is_named():
+    with pytest.raises(InputError, match=r"give an instance, Uniform\(\)"):
+        Market([Truthful()], SecondPrice(), Uniform, rounds=1)
+    with pytest.raises(InputError, match=r"give an instance, Truthful\(\)"):
+        Market([Truthful], SecondPrice(), [[1]])

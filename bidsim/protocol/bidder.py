@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
     won: bool
     clicks: float
     payment: float  # for all of those clicks
-    planned: float  # what her spend plan set aside for this round
+    planned: float  # what her spend plan set aside for this round, and for any that `idle` did not
     round: int
     segment: int
     price: float  # max(bid, threshold) under winning_price, min(bid, threshold) under own_price
@@ -149,7 +149,10 @@ class Bidder(Plugin):
         """Update after an auction that she was eligible for."""
 
     def idle(self, gap: Gap) -> None:
-        """Catch up on rounds that she was not eligible for, before her next bid or tick."""
+        """Catch up on rounds that she was not eligible for, before her next bid or tick.
+
+        Without this rule, their share of her plan is added to her next outcome's `planned`.
+        """
 
     def tick(self, clock: Clock) -> None:
         """Act on one of the market's controller ticks."""

@@ -49,7 +49,7 @@ class Account(Padded):
     value: float
     clicks: float
     wins: int
-    exhausted: int  # the round in which the budget ran out, or -1
+    exhausted: int  # the round from which the budget could buy nothing more, or -1
     earlier_spend: float  # in the periods before this one
     earlier_value: float
 

@@ -2,6 +2,7 @@
 
 import math
 import re
+from datetime import timedelta
 from typing import Annotated
 
 import pydantic
@@ -40,5 +41,11 @@ def _readable(duration: float | str) -> float | str:
     return duration
 
 
-# A number in the market's unit of time, or text such as "3 days" or "500 rounds".
-Duration = Annotated[float | str, pydantic.AfterValidator(_readable)]
+def _as_text(given: object) -> object:
+    return f"{given.total_seconds() / 3600:.17f} hours" if isinstance(given, timedelta) else given
+
+
+# A number in the market's unit of time, a timedelta, or text such as "3 days" or "500 rounds".
+Duration = Annotated[
+    float | str, pydantic.BeforeValidator(_as_text), pydantic.AfterValidator(_readable)
+]

@@ -112,13 +112,16 @@ def _learn(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
             price = entry.bid if won else max(entry.bid, quotes.threshold)
         if OWN_PRICE:
             price = min(entry.bid, quotes.threshold) if won else entry.bid
+        account, since = now.accounts[i], now.round
+        if not IDLES:  # then she is told here of the rounds that she missed
+            since, account.seen = min(account.seen, since), max(account.seen, since + 1)
         outcome = Outcome(
             entry.value,
             entry.bid,
             won,
             entry.clicks,
             entry.payment,
-            _planned(desk, now.accounts[i], now.round, now.round + 1),
+            _planned(desk, account, since, now.round + 1),
             now.round,
             now.segment,
             price,
@@ -141,8 +144,9 @@ def wake(address: int) -> None:
     for i in range(desk.first, desk.last):
         account = desk.accounts[i]
         first, end = account.first_round, account.end_round
-        _catch_up(desk, account, states[i], min(now, end))
-        account.seen = max(account.seen, min(now, end))
+        if IDLES:
+            _catch_up(desk, account, states[i], min(now, end))
+            account.seen = max(account.seen, min(now, end))
         left = end - max(now, first)
         clock = Clock(now, desk.stop_time, account.budget, account.remaining, end - first, left)
         if desk.reason == TICK and first <= now < end:

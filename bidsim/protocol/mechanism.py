@@ -96,7 +96,7 @@ class Mechanism(Plugin):
             if entry >= 0:
                 find_thresholds(book, entry)
                 bid = book.bids[entry]
-                threshold = at_most(book.thresholds[slot], bid)  # a tie can be a rounding error above
+                threshold = at_most(book.thresholds[slot], bid)  # a tie can lie a hair above
                 offer = Offer(bid, slot, threshold, book.thresholds, book.click_rates)
                 book.prices[slot] = self.price(offer)
 

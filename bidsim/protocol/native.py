@@ -124,8 +124,8 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
         if kind.length is not None:
             shape = [load(kind.length) if isinstance(kind.length, str) else _CELL(kind.length)]
         if kind.room and kind.length is not None:
-            inside = builder.gep(builder.extract_value(value, 0), [_CELL(offset + 2)], inbounds=True)
-            data = builder.bitcast(inside, item.as_pointer())
+            room = builder.gep(builder.extract_value(value, 0), [_CELL(offset + 2)], inbounds=True)
+            data = builder.bitcast(room, item.as_pointer())
         strides = [_CELL(context.get_abi_sizeof(item))]
         for length in shape[:0:-1]:
             strides.insert(0, builder.mul(strides[0], length))

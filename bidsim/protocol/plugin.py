@@ -65,6 +65,10 @@ class Plugin:
                 if "validate" in vars(base):
                     vars(base)["validate"](self)
         except pydantic.ValidationError as error:
+            for name in parameters.keys() - schema(cls).model_fields.keys():
+                if isinstance(value := getattr(cls, name, None), float):
+                    hint = f"annotate it to make it a parameter, as in `{name}: float = {value}`"
+                    raise InputError(f"{cls.__name__}: unknown key {name!r}; {hint}") from None
             raise InputError(f"{cls.__name__}: {explain(error, schema(cls))}") from None
         except InputError as error:
             raise InputError(f"{cls.__name__}: {error}") from None
@@ -119,6 +123,7 @@ class Plugin:
         def convert(value: Any) -> Any:
             if isinstance(value, cls):
                 return value
+            refuse_class(value)
             if not isinstance(value, Mapping):
                 raise InputError(f"expected a {cls.__name__}, not {value!r}")
             return cls.build(value)
@@ -127,6 +132,11 @@ class Plugin:
 
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
+
+
+def refuse_class(given: object) -> None:
+    if isinstance(given, type):
+        raise InputError(f"{given.__name__} is a class; give an instance, {given.__name__}()")
 
 
 def is_built_in(cls: type) -> bool:

@@ -62,6 +62,8 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
         reward: Literal["value", "utility"] = "value",
         max_multiplier: float = 2.0,
     ) -> None:
+        if not isinstance(market, Market):
+            raise InputError("give a Market; a scenario's is scenario.market()")
         if reward not in ("value", "utility") or not 0 < max_multiplier < math.inf:
             raise InputError('reward must be "value" or "utility", and max_multiplier positive')
         self._indices = {market.names[i]: i for i in (bidder_index(market, x) for x in learners)}

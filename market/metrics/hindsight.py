@@ -93,11 +93,14 @@ class Hindsight:
         return submodular.bracket(problem, tolerance)
 
     def rounding_loss(self) -> float:
-        """The most that selling auctions whole can cost: each bidder's top value, each period."""
+        """The most that selling auctions whole can cost: each bidder's top value, each period.
+
+        Without budgets it costs nothing.
+        """
         loss = 0.0
         if not self.is_additive:  # that optimum sells them whole already
             return loss
-        for period in range(len(self.budgets)):
+        for period in np.flatnonzero(np.isfinite(self.budgets).any(axis=1)).tolist():
             tops = np.zeros(self.budgets.shape[1])
             for values, rates in self.blocks(period):
                 tops = np.maximum(tops, survey(values)[1] * rates[0])

@@ -103,7 +103,7 @@ def survey(values: Grid) -> Floats:
     return found
 
 
-def read_only(array: Any) -> Any:
+def read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view

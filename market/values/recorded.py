@@ -1,5 +1,6 @@
 """Values that are given in full: an array, a sparse matrix, or a log read from a file."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import sparse
 from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, survey
 from bidsim.market.values.draws import uniform_by_round
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.names import column_names, matching_columns
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.seeds import Stream
 
@@ -19,14 +21,16 @@ class Recorded(Values):
 
     Zero means that the bidder is not eligible. `segments` are whole numbers from 0, which index
     `segment_names`. `times` are in hours. `outcomes` maps a name, such as clicks, to amounts that
-    are totalled over each bidder's wins. With `resample`, a run draws its rounds from these with
-    replacement, and may be of any length.
+    are totalled over each bidder's wins. Columns with `names`, such as a DataFrame's, go to the
+    bidders of those names. With `resample`, a run draws its rounds from these with replacement. It
+    has as many by default, and any number of them spreads over the same times.
     """
 
     kind = ""
     positional = ("values",)
 
     values: Any
+    names: tuple[str, ...] = ()
     segments: Any = None
     segment_names: tuple[Any, ...] = ()
     competing_bids: Any = None
@@ -35,11 +39,14 @@ class Recorded(Values):
     resample: bool = False
 
     def validate(self) -> None:
+        self.names = self.names or column_names(self.values)
         self.values = _as_grid(self.values)
         self._survey = survey(self.values)
         if not np.isfinite(self._survey[2]).all():
             check_values(self.values)
-        rounds = self.values.shape[0]
+        rounds, bidders = self.values.shape
+        if len(self.names) not in (0, bidders):
+            raise InputError(f"there are {len(self.names)} names for {bidders} columns of values")
         if self.segments is not None:
             segments = per_round("segments", self.segments, rounds)
             self.segments = segments.astype(np.int64)
@@ -55,6 +62,18 @@ class Recorded(Values):
         outcomes = [per_round(name, part, rounds) for name, part in (self.outcomes or {}).items()]
         totalled = np.column_stack(outcomes) if outcomes else None
         self._all = Block(self.values, self.segments, self.competing_bids, totalled)
+
+    def for_bidders(self, names: Sequence[str]) -> "Recorded":
+        """The same with its columns in these bidders' order."""
+        order = matching_columns(self.names, names)
+        return self.replace(values=self.values[:, order], names=names) if order else self
+
+    def times_of(self, rounds: int) -> Any:
+        """When a run of so many rounds holds them, or None if the data does not say."""
+        if self.times is None:
+            return None
+        spread = len(self.times) if self.resample else rounds
+        return self.times[np.arange(rounds) * spread // rounds]
 
     def __repr__(self) -> str:
         return "Recorded({:,} rounds × {:,} bidders)".format(*self.values.shape)

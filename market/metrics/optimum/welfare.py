@@ -13,6 +13,7 @@ from bidsim.market.metrics.optimum.search import candidates
 from bidsim.market.values.recorded import Recorded, per_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import check_click_rates
+from bidsim.protocol.names import column_names, matching_columns
 from bidsim.protocol.plugin import Floats
 
 
@@ -39,6 +40,9 @@ def offline_optimum(
     rates = _numbers("click_rates", click_rates)
     check_click_rates(rates.tolist())
     limits = _numbers("budgets", budgets)
+    labels = [str(label) for label in budgets.keys()] if hasattr(budgets, "keys") else []  # noqa: SIM118
+    if matching_columns(labels, column_names(values)):
+        raise InputError("the budgets are not in the order of the values' columns; reindex them")
     if len(limits) != bidders:
         raise InputError(
             f"there are {len(limits)} budgets for {bidders} bidders; give one for each column of "
