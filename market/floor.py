@@ -137,7 +137,7 @@ class Floor:
             for bidder, bid in zip(desk.bidders, desk.bids, strict=True):
                 if not 0 <= bid < math.inf:
                     detail = f"; {self.market.names[bidder]} bid {bid}".replace("d nan", "d NaN")
-                    if math.isnan(bid) and group.seats[0].feedback == "win_loss":
+                    if math.isnan(bid) and self.market.bidders[bidder].feedback == "win_loss":
                         detail += " (prices in an outcome are NaN unless her class sets `feedback`)"
                     break
         else:

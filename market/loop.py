@@ -114,7 +114,7 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
 
 def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
     entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
-    return gaps | (value == 0)
+    return gaps | bool(value == 0)
 
 
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:

@@ -90,7 +90,7 @@ def rank(book: Book, random_ties: bool) -> None:
     ranked[last], ranked_keys[last] = NOBODY, max(level, outside)
 
 
-def _rank_clear_winners(book: Book, outside: int) -> bool:
+def _rank_clear_winners(book: Book, outside: np.int64) -> bool:
     """`rank` in one pass, unless a place is tied, empty or the outside bid's. Returns if it did."""
     ranked, ranked_keys = book.ranked, book.ranked_keys
     leading(book.keys, ranked_keys)
