@@ -95,6 +95,7 @@ class Market(Plugin):
         self._settle_competing_bids()
         self._check_durations()
         check_fit(self, self.mechanism)
+        self.mechanism = self.mechanism.for_bidders(self.names)
         for event in self.events:
             if isinstance(event, Event):
                 event.check(self)

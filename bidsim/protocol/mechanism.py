@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
@@ -76,6 +76,10 @@ class Mechanism(Plugin):
     def quotes(self) -> bool:
         """Whether it can say what another bid would have won and paid."""
         return type(self).clear is Mechanism.clear or type(self).quote is not Mechanism.quote
+
+    def for_bidders(self, names: Sequence[str]) -> Self:
+        """The same, with whatever it holds by name put in these bidders' order."""
+        return self
 
     def check(self, bidders: int) -> None:
         """Raise `InputError` if it cannot serve a market with this many bidders."""

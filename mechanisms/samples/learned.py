@@ -1,6 +1,7 @@
 """The base of the mechanisms that are designed for the bidders' distributions."""
 
 import math
+from collections.abc import Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -12,6 +13,7 @@ from bidsim.mechanisms.samples.laws import Law
 from bidsim.protocol.book import Book
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, Quote
+from bidsim.protocol.names import column_names, matching_columns
 from bidsim.protocol.plugin import Count, Floats, Positive
 
 
@@ -22,6 +24,8 @@ class Learned(Mechanism):
 
     - `samples`: past bids, a row for each auction and a column for each bidder, with zero for no
       bid. In a scenario, a list of rows or `{ path = "bids.csv" }`.
+    - `names`: whose each column of samples is; a DataFrame brings its own. In a market the columns
+      go to the bidders of those names, or by position if none has such a name.
     - `distributions`: instead, each bidder's known law: a `Discrete`, a SciPy distribution, or a
       table of kind `discrete`, `uniform`, `lognormal` or `scipy`.
     - `count`: the number of bidders, if they share one column or one distribution.
@@ -35,6 +39,7 @@ class Learned(Mechanism):
     money = ("reserve", "samples")
 
     samples: Any = None
+    names: tuple[str, ...] = ()
     distributions: Any = None
     count: Annotated[Count, pydantic.Field(le=10**6)] | None = None
     dominated: bool = False
@@ -63,9 +68,14 @@ class Learned(Mechanism):
         if self.samples is None:
             if self.dominated:
                 raise InputError("dominated is for samples; known distributions need no margin")
+            if self.names:
+                raise InputError("names is for samples; list distributions in the bidders' order")
             self.laws = as_laws(self.distributions)
         else:
+            self.names = column_names(self.samples) or self.names
             grid = self.samples = as_samples(self.samples)
+            if len(self.names) not in (0, grid.shape[1]):
+                raise InputError(f"there are {len(self.names)} names for {grid.shape[1]} columns")
             margin = self.delta, self.kappa
             self.laws = (
                 dominated_empirical(grid, *margin) if self.dominated else product_empirical(grid)
@@ -75,6 +85,10 @@ class Learned(Mechanism):
         self.check(self.count or len(self.laws))
         if isinstance(self.reserve, tuple) and len(self.reserve) != len(self.laws):
             raise InputError(f"reserve lists {len(self.reserve)} prices, not {len(self.laws)}")
+
+    def for_bidders(self, names: Sequence[str]) -> Self:
+        order = len(self.names) == len(names) and matching_columns(self.names, names)
+        return self.replace(samples=self.samples[:, order], names=names) if order else self
 
     def check(self, bidders: int) -> None:
         if bidders != len(self.laws):
@@ -105,6 +119,7 @@ class Learned(Mechanism):
 
     def __repr__(self) -> str:
         shown = {name: repr(value) for name, value in self.parameters().items()}
+        shown.pop("names", None)
         if self.samples is not None:
             shown["samples"] = "<{:,} × {:,}>".format(*self.samples.shape)
         return f"{type(self).__name__}({', '.join(map('='.join, shown.items()))})"

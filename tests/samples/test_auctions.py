@@ -4,6 +4,7 @@ import itertools
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -297,3 +298,30 @@ def test_bad_input_is_refused_before_the_run(cls, parameters, message):
 def test_erm_needs_joint_samples():
     with pytest.raises(InputError, match="needs plain samples"):
         LearnedReserve(distributions=UNIFORM, method="erm")
+
+
+@pytest.mark.parametrize(
+    ("cls", "options"),
+    [(Myerson, {}), (PostedPrices, {"rule": "revenue"}), (LearnedReserve, {"method": "monopoly"})],
+)
+def test_named_columns_go_to_the_bidders_of_those_names(cls, options):
+    # Each is asked her own past bid. By position, a would pay 2 twice and b nothing.
+    bidders, values = [Truthful(name="a"), Truthful(name="b")], [[5, 0], [0, 2], [3, 0]]
+    framed = cls.from_samples(pd.DataFrame({"b": [2.0], "a": [5.0]}), **options)
+    named = cls.from_samples(sparse.csr_array([[2, 5]]), names=["b", "a"], **options)
+    for mechanism in framed, named, framed.replace(reserve=(0, 1)):
+        market = Market(bidders, mechanism, values)
+        assert market.run().spend.tolist() == [5, 2]
+        turned = market.replace(bidders=bidders[::-1], values=np.fliplr(values))
+        assert [law.support[0] for law in turned.mechanism.laws] == [2, 5]
+
+
+def test_columns_that_name_nobody_go_by_position_and_half_a_match_is_refused():
+    samples, values = pd.DataFrame({"b": [2.0], "a": [5.0]}), [[3, 0], [0, 5]]
+    assert Market([Truthful()] * 2, Myerson(samples), values).run().spend.tolist() == [2, 5]
+    pair = [Truthful(name="c"), Truthful(name="b")]
+    assert Market(pair, Myerson(samples[["b"]], count=2), values).run().spend.tolist() == [2, 2]
+    with pytest.raises(InputError, match="'c' has none"):
+        Market(pair, Myerson(samples), values)
+    with pytest.raises(InputError, match="3 names for 2 columns"):
+        Myerson([[1, 2]], names=["a", "b", "c"])
