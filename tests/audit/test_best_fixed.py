@@ -137,13 +137,16 @@ def test_a_budget_of_three_tenths_buys_three_at_a_tenth():
     assert (row.best_fixed_value, row.knapsack_lower) == pytest.approx((3, 2.7))
 
 
-def test_regret_follows_the_objective():
-    run = bidsim.Market(
-        [BGPacing(20), Truthful(20)], FirstPrice(), bidsim.values.Uniform(), rounds=300
+def test_both_regrets_are_there_whatever_the_objective():
+    # She pays 1 for the first of three. λ = ¼ wins the last two for ½, and nothing wins all three.
+    pacer, truthful = (
+        against([0.75, 0.25, 0.25], bidder, FirstPrice()).audit().iloc[0]
+        for bidder in (BGPacing(1), Truthful(1))
     )
-    pacer, truthful = run.run().audit().itertuples()
-    assert pacer.regret == pacer.best_fixed_value - pacer.value
-    assert truthful.regret == truthful.best_fixed_utility - truthful.utility > 0
+    for row in pacer, truthful:
+        assert (row.utility_regret, row.value_regret) == pytest.approx((1.5, 1))
+    assert (pacer.objective, pacer.regret) == ("value", pacer.value_regret)
+    assert (truthful.objective, truthful.regret) == ("utility", truthful.utility_regret)
 
 
 def test_bidders_without_money_or_auctions_have_nothing_to_regret():

@@ -74,18 +74,18 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     gammas[np.isnan(best_utility)] = math.nan
     knapsack_upper = np.maximum(paced["knapsack_upper"], best_utility)
     objectives = np.array([bidder.objective for bidder in bidders])
+    utility_regret = _excess(best_utility, utility)
+    value_regret = _excess(best_value * targets, run.value)
     columns = {
         "name": run.names,
-        "objective": objectives.tolist(),
         "utility": utility,
         "best_fixed_utility": best_utility,
+        "utility_regret": utility_regret,
         "value": run.value,
         "best_fixed_value": best_value * targets,
-        "regret": np.where(
-            objectives == "value",
-            _excess(best_value * targets, run.value),
-            _excess(best_utility, utility),
-        ),
+        "value_regret": value_regret,
+        "objective": objectives.tolist(),
+        "regret": np.where(objectives == "value", value_regret, utility_regret),
         "gamma": gammas,
         "accuracy": accuracy,
         "utility_multiplier": best.utility_multiplier,
