@@ -3,6 +3,8 @@ import pytest
 
 from bidsim.agents import ISUCB, MSE, ExploreThenCommit
 from bidsim.protocol.bidder import Auction
+from bidsim.studies import learning
+from bidsim.studies.reproductions.han_regret_rates import Bound
 
 
 def test_explore_then_commit_watches_and_then_bids_the_price(play):
@@ -81,3 +83,36 @@ def test_late_feedback_reaches_the_stage_that_bid(play):
 
 def test_the_provable_warm_up_outlasts_ten_thousand_rounds(play):
     assert not play(ISUCB(multi_stage=True, theory=True), np.ones(10_000), 0.3).bids.any()
+
+
+def noiseless_mse_regret(mirror, rounds, steps=256):
+    """MSE on uniform input if each value came equally often and each win rate were exact."""
+    cells = np.arange(steps + 1)
+    bids, stakes = cells / steps, np.maximum(cells[:, None] - cells, 0) / steps
+    played, counts, regret = cells * mirror, np.full(steps + 1, 1e-9), 0.0
+    for span in np.diff(np.geomspace(1, rounds, 600), prepend=0):
+        shares = np.bincount(played, minlength=steps + 1) / (steps + 1)
+        counts += span * (shares[::-1].cumsum()[::-1] if mirror else shares.cumsum())
+        regret += span * np.mean((bids / 2 - bids[played]) ** 2)
+        assured = (stakes * (bids - counts**-0.5)).max(axis=1, keepdims=True)
+        alive = stakes * (bids + counts**-0.5) >= assured
+        if mirror:
+            highest = np.where(alive & (cells <= played[:, None]), cells, 0).max(axis=1)
+            played = np.minimum.accumulate(highest[::-1])[::-1]
+        else:
+            played = np.maximum.accumulate((alive & (cells >= played[:, None])).argmax(axis=1))
+    return regret
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+@pytest.mark.parametrize("rounds", [3_000, 30_000])
+def test_mses_regret_is_that_of_its_confidence_intervals(mirror, rounds):
+    # Noise can only hasten an elimination, since a bid that is out stays out.
+    found = learning.regret(MSE(mirror=mirror), "uniform", rounds, 10)
+    assert 0.8 < found / noiseless_mse_regret(mirror, rounds) < 1.05
+
+
+def test_a_bounds_slope_counts_its_logarithms():
+    between_the_ends = np.log(np.log(100_000) / np.log(3_000)) / np.log(100_000 / 3_000)
+    assert Bound("2/3", 0).slope() == 2 / 3
+    assert Bound("1/2", 2).slope() == pytest.approx(1 / 2 + 2 * between_the_ends, abs=0.001)

@@ -11,7 +11,7 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._welfare import alone, growth
+from bidsim.studies.reproductions._shared import alone, growth
 
 HORIZONS = (4_000, 16_000, 64_000, 256_000)
 PHASES, DELTA = 4, 0.05
@@ -30,7 +30,7 @@ def _iid(ax: Axes) -> list[Claim]:
     ax.loglog(HORIZONS, regrets, "o-", label="measured")
     root = regrets[-1] * np.sqrt(np.array(HORIZONS) / HORIZONS[-1])
     ax.loglog(HORIZONS, root, "--", color=style.GREY, label="slope 1/2")
-    style.label(ax, "Regret against the hindsight knapsack", "rounds", "utility")
+    style.label(ax, "Regret against the hindsight knapsack", "rounds T", "regret, in utility")
     ax.legend(frameon=False, fontsize=9)
     exponent = growth(HORIZONS, regrets)
     return [

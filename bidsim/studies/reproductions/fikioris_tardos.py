@@ -9,7 +9,7 @@ from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._welfare import alone, random_market
+from bidsim.studies.reproductions._shared import alone, random_market
 
 THETA, ROUNDS = 1 / 64, 1024
 

@@ -12,7 +12,7 @@ from bidsim.mechanisms.second_price import SecondPrice
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._welfare import alone, growth, random_market
+from bidsim.studies.reproductions._shared import alone, growth, random_market
 
 AUCTIONS = {
     "first price": FirstPrice(),
@@ -83,6 +83,6 @@ def _regret(ax: Axes) -> list[Claim]:
         claims.append(Claim.at_most(text, growth(HORIZONS, regrets), 0.75))
     bound = regrets[0] * (np.array(HORIZONS) / HORIZONS[0]) ** 0.75
     ax.loglog(HORIZONS, bound, "--", color=style.GREY, label="slope 3/4")
-    style.label(ax, "Regret against perfect pacing", "rounds", "value")
+    style.label(ax, "Regret against perfect pacing", "rounds T", "regret, in value")
     ax.legend(frameon=False, fontsize=9)
     return claims

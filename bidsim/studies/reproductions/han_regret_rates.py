@@ -1,61 +1,76 @@
 """Han et al.: how fast first-price regret grows under each kind of feedback.
 
 The talk's table gives the optimal exponents: ⅔ with win/loss feedback (¾ against adversarial
-rivals), and ½ with censored or full feedback. They are worst cases and omit logarithms, so a fitted
-slope may be lower. At these horizons a factor of ln T adds 0.1 to a slope. Each learner is allowed
-one, and MSE the two of its theorem. All have their default constants.
+rivals), and ½ with censored or full feedback. It omits logarithms, and at these horizons each
+factor of ln T adds 0.10 to a slope. So every learner is held to the slope of her theorem's whole
+bound, fitted over the same horizons; where that hides its logarithms in Õ, one is counted. The
+bounds are worst cases, so a slope may be lower. The learners have their default constants, and
+single-stage IS-UCB and mirrored MSE borrow the theorems of their proved forms.
 """
 
+from fractions import Fraction
 from typing import NamedTuple
+
+import numpy as np
 
 from bidsim.agents import EXP3CL, ISUCB, MSE, SEW, UCBCL, ExploreThenCommit, LinearShading
 from bidsim.protocol.bidder import Bidder
 from bidsim.studies import learning
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
+from bidsim.studies.reproductions._shared import growth
 
-HORIZONS, SEEDS, LOGARITHM = (3_000, 10_000, 30_000, 100_000), 5, 0.1
-
-
-class Entry(NamedTuple):
-    learner: Bidder
-    rate: float  # the exponent of T in her regret bound
-    logarithms: int = 1
+HORIZONS, SEEDS = (3_000, 10_000, 30_000, 100_000), 5
 
 
-WIN_LOSS = {"UCB-CL": Entry(UCBCL(), 2 / 3), "EXP3-CL": Entry(EXP3CL(), 3 / 4)}
-CENSORED = {
-    "explore-then-commit": Entry(ExploreThenCommit(), 2 / 3),
-    "MSE": Entry(MSE(), 1 / 2, 2),
-    "MSE, own price": Entry(MSE(mirror=True), 1 / 2, 2),
-    "IS-UCB": Entry(ISUCB(), 1 / 2),
-    "IS-UCB, multi-stage": Entry(ISUCB(multi_stage=True), 1 / 2),
+class Bound(NamedTuple):
+    """A regret of the order T^`rate` × (ln T)^`logarithms`."""
+
+    rate: str
+    logarithms: int
+
+    def slope(self) -> float:
+        return float(Fraction(self.rate)) + self.logarithms * growth(HORIZONS, np.log(HORIZONS))
+
+    def __str__(self) -> str:
+        return f"T^({self.rate})" + ("", " ln T", " ln² T", " ln³ T")[self.logarithms]
+
+
+LEARNERS: dict[str, tuple[Bidder, Bound | None]] = {
+    "UCB-CL": (UCBCL(), Bound("2/3", 1)),
+    "EXP3-CL": (EXP3CL(), Bound("3/4", 1)),
+    "explore-then-commit": (ExploreThenCommit(), Bound("2/3", 0)),
+    "MSE": (MSE(), Bound("1/2", 2)),
+    "MSE, own price": (MSE(mirror=True), Bound("1/2", 2)),
+    "IS-UCB": (ISUCB(), Bound("1/2", 3)),
+    "IS-UCB, multi-stage": (ISUCB(multi_stage=True), Bound("1/2", 3)),
+    "MSE, no theorem": (MSE(), None),  # hers needs exchangeable values
+    "SEW": (SEW(), Bound("1/2", 1)),
+    "linear shading": (LinearShading(), None),
 }
-FULL = {"SEW": Entry(SEW(), 1 / 2)}
-# With adversarial values MSE keeps only the rate of general monotone feedback.
-DESCENDING = {"MSE": Entry(MSE(), 2 / 3), "IS-UCB": CENSORED["IS-UCB"]}
-PANELS: list[tuple[str, learning.Instance, dict[str, Entry]]] = [
-    ("Win/loss: optimal slope ⅔, or ¾ if adversarial", "uniform", WIN_LOSS),
+CENSORED = ["explore-then-commit", "MSE", "MSE, own price", "IS-UCB", "IS-UCB, multi-stage"]
+PANELS: list[tuple[str, learning.Instance, list[str]]] = [
+    ("Win/loss: optimal slope ⅔, or ¾ if adversarial", "uniform", ["UCB-CL", "EXP3-CL"]),
     ("Censored: optimal slope ½", "uniform", CENSORED),
-    ("Full: optimal slope ½", "uniform", FULL),
-    ("Win/loss, descending values", "descending", {"UCB-CL": WIN_LOSS["UCB-CL"]}),
-    ("Censored, descending values", "descending", DESCENDING),
-    ("Full, rivals who follow the value", "curved", FULL),
+    ("Full: optimal slope ½", "uniform", ["SEW"]),
+    ("Win/loss, descending values", "descending", ["UCB-CL"]),
+    ("Censored, descending values", "descending", ["MSE, no theorem", "IS-UCB"]),
+    ("Full, rivals who follow the value", "curved", ["SEW", "linear shading"]),
 ]
 
 
 def reproduce() -> Findings:
-    figure, axes = style.figure(2, 3, (13, 7.5), sharex=True, sharey=True)
+    figure, axes = style.figure(2, 3, (13, 7.5), sharey=True)
     claims = []
-    for ax, (title, instance, entries) in zip(axes.flat, PANELS, strict=True):
-        learners = {name: entry.learner for name, entry in entries.items()}
-        baseline = {"linear shading": LinearShading()} if instance == "curved" else {}
-        slopes = learning.plot_regrets(ax, learners | baseline, instance, HORIZONS, SEEDS)
-        style.label(ax, title, "rounds", "regret").label_outer()
-        for name, entry in entries.items():
-            claim = f"Slope of {name} on {instance} input (rate {entry.rate:.2f})"
-            bound = entry.rate + entry.logarithms * LOGARITHM
-            claims.append(Claim.at_most(claim, slopes[name], bound))
-        for name in baseline:
-            claims.append(Claim.near(f"Slope of {name} on {instance} input", slopes[name], 1, 0.05))
-    return Findings(claims, figure)
+    for ax, (title, instance, names) in zip(axes.flat, PANELS, strict=True):
+        learners = {name: LEARNERS[name][0] for name in names}
+        slopes = learning.plot_regrets(ax, learners, instance, HORIZONS, SEEDS)
+        rival = "best Lipschitz function" if instance == "curved" else "stochastic oracle"
+        style.label(ax, title, "rounds T", f"regret against the {rival}")
+        ax.tick_params(labelleft=True)
+        for name in names:
+            if bound := LEARNERS[name][1]:
+                claim = f"{name}, {instance}: slope ≤ that of {bound}"
+                claims.append(Claim.at_most(claim, slopes[name], bound.slope()))
+    claim = "linear shading, curved: slope that of T"
+    return Findings([*claims, Claim.near(claim, slopes["linear shading"], 1, 0.05)], figure)

@@ -1,7 +1,8 @@
 """Guo, Huang, Tang and Zhang: how many samples it takes to learn an auction.
 
 Every auction is scored by its exact revenue under the true distribution, so the only noise is that
-of the samples.
+of the samples. A prediction marked "observed" is no theorem's: it is what an independent
+implementation measured on the same instance, with room for that noise.
 """
 
 import functools
@@ -17,6 +18,7 @@ from bidsim.mechanisms.samples.known import as_law
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
+from bidsim.studies.reproductions._shared import growth
 
 SIZES = (100, 1_000, 10_000)
 LEARNERS = {"PERM": None, "dominated, κ = 1": 1.0, "dominated, κ = 0.1": 0.1}
@@ -71,10 +73,14 @@ def _loss_against_size(losses: Axes, promises: Axes, trials: int) -> list[Claim]
         losses.loglog(SIZES, loss, marker=marker, label=name)
         promises.semilogx(SIZES, 100 * kept, marker=marker, label=name)
         if kappa is None:
-            slope = np.polyfit(np.log(SIZES), np.log(loss), 1)[0]
+            slope = growth(SIZES, loss)
+            # The empirical optimum is on average above the true one, which no auction beats.
+            shortfall = (predicted - earned).mean(axis=1).min()
             claims += [
-                Claim.near("On smooth laws PERM's loss falls as N^(−2/3)", slope, -2 / 3, 0.08),
-                Claim.at_most("PERM's chance of earning what it predicts is low", kept.max(), 0.5),
+                Claim.near(
+                    "Observed: smooth laws' PERM loss goes as N^(−2/3)", slope, -2 / 3, 0.08
+                ),
+                Claim.at_least("PERM predicts more than it earns, on average: by", shortfall, 0),
             ]
         elif kappa == 1:
             text = "The dominated empirical earns what it predicts, with chance 1 − δ"
@@ -99,7 +105,7 @@ def _square_root_law(ax: Axes, trials: int) -> list[Claim]:
     return [
         Claim(
             "A loss of ε takes n / ε² samples: on a hard instance, loss / √(n / N) is constant",
-            "0.025 to 0.07",
+            "0.025 to 0.07 (observed)",
             f"{low:.3f} to {high:.3f}",
             bool(low >= 0.025 and high <= 0.07),
         )

@@ -1,4 +1,4 @@
-"""Markets that the reproductions of the welfare theorems share."""
+"""The markets and the fit that several reproductions share."""
 
 from typing import Any
 
