@@ -9,6 +9,7 @@ import pydantic
 
 from bidsim.protocol.bidder import Auction, Bidder, Outcome, Setting
 from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Positive
 
 MAX_GRID = 2**16
@@ -42,6 +43,11 @@ class BidLearner(Bidder):
 
         Call it on `simulation.state(bidder)`. It leaves the run as it was.
         """
+        if not hasattr(self, "unit"):
+            raise InputError(
+                f"this {type(self).__name__} has learned nothing, since a run works on a copy of "
+                "her; after `simulation = market.start()`, use `simulation.state(bidder)`"
+            )
         twin = copy.deepcopy(self)
         amounts = np.asarray(values, dtype=np.float64)
         bids = [twin.bid(Auction(value, 0, 0.0, segment, math.inf, 1)) for value in amounts.flat]

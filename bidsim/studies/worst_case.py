@@ -12,7 +12,7 @@ from bidsim.market.run import Run
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Floats, Plugin
+from bidsim.protocol.plugin import Floats, Plugin, refuse_class
 from bidsim.scenarios.scenario import Scenario
 
 # Shorter runs and smaller budgets give high ratios that come from the first rounds alone.
@@ -56,6 +56,7 @@ def worst_case(
     """
     from scipy.optimize import differential_evolution
 
+    _check_plugins(bidders, mechanism)
     _check(len(bidders), segments, rounds, trials, seed)
     space = _Space(bidders, mechanism, segments, rounds)
     done = 0
@@ -98,6 +99,15 @@ def worst_case(
         *space.decode(point),
         done,
     )
+
+
+def _check_plugins(bidders: Sequence[Bidder], mechanism: Mechanism) -> None:
+    if not isinstance(bidders, Sequence):
+        raise InputError(f"give a list of bidders, not {bidders!r}")
+    for given, family in [*((each, Bidder) for each in bidders), (mechanism, Mechanism)]:
+        refuse_class(given)
+        if not isinstance(given, family):
+            raise InputError(f"expected a {family.__name__}, not {given!r}")
 
 
 def _check(bidders: int, segments: int, rounds: int, trials: int, seed: int) -> None:

@@ -96,3 +96,17 @@ def test_the_search_keeps_parameters_and_follows_its_seed():
 def test_a_search_that_would_mislead_is_refused(count, options, word):
     with pytest.raises(bidsim.InputError, match=word):
         bidsim.worst_case([BGPacing()] * count, SecondPrice(), **options)
+
+
+@pytest.mark.parametrize(
+    ("bidders", "mechanism", "words"),
+    [
+        ([BGPacing, BGPacing], SecondPrice(), "give an instance, BGPacing"),
+        ([BGPacing()], SecondPrice, "give an instance, SecondPrice"),
+        (["bg_pacing"], SecondPrice(), "expected a Bidder"),
+        (BGPacing(), SecondPrice(), "a list of bidders"),
+    ],
+)
+def test_the_search_takes_instances(bidders, mechanism, words):
+    with pytest.raises(bidsim.InputError, match=words):
+        bidsim.worst_case(bidders, mechanism)

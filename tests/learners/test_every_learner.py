@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bidsim import Market, agents, check_plugin, load
+from bidsim import InputError, Market, agents, check_plugin, load
 from bidsim.agents import EXP3CL, ISUCB, MSE, SEW, LipschitzROI, LipschitzROIBandit
 from bidsim.agents.first_price.learner import BidLearner
 from bidsim.market.metrics.bid_functions import best_lipschitz
@@ -66,6 +66,8 @@ def test_looking_at_her_bid_function_leaves_the_run_alone(learner):
     simulation.advance(200)
     assert simulation.state(0).bid_function([[0.5, 1.0]]).shape == (1, 2)
     assert simulation.finish().spend == market.run().spend
+    with pytest.raises(InputError, match=r"simulation\.state"):
+        learner.bid_function([0.5])
 
 
 @pytest.mark.parametrize(
