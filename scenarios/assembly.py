@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from datetime import datetime
 from typing import Any
 
 from bidsim.market.events import Change
@@ -11,7 +12,10 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import schema
 from bidsim.scenarios.bidders import build_bidders
+from bidsim.scenarios.changes import changed
 from bidsim.scenarios.data import Dataset
+from bidsim.scenarios.data.clock import hours_at
+from bidsim.scenarios.data.source import check_period
 from bidsim.scenarios.draws import Draws
 from bidsim.scenarios.sections import Table, build, within
 from bidsim.scenarios.shelf import Shelf, readers
@@ -24,15 +28,18 @@ def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
     scale = table.get("budget_scale", 1)
     if type(scale) not in (int, float) or not 0 < scale < math.inf:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
+    table = _with_named_mechanisms(table)
     files: dict[str, Any] = {}
+    origin, renewed = None, "period" in table
     for key, reader in readers(table).items():
-        # A campaign's dates count from the first day of the values, which are read first.
-        origin = [files["values"].origin] if key == "campaigns" and "values" in files else []
         with within(f"[{key}]"):
-            files[key] = shelf.read(reader, *origin)
+            files[key] = shelf.read(reader, *((origin, renewed) if key == "campaigns" else ()))
+            if key == "values":  # which come first, so that dates can count from their first day
+                origin = files[key].origin
+                check_period(files[key].budget_header, renewed)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
-    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws)
+    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws, origin)
     names = files["values"].names if "values" in files else None
     names = names or [bidder.name for bidder in parts["bidders"]]
     with within("[mechanism]"):
@@ -41,7 +48,7 @@ def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
     for index, event in enumerate(table.get("events", ())):
         with within(f"events.{index}"):
             event = _with_grids(event, f"events.{index}.", files, names)
-            parts["events"].append(build("events", event))
+            parts["events"].append(build("events", _dated(event, origin)))
 
     if "arrivals.curve" in files:
         parts["arrivals"] = parts["arrivals"] | {"curve": files["arrivals.curve"]}
@@ -58,7 +65,7 @@ def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
 
 
 def _values_and_bidders(
-    table: Table, files: dict[str, Any], draws: Draws
+    table: Table, files: dict[str, Any], draws: Draws, origin: datetime | None
 ) -> tuple[Values, list[Bidder]]:
     model, data = table["values"], files.get("values")
     drawn = isinstance(model, dict) and isinstance(model.get("scales"), dict)
@@ -66,11 +73,40 @@ def _values_and_bidders(
         values = data.values if data else build("values", model | {"scales": 1} if drawn else model)
     names, logged = (data.names or (), data.parameters) if data else ((), {})
     campaigns = files.get("campaigns", {})
-    bidders = build_bidders(table["bidders"], values.shape[1], names, logged, campaigns, draws)
+    bidders = build_bidders(
+        table["bidders"], values.shape[1], names, logged, campaigns, draws, origin
+    )
     if drawn:
         with within("[values]: scales"):
             values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))
     return values, bidders
+
+
+def _with_named_mechanisms(table: Table) -> Table:
+    """A change to a mechanism's bare name keeps the parameters that both kinds have."""
+    events = dict(enumerate(table.get("events", ())))
+    changes = {k: e for k, e in events.items() if isinstance(e, dict) and e.get("kind") == "change"}
+    named = [k for k, event in changes.items() if isinstance(event.get("mechanism"), str)]
+    for index in named:
+        kind, others = changes[index]["mechanism"], [e for k, e in changes.items() if k != index]
+        with within(f"events.{index}"):
+            if any("reserve" in e or isinstance(e.get("mechanism"), dict) for e in others):
+                raise InputError(
+                    "other events change the reserve or the mechanism too, so say which parameters "
+                    f'hold, as in mechanism = {{ kind = "{kind}", reserve = 0.2 }}'
+                )
+            mechanism = changed(table, {"mechanism.kind": kind})["mechanism"]
+        events[index] = changes[index] | {"mechanism": mechanism}
+    return table | {"events": list(events.values())}
+
+
+def _dated(event: Any, origin: datetime | None) -> Any:
+    """An event, with a date in its `at` turned into the market's time."""
+    at = event.get("at") if isinstance(event, dict) else None
+    time = hours_at(at, origin) if isinstance(at, str) else None
+    if time is not None and time < 0:
+        raise InputError(f"{at!r} comes before the auctions, which begin on {origin:%Y-%m-%d}")
+    return event if time is None else event | {"at": time}
 
 
 def _with_grids(holder: Any, prefix: str, files: dict[str, Any], names: Sequence[str]) -> Any:
@@ -89,7 +125,7 @@ def _in_order(data: Dataset, names: Sequence[str]) -> Any:
         return data.values.values
     for name in names:
         if name not in columns:
-            raise InputError(f"its file has no column for the bidder {name!r}; add one")
+            raise InputError(f"its file has no values of the bidder {name!r}; add some")
     return data.values.values[:, [columns[name] for name in names]]
 
 

@@ -1,6 +1,9 @@
 """From `[[bidders]]` tables, and what the data says of them, to a market's bidders."""
 
+import difflib
+import re
 from collections.abc import Mapping, Sequence
+from datetime import datetime
 from typing import Any
 
 from bidsim.protocol.bidder import Bidder
@@ -8,6 +11,7 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import schema
 from bidsim.scenarios import roster
 from bidsim.scenarios.changes import ALTERNATIVES
+from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.draws import Draws
 from bidsim.scenarios.sections import Table, class_of, is_single, within
 
@@ -19,19 +23,19 @@ def build_bidders(
     logged: Mapping[str, Sequence[Any]],
     campaigns: Mapping[str, Table],
     draws: Draws,
+    origin: datetime | None,
 ) -> list[Bidder]:
     """The bidders, in the order of the values' columns.
 
     The values fix their `width` and `names`, if any, and `logged` parameters by column. A
-    campaign's parameters take precedence over those, and a table's over both.
+    campaign's parameters take precedence over those, and a table's over both. Dates count from
+    the `origin`.
     """
     classes = []
     for index, table in enumerate(tables):
         with within(roster.label(index)):
             classes.append(class_of("bidders", table))
     seats = roster.seats(tables, width, names, campaigns)
-    if campaigns:
-        _check_campaigns(campaigns, names or [seat.name for group in seats for seat in group])
 
     bidders = {}
     for index, (table, cls, group) in enumerate(zip(tables, classes, seats, strict=True)):
@@ -45,10 +49,14 @@ def build_bidders(
                 shared | {key: column[k] for key, column in varying.items()},
             )
             try:
+                _date_flight(parameters, origin)
                 bidders[place] = cls(**parameters | {"name": name})
             except InputError as error:
                 raise InputError(f"{label} ({name}): {error}") from None
-    return [bidders[place] for place in range(len(bidders))]
+    ordered = [bidders[place] for place in range(len(bidders))]
+    if campaigns:
+        _check_campaigns(campaigns, names or [str(each.name) for each in ordered], ordered)
+    return ordered
 
 
 def _split(
@@ -77,12 +85,43 @@ def _merged(*layers: Table) -> Table:
     return merged
 
 
-def _check_campaigns(campaigns: Mapping[str, Table], names: Sequence[str]) -> None:
-    """A row without a bidder is harmless, unless some bidder is left without a row."""
-    bidders, without = set(names), [name for name in names if name not in campaigns]
-    for name in campaigns:
-        if without and name not in bidders:
+def _date_flight(parameters: Table, origin: datetime | None) -> None:
+    for key in parameters.keys() & {"flight_start", "flight_end"}:
+        if isinstance(text := parameters[key], str):
+            time = hours_at(text, origin, is_end=key == "flight_end")
+            parameters[key] = text if time is None else max(time, 0.0)
+
+
+def _check_campaigns(
+    campaigns: Mapping[str, Table], names: Sequence[str], bidders: Sequence[Bidder]
+) -> None:
+    """Refuse a bidder without a row, if that leaves her unlimited or her name seems misspelt."""
+    without = {name: b for name, b in zip(names, bidders, strict=True) if name not in campaigns}
+    spare: dict[str, dict[str, str]] = {}  # by their digits, since adv12 is no slip for adv13
+    for name in sorted(campaigns.keys() - set(names)):
+        spare.setdefault(_digits(name), {})[name.casefold()] = name
+    count = f" ({len(without):,} bidders have none)" * (len(without) > 1)
+    for name in list(without)[:100]:
+        rows = spare.get(_digits(name), {})
+        for near in difflib.get_close_matches(name.casefold(), rows, n=1, cutoff=0.8):
             raise InputError(
-                f"[campaigns]: {unknown('bidder', name, without[:20])} "
-                f"(bidders without a row: {len(without):,}); correct the name or remove the row"
+                f"[campaigns] has no row for the bidder {name!r}{count}, but one for "
+                f"{rows[near]!r}; spell the name one way, or add a row"
             )
+    if len(without) == len(names):
+        raise InputError(
+            f"[campaigns] names none of the bidders: it has {next(iter(campaigns))!r} where they "
+            f"have names such as {names[0]!r}; map `bidder` to a column of those names"
+        )
+    budgeted = any(row.keys() & {"budget", "budget_per_round"} for row in campaigns.values())
+    for name, bidder in without.items():
+        if budgeted and bidder.budget is None and bidder.budget_per_round is None:
+            raise InputError(
+                f"[campaigns] has no row for the bidder {name!r}{count}, so her budget would be "
+                "unlimited; add a row, with an empty budget for no limit, or give her a "
+                "[[bidders]] table with a budget"
+            )
+
+
+def _digits(name: str) -> str:
+    return re.sub(r"\D", "", name).lstrip("0")

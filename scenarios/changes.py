@@ -41,7 +41,7 @@ def parse_change(text: str) -> tuple[str, Any]:
 
 
 def plain(value: Any) -> Any:
-    """A copy of `value` that holds only what TOML can. A table's Nones are left out."""
+    """A copy of `value` in TOML's terms, with dates as text. A table's Nones are left out."""
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, str | int | float):
@@ -53,7 +53,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "isoformat"):
-        return value
+        return value.isoformat()
     raise InputError(
         f"a scenario holds only numbers, text, lists and tables, not {value!r:.60}; "
         'name a plug-in by a table such as {"kind": "first_price"}'

@@ -59,6 +59,15 @@ def test_saved_forms_give_the_clean_result(save, form):
     assert_clean(Log(save(FORMS[form](BODY)), columns=BY_POSITION).read())
 
 
+@pytest.mark.parametrize("delimiter", ";\t|,")
+def test_spaces_in_a_title_and_a_header_are_no_delimiter(save, delimiter):
+    text = "Auction log by bidder 2024\nAuction ID,Bidder,Bid Value\n" + BODY
+    path = save(text.replace(",", delimiter))
+    assert_clean(Log(path, columns={"auction": 0, "value": 2}).read())
+    with pytest.raises(InputError, match="unknown column 'auction'; did you mean 'auction id'"):
+        Log(path).read()
+
+
 def test_gzip_and_parquet(save, tmp_path):
     assert_clean(Log(save(gzip.compress(CLEAN.encode()), "bids.CSV.GZ")).read())
     table = duckdb.read_csv(str(save(CLEAN)), dtype={"bidder": "VARCHAR"})
@@ -111,9 +120,13 @@ def test_a_spoilt_first_row_is_not_taken_for_a_header(save, first):
         ("ann\n1,5\n2,25\n", "two values, or one with a decimal comma"),
         ("a;b\n950;1.234\n", r"row 2: '1\.234' may mean 1234 .* set decimal"),
         ("a\tb\n950\t1,234\n", "row 2: '1,234' may mean 1234 .* set decimal"),
-        ("a;b\n1,5;1.234\n", "row 2, column 'b': .* decimal mark ','"),
+        ("a;b\n1,5;1.234\n", "row 2, column 'b': '1.234' may mean 1234"),
+        (
+            'a,b\n1,"2.480,00"\n',
+            "row 2, column 'b': .* has the decimal mark ',', .* decimal = \",\"",
+        ),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_faulty_and_ambiguous_files_name_the_cause(save, text, message):
     with pytest.raises(InputError, match=message):
@@ -127,6 +140,8 @@ def test_faulty_and_ambiguous_files_name_the_cause(save, text, message):
         ("a;b\n950;1.234\n", {"decimal": "."}, [[950, 1.234]]),
         ("a;b\n1 234,5;1.234.567\n", {"decimal": ","}, [[1234.5, 1234567]]),
         ('a,b\n"1,234.5",2\n', {"decimal": "."}, [[1234.5, 2]]),
+        ("a;b\n2.480,00;1 200\n", {}, [[2480, 1200]]),
+        ('a,b\n"2,480.00","1,200,000"\n', {}, [[2480, 1_200_000]]),
         ("a;b\n1,234;0,5\n", {}, [[1.234, 0.5]]),
         ("1,5;2,5\n3,5;4,5\n", {}, [[1.5, 2.5], [3.5, 4.5]]),
         ("1;2\n" * 3000 + "0,5;1\n", {}, [[1, 2]] * 3000 + [[0.5, 1]]),
@@ -137,7 +152,7 @@ def test_faulty_and_ambiguous_files_name_the_cause(save, text, message):
         ("round,a,b\n0,1,2\n", {"columns": ["B", 1]}, [[2, 1]]),
         ("3\n4\n", {}, [[3], [4]]),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_evidence_or_an_option_settles_the_reading(save, text, options, values):
     assert Matrix(save(text), **options).read().values.values.tolist() == values
@@ -172,6 +187,8 @@ def test_a_header_is_not_sql(save):
 def test_missing_files_columns_and_urls(save, tmp_path):
     with pytest.raises(InputError, match=r"nowhere\.csv does not exist"):
         Log("nowhere.csv").read(tmp_path)
+    with pytest.raises(InputError, match=r'is a workbook.* save it as "CSV UTF-8"'):
+        Log(save(b"PK\x03\x04\xff", "bids.xlsx")).read()
     with pytest.raises(InputError, match="is a URL"):
         Log("https://example.invalid/bids.csv")
     with pytest.raises(InputError, match="unknown column 'valeu'; did you mean 'value'"):

@@ -30,7 +30,8 @@ def test_sources_are_built_by_kind(tmp_path):
 @given(st.lists(st.tuples(*[st.integers(0, 12)] * 3), min_size=1, max_size=60))
 def test_a_log_is_each_bidders_highest_bid_in_the_order_of_the_ids(tmp_path_factory, bids):
     path = tmp_path_factory.getbasetemp() / "log.csv"
-    path.write_text("auction,bidder,value\n" + "".join(f"a{a},b{b},{v}\n" for a, b, v in bids))
+    rows = "".join(f"a{a},b{b},{v},2024-03-01\n" for a, b, v in bids)
+    path.write_text("auction,bidder,value,time\n" + rows)
     auctions, bidders = (sorted({bid[k] for bid in bids}) for k in (0, 1))
     expected = [
         [max([v for a, b, v in bids if (a, b) == (i, j)], default=0) for j in bidders]
@@ -82,9 +83,6 @@ def test_ids_whose_hashes_collide_are_noticed():
     ("time", "options", "hours", "origin"),
     [
         ("01/02/2024 06:30", {"date_format": "%d/%m/%Y %H:%M"}, 6.5, datetime(2024, 2, 1)),
-        ("2024-02-01 06:30+02", {}, 4.5, datetime(2024, 2, 1)),
-        ("2024-02-01 06:30:00-05:00", {}, 11.5, datetime(2024, 2, 1)),
-        ("2024-02-01 06:30:00 CET", {}, 5.5, datetime(2024, 2, 1)),
         ("1706769000", {"time_unit": "seconds"}, 6.5, datetime(2024, 2, 1)),
         ("1.25", {"time_unit": "days"}, 6, None),
         ("90", {"time_unit": "minutes"}, 1.5, None),
@@ -108,6 +106,82 @@ def test_times(save, time, options, hours, origin):
 def test_doubtful_logs_are_refused(save, column, cells, message):
     with pytest.raises(InputError, match=message):
         Log(save(f"auction,bidder,value,{column}", *(f"a,x,1,{cell}" for cell in cells))).read()
+
+
+@pytest.mark.parametrize(
+    ("times", "hours"),
+    [
+        (["2024-03-01 23:30:00-08:00", "2024-03-02T00:30-0800"], [23.5, 24.5]),
+        (["2024-03-01 00:30+09", "2024-03-01T23:30:00.0+09:00"], [0.5, 23.5]),
+        (["2024-03-01 06:30:00 CET"], [6.5]),
+        # Summer time begins, and the third day still starts at hour 48.
+        (["2024-03-30 12:00+01:00", "2024-04-01 00:00+02:00"], [12, 48]),
+        # It ends, and time does not run backwards.
+        (
+            ["2024-10-27 02:30+02:00", "2024-10-27 02:15+01:00", "2024-10-28 00:00+01"],
+            [2.5, 2.5, 24],
+        ),
+        # Zones are mixed, and the commonest counts.
+        (["2024-03-01 01:00+09", "2024-03-01T00:00Z", "2024-03-01 10:00+09"], [1, 9, 10]),
+    ],
+)
+def test_days_start_at_the_logs_own_midnight(save, times, hours):
+    rows = [f"{k},x,1,1,{time}" for k, time in enumerate(times)]
+    path = save("auction,bidder,value,price,time", *reversed(rows))
+    for reader in (Log, Prices):
+        assert reader(path).read().values.times.tolist() == hours
+
+
+def test_a_date_format_may_end_in_an_offset(save):
+    path = save("value,price,time", "1,1,01/03/2024 11:30 PM -0800")
+    assert Prices(path, date_format="%d/%m/%Y %I:%M %p %z").read().values.times.tolist() == [23.5]
+
+
+def test_mapping_one_column_keeps_the_others_that_are_found_by_name(save):
+    path = save("auction,bidder,bid,time,segment", "a,x,1,2024-03-01 09:00,news")
+    values = Log(path, columns={"value": "bid"}).read().values
+    assert (values.times.tolist(), values.segment_names) == ([9], ("news",))
+    assert Log(path, columns={"value": "bid", "time": False}).read().values.times is None
+    assert Log(path, columns={"value": "bid", "bidder": "segment"}).read().values.segments is None
+    with pytest.raises(InputError, match="value cannot be left out"):
+        Log(path, columns={"value": False})
+
+
+TWO_DAYS = [
+    "auction,bidder,value,time",
+    *("1,x,1,2024-03-01 09:00:00", "1,y,2,2024-03-01 09:00:01"),
+    *("2,x,3,2024-03-01 23:59:59", "2,y,4,2024-03-02 00:00:01"),
+    *("1,x,5,2024-03-02 09:00:00", "1,y,6,2024-03-02 09:00:00"),
+    *("2,x,7,2024-03-02 10:00:00", "2,y,8,2024-03-02 10:00:00"),
+]
+
+
+def test_reused_ids_are_refused_until_a_gap_settles_them(save):
+    path = save(*TWO_DAYS)
+    with pytest.raises(InputError, match=r"row 6, column 'auction': .* reused; set auction_gap"):
+        Log(path).read()
+    with pytest.raises(InputError, match="row 6, column 'auction': the ids start again"):
+        Log(path, columns={"time": False}).read()
+    for gap, bids in [("1 min", [[1, 2], [3, 4], [5, 6], [7, 8]]), ("2 days", [[5, 6], [7, 8]])]:
+        assert Log(path, auction_gap=gap).read().values.values.toarray().tolist() == bids
+
+
+def test_a_log_sorted_by_bidder_does_not_seem_to_reuse_ids(save):
+    path = save(TWO_DAYS[0], *TWO_DAYS[1:5:2], *TWO_DAYS[2:5:2])
+    assert Log(path, columns={"time": False}).read().values.shape == (2, 2)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (["7,x,1", "1.23457E+15,x,2"], r"row 3, column 'auction': '1.23457E\+15' .* rounded"),
+        (['7,"1,23457E+11",1'], "row 2, column 'bidder': .* rounded"),
+        (["123456789012345000,x,1", "123456789012345000,x,2"], "zeros after its 15th digit"),
+    ],
+)
+def test_ids_that_a_spreadsheet_rounded_are_refused(save, rows, message):
+    with pytest.raises(InputError, match=message):
+        Log(save("auction,bidder,value", *rows)).read()
 
 
 def test_bidders_who_only_look_the_same_are_refused(save):
@@ -175,7 +249,8 @@ def test_campaigns(save):
         (["bidder,budget", "a,1", "a,2"], "row 3, column 'bidder': 'a' has a row already"),
         (["bidder,budget", "a,1", "Total,1"], "row 3: this is a row of totals"),
         (["bidder,quality", "a,0"], "row 2, column 'quality': .* above 0"),
-        (["bidder,quality,Daily budget", "a,1,5"], "is column 'Daily budget' the budget"),
+        (["bidder,quality,Daily budget", "a,1,5"], 'add budget = "Daily budget" to `columns`'),
+        (["bidder,budgte", "a,1"], "'budgte' would be ignored"),
         (["bidder,money", "a,1"], "has none of budget"),
         (["bidder,flight_end", "a,01/02/2024"], "row 2, .* date_format"),
         (["bidder,flight_end", "a,45352"], "row 2, .* spreadsheet's day number"),
@@ -184,6 +259,20 @@ def test_campaigns(save):
 def test_doubtful_campaigns_are_refused(save, lines, message):
     with pytest.raises(InputError, match=message):
         Campaigns(save(*lines)).read(origin=datetime(2024, 3, 1))
+
+
+def test_columns_that_seem_to_be_parameters_are_mapped_or_left_out(save):
+    header = "id,Budget,Start date,End date,Target ROAS,Spend,Vendor"
+    path = save(header, "a,5,2024-03-02,2024-03-03,4,1,v")
+    columns = {"bidder": "id", "budget": "Budget"}
+    cure = 'add flight_start = "Start date", flight_end = "End date", roi_target = "Target ROAS" to'
+    with pytest.raises(InputError, match=cure):
+        Campaigns(path, columns=columns).read()
+    columns |= {"flight_start": "Start date", "flight_end": False, "roi_target": "Target ROAS"}
+    campaigns = Campaigns(path, columns=columns).read(origin=datetime(2024, 3, 1))
+    assert campaigns == {"a": {"budget": 5, "flight_start": 24, "roi_target": 4}}
+    with pytest.raises(InputError, match="'daily_budget' would be ignored"):
+        Log(save("auction,bidder,value,daily_budget", "1,a,1,5")).read()
 
 
 def test_curves(save):

@@ -40,8 +40,10 @@ def test_adx_sums(data):
     assert list(campaigns) == list("123456")
 
 
-def test_ebay_sums(data):
-    dataset = Log("ebay/palm.csv", columns={"auction": "auctionid", "value": "bid"}).read(data)
+@pytest.mark.parametrize("time", [False, "bidtime"])  # an auction's bids are days apart
+def test_ebay_sums(data, time):
+    columns = {"auction": "auctionid", "value": "bid", "time": time}
+    dataset = Log("ebay/palm.csv", columns=columns, time_unit="days").read(data)
     assert dataset.values.shape == (343, 1752)
     assert revenues(dataset) == pytest.approx([78_342.67, 72_261.23], abs=0.005)
 

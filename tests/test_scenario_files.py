@@ -9,6 +9,7 @@ import pytest
 
 import bidsim
 from bidsim.mechanisms import SecondPrice
+from bidsim.scenarios.changes import parse_value
 from bidsim.scenarios.scenario import PACKAGED, packaged
 
 MATRIX = """
@@ -126,9 +127,86 @@ def test_a_mechanisms_parameter_may_be_a_file_whose_columns_go_by_name(study):
     assert scenario.to_toml(study.parent / "data").count('"../samples.csv"') == 2
 
 
-def test_a_misspelt_campaign_never_leaves_a_budget_unlimited(study):
-    with pytest.raises(bidsim.InputError, match=r"\[campaigns\].*'bolts'; did you mean 'bolt'"):
-        with_campaigns(study, "cedar,30\nacme,10\nbolts,20\n").market()
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ("idle,1\ncedar,30\nacme,10\nBolts,20\n", "the bidder 'bolt', but one for 'Bolts'"),
+        ("idle,1\ncedar,30\nacme,10\n", "the bidder 'bolt', so her budget would be unlimited"),
+        ("7,1\n8,1\n9,1\n", "names none of the bidders: it has '7'"),
+    ],
+)
+def test_a_missing_campaign_never_leaves_a_budget_unlimited(study, rows, message):
+    with pytest.raises(bidsim.InputError, match=rf"\[campaigns\].*{message}"):
+        with_campaigns(study, rows).market()
+
+
+def test_a_bidder_without_a_campaign_may_have_her_budget_from_a_table(study):
+    tables = [{"kind": "truthful", "name": "bolt", "budget": 7}, {"kind": "truthful"}]
+    scenario = with_campaigns(study, "idle,1\ncedar,30\nacme,10\n")
+    assert scenario.with_changes({"bidders": tables}).run().budgets.tolist() == [10, 7, 30]
+
+
+@pytest.fixture
+def replay(study):
+    """Two days in California, with an auction between values of 3 and 1 late on each."""
+    rows = [
+        f"{day},{bidder},2024-03-0{day} 22:00-08:00,2,2\n"
+        for day in (1, 2)
+        for bidder in ("a,3", "b,1")
+    ]
+    header = "auction,bidder,value,time,Daily budget,Lifetime budget\n"
+    (study.parent / "data/values.csv").write_text(header + "".join(rows))
+    return bidsim.load(study).with_changes({"values.kind": "log", "values.columns.budget": False})
+
+
+def test_a_budgets_header_must_agree_with_the_period(study, replay):
+    (study.parent / "c.csv").write_text("bidder,Daily budget,Lifetime budget\na,2,2\nb,2,2\n")
+    with_table = replay.with_changes({"campaigns.path": "c.csv"})
+    for scenario, key in [(replay, "values"), (with_table, "campaigns")]:
+        daily = scenario.with_changes({f"{key}.columns.budget": "Daily budget"})
+        assert daily.with_changes({"period": "daily"}).run().budgets.tolist() == [4, 4]
+        with pytest.raises(bidsim.InputError, match=r"'Daily budget' .* no `period`"):
+            daily.market()
+        whole = scenario.with_changes({f"{key}.columns.budget": "Lifetime budget"})
+        assert whole.run().budgets.tolist() == [2, 2]
+        with pytest.raises(bidsim.InputError, match="'Lifetime budget' would be renewed"):
+            whole.with_changes({"period": "daily"}).market()
+
+
+@pytest.mark.parametrize("at", ["2024-03-02", '"2024-03-02 22:00"', "2024-03-03T06:00:00Z"])
+def test_an_event_may_have_a_date_on_the_logs_clock(replay, at):
+    event = {"kind": "change", "at": parse_value(at), "reserve": 2}
+    scenario = replay.with_changes({"events": [event]})
+    assert scenario.run().revenue == 1 + 2
+    assert scenario.with_changes({"events.0.at": "2024-03-02 22:01"}).run().revenue == 1 + 1
+    with pytest.raises(bidsim.InputError, match="before the auctions, which begin on 2024-03-01"):
+        scenario.with_changes({"events.0.at": "2023-03-02"}).market()
+
+
+def test_a_tables_flight_may_have_dates(replay):
+    assert replay.with_changes({"bidders.flight_end": parse_value("2024-03-01")}).run().welfare == 3
+
+
+def test_a_change_to_a_mechanisms_bare_name_keeps_the_reserve(study):
+    event = {"kind": "change", "at": 0, "mechanism": "first_price"}
+    scenario = bidsim.load(study).with_changes({"mechanism.reserve": 4, "events": [event]})
+    assert scenario.run().revenue == 0 + 5
+    other = {"kind": "change", "at": 1, "reserve": 1}
+    with pytest.raises(bidsim.InputError, match=r"events\.0: .* say which parameters hold"):
+        scenario.with_changes({"events": [event, other]}).market()
+
+
+def test_a_resampled_log_keeps_its_length_and_times(replay):
+    run = replay.with_changes({"values.resample": True, "period": "daily"}).run()
+    assert run.timeline.times[:-1].tolist() == [22, 46]
+    assert run.periods()["auctions"].tolist() == [1, 1]
+
+
+def test_samples_may_be_a_log(study):
+    (study.parent / "old.csv").write_text("auction,bidder,value\n1,cedar,3\n1,acme,1\n2,bolt,2\n")
+    mechanism = {"kind": "from_file", "samples": {"kind": "log", "path": "old.csv"}}
+    market = bidsim.load(study).with_changes({"mechanism": mechanism}).market()
+    assert market.mechanism.samples.toarray().tolist() == [[1, 0, 3], [0, 2, 0]]
 
 
 def test_a_traffic_curve_and_outside_bids_may_come_from_files(study):

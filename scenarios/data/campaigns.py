@@ -1,31 +1,30 @@
 """A table of campaigns: each bidder's budget, target, quality and flight."""
 
-import difflib
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import date, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data.cells import NAME_THE_FORMAT, Column, Content
+from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.file import MappedFile
-from bidsim.scenarios.data.layout import TOTALS, fold, fold_header
+from bidsim.scenarios.data.layout import TOTALS, fold
+from bidsim.scenarios.data.source import check_period
 
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
-
-_PARAMETERS: dict[str, Content] = {
-    "budget": "number",
-    "budget_per_round": "number",
-    "roi_target": "positive",
-    "cpa_target": "positive",
-    "quality": "positive",
-    "flight_start": "text",
-    "flight_end": "text",
+# What each column holds, and what exports call it. A header is taken for the first that fits.
+_PARAMETERS: dict[str, tuple[Content, str]] = {
+    "budget_per_round": ("number", r"budget.*(round|auction)"),
+    "budget": ("number", r"budget|(daily|spend) (cap|limit)"),
+    "roi_target": ("positive", r"(\b|target|\bt)(roi|roas|ros)(\b|target)"),
+    "cpa_target": ("positive", r"(\b|target|\bt)cpa(\b|target)"),
+    "quality": ("positive", "quality"),
+    "flight_start": ("text", r"start|\bbegin|\bfrom$"),
+    "flight_end": ("text", r"(\b|flight)(end|stop)(s?\b|date|time)|\buntil$|^to$"),
 }
 _FLIGHT = ("flight_start", "flight_end")
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
 class Campaigns(MappedFile):
@@ -38,20 +37,23 @@ class Campaigns(MappedFile):
     """
 
     roles: ClassVar = {"bidder": Column("bidder", "id")} | {
-        role: Column(role, holds, blanks=True, if_present=True)
-        for role, holds in _PARAMETERS.items()
+        role: Column(role, holds, blanks=True, if_present=True, like=like)
+        for role, (holds, like) in _PARAMETERS.items()
     }
 
     def read(
-        self, folder: Path = Path(), origin: datetime | None = None
+        self, folder: Path = Path(), origin: datetime | None = None, renewed: bool | None = None
     ) -> dict[str, dict[str, Any]]:
-        """Each bidder's parameters, in the rows' order. Dates need the dataset's `origin`."""
+        """Each bidder's parameters, in the rows' order. Dates need the dataset's `origin`.
+
+        Say whether budgets are `renewed`, to have a header such as "Daily budget" checked.
+        """
         campaigns: dict[str, dict[str, Any]] = {}
         with self._open(folder / self.path) as table:
-            table.load(self.roles | self._wanted())
+            self._load(table)
+            if renewed is not None:
+                check_period(table.header_of("budget"), renewed)
             roles = [role for role in table.columns if role != "bidder"]
-            if self.columns.keys() <= {"bidder"}:
-                self._check_unread(table)
             if not roles:
                 choices = ", ".join(_PARAMETERS)
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
@@ -74,39 +76,9 @@ class Campaigns(MappedFile):
                 campaigns[name] = campaign
         return campaigns
 
-    def _check_unread(self, table: "Table") -> None:
-        """A column such as "Daily budget" that went unread would leave every budget unlimited."""
-        absent = {fold_header(role): role for role in self.roles if role not in table.columns}
-        for k, name in enumerate(table.layout.header or ()):
-            words = fold_header(name)
-            near = [role for role in absent if role in words]
-            near += difflib.get_close_matches(words, absent, cutoff=0.8)
-            if near and k not in table.positions.values():
-                raise InputError(
-                    f"{table.path}: is column {name!r} the {absent[near[0]]}? Say in `columns` "
-                    "which column holds each parameter"
-                )
-
     def _moment(self, text: str, role: str, origin: datetime | None, decimal: str) -> float | str:
-        date = self._date(text)
-        if date is None:
-            return _duration(text.replace(decimal, "."), origin)
-        if origin is None:
-            raise InputError(
-                f"{text!r} is a date, but the auctions have none; map the log's `time` column, or "
-                'write a time such as "3 days"'
-            )
-        if role == "flight_end" and ":" not in text and date.hour == date.minute == 0:
-            date += timedelta(days=1)
-        return max((date - origin) / timedelta(hours=1), 0.0)
-
-    def _date(self, text: str) -> datetime | None:
-        try:
-            form = self.date_format
-            date = datetime.strptime(text, form) if form else datetime.fromisoformat(text)
-        except ValueError:
-            return None
-        return date.astimezone(UTC).replace(tzinfo=None) if date.tzinfo else date
+        time = hours_at(text, origin, role == "flight_end", self.date_format)
+        return _duration(text.replace(decimal, "."), origin) if time is None else max(time, 0.0)
 
 
 def _duration(text: str, origin: datetime | None) -> float | str:
@@ -115,7 +87,7 @@ def _duration(text: str, origin: datetime | None) -> float | str:
             raise InputError(f"{text!r} is not a date like 2024-01-31; {NAME_THE_FORMAT}")
         parse(text)
         return text
-    if origin and abs(float(text) - (origin - _SPREADSHEET_EPOCH).days) < 3660:
+    if origin and abs(float(text) - (origin.date() - _SPREADSHEET_EPOCH).days) < 3660:
         raise InputError(
             f'{text} may be a spreadsheet\'s day number; write a date, or "{text} hours"'
         )

@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-Content = Literal["id", "text", "number", "positive", "date"]
+Content = Literal["id", "text", "number", "positive", "date", "zone"]
 
 PER_HOUR = {
     "microseconds": 3.6e9,
@@ -22,6 +22,7 @@ PER_HOUR = {
 NAME_THE_FORMAT = 'say how day and month are written, as in date_format = "%d/%m/%Y %H:%M"'
 MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) *(?:[-+]\d[\d:]*|Z|[A-Z][\w/:+-]{2,}) *$"  # after a time
 _GROUP = "[ \u00a0\u202f’{}]"
 
 
@@ -32,6 +33,7 @@ class Column(NamedTuple):
     holds: Content = "number"
     blanks: bool = False  # whether a cell may be empty
     if_present: bool = False  # whether the table may lack it
+    like: str = ""  # a pattern of other headers that seem to mean it
 
     @property
     def is_numeric(self) -> bool:
@@ -42,11 +44,18 @@ class Notation(NamedTuple):
     """How a file writes its numbers and dates."""
 
     decimal: str = "."
-    grouped: bool = False  # thousands separators are read only once the user has named the mark
+    named: bool = False  # only once the user has named the mark can 1,234 be a thousand
     date_format: str | None = None
 
     def convert(self, column: Column, cell: str, is_text: bool) -> str:
         """SQL for the cell's value, which is NULL for an unreadable number or date."""
+        if column.holds == "zone":  # a date's offset from UTC
+            local = f"regexp_replace({cell}, '{ZONE}', '\\1')"
+            if self.date_format:
+                form = "regexp_replace(getvariable('date_format'), ' *%[zZ]$', '')"
+                local = f"try_strptime(trim({local}), {form})"
+            instant = self.convert(column._replace(holds="date"), cell, is_text)
+            return f"coalesce(epoch_us(TRY_CAST({local} AS TIMESTAMP)) - {instant}, 0)"
         if column.holds == "date":
             if self.date_format and is_text:
                 cell = f"try_strptime(trim({cell}), getvariable('date_format'))"
@@ -64,14 +73,18 @@ class Notation(NamedTuple):
             cell = f"{cell}::VARCHAR"
             padded = f"prefix({cell}, ' ') OR suffix({cell}, ' ')"
             return f"CASE WHEN {padded} THEN trim({cell}, ' ') ELSE {cell} END"
-        if is_text and self.grouped:
-            group = _GROUP.format("," if self.decimal == "." else ".")
-            form = rf" *[1-9]\d?\d?({group}\d\d\d)+([{self.decimal}]\d*)? *"
-            plain = f"regexp_replace({cell}, '{group}', '', 'g')"
-            cell = f"CASE WHEN regexp_full_match({cell}, '{form}') THEN {plain} ELSE {cell} END"
-        if is_text and self.decimal == ",":
+        if not is_text:
+            return f"TRY_CAST({cell} AS DOUBLE)"
+        group = _GROUP.format("," if self.decimal == "." else ".")
+        form = rf" *[1-9]\d?\d?({group}\d\d\d)+([{self.decimal}]\d*)? *"
+        grouped = f"regexp_full_match({cell}, '{form}')"
+        if not self.named:
+            grouped += f" AND NOT regexp_full_match(trim({cell}), '{_EITHER_WAY.pattern}')"
+        ungrouped = f"replace(regexp_replace({cell}, '{group}', '', 'g'), ',', '.')"
+        if self.decimal == ",":
             cell = f"CASE WHEN NOT contains({cell}, '.') THEN replace({cell}, ',', '.') END"
-        return f"TRY_CAST({cell} AS DOUBLE)"
+        return f"""coalesce(TRY_CAST({cell} AS DOUBLE),
+            CASE WHEN {grouped} THEN TRY_CAST({ungrouped} AS DOUBLE) END)"""
 
     def complaint(self, column: Column, text: str) -> str:
         """Why a cell is refused, and the cure."""
@@ -94,10 +107,13 @@ class Notation(NamedTuple):
         if number is not None and not 0 < number < math.inf:
             least = "above 0" if column.holds == "positive" else "not negative"
             return f"{shown} is out of range; numbers here must be finite and {least}"
-        if re.fullmatch(rf"\d+({_GROUP.format('.,')}\d+)+", text):
+        if _EITHER_WAY.fullmatch(text):
+            return either_way(text)
+        marked = re.fullmatch(rf"\d+({_GROUP.format('.,')}\d+)+", text) and re.search("[.,]", text)
+        if marked and (mark := decimal_mark([text])) != self.decimal:
             return (
-                f"{shown} is not a number with the decimal mark {self.decimal!r}; set "
-                'decimal = "," or decimal = ".", and the other mark may then group thousands'
+                f"{shown} has the decimal mark {mark!r}, but the file is read with "
+                f'{self.decimal!r}; set decimal = "{mark}" if all its numbers are written so'
             )
         return f"{shown} is not a number; correct it or remove the row"
 
@@ -108,9 +124,18 @@ def valid(column: Column, value: str) -> str:
         return (
             f"{value} {'>' if column.holds == 'positive' else '>='} 0 AND {value} < 'inf'::DOUBLE"
         )
+    if column.holds == "zone":
+        return "true"
     if column.holds == "date":  # 01-02-03 would be read as a day in the year 1
         return f"{value} BETWEEN -2.3e15 AND 3.3e16"
     return f"{value} <> ''"
+
+
+def either_way(text: str) -> str:
+    return (
+        f"{text!r} may mean {re.sub('[.,]', '', text)} or a number with three decimals; "
+        'set decimal = "." or decimal = "," to name the decimal mark'
+    )
 
 
 def decimal_mark(marked: Iterable[str]) -> str | None:

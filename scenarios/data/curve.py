@@ -30,7 +30,7 @@ class Curve(MappedFile):
         """24 or 168 numbers, from hour 0 of the lowest weekday."""
         filters = {f"filter{k}": Column(key, "id", blanks=True) for k, key in enumerate(self.where)}
         with self._open(folder / self.path) as table:
-            table.load(self._wanted() | filters)
+            self._load(table, filters)
             for role, cell in zip(filters, self.where.values(), strict=True):
                 table.set(role, str(cell).strip())
             kept = " AND ".join(["true", *(f"{role} = getvariable('{role}')" for role in filters)])

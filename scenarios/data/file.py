@@ -1,5 +1,6 @@
 """The parameters that every reader shares: which file, which columns, and how it is written."""
 
+import difflib
 import re
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -11,6 +12,7 @@ import pydantic
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.layout import fold_header
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
@@ -28,8 +30,13 @@ def _key(key: object) -> object:
     return key
 
 
+def _key_or_false(key: object) -> object:
+    return key if key is False else _key(key)
+
+
 LocalPath = Annotated[str, pydantic.BeforeValidator(_local)]
 Key = Annotated[int | str, pydantic.BeforeValidator(_key)]
+KeyOrFalse = Annotated[bool | int | str, pydantic.BeforeValidator(_key_or_false)]
 
 
 class DataFile(Plugin):
@@ -63,27 +70,50 @@ class DataFile(Plugin):
 
 
 class MappedFile(DataFile):
-    """A table whose `columns` each play a role. A role's own name is its default header."""
+    """A table whose `columns` each play a role.
+
+    A role's own name is its default header. Mapping an optional one to `False` leaves it out.
+    """
 
     kind = ""
     roles: ClassVar[dict[str, Column]]  # each with its default header
 
-    columns: dict[str, Key] = {}  # noqa: RUF012 (pydantic copies it)
+    columns: dict[str, KeyOrFalse] = {}  # noqa: RUF012 (pydantic copies it)
 
     def validate(self) -> None:
-        for role in self.columns:
+        for role, key in self.columns.items():
             if self._is_misspelt(role):
                 raise InputError(f"columns: {unknown('key', role, self.roles)}")
+            if key is False and not (role in self.roles and self.roles[role].if_present):
+                raise InputError(f"columns: {role} cannot be left out; name its column")
 
     def _is_misspelt(self, role: str) -> bool:
         return role not in self.roles
 
     def _wanted(self) -> dict[str, Column]:
-        """The columns to read. Once any are mapped, optional ones are read only if they are too."""
         return {
             role: column._replace(key=self.columns[role], if_present=False)
             if role in self.columns
             else column
             for role, column in self.roles.items()
-            if role in self.columns or not (column.if_present and self.columns)
+            if self.columns.get(role) is not False
         }
+
+    def _load(self, table: "Table", more: Mapping[str, Column] | None = None) -> None:
+        """Read the table, and ask about any column that seems to be meant for a missing role."""
+        wanted = self._wanted()
+        table.load({**wanted, **(more or {})})
+        patterns = {role: each.like for role, each in wanted.items() if each.like}
+        guesses: dict[str, str] = {}
+        for k, name in enumerate(table.layout.header or ()):
+            words = fold_header(name)
+            like = [role for role, pattern in patterns.items() if re.search(pattern, words)]
+            like += difflib.get_close_matches(words, patterns, cutoff=0.8)
+            if like and like[0] not in table.columns and k not in table.positions.values():
+                guesses.setdefault(like[0], name)
+        if guesses:
+            entries = ", ".join(f'{role} = "{name}"' for role, name in guesses.items())
+            raise InputError(
+                f"{table.path}: {', '.join(map(repr, guesses.values()))} would be ignored; add "
+                f"{entries} to `columns`, or write false in place of a header to leave it out"
+            )

@@ -41,7 +41,7 @@ class Keywords(Source, MappedFile):
 
     def read(self, folder: Path = Path()) -> Dataset:
         with self._open(folder / self.path) as table:
-            table.load(self._wanted())
+            self._load(table)
             bids = table.arrays("SELECT value FROM data")["value"]
             names, bidders = by_appearance(table, "bidder")
             spellings, rows = by_appearance(table, "keyword")
@@ -60,7 +60,7 @@ class Keywords(Source, MappedFile):
             segment_names=tuple(keywords),
             resample=self.resample,
         )
-        return Dataset(values, names, parameters)
+        return Dataset(values, names, parameters, budget_header=table.header_of("budget"))
 
     def _queries(self, path: Path, places: dict[str, int]) -> tuple[list[str], Ints]:
         """The keywords that nobody bids on, and each query's place after the known `places`."""

@@ -87,7 +87,10 @@ def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
     except csv.Error as error:
         raise InputError(f"{path}, row {line}: check its quotation marks ({error})") from None
     except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as CSV in UTF-8") from None
+        raise InputError(
+            f"{path} is not UTF-8 text, as plain CSV from Excel often is not; "
+            'save it as "CSV UTF-8"'
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {error}") from None
 
@@ -110,8 +113,14 @@ def survey(
         return len(wanted.intersection(map(fold_header, row.cells))) if wanted else 0
 
     def promise(each: str) -> tuple[int, bool]:
-        found = max(map(matches, heads[each]))
-        return found, _usual_size(heads[each]) > 1 and (each != " " or _has_numbers(heads[each]))
+        head, size = heads[each], _usual_size(heads[each])
+        if each != " ":
+            return max(map(matches, head)), size > 1
+        # Titles, headers and cells all have spaces in them, so these need more to speak for them.
+        if any(_usual_size(heads[other]) > 1 for other in heads.keys() & set("\t;|")):
+            return 0, False
+        found = max(matches(row) for row in head if len(row.cells) == size)
+        return found, size > 1 and _has_numbers(head)
 
     best = max(heads, key=promise)
     delimiter = delimiter or (best if promise(best)[1] or promise(best)[0] > 1 else ",")

@@ -1,11 +1,14 @@
 """The `log` kind: a row for each bid."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 from bidsim.market.values import Recorded
-from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.numbering import by_name, highest, places
+from bidsim.protocol.durations import Duration, hours
+from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data import reuse
+from bidsim.scenarios.data.cells import PER_HOUR, Column
+from bidsim.scenarios.data.numbering import by_name, check_unrounded, highest, places
 from bidsim.scenarios.data.source import (
     BUDGET,
     SEGMENT,
@@ -16,13 +19,17 @@ from bidsim.scenarios.data.source import (
     segmented,
 )
 
+if TYPE_CHECKING:
+    from bidsim.scenarios.data.table import Table
+
 
 class Log(TimedSource):
     """A log with a row for each bid, in any order.
 
     `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `segment` and `budget`.
     A bidder's highest bid in an auction counts. Auctions run in the order of their earliest times,
-    then of their ids, shorter ids first. Bidders are sorted by name, with b2 before b10.
+    then of their ids, shorter ids first. Bidders are sorted by name, with b2 before b10. Where
+    ids are reused, a pause of more than `auction_gap` between an id's bids starts a new auction.
 
     Logged bids are not values: they were shaded and paced for the auction that was in force.
     """
@@ -36,22 +43,33 @@ class Log(TimedSource):
         "budget": BUDGET,
     }
 
+    auction_gap: Duration | None = None
+
     def read(self, folder: Path = Path()) -> Dataset:
+        per_hour = PER_HOUR[self.time_unit or "microseconds"]
         with self._open(folder / self.path) as table:
-            table.load(self._wanted())
-            facts = [role for role in ("time", "segment") if role in table.columns]
+            self._load(table)
+            if self.auction_gap is not None:
+                _split(table, hours(self.auction_gap) * per_hour)
+            facts = [role for role in ("time", "zone", "segment") if role in table.columns]
+            last, order = (", max(time) AS last", "time,") if "time" in facts else ("", "")
             table.rows(
                 f"""CREATE TABLE auctions AS
-                SELECT {", ".join(["auction", *(f"min({role}) AS {role}" for role in facts)])}
-                FROM data GROUP BY auction
-                ORDER BY {"time," if "time" in facts else ""} strlen(auction), auction"""
+                SELECT {", ".join(["auction", *(f"min({role}) AS {role}" for role in facts)])}{last}
+                FROM data GROUP BY auction ORDER BY {order} strlen(auction), auction"""
             )
+            check_unrounded(table, "auction", "auctions")
+            reuse.check_digits(table)
+            rounds = places(table, "auction", "auctions")
+            names, bidders = by_name(table, "bidder")
+            if "time" not in facts:
+                reuse.check_rows(table, rounds, bidders)
+            elif self.auction_gap is None:
+                reuse.check_times(table, rounds, bidders, per_hour)
             if "segment" in facts:
                 table.check_agreement("auction", "segment")
             segment_names, segments = segmented(table, "auctions")
             times, origin = self._clock(table, "auctions")
-            rounds = places(table, "auction", "auctions")
-            names, bidders = by_name(table, "bidder")
             bids = table.arrays("SELECT value FROM data")["value"]
             parameters = budgets(table, names)
         values = Recorded(
@@ -61,4 +79,17 @@ class Log(TimedSource):
             times=times,
             resample=self.resample,
         )
-        return Dataset(values, names, parameters, origin)
+        return Dataset(values, names, parameters, origin, table.header_of("budget"))
+
+
+def _split(table: "Table", gap: float) -> None:
+    """Give an id a new suffix after each pause in its bids that is longer than `gap`."""
+    if "time" not in table.columns:
+        raise InputError(f"{table.path}: auction_gap needs times; map `time` in `columns`")
+    table.rows(
+        f"""UPDATE file SET auction = auction || ' #' || pauses FROM (
+            SELECT place, count_if(paused) OVER (PARTITION BY auction ORDER BY time) AS pauses
+            FROM (SELECT *, time - lag(time) OVER (PARTITION BY auction ORDER BY time) > {gap}
+                AS paused FROM data)
+        ) WHERE file.rowid = place AND pauses > 0"""
+    )

@@ -38,7 +38,20 @@ def by_appearance(table: "Table", role: str) -> tuple[list[str], Any]:
 
 def _distinct(table: "Table", role: str, selection: str) -> list[str]:
     table.rows(f"CREATE OR REPLACE TABLE ids AS SELECT {selection}")
+    check_unrounded(table, role, "ids")
     return list(table.arrays("FROM ids")[role])
+
+
+def check_unrounded(table: "Table", role: str, distinct: str) -> None:
+    """Refuse ids such as 1.23457E+15, as spreadsheets save numbers of 12 digits or more."""
+    rounded = rf"regexp_full_match({role}, '\d([.,]\d+)?[eE]\+(1[1-9]|[2-9]\d)')"
+    if table.rows(f"SELECT 1 FROM {distinct} WHERE contains({role}, '+') AND {rounded} LIMIT 1"):
+        ((place, name),) = table.rows(f"SELECT place, {role} FROM data WHERE {rounded} LIMIT 1")
+        problem = (
+            f"{name!r} is an id that was rounded, as spreadsheets do, which merges different "
+            f"{role}s; export the file again with the ids as text"
+        )
+        raise table.error(place, role, problem)
 
 
 def _naturally(name: str) -> tuple[list[str | tuple[int, str]], str]:

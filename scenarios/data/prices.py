@@ -33,7 +33,7 @@ class Prices(TimedSource):
         outcomes = {f"outcome{k}": name for k, name in enumerate(others)}
         extra = {role: Column(self.columns[name]) for role, name in outcomes.items()}
         with self._open(folder / self.path) as table:
-            table.load(self._wanted() | extra)
+            self._load(table, extra)
             rounds = "data"
             if "time" in table.columns:
                 table.rows("CREATE TABLE rounds AS FROM data ORDER BY time, place")

@@ -1,22 +1,26 @@
 """What a source of recorded values is, and what the sources share."""
 
-from datetime import datetime, timedelta
+import re
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from bidsim.market.values import Recorded
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
-from bidsim.scenarios.data.cells import PER_HOUR, Column
+from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.clock import from_midnight
 from bidsim.scenarios.data.file import DataFile, MappedFile
+from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.numbering import by_name
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
 
-EPOCH = datetime(1970, 1, 1)
+RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
 TIME = Column("time", "date", if_present=True)
 SEGMENT = Column("segment", "id", if_present=True)
-BUDGET = Column("budget", blanks=True, if_present=True)
+BUDGET = Column("budget", blanks=True, if_present=True, like=rf"^({RENEWED}|{LIFETIME}) ?budget")
 
 
 class Dataset(NamedTuple):
@@ -26,6 +30,7 @@ class Dataset(NamedTuple):
     names: list[str] | None  # the bidders', in the order of the values' columns
     parameters: dict[str, list[Any]]  # such as "budget": one for each bidder, None where absent
     origin: datetime | None = None  # the midnight at which time is 0, if the auctions have dates
+    budget_header: str = ""
 
 
 class Source(DataFile):
@@ -59,13 +64,9 @@ class TimedSource(Source, MappedFile):
         """The times of sorted `rounds` in hours from the first one's midnight, and its date."""
         if "time" not in table.columns:
             return None, None
-        times = table.arrays(f"SELECT time FROM {rounds}")["time"]
-        per_hour = PER_HOUR[self.time_unit or "microseconds"]
-        day = round(24 * per_hour)
-        days = int(times[0] // day)
-        # Seconds and their fractions are taken for Unix time once they pass the year 1980.
-        dated = not self.time_unit or (per_hour >= 3600 and 3652 <= days < 400_000)
-        return (times - days * day) / per_hour, EPOCH + timedelta(days) if dated else None
+        zone = ", zone" if "zone" in table.columns else ""
+        found = table.arrays(f"SELECT time{zone} FROM {rounds}")
+        return from_midnight(found["time"], found.get("zone"), self.time_unit)
 
 
 def budgets(table: "Table", names: list[str]) -> dict[str, list[Any]]:
@@ -74,6 +75,21 @@ def budgets(table: "Table", names: list[str]) -> dict[str, list[Any]]:
         return {}
     found = table.one_for_each("bidder", "budget")
     return {"budget": [found[name] for name in names]}
+
+
+def check_period(header: str, renewed: bool) -> None:
+    """Refuse budgets whose header says that they are renewed if they are not, and the reverse."""
+    words = fold_header(header)
+    if not renewed and re.search(rf"{RENEWED}|\b(day|week|month)\b", words):
+        raise InputError(
+            f"column {header!r} would have to last the whole run, since the scenario has "
+            'no `period`; set one, such as period = "daily" or "1000 rounds"'
+        )
+    if renewed and re.search(rf"({LIFETIME}) ?budget", words):
+        raise InputError(
+            f"column {header!r} would be renewed in every period; remove the scenario's `period`, "
+            "or give a column of budgets for one period"
+        )
 
 
 def segmented(table: "Table", rounds: str) -> tuple[list[str], Any]:

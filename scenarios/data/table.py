@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bidsim.scenarios.data.file import DataFile
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
 _RAGGED, _TOTAL = -1, -2  # faults of a whole row; a cell's fault is its column's number
 
 
@@ -29,6 +30,10 @@ def opened(path: Path, options: "DataFile") -> Iterator["Table"]:
     if not path.is_file():
         found = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {found}; give a file's path, relative to the scenario file")
+    if path.suffix.lower() in _WORKBOOKS:
+        raise InputError(
+            f'{path} is a workbook, which bidsim does not read; save it as "CSV UTF-8"'
+        )
     with (
         TemporaryDirectory(prefix="bidsim-") as scratch,
         duckdb.connect(config={**_OFFLINE, "temp_directory": scratch}) as database,
@@ -81,10 +86,14 @@ class Table:
         """Read and check these columns, by role. Roles are names in SQL, so never the user's."""
         if not hasattr(self, "layout"):
             self.survey(columns)
+        named = {r: self._position(each.key) for r, each in columns.items() if not each.if_present}
         for role, column in columns.items():
-            if not column.if_present or self._matching(column.key):
+            if role in named or set(self._matching(column.key)) - set(named.values()):
                 self.positions[role] = self._position(column.key)
         self.columns = {role: columns[role] for role in self.positions}
+        for role, k in list(self.positions.items()):
+            if columns[role].holds == "date" and self._has_zones(k):
+                self.positions["zone"], self.columns["zone"] = k, Column(k, "zone")
         try:
             self._convert(strict=True)
         except duckdb.Error:
@@ -105,6 +114,10 @@ class Table:
         """An error that points to a row of `data`, and to one of its cells."""
         return self._error(self._row(place), role, problem)
 
+    def header_of(self, role: str) -> str:
+        header = self.layout.header
+        return header[self.positions[role]] if header and role in self.positions else ""
+
     def one_for_each(self, key: str, role: str) -> dict[str, Any]:
         """The one `role` of each `key`, which may stand on any of its rows."""
         self.check_agreement(key, role)
@@ -119,6 +132,11 @@ class Table:
             )
             problem = f"{key} {name!r} has {now!r} here and {before!r} above; give it one {role}"
             raise self.error(place, role, problem)
+
+    def _has_zones(self, k: int) -> bool:
+        """Whether a column's dates may carry offsets. Looking for them in every row is slow."""
+        first = [cell for row in self.layout.head for cell in row.cells[k : k + 1]]
+        return self.is_text[k] and (self.is_parquet or any(re.search(cells.ZONE, c) for c in first))
 
     def _matching(self, key: int | str) -> list[int]:
         header = self.layout.header or []
@@ -177,11 +195,7 @@ class Table:
         mark = cells.decimal_mark(found)
         if found and not mark and (self.layout.delimiter != " " or "," in "".join(found)):
             row = next(row for row in self._lines() if found[0] in row.cells)
-            problem = (
-                f"{found[0]!r} may mean {re.sub('[.,]', '', found[0])} or a number with three "
-                'decimals; set decimal = "." or decimal = "," to name the decimal mark'
-            )
-            raise self._error(row, None, problem)
+            raise self._error(row, None, cells.either_way(found[0]))
         return Notation(mark or ".", False, date_format)
 
     def _lines(self, strict: bool = False) -> Iterator[Row]:
@@ -199,8 +213,7 @@ class Table:
     def _error(self, row: Row, role: str | None, problem: str) -> InputError:
         where = f"{self.path}, row {row.line}"
         if role:
-            k, header = self.positions[role], self.layout.header
-            where += f", column {header[k]!r}" if header and header[k] else f", column {k}"
+            where += f", column {self.header_of(role) or self.positions[role]!r}"
         return InputError(f"{where}: {problem}")
 
     def _check_size(self, row: Row) -> None:
@@ -224,4 +237,6 @@ class Table:
         problem = self.notation.complaint(self.columns[role], text)
         if self.layout.header is None and place == self.layout.skipped:
             problem += " (if this row is a header, set header = true)"
+        if self.columns[role].if_present:
+            problem += f" (to leave the column out, add {role} = false to `columns`)"
         raise self._error(row, role, problem)

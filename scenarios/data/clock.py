@@ -1,0 +1,60 @@
+"""A log's own clock, on which time is the hours since the midnight before its first auction."""
+
+from datetime import UTC, datetime, timedelta, timezone
+from typing import Any
+
+import numpy as np
+
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
+from bidsim.scenarios.data.cells import PER_HOUR
+
+_HOUR = 3600 * 10**6  # in microseconds, as dates and offsets are
+
+
+def from_midnight(times: Any, offsets: Any, unit: str | None) -> tuple[Floats, datetime | None]:
+    """Sorted `times` on that clock, and its first midnight, which has a zone unless it is UTC.
+
+    Without a `unit` they are dates, which may have `offsets` from UTC.
+    """
+    origin = datetime(1970, 1, 1)
+    if offsets is not None:
+        offsets = _own_offsets(times, offsets)
+        times = np.maximum.accumulate(times + offsets)  # it waits out the hour that autumn repeats
+        if offsets[0]:
+            origin = origin.replace(tzinfo=timezone(timedelta(microseconds=int(offsets[0]))))
+    per_hour = PER_HOUR[unit or "microseconds"]
+    day = round(24 * per_hour)
+    days = int(times[0] // day)
+    # Seconds and their fractions are taken for Unix time once they pass the year 1980.
+    dated = not unit or (per_hour >= 3600 and 3652 <= days < 400_000)
+    return (times - days * day) / per_hour, origin + timedelta(days) if dated else None
+
+
+def _own_offsets(times: Any, offsets: Any) -> Any:
+    """The offsets from UTC, if they change only as summer time does; else the commonest for all."""
+    changes = times[np.flatnonzero(np.diff(offsets))]
+    if np.ptp(offsets) <= _HOUR and (np.diff(changes) > 28 * 24 * _HOUR).all():
+        return offsets
+    distinct, counts = np.unique(offsets, return_counts=True)
+    return distinct[[counts.argmax()]]
+
+
+def hours_at(
+    text: str, origin: datetime | None, is_end: bool = False, date_format: str | None = None
+) -> float | None:
+    """The time of a date, or None if the text is not one. An end includes its whole day."""
+    try:
+        date = datetime.strptime(text, date_format) if date_format else datetime.fromisoformat(text)
+    except ValueError:
+        return None
+    if origin is None:
+        raise InputError(
+            f"{text!r} is a date, but the auctions have none; map the log's `time` column, or "
+            'write a time such as "3 days"'
+        )
+    if is_end and ":" not in text and date.hour == date.minute == 0:
+        date += timedelta(days=1)
+    zone = origin.tzinfo or UTC
+    since = date.replace(tzinfo=date.tzinfo or zone) - origin.replace(tzinfo=zone)
+    return since / timedelta(hours=1)
