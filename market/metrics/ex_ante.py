@@ -17,6 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.metrics.hindsight import Hindsight
+from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import offline_optimum, solve
 from bidsim.market.metrics.optimum.auctions import Auctions
 from bidsim.market.metrics.optimum.prices import total_price
@@ -60,7 +61,7 @@ def ex_ante_optimum(
     >>> round(ex_ante_optimum([[2, 0], [0, 2]], [1, 1], rounds=1).upper, 5)
     2.0
     """
-    grid = Recorded(values=profiles).values
+    grid = checked(profiles, budgets, click_rates)[0]
     if not 0 < rounds < math.inf:
         raise InputError(f"rounds must be a positive number, not {rounds!r}")
     chances = np.full(grid.shape[0], 1 / grid.shape[0])

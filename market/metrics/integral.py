@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from bidsim.market.metrics.hindsight import Hindsight, total
+from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import Optimum
-from bidsim.market.metrics.programs import Program, checked, distinct_goods
+from bidsim.market.metrics.programs import Program, distinct_goods
 from bidsim.market.values.base import Grid
 from bidsim.protocol.plugin import Floats
 

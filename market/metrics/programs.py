@@ -1,15 +1,13 @@
 """Small markets as mixed-integer programs: their distinct auctions, and a way to write one down."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from bidsim.market.values.base import Grid
-from bidsim.market.values.recorded import Recorded
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.mechanism import check_click_rates
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_ROUNDS = 20_000_000
@@ -22,14 +20,6 @@ class Good(NamedTuple):
     values: Floats
     click_rates: Floats
     copies: int
-
-
-def checked(values: Any, budgets: Any, click_rates: Sequence[float]) -> tuple[Grid, Floats, Floats]:
-    """A user's matrix, budgets and click rates as arrays, or an error that says what is wrong."""
-    grid, limits = Recorded(values=values).values, np.asarray(budgets, float)
-    if limits.shape != grid.shape[1:] or not (limits >= 0).all():
-        raise InputError(f"give a budget of zero or more for each of the {grid.shape[1]} bidders")
-    return grid, limits, np.array(check_click_rates(click_rates), float)
 
 
 def distinct_goods(blocks: Iterable[tuple[Grid, Floats]], max_bids: int, cure: str) -> list[Good]:

@@ -1,6 +1,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +65,16 @@ def test_a_large_market_is_refused():
     run = bidsim.Market([Truthful(1)] * 5, SecondPrice(), Uniform(), rounds=100_000).run()
     with pytest.raises(bidsim.InputError, match="at most 2,000 bids"):
         run.integral_optimum()
+
+
+@pytest.mark.parametrize(
+    "solve",
+    [
+        bidsim.integral_optimum,
+        lambda *market: bidsim.ex_ante_optimum(*market, rounds=1),
+        lambda *market: bidsim.pacing_equilibrium(*market, bidsim.mechanisms.FirstPrice()),
+    ],
+)
+def test_budgets_in_another_order_than_the_columns_are_refused(solve):
+    with pytest.raises(bidsim.InputError, match="reindex"):
+        solve(pd.DataFrame({"a": [1], "b": [2]}), pd.Series({"b": 1, "a": 2}))
