@@ -18,7 +18,7 @@ _DUST = 1e-9  # as for budgets, so that ten wins of 0.1 fill a pool of 1
 
 class Layout(NamedTuple):
     """A win in segment s pours `shares[k]` of its amount into `pools[k]`, for each k from
-    `starts[s]` up to `starts[s + 1]`. No pool appears twice in one segment."""
+    `starts[s]` up to `starts[s + 1]`. Its shares add up to at most 1, and no pool appears twice."""
 
     starts: Ints
     pools: Ints

@@ -10,7 +10,7 @@ from scipy import sparse
 import bidsim
 from bidsim.agents import Truthful
 from bidsim.agents.valuations import Cap, Concave, Coverage
-from bidsim.market.metrics.submodular import oracle
+from bidsim.market.metrics.submodular import oracle, pools
 from bidsim.market.values import Constant, Recorded, Uniform
 from bidsim.mechanisms import GSP, FirstPrice
 from bidsim.protocol.valuation import Valuation
@@ -117,7 +117,9 @@ def test_small_optima_are_exact_and_lie_in_the_bracket_for_large_ones(choices, s
     assert found.upper <= 2.00001 * found.lower
 
 
-def test_a_large_bracket_holds_the_closed_form():
+@pytest.mark.parametrize("kept", [0, 10**6])
+def test_a_large_bracket_holds_the_closed_form(kept, monkeypatch):
+    monkeypatch.setattr(pools, "_KEPT_VALUES", kept)
     # The first bidder's marginal value 1 / (1 + x / 100) falls to the other's 1/4 at x = 300.
     bidders = [Truthful(valuation=Concave(100)), Truthful()]
     found = bidsim.Market(bidders, FirstPrice(), Constant((1, 0.25)), rounds=1000).run().optimum

@@ -25,6 +25,7 @@ from bidsim.protocol.valuation import Valuation
 
 MAX_POOLS = 30_000_000
 _SWEEPS = 60
+_KEPT_VALUES = 2**24  # between sweeps; a larger market is read again for each
 _STIFFNESS = 3.0
 _TINY = 1e-12
 _SEARCH, _POLISH, _BOUND = range(3)
@@ -41,6 +42,7 @@ class _State(NamedTuple):
     values: Floats  # over her ROI target
     anchors: Floats  # her budget's multiplier, as it stood after the last sweep
     weights: Floats  # the same, as it responds to her present value
+    steepest: Floats  # no slope of her pools is above it
     # The layouts, end to end.
     starts: Ints
     pools: Ints
@@ -62,10 +64,12 @@ def understands(valuation: Valuation | None) -> bool:
 def bracket(problem: Problem, tolerance: float) -> Optimum:
     state, ceiling = _start(problem)
     holders: list[Any] = []  # by block: for each auction and slot, its winner's place in the row
+    kept = _if_few(problem)
 
     def sweep(mode: int, stiffness: float = 0.0) -> float:
         total = 0.0
-        for b, (block, rates) in enumerate(problem.auctions()):
+        state.steepest[:] = np.maximum.reduceat(state.slopes, state.first_pool[:-1])
+        for b, (block, rates) in enumerate(kept or problem.auctions()):
             if b == len(holders):
                 holders.append(np.full((block.values.shape[0], len(rates)), -1, np.int32))
             total += _sweep(state, rates, holders[b], mode, stiffness, *_arrays(block))
@@ -95,6 +99,17 @@ def bracket(problem: Problem, tolerance: float) -> Optimum:
             sweep(_POLISH)
             lower = max(lower, welfare())
     return Optimum(lower * (1 - 1e-9), max(lower, upper) * (1 + 1e-9), multipliers, tolerance)
+
+
+def _if_few(problem: Problem) -> list[tuple[Block, Floats]]:
+    """All the auctions, or none if they would take much memory."""
+    kept, size = [], 0
+    for block, rates in problem.auctions():
+        kept.append((block._replace(values=block.values.copy()), rates))  # a model may reuse them
+        size += block.values.size + block.values.shape[0]
+        if size > _KEPT_VALUES:
+            return []
+    return kept
 
 
 def _start(problem: Problem) -> tuple[_State, float]:
@@ -128,6 +143,7 @@ def _start(problem: Problem) -> tuple[_State, float]:
         np.zeros(len(budgets)),
         np.sign(budgets),
         np.sign(budgets),
+        np.ones(len(budgets)),
         np.concatenate([each.starts + at for each, at in zip(shared, offsets, strict=False)]),
         np.concatenate([layout.pools for layout in shared]),
         np.concatenate([layout.shares for layout in shared]),
@@ -182,6 +198,7 @@ def _sweep(
     """Deal each auction's slots again or, for the bound, only total their best scores."""
     slots, total = len(rates), 0.0
     best, places = np.zeros(slots), np.zeros(slots, np.int32)
+    qualities, weights, steepest = state.qualities, state.weights, state.steepest
     for t in range(len(segments)):
         first, segment = starts[t], segments[t]
         for sign in (-1.0, 1.0):
@@ -190,7 +207,9 @@ def _sweep(
                     best[k], places[k] = 0.0, -1
                 for j in range(starts[t + 1] - first):
                     i = bidders[first + j] if len(bidders) else j
-                    if values[first + j] > 0:
+                    # Most bidders are too far behind to be worth scoring.
+                    most = qualities[i] * (1.0 if mode == _POLISH else weights[i] * steepest[i])
+                    if values[first + j] * most > best[slots - 1] * state.targets[i]:
                         score = _score(state, i, segment, values[first + j], rates[-1], mode)
                         _insert(best, places, score, j)
             for k in range(slots):
@@ -245,6 +264,7 @@ def _pour(state: _State, i: int, segment: int, value: float, stiffness: float) -
         else:
             slope = math.exp(-level / size) if curve == EXPONENTIAL else size / (size + level)
             state.slopes[pool] = max(slope, _TINY)
+        state.steepest[i] = max(state.steepest[i], state.slopes[pool])
     state.weights[i] = _respond(state.anchors[i], state.values[i] / state.budgets[i], stiffness)
 
 
