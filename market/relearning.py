@@ -116,9 +116,7 @@ class _Memory:
             self.parts.append(
                 (tickets[auctions], counts[auctions], bidders[entries], bids[entries])
             )
-            self.size += int(
-                np.maximum(counts[auctions], 1).sum()
-            )  # an empty auction takes room too
+            self.size += int(np.maximum(counts[auctions], 1).sum())  # an empty one takes room too
 
     def take(self) -> Any:
         """Hand over all that it holds, as a sparse matrix of auctions × bidders."""

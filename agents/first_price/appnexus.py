@@ -11,7 +11,6 @@ class AppNexus(BidLearner):
     """
 
     kind = "appnexus"
-    guarantee = "None"
     source = "AppNexus white paper, 2018"
 
     def start(self, setting: Setting) -> None:

@@ -16,7 +16,6 @@ class ContextShading(GridLearner):
     """
 
     feedback = "full"
-    guarantee = "None"
     source = f"After a baseline of {HAN_ADVERSARIAL}"
 
     prior: NonNegative = 5.0

@@ -12,7 +12,6 @@ class FittedShading(BidLearner):
 
     kind = ""
     feedback = "full"
-    guarantee = "None"
     source = f"A baseline of {HAN_ADVERSARIAL}"
 
     _leader: int = 0

@@ -29,7 +29,6 @@ class MEOW(BidLearner):
     """
 
     feedback = "full"
-    guarantee = "None"
     source = "In the style of Zhang et al., KDD 2021"
 
     bins: Annotated[int, pydantic.Field(ge=2, le=10_000)] = 32

@@ -124,3 +124,11 @@ def test_what_holds_on_every_path_of_a_pacer(seed, rate, step, restraint, first_
     assert (left < 1).sum() <= cap / (step * rate) + 1 / rate + 1
     wanted = np.where(before > 0, restraint * values / (1 + before), values)
     assert bids == pytest.approx(np.minimum(wanted, left), abs=1e-6)
+
+
+@pytest.mark.parametrize(("mechanism", "rate"), [(SecondPrice(), 1 / 24), (FirstPrice(), 1 / 12)])
+def test_the_textbook_step_ends_the_budget_early(mechanism, rate):
+    # Climbing to μ = 1 overspends by 1 / step, so she falls short of the best value, 1/6 a round.
+    run = uniform(BGPacing(budget_per_round=rate, theory=True), mechanism)
+    assert run.trace.pacing_multipliers[50:150].mean() == pytest.approx(1, abs=0.03)
+    assert 0.158 <= run.value[0] / run.rounds <= 0.165  # 0.159 to 0.164, within a standard error
