@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import errno
+import io
 import os
 import re
 import uuid
@@ -16,7 +18,6 @@ Location = str | os.PathLike[str]
 
 # What a spreadsheet would run. A leading apostrophe is marked too, so that the mark can be undone.
 _FORMULA = re.compile(r"['\t\r]|\s*[=+\-@]")
-_ROWS_AT_ONCE = 2**14
 
 
 @contextlib.contextmanager
@@ -48,13 +49,31 @@ def write_rows(header: Sequence[str], rows: Iterable[Iterable[Any]], path: Locat
 
 def write_csv(frame: "pd.DataFrame", path: Location) -> None:
     """Write a table, without its index, so that a name such as `=1+1` is not a formula."""
+    import duckdb
+    import pandas as pd
 
-    def rows() -> Iterator[Any]:
-        for start in range(0, len(frame), _ROWS_AT_ONCE):
-            part = frame.iloc[start : start + _ROWS_AT_ONCE]
-            yield from part.astype(object).where(part.notna(), None).to_numpy().tolist()
-
-    write_rows([str(name) for name in frame.columns], rows(), path)
+    columns = {}
+    for at, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "biuf":
+            codes, texts = column.factorize()
+            marked = [_marked(str(text)) for text in texts] or [""]
+            column = pd.Series(pd.Categorical.from_codes(codes, pd.Index(marked)), frame.index)
+        columns[f"c{at}"] = column
+    header = io.StringIO()  # DuckDB would rename columns that differ only in case
+    csv.writer(header).writerow(_marked(str(name)) for name in frame.columns)
+    with replacing(path) as file, duckdb.connect(config={"threads": 1}) as database:
+        database.register("rows", pd.DataFrame(columns, copy=False))
+        target, first = (
+            "'{}'".format(text.replace("'", "''"))
+            for text in (str(Path(file.name).absolute()), header.getvalue())
+        )
+        try:
+            database.execute(
+                f"SET enable_progress_bar = false; COPY rows TO {target} (FORMAT csv, HEADER false,"
+                f" USE_TMP_FILE false, PREFIX {first}, SUFFIX '\r\n', NEW_LINE '\r\n')"
+            )
+        except duckdb.IOException as error:
+            raise OSError(errno.EIO, str(error)) from None
 
 
 def read_csv(path: Location, text: Iterable[str] = ("name",)) -> "pd.DataFrame":
