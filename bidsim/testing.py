@@ -28,6 +28,7 @@ UPDATE = "BIDSIM_UPDATE_BASELINES"  # set it to 1, and `assert_baseline` rewrite
 
 _OF_BIDDERS = ("liquid_welfare", "spend")
 _MOST_LINES = 8
+_SLACK = {"liquid_welfare": 1e-9, "poa": 1e-6}  # for rounding, and the optimum's tolerance
 
 Over = Literal["each", "mean"]
 
@@ -55,7 +56,10 @@ def assert_poa(
     over: Over = "each",
     jobs: int | None = 1,
 ) -> None:
-    """The PoA is within the bounds under `"each"` seed, or in the `"mean"`. NaN is not."""
+    """The PoA is within the bounds under `"each"` seed, or in the `"mean"`.
+
+    It may miss a bound by a millionth, the optimum's tolerance. An undefined PoA fails.
+    """
     __tracebackhide__ = True
     _assert_within("poa", scenario, at_least, at_most, seeds, over, jobs)
 
@@ -114,26 +118,34 @@ def _assert_within(
     __tracebackhide__ = True
     if (at_least is None and at_most is None) or over not in ("each", "mean"):
         raise InputError('give at_least, at_most or both; over is "each" or "mean"')
-    sweep = _run(scenario, seeds, jobs, poa=metric == "poa")
-    found = sweep.runs[metric].to_numpy()
     low = -math.inf if at_least is None else at_least
     high = math.inf if at_most is None else at_most
+    if not low <= high:
+        raise InputError(f"no number is at least {low} and at most {high}")
+    sweep = _run(scenario, seeds, jobs, poa=metric == "poa")
+    runs, found = sweep.runs, sweep.runs[metric].to_numpy()
+    for seed in runs["seed"][np.isnan(found)]:
+        raise AssertionError(
+            f"{sweep.record['name']}: the PoA is undefined under seed {seed}, as it is against "
+            "outside bids or with no liquid welfare to be had; use assert_liquid_welfare"
+        )
+    low, high = low * (1 - _SLACK[metric]), high / (1 - _SLACK[metric])
     inside = (low <= found) & (found <= high)
     if inside.all() if over == "each" else low <= found.mean() <= high:
         return
     limits = {"at least": at_least, "at most": at_most}
-    bounds = " and ".join(f"{words} {x:.8g}" for words, x in limits.items() if x is not None)
+    bounds = " and ".join(f"{words} {x:.11g}" for words, x in limits.items() if x is not None)
     where = "under each seed" if over == "each" else "in the mean"
     lines = [
         f"{sweep.record['name']}: {heading(metric)} should be {bounds} {where}. Its mean is "
-        f"{found.mean():.8g}, and {np.sum(~inside)} of {len(found)} seeds are outside:"
+        f"{found.mean():.11g}, and {np.sum(~inside)} of {len(found)} seeds are outside:"
     ]
-    for row in sweep.runs[~inside].head(_MOST_LINES).to_dict("records"):
+    for row in runs[~inside].head(_MOST_LINES).to_dict("records"):
         shown = (
             name for name in dict.fromkeys([metric, *HEADLINES, "optimum_upper"]) if name in row
         )
         lines.append(
-            f"  seed {row['seed']}: " + ", ".join(f"{heading(k)} {row[k]:.8g}" for k in shown)
+            f"  seed {row['seed']}: " + ", ".join(f"{heading(k)} {row[k]:.11g}" for k in shown)
         )
     raise AssertionError("\n".join(lines))
 

@@ -10,7 +10,6 @@ from typer.testing import CliRunner
 
 import bidsim
 from bidsim.cli import app, shared
-from bidsim.market.run import POA_NOTE
 
 # The first bidder wins three auctions at 2, and then cannot pay: the second wins the rest for 0.
 WORKED = """
@@ -85,7 +84,8 @@ def test_seed_and_changes_reach_the_run():
 def test_the_table_shows_names_as_text_and_qualifies_the_poa():
     text = invoke("run s.toml").stdout
     assert "[bold]a[/b] :smile:" in text
-    assert f"1.0635 ({POA_NOTE})" in text
+    assert "1.0635 (this run's ratio to the fractional hindsight optimum" in text
+    assert "whole-auction hindsight optimum" in invoke("run submodular --set rounds=20").stdout
     assert "Whole auctions  1.0000 to 1.0635" in text
     assert "Whole auctions" not in invoke("run s.toml --set rounds=5000").stdout
     escaped = invoke(["run", "s.toml", "--set", r'bidders.name=["\u001b[2J", "b"]']).stdout
@@ -102,8 +102,27 @@ def test_periods_and_roi_violations_are_shown():
     line = "run s.toml --set period=5 --set bidders.roi_target=2"
     assert [row["revenue"] for row in summary(line)["periods"]] == [6, 6]
     text = invoke(line).stdout
+    assert "10 auctions, 2 budget periods (5 rounds)" in text
+    assert "budget, all periods" in text
     assert "mean price" in text
     assert "broken by 1 bidder, by 3.00000 in all" in text  # 6 spent for 9 / 2, twice
+
+
+@pytest.mark.parametrize("command", ["run", "sweep --seeds 2", "compare s.toml --seeds 2"])
+def test_output_and_report_say_that_data_is_taken_as_values(command):
+    assert "taken as values" not in invoke(f"{command} s.toml").stdout
+    Path("v.csv").write_text("3,2\n" * 10)
+    Path("s.toml").write_text(
+        WORKED.replace('constant"\nvalue = [3, 2]', 'matrix"\npath = "v.csv"')
+    )
+    for text in invoke(f"{command} s.toml --report r.html").stdout, Path("r.html").read_text():
+        assert "taken as values" in text
+        assert ("replays the same" in text) == (command != "run")
+
+
+def test_the_header_gives_the_time_span():
+    text = invoke("run price_switch --set arrivals.rate=5").stdout
+    assert "over 168 hours, 7 budget periods (daily)" in text
 
 
 def test_a_wide_bracket_is_pointed_out(monkeypatch):
@@ -167,6 +186,8 @@ def test_out_never_replaces_a_users_file(name):
         ("run s.toml --trace", "give --out DIR too"),
         ("run s.toml --out s.toml", "s.toml is not a folder"),
         ("run s.toml --figure s.toml", "end the name in .png"),
+        ("run s.toml --set bidders.kind=mine", "needs --plugin FILE.py"),
+        ("compare s.toml --against rounds=5 period=2", "period=2 needs an option of its own"),
         ("run s.toml --plugin none.py", "none.py: no such plug-in file"),
         ("list bg_pasing", "did you mean 'bg_pacing'"),
         ("new s.toml", "s.toml exists already"),

@@ -6,13 +6,12 @@ from typing import Any
 
 import typer
 
-from bidsim.cli.display import aligned, show_table
+from bidsim.cli.display import MOST_ROWS, aligned, show_table
 from bidsim.cli.shared import number, printable
 from bidsim.cli.summary import as_rows
 from bidsim.market.metrics.audit import audit
 from bidsim.market.run import Run
 
-_MOST_ROWS = 32
 _FIXED = {
     "objective": "objective",
     "utility": "utility",
@@ -39,8 +38,8 @@ def show_audit(summary: Mapping[str, Any]) -> None:
     if len(accuracies) < len(bidders):
         unknown = "unknown for bidders with a valuation"
         accuracy = f"{unknown}; otherwise {accuracy}" if accuracies else unknown
-    if len(bidders) > _MOST_ROWS:
-        bidders = sorted(bidders, key=lambda row: -row["regret"])[: _MOST_ROWS // 2]
+    if len(bidders) > MOST_ROWS:
+        bidders = sorted(bidders, key=lambda row: -row["regret"])[: MOST_ROWS // 2]
         title += ": those with most regret (--json or --out gives all)"
     show_table([{"name": r["name"]} | {_FIXED[k]: r[k] for k in _FIXED} for r in bidders], title)
     others = [key for key in bidders[0] if key not in {*_FIXED, *_NOT_SHOWN}]

@@ -58,6 +58,8 @@ def command(
 def _other(second: str | None, against: list[str], changes: list[str] | None) -> Any:
     from bidsim.scenarios.changes import parse_change
 
+    if second and "=" in second and Path(second).suffix != ".toml":
+        raise InputError(f"{second} needs an option of its own, as in --against a=1 --against b=2")
     files = [each for each in against if "=" not in each or Path(each).suffix == ".toml"]
     differences = dict(parse_change(each) for each in against if each not in files)
     files += filter(None, [second])
@@ -76,6 +78,6 @@ def _show(found: "Comparison") -> None:
 
     typer.echo(shared.printable(f"{found.title}: {len(found.seeds):,} seeds"))
     study.show(wording.differences(found))
-    cut = "; the greatest changes (--json gives all)" * (len(found.bidders) > _MOST_BIDDERS)
-    study.show(wording.bidder_differences(found, _MOST_BIDDERS), wording.verdicts(found) + cut)
-    typer.echo("\n" + "\n".join(wording.comparison_notes(found)))
+    typer.echo(f"\n{wording.verdicts(found, _MOST_BIDDERS)}")
+    study.show(wording.bidder_differences(found, _MOST_BIDDERS))
+    study.show_notes(wording.comparison_notes(found))

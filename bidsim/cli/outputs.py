@@ -2,13 +2,12 @@
 
 import hashlib
 import json
-import os
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bidsim.cli.shared import to_json
+from bidsim.cli.shared import check_writable, to_json
 from bidsim.cli.summary import FORMAT
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
@@ -24,9 +23,7 @@ def check(scenario: Scenario, folder: Path | None, figure: Path | None) -> None:
     if figure and figure.suffix.lower() not in _FIGURE_TYPES:
         raise InputError(f"--figure {figure}: end the name in {', '.join(_FIGURE_TYPES)}")
     for place in filter(None, [folder, figure and figure.parent]):
-        nearest = next(each for each in [place, *place.absolute().parents] if each.exists())
-        if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-            raise InputError(f"{nearest} is not a folder that you can write to; choose another")
+        check_writable(place)
     if folder:
         _check_folder(scenario, folder)
 

@@ -33,7 +33,7 @@ def command(
 ) -> None:
     """Run a scenario, and show its liquid welfare and PoA."""
     with shared.guarded(plugins):
-        from bidsim.cli import display, outputs
+        from bidsim.cli import findings, outputs
         from bidsim.cli.summary import summarise
 
         if trace and not out:
@@ -56,6 +56,6 @@ def command(
     if as_json:
         typer.echo(shared.to_json(summary))
     else:
-        display.show(summary)
+        findings.show(run, summary)
         if audit:
             show_audit(summary["audit"])

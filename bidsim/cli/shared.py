@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import os
 import sys
 import time
 import traceback
@@ -74,7 +75,8 @@ def _explain(error: Exception, plugins: Mapping[str, Path]) -> str | None:
     own = [frame for frame in frames if frame.filename in plugins]
     place = f"{plugins[own[-1].filename]}, line {own[-1].lineno}: " if own else ""
     if isinstance(error, InputError | PluginError):
-        return f"{place}{error}"
+        forgotten = not plugins and "unknown kind" in str(error)
+        return f"{place}{error}" + "\nA kind of your own needs --plugin FILE.py" * forgotten
     if own:
         return f"{place}{type(error).__name__}: {error}"
     if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
@@ -93,6 +95,13 @@ def open_scenario(
 
     chosen = {} if seed is None else {"seed": seed}
     return load(source).with_changes(dict(map(parse_change, changes or ())) | chosen)
+
+
+def check_writable(folder: Path) -> None:
+    """Refuse, before the work, a folder that could not be made or written to after it."""
+    nearest = next(each for each in [folder, *folder.absolute().parents] if each.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise InputError(f"{nearest} is not a folder that you can write to; choose another")
 
 
 def console(stderr: bool = False) -> Console:

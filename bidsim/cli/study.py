@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from bidsim.cli.display import show_table
+from bidsim.cli.shared import check_writable, printable, tell
 from bidsim.protocol.errors import InputError
 
 if TYPE_CHECKING:
@@ -42,9 +44,7 @@ def check_report(path: Path | None) -> None:
         return
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--report {path}: give a file whose name ends in .html")
-    nearest = next(each for each in path.absolute().parents if each.exists())
-    if not nearest.is_dir():
-        raise InputError(f"--report {path}: {nearest} is a file; choose another folder")
+    check_writable(path.parent)
 
 
 def write_report(result: Any, path: Path | None, scenario: "Scenario | None" = None) -> None:
@@ -60,15 +60,15 @@ def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
 
 def show(frame: "pd.DataFrame", title: str = "") -> None:
     """Print a table of text whose headings may be the user's keys."""
-    from bidsim.cli.display import show_table
-
     if len(frame):
         show_table(records(frame), title)
 
 
-def finish(sweep: "Sweep", out: Path | None, report: Path | None) -> None:
-    from bidsim.cli.shared import tell
+def show_notes(notes: list[str]) -> None:
+    typer.echo("\n" + "\n".join(map(printable, notes)))
 
+
+def finish(sweep: "Sweep", out: Path | None, report: Path | None) -> None:
     for place in filter(None, [out and out / "runs.csv", report]):
         tell(f"wrote {place}")
     if len(sweep.failures):

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import bidsim
-from bidsim.market.run import POA_NOTE, Run
+from bidsim.market.run import Run
 from bidsim.market.tables import bidder_columns, period_columns
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
+from bidsim.studies.notes import poa_note
 
 FORMAT = "bidsim run"
 FORMAT_VERSION = 1
@@ -35,7 +36,7 @@ def summarise(scenario: Scenario, run: Run) -> dict[str, Any]:
         "fill_rate": run.fill_rate,
         "optimum": {"lower": optimum.lower, "upper": optimum.upper, "converged": optimum.converged},
         "poa": run.poa,
-        "poa_note": "undefined against outside bids" if outside else POA_NOTE,
+        "poa_note": poa_note(run.market),
         "poa_range": run.poa_range,
         "bidders": as_rows(bidder_columns(run) | (_regret(run) if outside else {})),
     }

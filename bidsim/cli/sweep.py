@@ -1,12 +1,15 @@
 """`bidsim sweep`: a grid of changes to a scenario, each under many seeds."""
 
 import re
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bidsim.cli import shared, study
 from bidsim.protocol.errors import InputError
+
+if TYPE_CHECKING:
+    from bidsim.market.run import Run
 
 _MOST_ROWS = 60
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
@@ -28,6 +31,9 @@ def command(
     out: study.OutOption = None,
     report: study.ReportOption = None,
     no_poa: study.NoPoaOption = False,
+    audit: Annotated[
+        bool, typer.Option("--audit", help="Add the bidders' largest regret and gamma.")
+    ] = False,
     as_json: shared.JsonOption = False,
     plugins: shared.PluginOption = None,
 ) -> None:
@@ -40,6 +46,7 @@ def command(
         scenario, axes = shared.open_scenario(source, changes), _axes(vary or [])
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            options["measure"] = _audited if audit else None
             sweep = run_sweep(scenario, axes, seeds, poa=not no_poa, progress=progress, **options)
         study.write_report(sweep, report)
     if as_json:
@@ -50,8 +57,13 @@ def command(
         typer.echo(shared.printable(f"{scenario.name}: {wording.count_of_runs(sweep)}"))
         cut = f"The first {_MOST_ROWS} of {len(table):,} cells (--json or --out gives all)"
         study.show(table.head(_MOST_ROWS), cut * (len(table) > _MOST_ROWS))
-        typer.echo("\n" + "\n".join(wording.sweep_notes(sweep)))
+        study.show_notes(wording.sweep_notes(sweep))
     study.finish(sweep, out, report)
+
+
+def _audited(run: "Run") -> dict[str, float]:
+    found = run.audit()
+    return {"max_regret": found["regret"].max(skipna=False), "gamma": found.attrs["gamma"]}
 
 
 def _axes(options: list[str]) -> dict[str, list[Any]]:

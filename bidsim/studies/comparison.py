@@ -10,14 +10,14 @@ from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.intervals import discoveries, estimate
+from bidsim.studies.notes import shading_notes
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
-from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Source
 from bidsim.studies.sweeps.study import Measure, Study
 from bidsim.studies.tables import Location
-from bidsim.studies.wording import HEADLINES
+from bidsim.studies.wording import HEADLINES, data_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SIDES = ("base", "against")
 _NOT_COMPARED = {"side", "seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
 _AMOUNTS = ("value", "spend", "utility", "wins")
+_ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is none
 
 
 def compare(
@@ -70,9 +71,12 @@ def _shown(value: Any) -> str:
 class Comparison:
     """Each difference is `against` less `base`: its mean over `seeds`, with a 95% interval.
 
+    On resampled data the interval is a bootstrap's, and covers the data's own sampling error.
+
     - `metrics`: a row for revenue, liquid welfare, the PoA, the fill rate and the rest.
     - `bidders`: a row for each name, the greatest gain first. Her `difference` is in her own
-      `objective`, value or utility; those in value, spend, utility and wins follow.
+      `objective`, value or utility; those in value, spend, utility and wins follow. If her
+      objective changes, it is in the base's, and her `verdict` heeds both.
     - `sweep`: the runs of both sides.
     """
 
@@ -82,6 +86,7 @@ class Comparison:
         self.seeds = [seed for seed in sweep.record["seeds"] if all(seed in s for s in sides)]
         if not self.seeds:
             raise InputError(f"no seed ran on both sides: {sweep.failures['error'].iloc[0]}")
+        self._shared = max(_resampled_share(market, self.seeds[0]) for market in markets)
         self.notes = self._notes(markets)
         self.metrics = self._metrics()
         self.bidders = self._bidders(markets)
@@ -101,31 +106,31 @@ class Comparison:
             notes.append(f"Seeds left out on both sides because a run failed: {dropped:,}.")
         if len(self.seeds) == 1:
             notes.append("One seed gives no intervals; use more.")
-        elif all(map(is_seedless, markets)):
+        elif self._shared:
             notes.append(
-                "Every seed replays the same recorded auctions, so the intervals cover only ties "
-                "and random draws, not other traffic. Set resample on the values to cover that."
+                "Each seed resamples the data. The intervals and verdicts cover the data's own "
+                "sampling error, which more seeds do not remove."
             )
-        return notes
+        return [*notes, *data_notes(self.sweep), *shading_notes(*markets)]
 
     def _metrics(self) -> "pd.DataFrame":
         runs = self.sweep.runs.set_index("seed")
         names = [name for name in dict.fromkeys([*HEADLINES, *runs]) if name in runs]
         names = [name for name in names if name not in _NOT_COMPARED]
         base, against = (runs[runs["side"] == side].loc[self.seeds, names] for side in SIDES)
-        table = _paired(base.to_numpy(float), against.to_numpy(float), names)
+        sides = np.array([base, against], float)
+        table = _paired(sides, np.abs(sides).min(axis=0), self._shared, names)
         return table.drop(columns="p_value").rename_axis("metric")
 
     def _bidders(self, markets: list[Market]) -> "pd.DataFrame":
         import pandas as pd
 
-        # A name that is in both markets is judged by her objective in the base.
-        objectives: dict[str, str] = {}
-        for market in markets:
-            for name, bidder in zip(market.names, market.bidders, strict=True):
-                objectives.setdefault(name, bidder.objective)
+        first, second = (
+            {name: bidder.objective for name, bidder in zip(m.names, m.bidders, strict=True)}
+            for m in markets
+        )
         rows = self.sweep.bidders[self.sweep.bidders["seed"].isin(self.seeds)]
-        names = pd.Index(list(dict.fromkeys([*objectives, *rows["name"].unique()])))
+        names = pd.Index(list(dict.fromkeys([*first, *second, *rows["name"].unique()])))
         place = tuple(
             pd.Index(labels).get_indexer(pd.Index(rows[key]))
             for key, labels in (("side", SIDES), ("seed", self.seeds), ("name", names))
@@ -133,17 +138,23 @@ class Comparison:
         amounts = np.zeros((len(_AMOUNTS), 2, len(self.seeds), len(names)))  # absent is nothing
         for amount, key in zip(amounts, _AMOUNTS, strict=True):
             amount[place] = rows[key]
-        objective = np.array([objectives.get(name, "utility") for name in names])
-        own = np.where(objective == "value", amounts[0], amounts[2])
-        table = _paired(own[0], own[1], index=range(len(names)))
-        sure = discoveries(table.pop("p_value").to_numpy())
-        verdict = np.where(sure, np.where(table["difference"] > 0, "gains", "loses"), "unclear")
-        verdict = np.where((own[0] == own[1]).all(axis=0), "unchanged", verdict)
-        table = pd.DataFrame({"name": names, "objective": objective, "verdict": verdict}).join(
-            table
+        size = amounts[:2].max(axis=(0, 1))  # utility is value less spend, and has their rounding
+        amounts[2] = _denoised(amounts[2], size)
+        old, new = (
+            np.array([objectives.get(name, "utility") for name in names])
+            for objectives in (second | first, first | second)
         )
-        for amount, key in zip(amounts, _AMOUNTS, strict=True):
-            table[f"{key}_difference"] = (amount[1] - amount[0]).mean(axis=0)
+        table, by_new = (
+            _paired(np.where(aim == "value", amounts[0], amounts[2]), size, self._shared)
+            for aim in (old, new)
+        )
+        verdict = _verdicts(_signs(table), _signs(by_new))
+        objective = [a if a == b else f"{a}, then {b}" for a, b in zip(old, new, strict=True)]
+        labels = pd.DataFrame({"name": names, "objective": objective, "verdict": verdict})
+        table = labels.join(table.drop(columns="p_value"))
+        for (base, against), key in zip(amounts, _AMOUNTS, strict=True):
+            change = _denoised(against - base, 0.0 if key == "wins" else size)
+            table[f"{key}_difference"] = change.mean(axis=0)
         return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)
 
     def __repr__(self) -> str:
@@ -157,12 +168,37 @@ class Comparison:
         return fragment(self)
 
 
-def _paired(base: Floats, against: Floats, index: Any) -> "pd.DataFrame":
-    """From two arrays of seeds × things, a row for each thing."""
+def _resampled_share(market: Market, seed: int) -> float:
+    """The variance of the data's sampling error, as a multiple of that between its resamples."""
+    data = market.recorded
+    return market.timeline(seed).rounds / data.values.shape[0] if data and data.resample else 0.0
+
+
+def _denoised(difference: Floats, size: Floats | float) -> Floats:
+    return np.where(np.abs(difference) < _ROUNDING * size, 0.0, difference)
+
+
+def _signs(table: "pd.DataFrame") -> Floats:
+    """The sign of each difference, or NaN where that is unclear."""
+    same = (table["difference"] == 0) & ~(table["high"] > 0)
+    sure = discoveries(table["p_value"].to_numpy()) | same
+    return np.where(sure, np.sign(table["difference"]), np.nan)
+
+
+def _verdicts(old: Floats, new: Floats) -> Any:
+    """From the signs of her change by her objectives on the two sides."""
+    cases = [old + new > 0, old + new < 0, old * new < 0, old == new]
+    return np.select(cases, ["gains", "loses", "mixed", "unchanged"], "unclear")
+
+
+def _paired(sides: Floats, size: Floats, shared: float, index: Any = None) -> "pd.DataFrame":
+    """From an array of sides × seeds × things, a row for each thing."""
     import pandas as pd
 
+    base, against = sides
     with np.errstate(invalid="ignore", divide="ignore"):
-        found = estimate(np.where(against == base, 0.0, against - base))  # a PoA can be infinite
+        change = np.where(against == base, 0.0, against - base)  # a PoA can be infinite
+        found = estimate(_denoised(change, size), shared)
         start = base.mean(axis=0)
         relative = np.where(found.mean == 0, 0.0, found.mean / np.abs(start))
     columns = {"base": start, "against": against.mean(axis=0), "difference": found.mean}

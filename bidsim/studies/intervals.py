@@ -21,15 +21,19 @@ class Estimate(NamedTuple):
     p_value: Floats  # of the two-sided test against a mean of zero
 
 
-def estimate(samples: Floats) -> Estimate:
-    """Along the first axis. One sample has no interval, and a NaN is never skipped."""
+def estimate(samples: Floats, shared: float = 0.0) -> Estimate:
+    """Along the first axis. One sample has no interval, and a NaN is never skipped.
+
+    `shared` is the variance of an error that all samples have in common, as a multiple of their
+    own. It is 1 for bootstrap resamples as long as the data, and no number of them removes it.
+    """
     from scipy import special
 
     count = len(samples)
     with np.errstate(invalid="ignore", divide="ignore"):
         alike = (samples == samples[0]).all(axis=0)  # then rounding must not make a spread
         mean = np.where(alike, samples[0], samples.mean(axis=0))
-        error = np.sqrt(((samples - mean) ** 2).sum(axis=0) / (count - 1) / count)
+        error = np.sqrt(((samples - mean) ** 2).sum(axis=0) / (count - 1) * (shared + 1 / count))
         margin = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error
         p_value = 2 * special.stdtr(count - 1, -np.abs(mean / error))
         return Estimate(mean, mean - margin, mean + margin, np.where(mean == 0, 1.0, p_value))
@@ -48,14 +52,25 @@ def varied_keys(runs: "pd.DataFrame") -> list[str]:
     return list(runs.columns[: list(runs.columns).index("seed")])
 
 
+def listed(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
 def require(runs: "pd.DataFrame", columns: Sequence[str]) -> None:
+    if not hasattr(runs, "columns"):
+        raise InputError(
+            f"give a table of runs, not a {type(runs).__name__}: what bidsim.sweep returns, "
+            "or a Sweep's .runs"
+        )
     for name in columns:
         if name not in runs:
             raise InputError(unknown("column", name, map(str, runs.columns)))
 
 
 def summarise(
-    runs: "pd.DataFrame", metrics: Sequence[str] | None = None, by: Sequence[str] | None = None
+    runs: "pd.DataFrame",
+    metrics: str | Sequence[str] | None = None,
+    by: str | Sequence[str] | None = None,
 ) -> "pd.DataFrame":
     """A row for each cell of a sweep: `seeds`, and each metric's mean, `_low` and `_high`.
 
@@ -65,11 +80,12 @@ def summarise(
     import pandas as pd
 
     varied = varied_keys(runs)
-    keys = list(varied if by is None else by)
+    keys = listed(varied if by is None else by)
     if metrics is None:
         metrics = [str(x) for x in runs.select_dtypes("number") if x not in {*varied, "seed"}]
+    metrics = listed(metrics)
     require(runs, [*keys, *metrics])
-    values, seeds = runs[list(metrics)].to_numpy(float), runs["seed"].to_numpy()
+    values, seeds = runs[metrics].to_numpy(float), runs["seed"].to_numpy()
     cells = runs.groupby(keys, sort=False, dropna=False).ngroup() if keys else np.zeros(len(runs))
     order = np.argsort(np.asarray(cells), kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(np.asarray(cells)[order])) + 1)

@@ -17,10 +17,12 @@ from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies import wording
 from bidsim.studies.comparison import Comparison
+from bidsim.studies.notes import RECORDED, budget_heading, describe, poa_note
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.tables import Location, replacing
 
 _PAGE_ROWS, _NOTEBOOK_ROWS = 1000, 20
+_MOST_HEAT_MAPS = 8
 
 
 class Part(NamedTuple):
@@ -39,9 +41,7 @@ def write_report(
     A run does not know its `scenario`; give it, and the page shows it.
     """
     if isinstance(result, Run):
-        title = scenario.name if scenario else "A run"
-        size = f"{len(result.names):,} bidders, {result.rounds:,} auctions"
-        head = title, f"{size}, {result.market.mechanism.kind}, seed {result.seed}"
+        head = scenario.name if scenario else "A run", describe(result)
         listing = scenario.to_toml() if scenario else repr(result.market)
         parts = [*_of_run(result), Part("Scenario", listings=[listing])]
     elif isinstance(result, Sweep | Comparison):
@@ -88,10 +88,9 @@ def _tables(result: Sweep | Comparison, most: int) -> list[Part]:
         parts = [_cut("Results", wording.cells(result), most, notes)]
     else:
         sweep, bidders = result.sweep, wording.bidder_differences(result, most)
-        shown = f"; these {most:,} change most" * (len(result.bidders) > most)
         parts = [
             Part("Differences", wording.differences(result), (), wording.comparison_notes(result)),
-            Part("Bidders", bidders, notes=[f"{wording.verdicts(result)}{shown}."]),
+            Part("Bidders", bidders, notes=[f"{wording.verdicts(result, most)}."]),
         ]
     if len(sweep.failures):
         parts.append(_cut("Failed runs", sweep.failures.astype(str), most))
@@ -111,7 +110,7 @@ def _images(result: Sweep | Comparison) -> Iterator[tuple[str, str]]:
         yield _image("Who gains and who loses", figures.gains, result)
         return
     runs: Any = result.runs
-    metrics = wording.shown_metrics(result)
+    metrics = [name for name in wording.shown_metrics(result) if _varies(runs[name])]
     # Along the x axis goes a key that is a number, and has the most values.
     keys: list[str] = [key for key in result.keys if runs[key].nunique() > 1]
     keys.sort(key=lambda key: (not figures.grids.is_numeric(runs[key]), -runs[key].nunique()))
@@ -119,33 +118,37 @@ def _images(result: Sweep | Comparison) -> Iterator[tuple[str, str]]:
     for metric in metrics:
         name = f"{wording.heading(metric)} against {x}"
         yield _image(name, figures.curve, runs, x, metric, keys[1:])
-    if len(keys) > 1:
-        metric = "poa" if "poa" in metrics else metrics[0]
-        pooled = f"mean over {', '.join(keys[2:])}" * (len(keys) > 2)
+    if len(keys) < 2 or not metrics:
+        return
+    metric = "poa" if "poa" in metrics else metrics[0]
+    panels = [rows for _, rows in runs.groupby(keys[2:], sort=False)] if keys[2:] else [runs]
+    if len(panels) <= _MOST_HEAT_MAPS:
+        for rows in filter(lambda rows: _varies(rows[metric]), panels):
+            name = f"{wording.heading(metric)} by {x} and {keys[1]}"
+            yield _image(name, figures.heat_map, rows[[*keys, "seed", metric]], x, keys[1], metric)
 
-        def heat_map(ax: Any) -> None:
-            figures.heat_map(runs, x, keys[1], metric, ax)
-            ax.set_title(figures.style.literal(pooled, 60), loc="left", fontsize=10)
 
-        yield _image(f"{wording.heading(metric)} by {x} and {keys[1]}", heat_map)
+def _varies(column: "pd.Series[float]") -> bool:
+    """By more than the optimum's tolerance."""
+    return not math.isclose(column.min(), column.max(), rel_tol=1e-6)
 
 
 def _of_run(run: Run) -> list[Part]:
     from bidsim.studies import figures
 
     numbers = {wording.heading(name): [wording.amount(x)] for name, x in run.summary().items()}
-    notes = [wording.POA_NOTE]
-    if run.market.has_outside_bids:
-        notes = ["There is no PoA against outside bids."]
-    elif run.poa > 1.01 * (least := run.poa_range[0]):
+    notes = [f"The PoA is {poa_note(run.market)}."]
+    if run.poa > 1.01 * (least := run.poa_range[0]):
         notes.append(
             f"Against an optimum that sells each slot whole: {least:.4f} to {run.poa:.4f}."
         )
     if math.isfinite(run.optimum.upper) and not run.optimum.converged:
         notes.append("The optimum's bracket did not converge, so the PoA may be too high.")
+    notes += [RECORDED] * bool(run.market.recorded)
     drawn = (figures.multipliers, figures.spend, figures.prices, figures.welfare)
     images = [_image(draw.__name__, draw, run) for draw in drawn]
-    bidders = run.bidders().rename(columns={"exhausted": "ran out at"})
+    budget = budget_heading(len(run.campaigns.period_times))
+    bidders = run.bidders().rename(columns={"exhausted": "ran out at", "budget": budget})
     if len(bidders) > _PAGE_ROWS:
         bidders = bidders.sort_values("spend", ascending=False)
     tables = {"Bidders": bidders} | ({"Periods": run.periods()} if run.market.period else {})

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bidsim.studies.notes import RECORDED, REPLAYED
+
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
     from bidsim.studies.sweeps import Sweep
@@ -91,8 +93,18 @@ def _poa_notes(sweep: "Sweep") -> list[str]:
     return notes
 
 
+def data_notes(sweep: "Sweep") -> list[str]:
+    traffic = set(sweep.record.get("traffic", ()))
+    return [REPLAYED] * (traffic == {"replayed"}) + [RECORDED] * bool(traffic - {"drawn"})
+
+
 def sweep_notes(sweep: "Sweep") -> list[str]:
-    notes = ["Means over seeds ± their 95% intervals.", *_poa_notes(sweep)]
+    notes = ["Means over seeds ± their 95% intervals.", *_poa_notes(sweep), *data_notes(sweep)]
+    if "resampled" in sweep.record.get("traffic", ()):
+        notes.append(
+            "The intervals leave out the data's own sampling error, so more seeds narrow them "
+            "however short the data. Those of a comparison cover it."
+        )
     if len(sweep.failures):
         notes.append(f"Runs that failed, and are left out: {len(sweep.failures):,}.")
     return notes
@@ -119,29 +131,38 @@ def differences(comparison: "Comparison") -> pd.DataFrame:
     return pd.DataFrame({"metric": list(map(heading, rows.index))} | _paired(rows))
 
 
-def most_changed(comparison: "Comparison", count: int) -> pd.DataFrame:
-    """At most `count` bidders, half from either end."""
+def changed_bidders(comparison: "Comparison") -> pd.DataFrame:
+    """Those for whom anything changes, if only outside their objective."""
     rows = comparison.bidders
-    half = count // 2
-    return rows if len(rows) <= count else pd.concat([rows.head(half), rows.tail(half)])
+    moved = (rows.filter(like="_difference") != 0).any(axis=1)
+    return rows[moved | (rows["verdict"] != "unchanged")].reset_index(drop=True)
 
 
 def bidder_differences(comparison: "Comparison", count: int) -> pd.DataFrame:
-    rows = most_changed(comparison, count)
-    labels = {name: rows[name].tolist() for name in ("name", "verdict", "objective")}
-    return pd.DataFrame(labels | _paired(rows))
+    """The `count` bidders who change most."""
+    rows = changed_bidders(comparison)
+    rows = rows.loc[rows["difference"].abs().nlargest(count).index].sort_index()
+    table = {name: rows[name].tolist() for name in ("name", "verdict", "objective")}
+    table |= {key: part for key, part in _paired(rows).items() if key not in ("base", "against")}
+    for key in ("value", "spend", "utility"):
+        changes = zip(rows[f"{key}_difference"], rows["high"] - rows["difference"], strict=True)
+        table[key] = [amount(change, margin, "+") for change, margin in changes]
+    return pd.DataFrame(table)
 
 
-def verdicts(comparison: "Comparison") -> str:
+def verdicts(comparison: "Comparison", shown: int) -> str:
     counts = comparison.bidders["verdict"].value_counts()
-    words = {"gains": "gaining", "loses": "losing", "unclear": "unclear", "unchanged": "unchanged"}
-    parts = (f"{counts[key]:,} {word}" for key, word in words.items() if key in counts)
-    return f"Bidders: {', '.join(parts)}"
+    words = {"gains": "gaining", "loses": "losing"}
+    keys = (key for key in (*words, "mixed", "unclear", "unchanged") if key in counts)
+    parts = ", ".join(f"{counts[key]:,} {words.get(key, key)}" for key in keys)
+    cut = f"; these {shown:,} change most" * (len(changed_bidders(comparison)) > shown)
+    return f"Bidders, each by her own objective: {parts}{cut}"
 
 
 def comparison_notes(comparison: "Comparison") -> list[str]:
     return [
-        "Each difference is 'against' minus 'base', paired by seed.",
+        "Each difference is 'against' minus 'base', paired by seed; so are a bidder's value, "
+        "spend and utility.",
         "Verdicts allow for the number of bidders tested, so they are stricter than the intervals.",
         *_poa_notes(comparison.sweep),
         *comparison.notes,

@@ -6,10 +6,11 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import bidsim
-from bidsim.agents import Truthful
+from bidsim.agents import LinearShading, Truthful
 from bidsim.cli import app
-from bidsim.market.values import Uniform
-from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.market.values import Recorded, Uniform
+from bidsim.mechanisms import VCG, FirstPrice, SecondPrice
+from bidsim.studies import wording
 from bidsim.studies.intervals import discoveries, estimate
 from bidsim.studies.sweeps.running import FailedRunsWarning
 
@@ -59,6 +60,57 @@ def test_who_gains_and_who_loses_is_matched_by_name():
     assert changes == {"a": 3, "b": 0, "c": -1, "d": 0, "e": 0}
     assert (found.gainers["name"].tolist(), found.losers["name"].tolist()) == (["a"], ["c"])
     assert "same recorded auctions" in found.notes[0]
+
+
+@pytest.mark.parametrize("rounds", [100, 400])
+def test_a_resampled_log_keeps_its_own_sampling_error(rounds):
+    """First price adds 1 or 3 an auction: a mean of 2, with a standard error of 1 / √100."""
+    log = Recorded([[2, 1], [4, 1]] * 50, resample=True)
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), log, rounds=rounds)
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 400, jobs=1, poa=False)
+    ends = found.metrics.loc["revenue", ["low", "high"]] / rounds
+    # 400 seeds know a spread to 3.5%, so this is three standard errors.
+    assert ends.tolist() == pytest.approx([2 - 0.196, 2 + 0.196], abs=0.025)
+
+
+def test_one_logged_auction_gives_no_verdict_however_many_seeds():
+    log = Recorded([[1, 0]] * 49 + [[1, 3]], resample=True)
+    market = bidsim.Market([Truthful(), Truthful(name="rare")], SecondPrice(), log)
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 100, jobs=1, poa=False)
+    assert found.bidders["verdict"].tolist() == ["unclear", "loses"]
+    assert "data's own sampling error" in wording.sweep_notes(found.sweep)[-1]
+
+
+def test_a_verdict_heeds_both_objectives_and_the_table_shows_what_she_pays():
+    class Valuing(Truthful):
+        kind, objective = "", "value"
+
+    values = [[5, 0, 0], [1, 0, 0], [0, 3, 0]]
+    before = bidsim.Market([Valuing(), Valuing(), Valuing()], SecondPrice(reserve=2), values)
+    after = before.replace(bidders=[Truthful(), Valuing(), Valuing()], mechanism=FirstPrice())
+    table = wording.bidder_differences(bidsim.compare(before, after, seeds=2), 20)
+    assert table[["verdict", "objective", "value", "spend", "utility"]].to_numpy().tolist() == [
+        ["mixed", "value, then utility", "+1", "+4", "-3"],
+        ["unchanged", "value", "0", "+1", "-1"],
+    ]
+
+
+def test_rounding_is_no_difference():
+    market = bidsim.Market([Truthful()], SecondPrice(reserve=0.01), [[0.1], [0.2], [0.3]])
+    found = bidsim.compare(market, {"values": [[0.3], [0.2], [0.1]]}, seeds=2)
+    assert 0.1 + 0.2 + 0.3 != 0.3 + 0.2 + 0.1
+    assert not found.metrics["difference"].any()
+    assert wording.changed_bidders(found).empty
+
+
+@pytest.mark.parametrize(
+    ("bidder", "mechanism", "told"),
+    [(Truthful, FirstPrice, True), (Truthful, VCG, False), (LinearShading, FirstPrice, False)],
+)
+def test_the_reader_is_told_when_bidders_do_not_answer_a_new_auction(bidder, mechanism, told):
+    market = bidsim.Market([bidder(), bidder()], SecondPrice(), Uniform(), rounds=5)
+    notes = bidsim.compare(market, {"mechanism": mechanism()}, 2, jobs=1, poa=False).notes
+    assert any("bidders decide" in note for note in notes) == told
 
 
 def test_verdicts_follow_benjamini_and_hochberg():

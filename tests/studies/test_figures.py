@@ -5,11 +5,12 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from matplotlib.figure import Figure
 
 import bidsim
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.values import Uniform
-from bidsim.mechanisms import SecondPrice
+from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.studies import figures
 from bidsim.studies.tables import read_csv, write_csv
 
@@ -69,6 +70,30 @@ def test_a_curve_has_a_line_with_intervals_for_each_other_key(ax):
     np.testing.assert_allclose(first, [1 - 12.7062, 1 + 12.7062], 1e-5)  # t, 1 degree of freedom
     with pytest.raises(bidsim.InputError, match="did you mean 'poa'"):
         figures.curve(RUNS, "x", "PoA", ax=ax)
+
+
+def test_two_keys_are_colour_and_dashes_and_equal_lines_stay_visible(ax):
+    runs = pd.concat([RUNS.assign(rule=rule) for rule in "pq"])[["rule", *RUNS]]
+    pa, pb, qa, qb = (bars[0] for bars in figures.curve(runs, "x", ax=ax).containers)
+    assert pa.get_color() == pb.get_color() != qa.get_color() == qb.get_color()
+    assert pa.get_linestyle() == qa.get_linestyle() != pb.get_linestyle()
+    assert pa.get_linewidth() > qa.get_linewidth()
+    assert [text.get_text() for text in ax.get_legend().get_texts()] == ["p", "q", "a", "b"]
+    assert figures.heat_map(runs, "x", "k", ax=ax).get_title("left") == "mean over rule"
+
+
+def test_a_legend_stays_off_the_next_subplot():
+    left, right = Figure().subplots(1, 2)
+    assert (
+        not figures.curve(RUNS, "x", ax=left).get_legend().get_window_extent().overlaps(right.bbox)
+    )
+
+
+def test_the_mean_price_shows_a_quiet_hour(ax):
+    times = [*np.linspace(0, 1, 998), 50, 99]
+    values = np.array([1.0] * 998 + [9, 1])[:, None]
+    run = bidsim.Market([Truthful()], FirstPrice(), values, arrivals=times).run(trace="full")
+    assert figures.prices(run, ax).patches[0].get_data().values.max() == pytest.approx(9)
 
 
 def test_a_heat_map_has_the_means(ax):

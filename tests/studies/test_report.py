@@ -19,6 +19,7 @@ from typer.testing import CliRunner
 
 import bidsim
 from bidsim.cli import app
+from bidsim.studies.report import write_report
 
 NAMES = ["<b>x</b>", "$a_b$", "=1+1", "_$\\frac{ 広告"]
 TABLE = {
@@ -28,7 +29,7 @@ TABLE = {
     "values": {"kind": "uniform"},
     "bidders": [{"kind": "bg_pacing", "name": NAMES, "budget": 10}],
 }
-FIGURES = {"run": 4, "sweep": 5, "compare": 2}
+FIGURES = {"run": 4, "sweep": 4, "compare": 2}
 
 
 @pytest.fixture(scope="module")
@@ -63,11 +64,21 @@ def test_names_stay_text_in_the_csv_and_in_jupyter(folder):
     sweep = bidsim.load_sweep(folder / "out")
     assert sweep.bidders["name"][:4].tolist() == NAMES
     scenario = bidsim.Scenario(TABLE)
-    for shown in (scenario.run(), sweep, bidsim.compare(scenario, {}, seeds=2)):
+    for shown in (scenario.run(), sweep, bidsim.compare(scenario, {"rounds": 9}, seeds=2)):
         html = shown._repr_html_()
         assert "&lt;b&gt;x&lt;/b&gt;" in html
         assert "<b>" not in html
         assert "mathjax_ignore" in html
+
+
+def test_a_third_key_gets_its_own_heat_maps_and_constants_get_no_figure(small, tmp_path):
+    kinds = ["first_price", "second_price"]
+    vary = {"rounds": [20, 40], "budget_scale": [1, 2], "mechanism.kind": kinds}
+    scenario = small.with_changes({"bidders.budget_per_round": [0.05, 0.1, 2]})  # all is sold
+    write_report(bidsim.run_sweep(scenario, vary, 2, jobs=1), tmp_path / "r.html")
+    drawn = re.findall('alt="([^"]*)', (tmp_path / "r.html").read_text(encoding="utf-8"))
+    assert drawn.count("PoA by rounds and budget_scale") == 2
+    assert "fill rate against rounds" not in drawn
 
 
 class Browser:

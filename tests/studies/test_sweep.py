@@ -105,3 +105,18 @@ def test_summary_has_students_intervals_over_seeds():
     # Pooling the cells gives no more seeds, so the interval is no narrower.
     pooled = summarise(runs, by=[]).iloc[0]
     assert pooled.to_numpy() == pytest.approx([3, 3, 3 - margin, 3 + margin], abs=1e-6)
+
+
+def test_one_bidder_of_a_market_can_vary():
+    market = bidsim.Market([Truthful(), Truthful()], FirstPrice(), [[5, 0], [0, 4]])
+    runs = bidsim.sweep(market, {"bidders.0.budget": [1, 2], "bidders.budget": [3]}, seeds=1)
+    assert summarise(runs, "revenue", by="bidders.0.budget")["revenue"].tolist() == [1 + 3, 2 + 3]
+    with pytest.raises(bidsim.InputError, match="there are 2, numbered from 0"):
+        bidsim.sweep(market, {"bidders.2.budget": [1]})
+
+
+def test_slips_in_python_name_their_cure(small):
+    with pytest.raises(bidsim.InputError, match="measure must return a number for each name"):
+        bidsim.sweep(small, seeds=1, measure=lambda run: run.revenue)
+    with pytest.raises(bidsim.InputError, match=r"a Sweep's \.runs"):
+        bidsim.figures.curve(bidsim.run_sweep(small, seeds=1), "seed")

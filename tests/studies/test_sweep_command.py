@@ -25,6 +25,12 @@ def test_it_writes_a_row_for_each_run(sweep):
     assert (runs["poa"] >= 1).all()
 
 
+def test_audit_finds_no_regret_among_truthful_bidders_at_second_price(sweep):
+    truthful = ["--set", 'bidders=[{kind="truthful", count=2}]']
+    for run in json.loads(sweep(*truthful, "--audit", "--json").stdout)["runs"]:
+        assert (run["max_regret"], run["gamma"]) == pytest.approx((0, 1))
+
+
 def test_commas_in_brackets_and_quotes_do_not_part_values(sweep):
     vary = ["--vary", "values.scales=[1,1,1], [1,2,3]", "--vary", 'description="a,b",c']
     cells = json.loads(sweep(*vary, "--no-poa", "--json").stdout)["cells"]

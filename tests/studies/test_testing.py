@@ -24,10 +24,16 @@ def test_bounds():
     assert_poa(market(3.5), at_most=1.751)
     with pytest.raises(AssertionError, match=r"(?s)at most 1.5 .*2 of 2 seeds.*seed 1: PoA 1.75"):
         assert_poa(market(3.5), at_most=1.5, seeds=2)
-    with pytest.raises(AssertionError, match="nan"):
+    with pytest.raises(AssertionError, match="undefined under seed 0"):
         assert_poa(market(competing_bids=1), at_most=100)
     with pytest.raises(bidsim.InputError, match="give at_least"):
         assert_poa(market())
+
+
+def test_an_efficient_market_has_a_poa_of_at_most_one():
+    assert_poa(market().replace(values=bidsim.values.Uniform(), rounds=1000), at_most=1)
+    with pytest.raises(bidsim.InputError, match="no number"):
+        assert_poa(market(), at_most=float("nan"))
 
 
 def test_each_seed_or_the_mean_and_a_failing_run():

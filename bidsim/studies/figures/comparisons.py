@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bidsim.studies.figures import style
-from bidsim.studies.wording import heading
+from bidsim.studies.wording import changed_bidders, heading
 
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
@@ -16,6 +16,7 @@ _MOST_NAMED = 20
 _VERDICTS = {
     "gains": (style.BLUE, ">"),
     "loses": (style.RED, "<"),
+    "mixed": (style.ORANGE, "D"),
     "unclear": (style.GREY, "o"),
     "unchanged": ("#BBBBBB", "s"),
 }
@@ -37,8 +38,15 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
 
 
 def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
-    """Each bidder's difference in her own objective. Many bidders are shown by rank, unnamed."""
-    rows, ax = comparison.bidders, _forest(ax)
+    """Each bidder's difference in her own objective and, where that is value, in her utility.
+
+    Those for whom nothing changes are left out. Many bidders are shown by rank, unnamed.
+    """
+    rows = changed_bidders(comparison)
+    ax = style.label(_forest(ax) if len(rows) else style.axes(ax), "Who gains and who loses")
+    if not len(rows):
+        style.note(ax, "nothing changes for any bidder")
+        return ax
     named = len(rows) <= _MOST_NAMED
     for verdict, (colour, marker) in _VERDICTS.items():
         own = rows[rows["verdict"] == verdict]
@@ -49,11 +57,15 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
             sure = verdict in ("gains", "loses")
             look: dict[str, Any] = {"ms": 6 if named else 2 + sure, "zorder": 3 + sure}
             ax.plot(own["difference"], own.index + 1, marker, color=colour, label=label, **look)
+    valuing = rows[rows["objective"].str.startswith("value")]
+    if len(valuing):
+        cross: dict[str, Any] = {"color": "black", "ms": 5 if named else 2, "label": "her utility"}
+        ax.plot(valuing["utility_difference"], valuing.index + 1, "x", **cross)
     if named:
         ax.set_yticks(rows.index + 1, list(map(style.literal, rows["name"])))
     ax.set_ylim(1.02 * len(rows) + 0.5, 0.5 - 0.02 * len(rows))
     style.legend(ax)
-    aims = " or ".join(sorted(set(rows["objective"])))
+    aims = " or ".join(sorted({aim.partition(",")[0] for aim in rows["objective"]}))
     x = f"difference in her {aims}, with its 95% interval"
     return style.label(ax, "Who gains and who loses", x, "" if named else "bidders, by rank")
 

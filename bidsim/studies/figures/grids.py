@@ -8,14 +8,16 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
+from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
-from bidsim.studies.intervals import require, summarise, varied_keys
+from bidsim.studies.intervals import listed, require, summarise, varied_keys
 from bidsim.studies.wording import heading
 
-_MOST_TICKS, _MOST_ANNOTATED = 12, 80
+_MOST_TICKS, _MOST_ANNOTATED, _MOST_TOLD_APART = 12, 80, 32
 
 
 def curve(
@@ -27,10 +29,11 @@ def curve(
 ) -> Axes:
     """The mean of `y` against the varied key `x`, with 95% intervals over seeds.
 
-    There is a line for each value of `by`: by default, of all the other varied keys.
+    There is a line for each value of `by`: by default, of all the other keys that vary. Colour
+    tells the first of those, and dashes the rest. A line that others would hide is drawn wider.
     """
-    others = [key for key in varied_keys(runs) if key != x] if by is None else by
-    keys = [others] if isinstance(others, str) else list(others)
+    others = [key for key in varied_keys(runs) if key != x and runs[key].nunique() > 1]
+    keys = listed(others if by is None else by)
     cells, ax = summarise(runs, [y], [x, *keys]), style.axes(ax)
     style.label(ax, "", style.literal(x, 60), style.literal(heading(y)))
     if not np.isfinite(cells[y].to_numpy(float)).any():
@@ -38,37 +41,66 @@ def curve(
         return ax
     steps, numeric = list(cells[x].unique()), is_numeric(cells[x])
     lines: Any = list(cells.groupby(keys, sort=False, dropna=False)) if keys else [((), cells)]
-    many = len(lines) > len(style.COLOURS)
-    shades = ScalarMappable(Normalize(0, len(lines) - 1), style.COLOUR_MAP)
+    hues = list(dict.fromkeys(name[:1] for name, _ in lines))
+    dashes = list(dict.fromkeys(name[1:] for name, _ in lines))
+    many = len(hues) > len(style.COLOURS)
+    shades = ScalarMappable(Normalize(0, len(hues) - 1), style.COLOUR_MAP)
+    widths, joined = np.ones(len(lines)), numeric and x != "seed"
+    if numeric and len(lines) <= _MOST_TOLD_APART:
+        widths += _covered(np.array([line.set_index(x)[y].reindex(steps) for _, line in lines]))
     for k, (name, line) in enumerate(lines):
         line = line.sort_values(x) if numeric else line
         shift = 0.5 * ((k + 0.5) / len(lines) - 0.5)
         at = line[x] if numeric else [steps.index(each) + shift for each in line[x]]
         mean, high = (line[key].where(np.isfinite(line[key])) for key in (y, f"{y}_high"))
-        colour: Any = shades.to_rgba(np.array(k)) if many else style.colour(k)
-        look: dict[str, Any] = {"color": colour, "lw": 1.4, "markersize": 4.5}
-        look["label"] = _short(name) if keys and not many else None
+        hue, dash = hues.index(name[:1]), dashes.index(name[1:])
+        colour: Any = shades.to_rgba(np.array(hue)) if many else style.colour(hue)
+        look = _look(colour, dash if keys[1:] or many else hue, dash, joined)
+        look |= {"lw": 1.4 * widths[k], "markersize": 1 + 4 * widths[k]}
         if x == "seed":
-            ax.plot(at, mean, style.MARKERS[0 if many else k], **look)
+            ax.plot(at, mean, **look)
         elif numeric and len(steps) > 30:
+            look["marker"] = ""
             ax.plot(at, mean, **look)
             ax.fill_between(at, 2 * mean - high, high, color=colour, alpha=0.2, lw=0)
         else:
-            marker = style.MARKERS[0 if many else k]
-            ax.errorbar(at, mean, high - mean, fmt=marker + "-" * numeric, capsize=2.5, **look)
+            ax.errorbar(at, mean, high - mean, capsize=2.5, elinewidth=1.2, **look)
     if not numeric:
         _ticks(ax.xaxis, steps)
         ax.set_xlim(-0.5, len(steps) - 0.5)
     elif min(steps) > 0 and max(steps) >= 10 * min(steps) and np.median(steps) <= np.mean(steps):
         _log_axis(ax, steps)
     ax.ticklabel_format(axis="y", useOffset=False)
-    title = "\n".join(map(style.literal, keys))
+    entries: list[tuple[Any, dict[str, Any]]] = []
     if many:
-        bar = ax.figure.colorbar(shades, ax=ax, label=title)
-        _ticks(bar.ax.yaxis, [name for name, _ in lines])
-    else:
-        style.legend(ax, title=title)
+        _ticks(ax.figure.colorbar(shades, ax=ax, label=style.literal(keys[0])).ax.yaxis, hues)
+    elif keys[1:]:
+        entries += [(name, {"color": style.colour(k), "lw": 5}) for k, name in enumerate(hues)]
+    elif keys:
+        entries += [(name, _look(style.colour(k), k, 0, joined)) for k, name in enumerate(hues)]
+    if keys[1:] and len(dashes) <= len(style.MARKERS):
+        entries += [(name, _look(style.GREY, k, k, joined)) for k, name in enumerate(dashes)]
+    handles = [Line2D([], [], label=_short(name), **look) for name, look in entries]
+    style.legend(ax, handles, "\n".join(map(style.literal, keys[many:])))
     return ax
+
+
+def _look(colour: Any, marker: int, dash: int, joined: bool) -> dict[str, Any]:
+    return {
+        "color": colour,
+        "marker": style.MARKERS[marker % len(style.MARKERS)],
+        "markersize": 5,
+        "linestyle": style.DASHES[dash % len(style.DASHES)] if joined else "",
+    }
+
+
+def _covered(means: Floats) -> Floats:
+    """For each row, how many later ones lie on top of it, scaled so as to be at most 3."""
+    known = np.where(np.isfinite(means), means, np.nan)
+    near = 0.005 * (np.nanmax(known) - np.nanmin(known)) + 1e-6 * np.nanmax(np.abs(known))
+    same = np.isclose(known[:, None], known, 0, near, equal_nan=True).all(axis=2)
+    counts = np.triu(same, 1).sum(axis=1)
+    return np.asarray(counts * min(1, 3 / max(1, counts.max())), float)
 
 
 def heat_map(
@@ -94,7 +126,14 @@ def heat_map(
     _ticks(ax.xaxis, list(columns))
     _ticks(ax.yaxis, list(rows))
     ax.grid(False)
-    return style.label(ax, "", style.literal(x, 60), style.literal(y, 40))
+    others = {key: runs[key].unique() for key in varied_keys(runs) if key not in (x, y)}
+    title = ", ".join(
+        f"{style.literal(key)} = {_short(values[0])}"
+        if len(values) == 1
+        else f"mean over {style.literal(key)}"
+        for key, values in others.items()
+    )
+    return style.label(ax, title, style.literal(x, 60), style.literal(y, 40))
 
 
 def is_numeric(column: "pd.Series[Any]") -> bool:

@@ -1,7 +1,7 @@
 """Figures of one run.
 
 Up to eight bidders get a line each. More are grouped by kind, each as its median and the band that
-holds 80% of its bidders.
+holds 80% of its bidders. A red line marks each scheduled change.
 """
 
 import math
@@ -14,8 +14,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bidsim.market.events import Change
 from bidsim.market.run import Run
-from bidsim.protocol.plugin import Floats
+from bidsim.protocol.plugin import Floats, Ints
 from bidsim.studies.figures import style
 
 _MOST_PERIOD_LINES = 31
@@ -42,13 +43,13 @@ def overview(run: Run) -> Figure:
 
 def multipliers(run: Run, ax: Axes | None = None) -> Axes:
     """The share of her value that each bidder bids, while she is in flight."""
-    ax, rounds = _time_axes(run, ax, "Multipliers", "bid / value"), run.trace.rounds[:, None]
-    first, end = run.campaigns.flights
-    paths = np.where((first <= rounds) & (rounds < end), run.trace.multipliers, np.nan)
+    ax, shown = _time_axes(run, ax, "Multipliers", "bid / value"), _shown(run)
+    rounds, (first, end) = run.trace.rounds[shown, None], run.campaigns.flights
+    paths = np.where((first <= rounds) & (rounds < end), run.trace.multipliers[shown], np.nan)
     if not np.isfinite(paths).any():
         style.note(ax, "no bidder keeps a multiplier")
         return ax
-    _draw(ax, run, run.trace.times, paths, width=1.0)
+    _draw(ax, run, run.trace.times[shown], paths, width=1.0)
     low, high = ax.get_ylim()
     ax.set_ylim(max(0, min(low, 0.8)), max(1.02, high))
     style.legend(ax)
@@ -60,8 +61,8 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
 
     Unlimited bidders are left out, unless all are unlimited: then it shows money.
     """
-    limited = np.isfinite(run.budgets) & (run.budgets > 0)
-    times, spent = np.append(0, run.trace.times), _from_zero(run.trace.spend)
+    limited, shown = np.isfinite(run.budgets) & (run.budgets > 0), _shown(run)
+    times, spent = np.append(0, run.trace.times[shown]), _from_zero(run.trace.spend[shown])
     if not limited.any():
         ax = _time_axes(run, ax, "Spend (no budget to plan for)", "spent so far")
         _draw(ax, run, times, spent)
@@ -71,7 +72,7 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
         ax = _time_axes(run, ax, title, "share of budget spent")
         budgets = np.where(limited, run.budgets, np.nan)
         _draw(ax, run, times, spent / budgets)
-        plans = _from_zero(_planned(run)) / budgets
+        plans = _from_zero(_planned(run, run.trace.rounds[shown])) / budgets
         if np.ptp(plans[:, limited], axis=1).max() < 0.01:
             ax.plot(times, plans[:, limited.argmax()], "--", color="#333333", lw=1, label="plan")
         else:
@@ -85,7 +86,10 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
 
 
 def prices(run: Run, ax: Axes | None = None) -> Axes:
-    """The prices in the traced auctions, and the mean over all auctions in between."""
+    """The prices in the traced auctions, and the mean over all auctions in between.
+
+    The axis leaves out the dearest twentieth of the prices, whose tail would flatten the mean.
+    """
     ax, trace = _time_axes(run, ax, "Prices", "price per click"), run.trace
     if not run.wins.any():
         style.note(ax, "nothing was sold")
@@ -102,14 +106,18 @@ def prices(run: Run, ax: Axes | None = None) -> Axes:
             color=style.colour(slot),
             markersize=3,
             markeredgewidth=0,
-            alpha=0.6,
+            alpha=0.35,
             label=f"slot {slot + 1}{later}" if slots.any() else "one auction",
         )
-    marks = np.unique(np.linspace(0, len(trace.rounds), 101).astype(int))
+    # Even steps of time, so that a quiet night is not one step.
+    steps = np.linspace(0, trace.times[-1], 101 if len(trace.times) < 1000 else 201)[1:]
+    marks = np.unique(np.append(0, np.searchsorted(trace.times, steps, "right")))
     paid, clicks = (np.diff(np.append(0, x)[marks]) for x in (trace.spend.sum(1), trace.clicks))
     means = paid / np.where(clicks > 0, clicks, np.nan)
-    ax.stairs(means, np.append(0, trace.times)[marks], baseline=None, color="black", label="mean")
-    ax.set_ylim(bottom=0)
+    edges = np.append(0, trace.times)[marks]
+    ax.stairs(means, edges, baseline=None, color="black", label="mean", zorder=3)
+    top = max(np.quantile(sales["price"][sold], 0.95) if len(sold) else 0, np.nanmax(means))
+    ax.set_ylim(0, 1.05 * top or None)
     style.legend(ax)
     return ax
 
@@ -142,6 +150,9 @@ def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:
         ax.grid(False, axis="x")
         for time in starts[1:]:
             ax.axvline(time, color="#BBBBBB", lw=0.7, linestyle=":", zorder=1)
+    for event in run.market.events:
+        if isinstance(event, Change):
+            ax.axvline(run.timeline.time_of(event.at), color=style.RED, lw=0.8, zorder=1)
     return ax
 
 
@@ -163,16 +174,20 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
     ]
 
 
+def _shown(run: Run) -> Ints:
+    """As many of the trace's rows as a figure can show."""
+    return np.unique(np.linspace(0, len(run.trace.rounds) - 1, 1000).astype(int))
+
+
 def _draw(ax: Axes, run: Run, times: Floats, paths: Floats, width: float = 1.4) -> None:
-    shown = np.unique(np.linspace(0, len(times) - 1, 1000).astype(int))
     for colour, label, members in _groups(run):
-        low, median, high = _quantiles(paths[shown][:, members])
+        low, median, high = _quantiles(paths[:, members])
         if np.isfinite(median).any():
             marker = "o" if len(times) == 1 else None
-            ax.plot(times[shown], median, color=colour, lw=width, marker=marker, label=label)
+            ax.plot(times, median, color=colour, lw=width, marker=marker, label=label)
             if len(members) > 1:
-                ax.fill_between(times[shown], low, high, color=colour, alpha=0.12, lw=0)
-                ax.plot(times[shown], low, times[shown], high, color=colour, alpha=0.5, lw=0.5)
+                ax.fill_between(times, low, high, color=colour, alpha=0.12, lw=0)
+                ax.plot(times, low, times, high, color=colour, alpha=0.5, lw=0.5)
 
 
 def _quantiles(paths: Floats) -> Floats:
@@ -186,9 +201,9 @@ def _from_zero(paths: Floats) -> Floats:
     return np.vstack([np.zeros(paths.shape[1]), paths])
 
 
-def _planned(run: Run) -> Floats:
-    """What each bidder's plan has set aside by each traced round, over all periods so far."""
-    campaigns, rounds = run.campaigns, run.trace.rounds
+def _planned(run: Run, rounds: Ints) -> Floats:
+    """What each bidder's plan has set aside by each of `rounds`, over all periods so far."""
+    campaigns = run.campaigns
     period = np.searchsorted(campaigns.bounds, rounds, "right") - 1
     first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
     now = np.clip(rounds[:, None] + 1, first, end)

@@ -14,6 +14,7 @@ COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#0
 BLUE, ORANGE, GREEN, RED = COLOURS[:4]
 GREY = "#777777"
 MARKERS = "osD^vPX*"
+DASHES = ("-", "--", ":", "-.")
 COLOUR_MAP = "cividis"
 PANEL = (5.6, 3.5)  # inches
 
@@ -72,11 +73,17 @@ def label(ax: Axes, title: str = "", x: str = "", y: str = "") -> Axes:
 
 
 def legend(ax: Axes, handles: Sequence[Artist] | None = None, title: str | None = None) -> None:
-    """A legend beside the axes, where it hides nothing."""
+    """A legend beside the axes or, if the figure's layout makes no room there, inside them."""
     handles = ax.get_legend_handles_labels()[0] if handles is None else handles
-    if handles:
-        place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
-        ax.legend(handles=handles, title=title, fontsize=9, title_fontsize=9, **place)
+    if not handles:
+        return
+    figure: Any = ax.figure
+    place: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    grid = ax.get_gridspec()
+    inches = figure.bbox.width / figure.dpi / (grid.ncols if grid else 1)
+    if figure.figure.get_layout_engine() is None or inches < 0.8 * PANEL[0]:
+        place = {"loc": "best", "edgecolor": "none"}
+    ax.legend(handles=handles, title=title, fontsize=9, title_fontsize=9, **place)
 
 
 def note(ax: Axes, text: str) -> None:

@@ -63,7 +63,7 @@ def cluster(parcel: bytes, scheduler: Any) -> Iterator[Pool]:
     try:
         import distributed
     except ImportError:
-        raise InputError("a scheduler needs Dask: pip install 'bidsim[dask]'") from None
+        raise InputError('a scheduler needs Dask: pip install ".[dask]" in a clone') from None
 
     with contextlib.ExitStack() as stack:
         client: Any = scheduler

@@ -84,7 +84,7 @@ def run_study(
     folder, record = None if out is None else Path(out).absolute(), study.record()
     if folder:
         record |= study.digests()  # before any of the user's code has run, and changed its state
-    bids = study.check()
+    bids, record["traffic"] = study.check()
     if folder:
         claim(folder, record)
     journal = Journal(record, folder)

@@ -36,6 +36,10 @@ def name_of(source: Opened) -> str:
     return str(getattr(source, "__name__", "market"))
 
 
+def takes_seed(source: Opened) -> bool:
+    return callable(source) and "seed" in inspect.signature(source).parameters
+
+
 def maker(source: Opened, changes: Mapping[str, Any]) -> Maker:
     """The markets of one point of a grid. Those that do not depend on the seed are built once."""
     if isinstance(source, Scenario):
@@ -43,8 +47,7 @@ def maker(source: Opened, changes: Mapping[str, Any]) -> Maker:
     if isinstance(source, Market):
         market: Market = _replaced(source, changes)
         return lambda seed: market
-    signature = inspect.signature(source)
-    seeded = "seed" in signature.parameters
+    signature, seeded = inspect.signature(source), takes_seed(source)
     try:
         signature.bind(**changes, **{"seed": 0} if seeded else {})
     except TypeError as error:
@@ -62,11 +65,23 @@ def _checked(market: object) -> Market:
 
 
 def _replaced(plugin: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy with dotted parameters changed. Of a list, such as the bidders, all are changed."""
+    """A copy with dotted parameters changed. In a list, a key without a number changes all."""
     if not changes:
         return plugin
     if isinstance(plugin, list):
-        return [_replaced(each, changes) for each in plugin]
+        entries, every = list(plugin), {}
+        single: dict[int, dict[str, Any]] = {}
+        for key, value in changes.items():
+            index, _, rest = key.partition(".")
+            if not index.isdecimal():
+                every[key] = value
+            elif int(index) >= len(entries):
+                raise InputError(f"cannot set {key}: there are {len(entries)}, numbered from 0")
+            elif rest:
+                single[int(index)] = single.get(int(index), {}) | {rest: value}
+            else:
+                entries[int(index)] = value
+        return [_replaced(each, every | single.get(at, {})) for at, each in enumerate(entries)]
     known = schema(type(plugin)).model_fields if isinstance(plugin, Plugin) else {}
     own = {key: value for key, value in changes.items() if "." not in key}
     for key in dict.fromkeys(each.partition(".")[0] for each in changes):

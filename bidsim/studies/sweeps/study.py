@@ -18,6 +18,7 @@ from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.sweeps import sources
 from bidsim.studies.sweeps.fingerprint import file_digest, fingerprint, simulator_digest
 from bidsim.studies.sweeps.grid import Cell, as_json
+from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Opened
 
 FORMAT = "bidsim study"
@@ -81,15 +82,16 @@ class Study:
         live = [cell[1:] for cell in self.cells if not isinstance(cell.source, Scenario)]
         return [self.classes, self.measure, live]
 
-    def check(self) -> float:
-        """Refuse a value that works in no cell, as a typing mistake. Return the most bids a run.
+    def check(self) -> tuple[float, list[str]]:
+        """Refuse a value that works in no cell, as a typing mistake.
 
         Values that only do not go together make runs that fail, and leave the others alone.
+        It returns the most bids in a run, and the ways in which the markets get their values.
         """
         axes = zip(*(cell.labels or [None] for cell in self.cells), strict=True)
         wanted = {(at, label) for at, labels in enumerate(axes) for label in _suspects(set(labels))}
         errors: dict[tuple[int, Any], InputError] = {}
-        bids = 0.0
+        bids, traffic = 0.0, set()
         for cell in self.cells:
             pairs = [pair for pair in enumerate(cell.labels or [None]) if pair in wanted]
             if not pairs:
@@ -97,6 +99,7 @@ class Study:
             try:
                 market = sources.maker(cell.source, cell.changes)(self.seeds[0])
                 bids = max(bids, _bids(market, self.seeds[0]))
+                traffic.add(_traffic(market, cell.source))
             except InputError as error:
                 errors = dict.fromkeys(pairs, error) | errors
                 continue
@@ -105,7 +108,7 @@ class Study:
             wanted.difference_update(pairs)
         if wanted:
             raise errors[min(wanted, key=repr)]
-        return bids
+        return bids, sorted(traffic)
 
     def record(self) -> dict[str, Any]:
         """What a folder says of its study, as plain data."""
@@ -145,6 +148,14 @@ def _is_number(value: object) -> bool:
 
 def _bids(market: Market, seed: int) -> float:
     return float(market.timeline(seed).rounds * market.profile.eligible.sum())
+
+
+def _traffic(market: Market, source: Opened) -> str:
+    if market.recorded and market.recorded.resample:
+        return "resampled"
+    if not market.recorded or sources.takes_seed(source):
+        return "drawn"
+    return "replayed" if is_seedless(market) else "recorded"
 
 
 def _described(source: Opened) -> str:

@@ -119,7 +119,7 @@ class Worker:
                 self._share(run, optima)
             metrics = run.summary() | {"poa_whole_lower": run.poa_range[0]}
         if self.study.measure:
-            metrics |= {str(name): float(x) for name, x in self.study.measure(run).items()}
+            metrics |= _columns(self.study.measure(run))
         return metrics
 
     def _share(self, run: Run, optima: Optima) -> None:
@@ -128,6 +128,16 @@ class Worker:
             run.optimum = optima[key]
         elif len(optima) * (run.optimum.multipliers.size + 100) < _OPTIMUM_ROOM:
             optima[key] = run.optimum
+
+
+def _columns(measured: Any) -> dict[str, float]:
+    try:
+        return {str(name): float(x) for name, x in measured.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError(
+            'measure must return a number for each name, as in {"top_spend": run.spend.max()}, '
+            f"not {measured!r:.60}"
+        ) from None
 
 
 def pack(study: Study) -> bytes:
