@@ -15,6 +15,7 @@ from bidsim.scenarios.bidders import build_bidders
 from bidsim.scenarios.changes import changed
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
+from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data.source import check_period
 from bidsim.scenarios.draws import Draws
 from bidsim.scenarios.sections import Table, build, within
@@ -120,13 +121,15 @@ def _with_grids(holder: Any, prefix: str, files: dict[str, Any], names: Sequence
 
 def _in_order(data: Dataset, names: Sequence[str]) -> Any:
     """A file's columns in the market's order, if it calls the bidders by their names."""
-    columns = {name: place for place, name in enumerate(data.names or ())}
-    if columns.keys().isdisjoint(names):
+    columns = {fold(name): place for place, name in enumerate(data.names or ())}
+    columns |= {name: place for place, name in enumerate(data.names or ())}
+    places = [columns.get(name, columns.get(fold(name))) for name in names]
+    if set(places) == {None}:
         return data.values.values
-    for name in names:
-        if name not in columns:
-            raise InputError(f"its file has no values of the bidder {name!r}; add some")
-    return data.values.values[:, [columns[name] for name in names]]
+    if None in places:
+        missing = names[places.index(None)]
+        raise InputError(f"its file has no values of the bidder {missing!r}; add some")
+    return data.values.values[:, places]
 
 
 def _one_column(bids: Recorded) -> Any:

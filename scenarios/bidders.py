@@ -12,6 +12,7 @@ from bidsim.protocol.plugin import schema
 from bidsim.scenarios import roster
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.data.clock import hours_at
+from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.draws import Draws
 from bidsim.scenarios.sections import Table, class_of, is_single, within
 
@@ -99,11 +100,11 @@ def _check_campaigns(
     without = {name: b for name, b in zip(names, bidders, strict=True) if name not in campaigns}
     spare: dict[str, dict[str, str]] = {}  # by their digits, since adv12 is no slip for adv13
     for name in sorted(campaigns.keys() - set(names)):
-        spare.setdefault(_digits(name), {})[name.casefold()] = name
+        spare.setdefault(_digits(name), {})[fold(name)] = name
     count = f" ({len(without):,} bidders have none)" * (len(without) > 1)
     for name in list(without)[:100]:
         rows = spare.get(_digits(name), {})
-        for near in difflib.get_close_matches(name.casefold(), rows, n=1, cutoff=0.8):
+        for near in difflib.get_close_matches(fold(name), rows, n=1, cutoff=0.8):
             raise InputError(
                 f"[campaigns] has no row for the bidder {name!r}{count}, but one for "
                 f"{rows[near]!r}; spell the name one way, or add a row"

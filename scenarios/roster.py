@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from bidsim.market.market import MAX_BIDDERS
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.sections import Table, listed_keys, within
 
 
@@ -123,6 +124,9 @@ def _check_names(given: Sequence[str], columns: Sequence[str]) -> None:
         if count > 1:
             raise InputError(f"two bidders are named {name!r}; give each her own name")
     strangers, unclaimed = set(given) - set(columns), set(columns) - set(given)
+    folded = {fold(name): name for name in unclaimed}
+    for name in sorted(name for name in strangers if fold(name) in folded)[:1]:
+        raise InputError(f"unknown bidder {name!r}; did you mean {folded[fold(name)]!r}?")
     if len(strangers) < len(columns):
         for name in sorted(strangers)[:10]:
             if difflib.get_close_matches(name, unclaimed, n=1):

@@ -184,9 +184,12 @@ def test_ids_that_a_spreadsheet_rounded_are_refused(save, rows, message):
         Log(save("auction,bidder,value", *rows)).read()
 
 
-def test_bidders_who_only_look_the_same_are_refused(save):
-    with pytest.raises(InputError, match="look the same"):
-        Log(save("auction,bidder,value", "a,Zo\u00eb,1", "b,Zoe\u0308,1")).read()
+@pytest.mark.parametrize("twin", ["Zoe\u0308", "ZO\u00cb"])
+def test_bidders_who_only_look_the_same_are_refused(save, twin):
+    path = save("auction,keyword,bidder,value", "a,a,Zo\u00eb,1", f"b,b,{twin},1")
+    for source in (Log(path), Keywords(path, arrivals=save("a", name="queries.txt"))):
+        with pytest.raises(InputError, match="look the same"):
+            source.read()
 
 
 @pytest.mark.parametrize(
@@ -229,7 +232,7 @@ def test_prices_follow_their_times_and_may_be_resampled(save):
 def test_campaigns(save):
     path = save(
         "Who;Budget;ROI target;quality;flight_start;flight_end",
-        "NA;10,5;;0,5;2024-03-02;2024-03-02",
+        "NA;10,5;;0,5;2024/03/02;2024-03-02",
         "007;;2;;1,5;3 days",
         "x;0;;;2023-01-01;2024-03-01T12:00+02:00",
     )
@@ -251,6 +254,7 @@ def test_campaigns(save):
         (["bidder,quality", "a,0"], "row 2, column 'quality': .* above 0"),
         (["bidder,quality,Daily budget", "a,1,5"], 'add budget = "Daily budget" to `columns`'),
         (["bidder,budgte", "a,1"], "'budgte' would be ignored"),
+        (["bidder,roi_target", "a,400%"], "'400%' has a unit"),
         (["bidder,money", "a,1"], "has none of budget"),
         (["bidder,flight_end", "a,01/02/2024"], "row 2, .* date_format"),
         (["bidder,flight_end", "a,45352"], "row 2, .* spreadsheet's day number"),

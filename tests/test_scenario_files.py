@@ -69,6 +69,8 @@ def test_a_table_that_names_a_bidder_of_the_data_gets_her_column(study):
     assert (run.names, run.value.tolist()) == (["acme", "bolt", "cedar"], [3, 0, 4])
     with pytest.raises(bidsim.InputError, match="unknown bidder 'ceder'; did you mean 'cedar'"):
         scenario.with_changes({"bidders.0.name": "ceder"}).market()
+    with pytest.raises(bidsim.InputError, match="unknown bidder 'ACME'; did you mean 'acme'"):
+        bidsim.load(study).with_changes({"bidders.0.name": ["CEDAR", "BOLT", "ACME"]}).market()
     assert scenario.with_changes({"bidders.0.name": "x"}).market().names == ["x", "bolt", "cedar"]
 
 
@@ -116,7 +118,7 @@ class FromFile(SecondPrice):
 
 
 def test_a_mechanisms_parameter_may_be_a_file_whose_columns_go_by_name(study):
-    (study.parent / "samples.csv").write_text("cedar,acme,bolt\n3,1,2\n")
+    (study.parent / "samples.csv").write_text("CEDAR,Acme,Bolt\n3,1,2\n")
     mechanism = {"kind": "from_file", "samples": {"path": "samples.csv"}}
     events = [{"kind": "change", "at": 1, "mechanism": mechanism}]
     scenario = bidsim.load(study).with_changes({"mechanism": mechanism, "events": events})

@@ -34,6 +34,7 @@ class Column(NamedTuple):
     blanks: bool = False  # whether a cell may be empty
     if_present: bool = False  # whether the table may lack it
     like: str = ""  # a pattern of other headers that seem to mean it
+    otherwise: str = ""  # another cure for a bad cell
 
     @property
     def is_numeric(self) -> bool:
@@ -115,6 +116,8 @@ class Notation(NamedTuple):
                 f"{shown} has the decimal mark {mark!r}, but the file is read with "
                 f'{self.decimal!r}; set decimal = "{mark}" if all its numbers are written so'
             )
+        if re.search(r"\d", text) and re.search("[$€£¥%]", text):
+            return f"{shown} has a unit; write plain numbers, such as 1.5 for $1.50 or for 150%"
         return f"{shown} is not a number; correct it or remove the row"
 
 

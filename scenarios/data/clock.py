@@ -45,7 +45,10 @@ def hours_at(
 ) -> float | None:
     """The time of a date, or None if the text is not one. An end includes its whole day."""
     try:
-        date = datetime.strptime(text, date_format) if date_format else datetime.fromisoformat(text)
+        if date_format:
+            date = datetime.strptime(text, date_format)
+        else:
+            date = datetime.fromisoformat(text.replace("/", "-"))
     except ValueError:
         return None
     if origin is None:

@@ -11,7 +11,7 @@ from bidsim.protocol.plugin import Ints
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import Key, LocalPath, MappedFile
 from bidsim.scenarios.data.layout import WHOLE_LINES, fold
-from bidsim.scenarios.data.numbering import by_appearance, highest
+from bidsim.scenarios.data.numbering import by_appearance, check_distinct, highest
 from bidsim.scenarios.data.source import BUDGET, Dataset, Source, budgets
 
 _HEADERS = {"keyword", "keywords", "query", "queries", "search term"}
@@ -44,6 +44,7 @@ class Keywords(Source, MappedFile):
             self._load(table)
             bids = table.arrays("SELECT value FROM data")["value"]
             names, bidders = by_appearance(table, "bidder")
+            check_distinct(table, "bidder", names)
             spellings, rows = by_appearance(table, "keyword")
             parameters = budgets(table, names)
         places: dict[str, int] = {}

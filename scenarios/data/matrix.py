@@ -49,7 +49,8 @@ class Matrix(Source):
 
 
 def _roles(keys: list[int | str]) -> dict[str, Column]:
-    return {f"bidder{i}": Column(key) for i, key in enumerate(keys)}
+    otherwise = "if the column is no bidder's, list theirs in `columns`"
+    return {f"bidder{i}": Column(key, otherwise=otherwise) for i, key in enumerate(keys)}
 
 
 def _check_header(table: "Table") -> None:
@@ -77,5 +78,6 @@ def _check_labels(table: "Table") -> None:
         if fold_header(name) in _ROW_LABELS:
             raise InputError(
                 f"{table.path}: column {k}, {name!r}, seems to label the rows, not to hold a "
-                "bidder's values; list the bidders' columns in `columns`"
+                "bidder's values; list the bidders' columns in `columns` or, if each row is one "
+                'bid, set kind = "log"'
             )

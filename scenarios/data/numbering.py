@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import unicodedata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from bidsim.market.values.base import csr
 from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
+from bidsim.scenarios.data.layout import fold
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
@@ -20,12 +20,7 @@ if TYPE_CHECKING:
 def by_name(table: "Table", role: str, rows: str = "data") -> tuple[list[str], Any]:
     """A column's distinct ids, with b2 before b10, and each row's place among them."""
     ids = _distinct(table, role, f"DISTINCT {role} FROM {rows}")
-    seen: dict[str, str] = {}
-    for name in ids:
-        twin = seen.setdefault(unicodedata.normalize("NFC", name).replace("\xa0", " "), name)
-        if twin != name:
-            twins = " and ".join(sorted(map(ascii, (twin, name))))
-            raise InputError(f"{table.path}: the {role}s {twins} look the same; spell them one way")
+    check_distinct(table, role, ids)
     order = sorted(range(len(ids)), key=lambda code: _naturally(ids[code]))
     return [ids[code] for code in order], places(table, role, "ids", rows, order)
 
@@ -40,6 +35,18 @@ def _distinct(table: "Table", role: str, selection: str) -> list[str]:
     table.rows(f"CREATE OR REPLACE TABLE ids AS SELECT {selection}")
     check_unrounded(table, role, "ids")
     return list(table.arrays("FROM ids")[role])
+
+
+def check_distinct(table: "Table", role: str, ids: list[str]) -> None:
+    """Refuse ids that differ only in letter case, spacing or the encoding of an accent."""
+    seen: dict[str, str] = {}
+    for name in ids:
+        twin = seen.setdefault(fold(name), name)
+        if twin != name:
+            twins = " and ".join(sorted(map(ascii, (twin, name))))
+            raise InputError(
+                f"{table.path}: the {role}s {twins} look the same; spell them alike, or rename one"
+            )
 
 
 def check_unrounded(table: "Table", role: str, distinct: str) -> None:

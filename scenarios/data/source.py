@@ -17,9 +17,10 @@ from bidsim.scenarios.data.numbering import by_name
 if TYPE_CHECKING:
     from bidsim.scenarios.data.table import Table
 
+_LEAVE_OUT = "to leave the column out, add {} = false to `columns`"
 RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
-TIME = Column("time", "date", if_present=True)
-SEGMENT = Column("segment", "id", if_present=True)
+TIME = Column("time", "date", if_present=True, otherwise=_LEAVE_OUT.format("time"))
+SEGMENT = Column("segment", "id", if_present=True, otherwise=_LEAVE_OUT.format("segment"))
 BUDGET = Column("budget", blanks=True, if_present=True, like=rf"^({RENEWED}|{LIFETIME}) ?budget")
 
 

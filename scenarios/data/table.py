@@ -237,6 +237,6 @@ class Table:
         problem = self.notation.complaint(self.columns[role], text)
         if self.layout.header is None and place == self.layout.skipped:
             problem += " (if this row is a header, set header = true)"
-        if self.columns[role].if_present:
-            problem += f" (to leave the column out, add {role} = false to `columns`)"
+        if self.columns[role].otherwise:
+            problem += f" ({self.columns[role].otherwise})"
         raise self._error(row, role, problem)
