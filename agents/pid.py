@@ -35,10 +35,10 @@ class PID(Controller):
         usual = high if setting.budget == math.inf else (low + high) / 2
         self.multiplier = self.initial_multiplier or usual
         self.level, self.low, self.high = math.log(self.multiplier), math.log(low), math.log(high)
-        self.error, self.target = 0.0, setting.roi_target
+        self.error, self.per_target = 0.0, 1 / setting.roi_target
 
     def bid(self, auction: Auction) -> float:
-        return self.multiplier * auction.value / self.target
+        return self.multiplier * auction.value * self.per_target
 
     def control(self, spent: float, planned: float, usual: float) -> None:
         if planned == math.inf:

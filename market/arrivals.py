@@ -6,6 +6,7 @@ import numpy as np
 
 from bidsim.market.timeline import MAX_TIMED_ROUNDS
 from bidsim.protocol import seeds
+from bidsim.protocol.compiler import kernel
 from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
@@ -21,8 +22,8 @@ class Arrivals(Plugin):
         """Whether it decides the number of rounds itself."""
         return False
 
-    def times(self, seed: int, rounds: int | None) -> tuple[Floats, float]:
-        """The sorted times, and the time at which the run ends."""
+    def times(self, seed: int, rounds: int | None) -> Floats:
+        """The sorted times, followed by the time at which the run ends."""
         raise NotImplementedError
 
 
@@ -50,7 +51,7 @@ class Poisson(Arrivals):
     def counts_rounds(self) -> bool:
         return self.rate is not None
 
-    def times(self, seed: int, rounds: int | None) -> tuple[Floats, float]:
+    def times(self, seed: int, rounds: int | None) -> Floats:
         end = hours(self.duration)
         edges = np.minimum(np.arange(math.ceil(end) + 1.0), end)
         weights = np.resize(self.curve, len(edges) - 1) / np.mean(self.curve) * np.diff(edges)
@@ -59,6 +60,22 @@ class Poisson(Arrivals):
         count = int(rng.poisson(self.rate * load[-1])) if self.rate else rounds
         if not count:
             raise InputError("no auction arrived; raise the rate or the duration of the arrivals")
-        # Given their number, Poisson arrivals are sorted uniform draws on the cumulative load.
-        gaps = np.cumsum(rng.standard_exponential(count + 1))
-        return np.interp(gaps[:-1] * (load[-1] / gaps[-1]), load, edges), end
+        times = rng.standard_exponential(count + 1)
+        _spread(times, load, edges)
+        return times
+
+
+@kernel
+def _spread(gaps: Floats, load: Floats, edges: Floats) -> None:
+    """Turn exponential gaps into times, in place. `load` is the traffic expected by each edge.
+
+    Given their number, Poisson arrivals are sorted uniform draws on the cumulative load.
+    """
+    slopes, scale = np.diff(edges) / np.diff(load), load[-1] / gaps.sum()
+    hour, reached = 0, 0.0
+    for k in range(len(gaps) - 1):
+        reached += gaps[k] * scale
+        while load[hour + 1] <= reached and load[hour + 1] < load[-1]:
+            hour += 1
+        gaps[k] = min(edges[hour] + (reached - load[hour]) * slopes[hour], edges[hour + 1])
+    gaps[-1] = edges[-1]

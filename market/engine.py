@@ -6,13 +6,12 @@ from collections.abc import Callable
 import numpy as np
 
 from bidsim.market.floor import Floor
-from bidsim.market.loop import auction_loop, wake_bidders
+from bidsim.market.loop import compiled, run_auctions, wake_bidders
 from bidsim.market.tape import Tape
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
-from bidsim.protocol.desk import Desk
+from bidsim.protocol.desk import Desk, layout_of
 from bidsim.protocol.plugin import Ints
-from bidsim.protocol.records import SMALL_STRIDE
 
 _PATIENCE = 0.025  # seconds; a stretch lasts a few of these, so Ctrl-C and progress bars answer
 _TAPED_ENTRIES = 2**15
@@ -30,13 +29,12 @@ class Engine:
         self.desk: Desk = floor.desk
         self.floor, self.tape, self.rounds, self.progress = floor, tape, rounds, progress
         self._blocks = traffic.blocks(0, rounds)
-        self._block_end = 0
+        self._layout, self._block_end = layout_of(self.desk), 0
         self._stretch = max(1, 2**16 // self.desk.bidder_count)  # in rounds
 
     def hold(self, stop: int, until: float, period: int) -> None:
         """Hold the auctions before round `stop`, and deliver the feedback due by time `until`."""
         desk = self.desk
-        loop = auction_loop(desk.bidder_count <= SMALL_STRIDE, len(desk.ranked) == 2)
         while (start := desk.next_round) < stop:
             if start == self._block_end:
                 self._load(*next(self._blocks))
@@ -47,7 +45,7 @@ class Engine:
                 desk.keeping = False
             desk.stop_round, desk.stop_time = end, -np.inf
             began = time.perf_counter()
-            self._call(loop)
+            self._call(self._loop())
             if time.perf_counter() - began < _PATIENCE and end - start == self._stretch:
                 self._stretch *= 4
             self.tape.show(end - start, period)
@@ -55,11 +53,16 @@ class Engine:
                 self.progress(end, self.rounds)
         desk.stop_round, desk.stop_time = desk.next_round, until
         if desk.delay:
-            self._call(loop)
+            self._call(self._loop())
 
     def wake(self, bidders: Ints, reason: int) -> None:
         self.desk.reason, self.desk.round, self.desk.size = reason, self.desk.next_round, 0
-        self._call(wake_bidders, bidders)
+        self._call(compiled(wake_bidders, self._layout), bidders)
+
+    def _loop(self) -> Callable[[int], None]:
+        desk = self.desk
+        plain = desk.one_cohort and not (desk.sparse or desk.valuing or desk.keeping or desk.delay)
+        return compiled(run_auctions, self._layout, len(desk.ranked) == 2, plain)
 
     def _call(self, kernel: Callable[..., None], *args: object) -> None:
         try:

@@ -15,7 +15,7 @@ from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.records import column
 from bidsim.protocol.seating import Group, Seating, Terms, seat
-from bidsim.protocol.vectors import MOST_LEADING
+from bidsim.protocol.vectors import MOST_LEADING, fold, fold_in_turn
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -71,6 +71,7 @@ class Floor:
         desk.cohorts = Cohort(1 + len(seats) * (1 + desk.valuing))
         self.bidders = Seating(desk, seats, lambda b: (b.feedback, b.plan), self._terms, 1)
         self._firsts = [first for _, first, _, _ in self.bidders.cohorts.values()]
+        desk.one_cohort = len(self._firsts) == 1
         cohorts, curious, traced = (column(desk.accounts, name) for name in _SEAT_COLUMNS)
         self.traces_pacing = np.zeros(len(seats), bool)
         for cohort, (group, first, end, row) in self.bidders.cohorts.items():
@@ -78,7 +79,7 @@ class Floor:
             if seats[first].feedback != "win_loss":
                 curious[first:end] = desk.quoting = True
             if group.traced:
-                traced[first:end] = group.traced_address() + 8 * np.arange(row, row + end - first)
+                traced[first:end] = group.traced_addresses(row, end - first)
                 self.traces_pacing[first:end] = group.traced == "pacing_multiplier"
 
     def _terms(self, bidder: Bidder) -> Terms:
@@ -89,6 +90,7 @@ class Floor:
             hooks["wake"] = "wake"
         return hooks, {
             "SPARSE": self.desk.sparse,
+            "fold": fold_in_turn if self.desk.sparse else fold,
             "EVEN_PLAN": bidder.plan == "even" and len(self.desk.times) > 0,
             "IDLES": overrides(cls, "idle"),
             bidder.feedback.upper(): True,
@@ -106,7 +108,7 @@ class Floor:
 
     def seat_mechanism(self, mechanism: Mechanism) -> None:
         desk, started = self.desk, seat(mechanism)
-        started.qualities = desk.qualities
+        started.qualities = desk.qualities.copy()
         started.start(desk.bidder_count)
         hooks = {"act": "clear", "react": "quote"} if desk.quoting else {"act": "clear"}
         slots = len(mechanism.click_rates)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from bidsim.market.campaigns import Campaigns
-from bidsim.market.loop import balance_accounts
-from bidsim.protocol.desk import Account, Desk
+from bidsim.market.loop import balance_accounts, compiled
+from bidsim.protocol.desk import Desk, layout_of, tables
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import column, fill
 
@@ -17,11 +17,11 @@ class Ledger:
     ) -> None:
         self.desk, self.campaigns = desk, campaigns
         self._even = np.array(even) if len(desk.times) and any(even) else None
-        self.period = 0
+        self.period, self._balance = 0, compiled(balance_accounts, layout_of(desk))
         self.budgets = campaigns.budgets.copy()
         self.spend, self.value, self.clicks = np.zeros((3, *self.budgets.shape))
         self.wins, self.exhausted = np.zeros((2, *self.budgets.shape), np.int64)
-        desk.accounts = self.accounts = Account(desk.bidder_count)
+        desk.accounts = self.accounts = tables(layout_of(desk))[0](desk.bidder_count)
         fill(self.accounts, quality=campaigns.qualities, caps=caps, exhausted=-1)
         desk.qualities = column(self.accounts, "quality")
         desk.reserves = column(self.accounts, "reserve")
@@ -47,7 +47,7 @@ class Ledger:
         return np.where(span > 0, span, 1.0)
 
     def balance(self) -> None:
-        balance_accounts(self.desk.address, 0, self.desk.bidder_count)
+        self._balance(self.desk.address, 0, self.desk.bidder_count)
 
     def set_budget(self, bidder: int, budget: float) -> None:
         """Change a budget for this period and the later ones."""
@@ -61,7 +61,7 @@ class Ledger:
         else:  # the plan spreads the difference over what is left of the period
             account.rate = max(0.0, account.rate + (counted - account.budget) / left)
         account.budget = self.budgets[self.period, bidder] = counted
-        balance_accounts(self.desk.address, bidder, bidder + 1)
+        self._balance(self.desk.address, bidder, bidder + 1)
 
     def spent(self) -> Floats:
         """In this period. Rounding never takes it above the budget."""

@@ -1,4 +1,4 @@
-"""The auction loop. It is compiled once, and reaches every plug-in through its cohort's kernels."""
+"""The auction loop. It knows no plug-in, and reaches each through its cohort's kernels."""
 
 import functools
 import math
@@ -7,24 +7,28 @@ from typing import Any
 import numpy as np
 
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
-from bidsim.protocol.compiler import compile_function, kernel, specialised
+from bidsim.protocol.compiler import compile_function, specialised
 from bidsim.protocol.desk import Account, Desk, Entry, desk_opener
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.native import call, copy_rows, opener
-from bidsim.protocol.plugin import Floats
-from bidsim.protocol.records import record_class
+from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.records import Layout, record_class
 from bidsim.protocol.vectors import at_most, fold, prefetch, unlikely
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
 
-open_desk: Any = desk_opener(False, None)
+# What `compiled` specialises.
+open_desk: Any = None
+PLAIN = False  # whether the market is dense, with one cohort and no valuation, delay or tape
+
 _open_number: Any = opener(record_class("Number", {"value": float}))
 
 
 @functools.cache
-def auction_loop(is_small: bool, one_slot: bool) -> Any:
-    shape = (1, 1) if one_slot else None
-    return compile_function(specialised(run_auctions, {"open_desk": desk_opener(is_small, shape)}))
+def compiled(function: Any, layout: Layout, one_slot: bool = False, plain: bool = False) -> Any:
+    """A function of this module, compiled for one kind of market."""
+    opener = desk_opener(layout, (1, 1) if one_slot else None)
+    return compile_function(specialised(function, {"open_desk": opener, "PLAIN": plain}))
 
 
 def run_auctions(address: int) -> None:
@@ -33,12 +37,12 @@ def run_auctions(address: int) -> None:
     for now in range(desk.next_round, desk.stop_round + 1):
         finished = now == desk.stop_round
         time = desk.stop_time if finished else desk.times[now] if len(desk.times) else float(now)
-        if desk.delay > 0:
+        if not PLAIN and desk.delay > 0:
             _deliver(desk, time)
         if finished:
             break
         _open_auction(desk, now, time)
-        if desk.valuing:
+        if not PLAIN and desk.valuing:
             _appraise(desk)
         _ask_bidders(desk, False)
         desk.cohort = 0
@@ -46,14 +50,14 @@ def run_auctions(address: int) -> None:
         if desk.quoting:
             call(desk.cohorts.react, address)
         _settle(desk)
-        if desk.delay == 0:
+        if PLAIN or desk.delay == 0:
             _ask_bidders(desk, True)
-        _trace(desk)
+        if unlikely(now == desk.next_mark):
+            _trace(desk)
         _close_auction(desk)
     desk.next_round = desk.stop_round
 
 
-@kernel
 def wake_bidders(address: int, bidders: Any) -> None:
     """Call each of these bidders between auctions, for the desk's `reason`."""
     desk = open_desk(address, 1)
@@ -63,12 +67,12 @@ def wake_bidders(address: int, bidders: Any) -> None:
             call(desk.cohorts[desk.cohort].wake, address)
 
 
-@kernel
 def balance_accounts(address: int, first: int, last: int) -> None:
     desk = open_desk(address, 1)
     for i in range(first, last):
         account = desk.accounts[i]
         account.per_click = 1 / (account.quality * desk.click_rates[0])
+        account.too_low = account.reserve * (1 - TOLERANCE)
         account.dust = DUST * account.budget if account.budget < math.inf else 0.0
         before, account.exhausted = account.exhausted, -1
         _balance(account, before if before >= 0 else max(desk.next_round, account.first_round))
@@ -80,14 +84,16 @@ def _balance(account: Account, now: int) -> None:
     if unlikely(remaining <= dust):
         remaining = dust = 0.0
     limit, affordable = remaining * account.per_click, (remaining + dust) * account.per_click
+    score = account.quality * limit
     if unlikely(limit <= account.reserve):
         if remaining > 0 and affordable >= account.reserve:  # only rounding keeps her under it
-            limit = account.reserve
-        elif account.exhausted < 0:
-            account.exhausted = now
+            limit, score = account.reserve, account.quality * account.reserve
+        else:
+            score = 0.0
+            account.exhausted = now if account.exhausted < 0 else account.exhausted
     account.remaining, account.affordable = remaining, affordable
     if account.caps:
-        account.fallback = limit
+        account.fallback, account.fallback_score = limit, score
 
 
 def _open_auction(desk: Desk, now: int, time: float) -> None:
@@ -106,10 +112,11 @@ def _open_auction(desk: Desk, now: int, time: float) -> None:
     # Rows come in bursts, which the processor would not fetch until they were needed.
     for k in range(0, size, 8):
         prefetch(values, offset + size + 128 + k)
-    if desk.sparse:
+    if not PLAIN and desk.sparse:
         bidders = desk.row_bidders
-        for k in range(size):
-            entries[k].bidder = bidders[np.uint64(offset + k)]
+        fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
+        for k in range(0, size, 16):
+            prefetch(bidders, offset + size + 256 + k)
 
 
 def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
@@ -117,8 +124,13 @@ def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int)
     return gaps | bool(value == 0)
 
 
+def _copy_bidder(k: int, nothing: int, entries: Entry, bidders: Ints, offset: int) -> int:
+    entries[k].bidder = bidders[np.uint64(offset + k)]
+    return nothing
+
+
 def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
-    if desk.sparse:
+    if not PLAIN and desk.sparse:
         return desk.row_starts[row], desk.row_starts[row + 1] - desk.row_starts[row]
     return row * desk.bidder_count, desk.bidder_count
 
@@ -126,6 +138,11 @@ def _row_of_values(desk: Desk, row: int) -> tuple[int, int]:
 def _ask_bidders(desk: Desk, to_learn: bool) -> None:
     """Have each cohort bid on, or learn from, its stretch of the auction's entries."""
     entries, size = desk.entries, desk.size
+    if PLAIN or desk.one_cohort:
+        desk.cohort, desk.first, desk.last = 1, 0, size
+        if target := desk.cohorts[1].react if to_learn else desk.cohorts[1].act:
+            call(target, desk.address)
+        return
     first = 0
     while first < size:
         desk.cohort = desk.accounts[entries[first].bidder].cohort
@@ -178,7 +195,7 @@ def _settle(desk: Desk) -> None:
                 raise PluginError("a price must lie between zero and the winner's bid")
             price = desk.prices[slot] = entry.bid
 
-        account = desk.accounts[entry.bidder]
+        account = desk.accounts[k if PLAIN else entry.bidder]
         entry.clicks = clicks = account.quality * desk.click_rates[slot]
         entry.payment = payment = at_most(price * clicks, account.remaining)
         spend = account.spend + payment
@@ -186,7 +203,7 @@ def _settle(desk: Desk) -> None:
         account.spend = spend
         _balance(account, desk.round)
         worth = entry.value * clicks
-        if account.valuation:
+        if not PLAIN and account.valuation:
             amount = desk.values[_row_of_values(desk, row)[0] + k] * clicks
             worth = _gain(desk, entry.bidder, amount, True)
         account.value += worth
@@ -218,11 +235,12 @@ def _trace(desk: Desk) -> None:
             paths[0, mark, i] = account.earlier_spend + min(account.spend, account.budget)
             paths[1, mark, i] = account.earlier_value + account.value
             paths[2, mark, i] = _open_number(account.traced, 0).value if account.traced else np.nan
+    desk.next_mark = min(desk.sale_marks[desk.sale_mark], desk.path_marks[desk.path_mark])
 
 
 def _close_auction(desk: Desk) -> None:
     """Put the auction on the tape if one is kept, and wipe it for the next."""
-    if desk.keeping:
+    if not PLAIN and desk.keeping:
         lot = desk.lots[desk.lot_count]
         lot.round, lot.time, lot.segment = desk.round, desk.time, desk.segment
         lot.start, lot.size, lot.outside_bid = desk.entry_count, desk.size, desk.outside_bid

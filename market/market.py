@@ -197,10 +197,10 @@ class Market(Plugin):
             assert self._rounds
             return Timeline(self._rounds, None, float(self._rounds))
         if isinstance(self._times, Arrivals):
-            times, end = self._times.times(seed, self._rounds)
+            times = self._times.times(seed, self._rounds)
         else:
-            times, end = self._times, float(math.floor(self._times[-1]) + 1)
-        return Timeline(len(times), np.append(times, end), end)
+            times = np.append(self._times, math.floor(self._times[-1]) + 1)
+        return Timeline(len(times) - 1, times, float(times[-1]))
 
     def start(self, seed: int = 0, trace: int | Literal["full"] = 200) -> Simulation:
         """A run that has not begun, to be advanced step by step."""

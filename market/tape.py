@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.protocol.desk import Desk, Entry, Lot
+from bidsim.protocol.desk import Desk, Entry, Lot, layout_of, tables
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.records import column, fill, regrown
@@ -42,7 +42,7 @@ class Tape:
     def __init__(self, desk: Desk, quote_all: bool) -> None:
         self.desk, self.quote_all = desk, quote_all
         self.watchers: list[Watcher] = []
-        desk.entries = entries = Entry(desk.bidder_count)
+        desk.entries = entries = tables(layout_of(desk))[1](desk.bidder_count)
         fill(entries, bidder=np.arange(desk.bidder_count))
         desk.bids, desk.bidders = column(entries, "bid"), column(entries, "bidder")
         desk.scores, desk.keys = column(entries, "score"), column(entries, "score").view(np.int64)

@@ -74,8 +74,8 @@ class Trace:
 
 @functools.lru_cache(maxsize=2)
 def _marks(rounds: int, count: int) -> Ints:
-    """`count` evenly spaced rounds that end with the last, and then -1."""
+    """`count` evenly spaced rounds that end with the last, and then one that never comes."""
     marks = np.ceil(np.arange(1, count + 2) * (rounds / count) - 1e-6).astype(np.int64) - 1
-    marks[-2:] = rounds - 1, -1
+    marks[-2:] = rounds - 1, rounds
     marks.flags.writeable = False
     return marks

@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import Array, Indices, Record, Vector
+from bidsim.protocol.records import Array, Indices, Record
 from bidsim.protocol.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
 
 NOBODY = -1  # the winner of an unsold slot
@@ -33,8 +33,8 @@ class Book(Record):
     bidders: Annotated[Ints, Array("i8", length="size")]  # by entry: the bidder's index
     scores: Annotated[Floats, Array("f8", length="size")]  # quality × bid; zero under the reserve
     outside_bid: float  # zero if there is none, or if it is under the reserve
-    qualities: Vector  # by bidder
-    reserves: Vector  # by bidder
+    qualities: Annotated[Floats, Array("f8", step=1)]  # by bidder
+    reserves: Annotated[Floats, Array("f8", step=1)]  # by bidder
     click_rates: _FloatsByPlace  # by slot
     rng: np.random.Generator  # the market's stream for ties
 

@@ -10,35 +10,40 @@ from bidsim.protocol.book import Book
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.native import opener
 from bidsim.protocol.records import (
+    SMALL_STRIDE,
     Array,
     Indices,
+    Layout,
     Matrix,
-    Padded,
     Record,
     Vector,
     record_class,
-    small,
+    laid_out,
 )
 
 CATCH_UP, TICK, RENEW = range(3)  # why bidders are woken between auctions
 
 
-class Account(Padded):
+class Account(Record):
     """The engine's ledger for one bidder, in the current budget period."""
 
-    budget: float
-    remaining: float
+    # What every auction reads comes first, to share a cache line.
     affordable: float  # the highest bid that stands as it is
     fallback: float  # what a higher one becomes: the most that she can pay, or zero if she skips
-    dust: float  # a remainder up to this is zero
-    per_click: float  # the price in the top slot at which she pays one unit of money
-    caps: bool
+    fallback_score: float
+    too_low: float  # the highest bid that misses her reserve
     quality: float
     reserve: float
     rate: float  # planned spend per round, or per unit of time for an even plan
+    seen: int  # the first round that she has not been told of
+
+    budget: float
+    remaining: float
+    dust: float  # a remainder up to this is zero
+    per_click: float  # the price in the top slot at which she pays one unit of money
+    caps: bool
     first_round: int  # her flight within the period
     end_round: int
-    seen: int  # the first round that she has not been told of
     cohort: int
     valuation: int  # its cohort, or zero for additive values
     curious: bool  # whether she is quoted
@@ -54,7 +59,7 @@ class Account(Padded):
     earlier_value: float
 
 
-class Entry(Padded):
+class Entry(Record):
     """One bidder in one auction."""
 
     bidder: int
@@ -112,6 +117,7 @@ class Desk(Book):
     quotes: Quote
     no_quotes: Quote
     bidder_count: int
+    one_cohort: bool  # whether all the bidders are in the same one
     slots: int
     quoting: bool
     valuing: bool
@@ -152,7 +158,8 @@ class Desk(Book):
     entry_count: int
     quote_count: int
 
-    # The trace. Each list of marks ends in -1.
+    # The trace. Each list of marks ends past the last round.
+    next_mark: int  # the next round in either list, or an earlier one
     sale_marks: Indices
     sale_mark: int
     sales: Sale
@@ -164,15 +171,26 @@ class Desk(Book):
     total_clicks: float
 
 
+def layout_of(desk: Desk) -> Layout:
+    if desk.bidder_count <= SMALL_STRIDE:
+        return Layout.SMALL
+    return Layout.ROWS if desk.sparse else Layout.COLUMNS
+
+
+def tables(layout: Layout) -> tuple[type[Account], type[Entry]]:
+    """An auction's entries are side by side even where its bidders are not."""
+    return laid_out(Account, layout), laid_out(Entry, layout) if layout is Layout.SMALL else Entry
+
+
 @functools.cache
-def desk_opener(is_small: bool, shape: tuple[int, int] | None) -> Any:
+def desk_opener(layout: Layout, shape: tuple[int, int] | None) -> Any:
     """How compiled code opens a desk, with what it may assume of the market built in.
 
     The `shape` of an auction is its number of slots, and of places that are ranked.
     """
-    known: dict[str, Any] = (
-        {"accounts": small(Account), "entries": small(Entry)} if is_small else {}
-    )
+    accounts, entries = tables(layout)
+    column = Array("f8", step=accounts._step)
+    known = {"accounts": accounts, "entries": entries, "qualities": column, "reserves": column}
     if shape:
         slots, places = shape
         lengths = dict.fromkeys(("click_rates", "winners", "prices"), slots)

@@ -6,19 +6,21 @@ A plug-in that cannot be compiled runs these same functions as plain Python.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
-from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.desk import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.records import SMALL_STRIDE
-from bidsim.protocol.vectors import fold
+from bidsim.protocol.vectors import choose, fold, narrow_vectors
+
+_INFINITY = np.float64(math.inf).view(np.uint64)
 
 # Placeholders, which are replaced for each kind.
 open_desk: Any = None
 open_states: Any = None
-SMALL = False
 SPARSE = False  # whether an auction has entries for only some bidders
+VECTORISES = False  # whether the market is dense and her state is only numbers
 EVEN_PLAN = False
 IDLES = False
 FULL = WINNING_PRICE = OWN_PRICE = False
@@ -27,7 +29,7 @@ FULL = WINNING_PRICE = OWN_PRICE = False
 def _open(address: int) -> tuple[Desk, Any]:
     desk = open_desk(address, 1)
     cohort = desk.cohorts[desk.cohort]
-    return desk, open_states(cohort.states, SMALL_STRIDE if SMALL else cohort.stride)
+    return desk, open_states(cohort.states, cohort.stride)
 
 
 def _planned(desk: Desk, account: Account, start: int, stop: int) -> float:
@@ -70,40 +72,40 @@ def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) ->
     return nothing
 
 
-def _score(account: Account, offer: float) -> float:
-    score = account.quality * offer
-    return score if offer > account.reserve * (1 - TOLERANCE) else 0.0
-
-
-def _bid(k: int, faulty: bool, now: _Now, states: Any) -> bool:
+def _bid(k: int, worst: np.uint64, everyone: bool, now: _Now, states: Any) -> np.uint64:
     entry, i = now.entries[k], _bidder(now, k)
     account, value, offer = now.accounts[i], entry.value, 0.0
-    if value > 0:
+    if everyone or value > 0:
         left = account.end_round - now.round
         auction = Auction(value, now.round, now.time, now.segment, account.remaining, left)
         offer = states[i].bid(auction)
         if IDLES:
             account.seen = now.round + 1
-    # Both scores are worked out before one is chosen, so that neither waits for the choice.
-    short, fallback = offer > account.affordable, account.fallback
-    score, lowered = _score(account, offer), _score(account, fallback)
-    entry.score = lowered if short else score
-    entry.bid = offer = fallback if short else offer
-    return faulty | (not (offer >= 0) & (offer < math.inf))
+    short = offer > account.affordable
+    score = choose(offer > account.too_low, account.quality * offer, 0.0)
+    entry.score = choose(short, account.fallback_score, score)
+    entry.bid = choose(short, account.fallback, offer)
+    # As bits, all that is negative, infinite or NaN lies above the finite. Adding 0 clears −0.0.
+    return max(worst, np.float64(entry.bid + 0.0).view(np.uint64))
 
 
 def bid(address: int) -> None:
+    narrow_vectors()
     desk, states = _open(address)
     now, first, last = _now(desk), desk.first, desk.last
-    if IDLES and desk.gaps:
-        fold(_catch_up_entry, first, last, 0, now, desk, states)
-    if fold(_bid, first, last, False, now, states):
+    if VECTORISES and not desk.gaps:  # with everyone eligible, no store needs a mask
+        worst = fold(_bid, first, last, np.uint64(0), True, now, states)
+    else:
+        if IDLES:
+            fold(_catch_up_entry, first, last, 0, now, desk, states)
+        worst = fold(_bid, first, last, np.uint64(0), False, now, states)
+    if worst >= _INFINITY:
         raise PluginError("a bid must be a finite number, zero or more")
 
 
-def _learn(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
+def _learn(k: int, nothing: int, everyone: bool, now: _Now, desk: Desk, states: Any) -> int:
     entry = now.entries[k]
-    if entry.value > 0:
+    if everyone or entry.value > 0:
         i, quotes, won = _bidder(now, k), now.quotes[k * now.slots], entry.clicks > 0
         price = threshold = math.nan
         if FULL:
@@ -134,8 +136,12 @@ def _learn(k: int, nothing: int, now: _Now, desk: Desk, states: Any) -> int:
 
 
 def learn(address: int) -> None:
+    narrow_vectors()
     desk, states = _open(address)
-    fold(_learn, desk.first, desk.last, 0, _now(desk), desk, states)
+    if VECTORISES and not desk.gaps:
+        fold(_learn, desk.first, desk.last, 0, True, _now(desk), desk, states)
+    else:
+        fold(_learn, desk.first, desk.last, 0, False, _now(desk), desk, states)
 
 
 def wake(address: int) -> None:

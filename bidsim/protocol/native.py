@@ -58,7 +58,7 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
 @memoised
 def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
     kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
-    layout = kinds, record._offsets, record._known_stride
+    layout = kinds, record._offsets, record._known_stride, record._step
     name = f"{record.__name__}_{digest(layout, [(n, m.__name__) for n, m in methods])}"
     # numba attaches methods to the class of a type, so each record gets a class of its own.
     cls = type(name, (_Row,), {"record": record})
@@ -77,7 +77,7 @@ def _returning(function: Any) -> Any:
 
 def _field_type(kind: Any) -> Any:
     if isinstance(kind, Array):
-        return types.Array(numba.from_dtype(np.dtype(kind.dtype)), kind.ndim, "C")
+        return types.Array(numba.from_dtype(np.dtype(kind.dtype)), kind.ndim, "CA"[kind.step > 1])
     if isinstance(kind, Constant):
         return types.boolean
     return _row_type(kind) if is_table(kind) else _SCALARS.get(kind, _GENERATOR)
@@ -126,11 +126,12 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
         if kind.room and kind.length is not None:
             room = builder.gep(builder.extract_value(value, 0), [_CELL(offset + 2)], inbounds=True)
             data = builder.bitcast(room, item.as_pointer())
-        strides = [_CELL(context.get_abi_sizeof(item))]
+        size = context.get_abi_sizeof(item)
+        strides = [_CELL(size * max(kind.step, 1))]
         for length in shape[:0:-1]:
             strides.insert(0, builder.mul(strides[0], length))
         array = context.make_array(result)(context, builder)
-        layout = {"shape": shape, "strides": strides, "itemsize": strides[-1]}
+        layout = {"shape": shape, "strides": strides, "itemsize": _CELL(size)}
         context.populate_array(array, data=data, meminfo=None, **layout)
         return array._getvalue()
     # What is left is a generator, held as NumPy's `bitgen_t`: its state, then its functions.
@@ -166,7 +167,8 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
 @intrinsic  # type: ignore[untyped-decorator]
 def _shift(_: Any, row: Any, offset: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.gep(builder.extract_value(args[0], 0), [args[1]], inbounds=True)
+        cells = builder.mul(args[1], _CELL(row.record._step))
+        first = builder.gep(builder.extract_value(args[0], 0), [cells], inbounds=True)
         return builder.insert_value(args[0], first, 0)
 
     return row(row, types.int64), generate

@@ -4,6 +4,7 @@ import inspect
 import re
 import warnings
 from collections.abc import Sequence
+from itertools import repeat
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -14,7 +15,7 @@ from bidsim.protocol.compiler import compile_function, compile_helper, specialis
 from bidsim.protocol.desk import desk_opener
 from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, memoised, schema
-from bidsim.protocol.records import Array, Constant, Padded, Record, record_class
+from bidsim.protocol.records import Array, Constant, Record, laid_out, record_class
 
 TRACED = ("pacing_multiplier", "multiplier")
 _RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")
@@ -68,7 +69,7 @@ def state_of(seats: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list
     state = {}
     for name in rules.attributes:
         if hasattr(seats[0], name):
-            values: list[Any] = [getattr(seat, name, None) for seat in seats]
+            values: list[Any] = list(map(getattr, seats, repeat(name), repeat(None)))
             kind = Constant(values[0]) if name in rules.switches else _kind(seats[0], name, values)
             if kind is not None:
                 state[name] = kind, values
@@ -77,6 +78,8 @@ def state_of(seats: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list
 
 def _kind(seat: Plugin, name: str, values: list[Any]) -> Any:
     types = set(map(type, values))
+    if types == {float}:
+        return float
     if types <= {bool, np.bool_}:
         return bool
     if all(issubclass(each, _NUMBERS) for each in types):
@@ -108,10 +111,12 @@ def compile_program(
     wanted: tuple[str, ...],
 ) -> Program | None:
     """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
-    record = record_class(cls.__name__, dict(kinds), Padded)
-    opener = native.opener(record, dict(rules.methods))
     scope: dict[str, Any] = dict(constants)
-    scope |= {"open_states": opener, "open_desk": desk_opener(scope["SMALL"], scope["SHAPE"])}
+    record = laid_out(record_class(cls.__name__, dict(kinds)), scope["LAYOUT"])
+    opener = native.opener(record, dict(rules.methods))
+    scope |= {"open_states": opener, "open_desk": desk_opener(scope["LAYOUT"], scope["SHAPE"])}
+    if all(kind in (float, int, bool) or isinstance(kind, Constant) for _, kind in kinds):
+        scope["VECTORISES"] = not scope.get("SPARSE")
     loops = [specialised(getattr(kernels, name), scope) for name in wanted]
     try:
         compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]

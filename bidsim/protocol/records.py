@@ -1,13 +1,15 @@
 """Tables of named fields that Python and compiled code both read as `table[row].field`.
 
-A table stores each field contiguously, so a loop over its rows vectorises. Every cell is 8 bytes. A
-number takes one cell; an array, a generator or another table is held by its address.
+A table usually stores each field contiguously, so a loop over its rows vectorises. Every cell is 8
+bytes. A number takes one cell; an array, a generator or another table is held by its address.
 """
 
 import ctypes
+import enum
+import functools
 import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, get_args
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +22,7 @@ class Array(NamedTuple):
     # A lone record has room in itself for so many 8-byte items. Compiled code that knows the length
     # then knows the address too, and so can keep the items in registers.
     room: int = 0
+    step: int = 0  # if it is a column of a table, the cells from one item to the next
 
 
 class Constant(NamedTuple):
@@ -32,9 +35,21 @@ Vector = Annotated[NDArray[np.float64], Array("f8")]
 Matrix = Annotated[NDArray[np.float64], Array("f8", 2)]
 Indices = Annotated[NDArray[np.int64], Array("i8")]
 
-# Compiled code that knows a table's stride finds a field without arithmetic, which halves the cost
-# of a small auction. So `Padded` tables of up to this many rows all have this stride.
+AnyRecord = TypeVar("AnyRecord", bound="Record")
+
 SMALL_STRIDE = 136
+
+
+class Layout(enum.Enum):
+    """How a table with a row for each bidder lies in memory."""
+
+    COLUMNS = enum.auto()
+    # Columns that are `SMALL_STRIDE` apart. Compiled code then finds a field without arithmetic,
+    # which halves the cost of a small auction.
+    SMALL = enum.auto()
+    # Each row in one piece, so that an auction among a few of many bidders reads few cache lines.
+    ROWS = enum.auto()
+
 
 _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
@@ -49,7 +64,8 @@ class Record:
     _offsets: ClassVar[dict[str, int]]  # each field's first cell
     _accessors: ClassVar[dict[str, property]]
     _width: ClassVar[int]
-    _known_stride: ClassVar[int] = 0  # if compiled code may assume one
+    _known_stride: ClassVar[int] = 0  # from field to field, if compiled code may assume one
+    _step: ClassVar[int] = 1  # from row to row
 
     def __init_subclass__(cls) -> None:
         declared = {
@@ -69,16 +85,14 @@ class Record:
 
     def __init__(self, rows: int = 1) -> None:
         """The first row of a new table of zeros."""
-        # Columns start on a cache line, and an odd number of lines apart so that they do not
-        # compete for the same cache sets.
-        stride = 1 if rows == 1 else (rows + 7) // 8 * 8 | 8
-        self._stride = stride = max(stride, SMALL_STRIDE) if isinstance(self, Padded) else stride
-        memory = np.zeros(self._width * stride + 8)
+        stride = self._known_stride or (1 if rows == 1 else _spaced(rows))
+        size = self._width * stride if self._step == 1 else rows * self._step
+        memory = np.zeros(size + 8)
         start = address(memory)
         skip = -start % 64 // 8
-        self._address = start + 8 * skip
-        cells = memory[skip : skip + self._width * stride]
-        self._cells = cells.reshape(self._width, stride)[:, :rows]
+        self._address, self._stride = start + 8 * skip, stride
+        cells = memory[skip : skip + size]
+        self._cells = np.ndarray((self._width, rows), float, cells, 0, (8 * stride, 8 * self._step))
         self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
         self._held: dict[tuple[str, int], Any] = {}
         self._row = 0
@@ -86,12 +100,14 @@ class Record:
     def __getitem__(self, offset: int) -> Self:
         other = object.__new__(type(self))
         other._address, other._stride, other._cells = self._address, self._stride, self._cells
-        other._views, other._held, other._row = self._views, self._held, self._row + offset
+        other._views, other._held = self._views, self._held
+        other._row = self._row + offset * self._step
         return other
 
 
-class Padded(Record):
-    """A record whose small tables have a stride of `SMALL_STRIDE`."""
+def _spaced(cells: int) -> int:
+    """An odd number of cache lines, so that stretches this far apart use different cache sets."""
+    return (cells + 7) // 8 * 8 | 8
 
 
 def is_table(kind: object) -> bool:
@@ -132,9 +148,14 @@ def record_class(name: str, kinds: Mapping[str, Any], base: type[Record] = Recor
     return type(name, (base,), {"__annotations__": dict(kinds)})
 
 
-def small(record: type[Padded]) -> type[Record]:
-    """`record`, for compiled code that only ever meets small tables of it."""
-    return type(f"Small{record.__name__}", (record,), {"_known_stride": SMALL_STRIDE})
+@functools.cache
+def laid_out(record: type[AnyRecord], layout: Layout) -> type[AnyRecord]:
+    known = {
+        Layout.COLUMNS: {},
+        Layout.SMALL: {"_known_stride": SMALL_STRIDE},
+        Layout.ROWS: {"_known_stride": 1, "_step": _spaced(record._width)},
+    }
+    return type(record.__name__, (record,), known[layout])
 
 
 def _accessor(name: str, kind: Any, cell: int) -> property:
@@ -156,7 +177,7 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
 
     def hold(self: Record, value: Any) -> None:
         if isinstance(kind, Array):
-            value = np.ascontiguousarray(value, kind.dtype)
+            value = value if kind.step else np.ascontiguousarray(value, kind.dtype)
             if 0 < len(value) <= kind.room:
                 inside = self._cells[cell + 2 : cell + 2 + len(value), 0].view(kind.dtype)
                 inside[:], value = value, inside

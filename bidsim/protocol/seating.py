@@ -5,11 +5,13 @@ import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+import numpy as np
+
 from bidsim.protocol import kernels, program
 from bidsim.protocol.compiler import specialised
-from bidsim.protocol.desk import Desk
-from bidsim.protocol.plugin import Plugin, is_built_in
-from bidsim.protocol.records import SMALL_STRIDE, Constant, Record, column, location, record_class
+from bidsim.protocol.desk import Desk, layout_of
+from bidsim.protocol.plugin import Ints, Plugin, is_built_in
+from bidsim.protocol.records import Constant, Record, column, location, record_class
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 
@@ -41,7 +43,7 @@ class Group:
     ) -> None:
         self.desk, self.seats = desk, seats
         cls = type(seats[0])
-        constants = {"SMALL": desk.bidder_count <= SMALL_STRIDE, "SHAPE": None, **constants}
+        constants = {"LAYOUT": layout_of(desk), "SHAPE": None, **constants}
         self.traced = next((name for name in program.TRACED if hasattr(seats[0], name)), None)
         state = program.state_of(seats, rules)
         kinds = tuple((name, kind) for name, (kind, _) in state.items())
@@ -76,9 +78,10 @@ class Group:
         record.react = self.entry_points.get("react", 0)
         record.wake = self.entry_points.get("wake", 0)
 
-    def traced_address(self) -> int:
-        """Where the first seat's multiplier lies."""
-        return location(self.table, self.traced if self.compiled else "multiplier")[0]
+    def traced_addresses(self, row: int, count: int) -> Ints:
+        """Where the multipliers of some neighbouring seats lie."""
+        first = location(self.table[row], self.traced if self.compiled else "multiplier")[0]
+        return first + 8 * self.table._step * np.arange(count)
 
     def read(self, row: int) -> Any:
         """The plug-in in `row`, with its present state."""

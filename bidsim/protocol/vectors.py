@@ -16,6 +16,7 @@ from bidsim.protocol.plugin import Ints
 TAGS = 2**13  # the most keys that `leading` takes
 MOST_LEADING = 9  # and the most that it gives
 
+_LANES = 4
 _WHOLE = ir.IntType(64)
 
 
@@ -25,6 +26,11 @@ def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any
     It promises that no step reads what another writes. A plain loop would check that at run time,
     and finish with scalar steps, which together cost more than a small auction does.
     """
+    return fold_in_turn(step, first, last, state, *args)
+
+
+def fold_in_turn(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any) -> Any:
+    """`fold` without the promise. Steps that reach scattered rows are faster one by one."""
     for k in range(first, last):
         state = step(k, state, *args)
     return state
@@ -44,9 +50,9 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
         group = _distinct(builder.module)
         with cgutils.for_range(builder, values[2], start=values[1]) as loop:
             given = (loop.index, builder.load(carried), *others)
-            form = (inner.return_type, inner.args)
+            form, body = (inner.return_type, inner.args), builder.block
             status, result = context.call_conv.call_function(builder, callee, *form, given)
-            for instruction in builder.block.instructions:
+            for instruction in body.instructions:
                 if isinstance(instruction, ir.CallInstr):
                     instruction.set_metadata("llvm.access.group", group)
             with cgutils.if_unlikely(builder, status.is_error):
@@ -86,42 +92,51 @@ def _leading(_: Any, keys: Any, top: Any) -> Any:
             for kind, value in zip(signature.args, args, strict=True)
         )
         size, places = (builder.extract_value(each.shape, 0) for each in (source, target))
-        # Each lane ranks every eighth key. Floats are used because every processor orders them.
-        whole, real = (ir.VectorType(kind, 8) for kind in (_WHOLE, ir.DoubleType()))
-        ranks, others = (cgutils.alloca_once(builder, real, MOST_LEADING) for _ in range(2))
+        # Each lane ranks every fourth key. Floats are used because every processor orders them.
+        whole, real = (ir.VectorType(kind, _LANES) for kind in (_WHOLE, ir.DoubleType()))
+        ranks, own, other = (cgutils.alloca_once(builder, real, MOST_LEADING) for _ in range(3))
+
+        def get(vectors: Any, index: Any) -> Any:
+            return builder.load(builder.gep(vectors, [index]))
+
+        def put(vectors: Any, index: Any, vector: Any) -> None:
+            builder.store(vector, builder.gep(vectors, [index]))
+
+        def pick(order: str, one: Any, another: Any) -> Any:
+            return builder.select(builder.fcmp_ordered(order, one, another), one, another)
 
         def shuffled(vector: Any, order: list[int]) -> Any:
-            return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, 8)(order))
+            return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, _LANES)(order))
 
         def spread(number: Any) -> Any:
-            return shuffled(builder.insert_element(whole(None), number, _WHOLE(0)), [0] * 8)
-
-        def insert(vector: Any, first: Any) -> None:
-            carried = cgutils.alloca_once_value(builder, vector)
-            with cgutils.for_range(builder, places, start=first) as place:
-                cell = builder.gep(ranks, [place.index])
-                new, old = builder.load(carried), builder.load(cell)
-                builder.store(builder.select(builder.fcmp_ordered(">", new, old), new, old), cell)
-                lower = builder.select(builder.fcmp_ordered("<", new, old), new, old)
-                builder.store(lower, carried)
+            return shuffled(builder.insert_element(whole(None), number, _WHOLE(0)), [0] * _LANES)
 
         with cgutils.for_range(builder, places) as place:
-            builder.store(real(None), builder.gep(ranks, [place.index]))
-        with cgutils.for_range_slice(builder, _WHOLE(0), size, _WHOLE(8)) as (first, _):
+            put(ranks, place.index, real(None))
+        with cgutils.for_range_slice(builder, _WHOLE(0), size, _WHOLE(_LANES)) as (first, _):
             pointer = builder.bitcast(builder.gep(source.data, [first]), whole.as_pointer())
-            tags = builder.or_(spread(first), whole(list(range(8))))
+            tags = builder.or_(spread(first), whole(list(range(_LANES))))
             tagged = builder.or_(builder.and_(builder.load(pointer, align=8), whole(-TAGS)), tags)
             inside = builder.icmp_signed("<", tags, spread(size))
-            insert(builder.bitcast(builder.select(inside, tagged, whole(0)), real), _WHOLE(0))
-        for distance in (4, 2, 1):
+            put(own, _WHOLE(0), builder.bitcast(builder.select(inside, tagged, whole(0)), real))
             with cgutils.for_range(builder, places) as place:
-                own = builder.load(builder.gep(ranks, [place.index]))
-                other = shuffled(own, [lane ^ distance for lane in range(8)])
-                builder.store(other, builder.gep(others, [place.index]))
+                new, old = get(own, _WHOLE(0)), get(ranks, place.index)
+                put(ranks, place.index, pick(">", new, old))
+                put(own, _WHOLE(0), pick("<", new, old))
+        for distance in (2, 1):
             with cgutils.for_range(builder, places) as place:
-                insert(builder.load(builder.gep(others, [place.index])), place.index)
+                put(own, place.index, mine := get(ranks, place.index))
+                put(other, place.index, shuffled(mine, [lane ^ distance for lane in range(_LANES)]))
+            # Of two sorted lists' best p + 1, some come from one and the rest from the other.
+            with cgutils.for_range(builder, places) as place:
+                p = place.index
+                put(ranks, p, pick(">", get(own, p), get(other, p)))
+                with cgutils.for_range(builder, p) as split:
+                    rest = builder.sub(builder.sub(p, split.index), _WHOLE(1))
+                    least = pick("<", get(own, split.index), get(other, rest))
+                    put(ranks, p, pick(">", get(ranks, p), least))
         with cgutils.for_range(builder, places) as place:
-            lanes = builder.bitcast(builder.load(builder.gep(ranks, [place.index])), whole)
+            lanes = builder.bitcast(get(ranks, place.index), whole)
             cell = builder.gep(target.data, [place.index])
             builder.store(builder.extract_element(lanes, _WHOLE(0)), cell)
         return context.get_dummy_value()
@@ -148,6 +163,26 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     return types.none(array, types.int64), generate
 
 
+def narrow_vectors() -> None:
+    """Have the calling kernel use vectors of at most four numbers, which suit short loops.
+
+    Wider ones leave more scalar steps at the end, and take longer from a store to the next load.
+    """
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _narrow_vectors(_: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # llvmlite's own `add` takes only the attributes on its list.
+        set.add(builder.function.attributes, '"prefer-vector-width"="256"')
+        return context.get_dummy_value()
+
+    return types.none(), generate
+
+
+narrow_vectors.native = _narrow_vectors  # type: ignore[attr-defined]
+
+
 def unlikely(condition: bool) -> bool:
     """`condition`, with a hint to branch on it rather than work out both sides."""
     return condition
@@ -164,6 +199,22 @@ def _unlikely(_: Any, condition: Any) -> Any:
 
 
 unlikely.native = _unlikely  # type: ignore[attr-defined]
+
+
+def choose(condition: bool, yes: float, no: float) -> float:
+    """One of two numbers, without a branch: both are fetched while the condition is worked out."""
+    return yes if condition else no
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _choose(_: Any, condition: Any, yes: Any, no: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(*args)
+
+    return types.float64(types.boolean, types.float64, types.float64), generate
+
+
+choose.native = _choose  # type: ignore[attr-defined]
 
 
 def at_most(number: float, limit: float) -> float:

@@ -25,12 +25,13 @@ def stream_keys(seed: int, stream: Stream, use: int, count: int) -> Any:
     return seeds.sequence(seed, stream, use).generate_state(count, np.uint64)
 
 
-def _split_mix(key: np.uint64, position: int) -> float:
-    """The number at `position` in the SplitMix64 sequence of `key`, strictly between 0 and 1.
+def _state(key: np.uint64, position: int) -> np.uint64:
+    """SplitMix64's state. Unlike NumPy's generators it can start anywhere, and it vectorises."""
+    return key + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
 
-    Unlike NumPy's generators it can start anywhere, and a loop over it vectorises.
-    """
-    z = key + np.uint64(position + 1) * np.uint64(0x9E3779B97F4A7C15)
+
+def _mix(z: np.uint64) -> float:
+    """SplitMix64's output, strictly between 0 and 1."""
     z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     z ^= z >> np.uint64(31)
@@ -42,17 +43,17 @@ def _split_mix(key: np.uint64, position: int) -> float:
 def draw_dense(keys: Any, start: int, lows: Floats, widths: Floats, draws: Floats) -> None:
     for t in range(draws.shape[0]):
         for i in range(draws.shape[1]):
-            draws[t, i] = lows[i] + widths[i] * _split_mix(keys[i], start + t)
+            draws[t, i] = lows[i] + widths[i] * _mix(_state(keys[i], start + t))
 
 
 @kernel
-def draw_sparse(
-    keys: Any, start: int, lows: Floats, widths: Floats, starts: Any, bidders: Any, draws: Floats
-) -> None:
+def draw_sparse(keys: Any, start: int, starts: Any, bidders: Any, draws: Floats) -> None:
+    states = draws.view(np.uint64)  # gathered first, so that the mixing vectorises
     for t in range(len(starts) - 1):
         for k in range(np.uint64(starts[t]), np.uint64(starts[t + 1])):
-            i = np.uint32(bidders[k])
-            draws[k] = lows[i] + widths[i] * _split_mix(keys[i], start + t)
+            states[k] = _state(keys[np.uint32(bidders[k])], start + t)
+    for k in range(len(draws)):
+        draws[k] = _mix(np.float64(draws[k]).view(np.uint64))
 
 
 def normal(radii: Floats, angles: Floats) -> Floats:

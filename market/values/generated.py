@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -18,11 +18,19 @@ from bidsim.market.values.draws import (
 )
 from bidsim.protocol import seeds
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.plugin import Floats, NonNegative, is_built_in
+from bidsim.protocol.plugin import Floats, Ints, NonNegative, is_built_in
 from bidsim.protocol.seeds import Stream
 
 _CHUNK = 512  # rounds that share one NumPy generator
 _BY_CELL, _BY_ROUND, _BY_CHUNK = range(3)
+
+
+class Pattern(NamedTuple):
+    """The eligible bidders of some rounds. Round t has the entries from `starts[t]` to the next."""
+
+    starts: Ints
+    bidders: Ints
+    weights: Floats | None  # what multiplies each value, unless all are 1
 
 
 @dataclass(frozen=True)
@@ -38,23 +46,21 @@ class Cells:
     start: int
     stop: int
     bidders: int
-    pattern: Any = None  # under targeting, a sparse matrix of the eligible pairs
+    pattern: Pattern | None = None  # under targeting
     _calls: Iterator[int] = field(default_factory=itertools.count)  # so that each draws afresh
 
     @property
     def shape(self) -> tuple[int, ...]:
-        dense = self.pattern is None
-        return (self.stop - self.start, self.bidders) if dense else (self.pattern.nnz,)
+        return self.pattern.bidders.shape if self.pattern else (self.stop - self.start, self.bidders)
 
     def by_bidder(self, numbers: Any) -> Any:
         """Spread one number for each bidder, or one for all, over the cells."""
-        whole = self.pattern is None or np.ndim(numbers) == 0
-        return np.asarray(numbers) if whole else np.asarray(numbers)[self.pattern.indices]
+        numbers = np.asarray(numbers)
+        return numbers[self.pattern.bidders] if self.pattern and numbers.ndim else numbers
 
     def by_round(self, numbers: Any) -> Any:
         """Spread one number for each round from `start` to `stop` over the cells."""
-        dense = self.pattern is None
-        return numbers[:, None] if dense else np.repeat(numbers, np.diff(self.pattern.indptr))
+        return np.repeat(numbers, np.diff(self.pattern.starts)) if self.pattern else numbers[:, None]
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Floats:
         """One independent draw for each cell, between bounds that may differ by bidder.
@@ -63,13 +69,15 @@ class Cells:
         targeting leaves the other draws as they were.
         """
         keys = stream_keys(self.seed, self.stream, self._use(_BY_CELL), self.bidders)
-        lows, widths = np.zeros(self.bidders) + low, np.zeros(self.bidders) + high - low
         draws = np.empty(self.shape)
         if self.pattern is None:
-            draw_dense(keys, self.start, lows, widths, draws)
+            lows = np.zeros(self.bidders) + low
+            draw_dense(keys, self.start, lows, high - lows, draws)
         else:
-            pattern = self.pattern
-            draw_sparse(keys, self.start, lows, widths, pattern.indptr, pattern.indices, draws)
+            draw_sparse(keys, self.start, self.pattern.starts, self.pattern.bidders, draws)
+            if np.any(low) or np.any(high != 1):
+                draws *= self.by_bidder(np.subtract(high, low))
+                draws += self.by_bidder(low)
         return draws
 
     def normal(self) -> Floats:
@@ -149,7 +157,8 @@ class Generated(Values):
             draws = self.scaled_draw(Cells(seed, stream, first, end, bidders, pattern))
             if pattern is None:
                 return draws
-            return csr(draws * pattern.data, pattern.indices, pattern.indptr, bidders)
+            weighted = draws if pattern.weights is None else draws * pattern.weights
+            return csr(weighted, pattern.bidders, pattern.starts, bidders)
 
         if not self.chunked:
             return grid(start, stop)

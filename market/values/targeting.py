@@ -8,9 +8,10 @@ from scipy import sparse
 
 from bidsim.market.values.base import Block, Profile, Reader, Values, csr
 from bidsim.market.values.draws import uniform_by_round
-from bidsim.market.values.generated import Generated
+from bidsim.market.values.generated import Generated, Pattern
 from bidsim.market.values.recorded import Recorded
 from bidsim.protocol import seeds
+from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Count, Floats, Ints, NonNegative, Plugin, Positive
 from bidsim.protocol.seeds import Stream
@@ -146,21 +147,47 @@ class Targeted(Values):
         return Profile(eligible * traffic, top * weights.max(axis=0).toarray().ravel())
 
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
-        bounds = np.cumsum(self.reach.shares)[:-1]
+        weights, bounds = self.reach.weights, np.cumsum(self.reach.shares)
+        bounds[-1], sizes, weighted = 1, np.diff(weights.indptr), (weights.data != 1).any()
+        guide = np.searchsorted(bounds, np.arange(4 * len(bounds)) / (4 * len(bounds)))
 
         def segments(start: int, stop: int) -> Ints:
-            return np.searchsorted(bounds, uniform_by_round(seed, Stream.SEGMENTS, start, stop))
+            return _search(bounds, guide, uniform_by_round(seed, Stream.SEGMENTS, start, stop))
 
         def read(start: int, stop: int) -> Block:
             drawn = segments(start, stop)
 
-            def pattern(first: int, end: int) -> Any:
-                same = (first, end) == (start, stop)
-                return self.reach.weights[drawn if same else segments(first, end)]
+            def pattern(first: int, end: int) -> Pattern:
+                rows = drawn if (first, end) == (start, stop) else segments(first, end)
+                starts, firsts = np.append(0, np.cumsum(sizes[rows])), weights.indptr[rows]
+                factors = _gather(weights.data, firsts, starts) if weighted else None
+                return Pattern(starts, _gather(weights.indices, firsts, starts), factors)
 
             return Block(self.model.read(seed, stream, start, stop, bidders, pattern), drawn)
 
         return read
+
+
+@kernel
+def _search(bounds: Floats, guide: Ints, draws: Floats) -> Ints:
+    """`np.searchsorted` in constant time, from its answers at evenly spaced points."""
+    places = np.empty(len(draws), np.int64)
+    for t, draw in enumerate(draws):
+        place = guide[max(int(draw * len(guide) - 1e-6), 0)]
+        while bounds[place] < draw:
+            place += 1
+        places[t] = place
+    return places
+
+
+@kernel
+def _gather(items: Any, firsts: Ints, starts: Ints) -> Any:
+    """Join stretches of `items`. The t-th begins at `firsts[t]`, and goes to `starts[t]`."""
+    joined = np.empty(starts[-1], items.dtype)
+    for t, first in enumerate(firsts):
+        for k in range(starts[t + 1] - starts[t]):
+            joined[np.uint64(starts[t] + k)] = items[np.uint64(first + k)]
+    return joined
 
 
 def targeted(values: Values, reach: Reach) -> Values:
