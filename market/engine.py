@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Engine:
         self.desk.reason, self.desk.round, self.desk.size = reason, self.desk.next_round, 0
         self._call(compiled(wake_bidders, self._layout), bidders)
 
-    def _loop(self) -> Callable[[int], None]:
+    def _loop(self) -> Any:
         desk = self.desk
         plain = desk.one_cohort and not (desk.sparse or desk.valuing or desk.keeping or desk.delay)
         return compiled(run_auctions, self._layout, len(desk.ranked) == 2, plain)

@@ -24,10 +24,6 @@ if TYPE_CHECKING:
     from bidsim.market.metrics.equilibria.pacing import Equilibrium
     from bidsim.market.metrics.ex_ante import ExAnte
 
-POA_NOTE = (
-    "this run's ratio to the fractional hindsight optimum of its own values; not a worst case"
-)
-
 
 class Run:
     """Arrays have an entry for each bidder, and add up over budget periods.

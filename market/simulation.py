@@ -169,6 +169,7 @@ class Simulation:
         self._ledger.balance()
 
     def set_mechanism(self, mechanism: Mechanism) -> None:
+        mechanism = mechanism.for_bidders(self.market.names)
         check_fit(self.market, mechanism)
         self._seat(mechanism)
         self._ledger.balance()

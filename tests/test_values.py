@@ -172,3 +172,11 @@ def test_a_class_in_place_of_an_instance_is_named():
         Market([Truthful()], SecondPrice(), Uniform, rounds=1)
     with pytest.raises(InputError, match=r"give an instance, Truthful\(\)"):
         Market([Truthful], SecondPrice(), [[1]])
+
+
+def test_segments_arrive_by_their_shares_however_uneven():
+    shares = {"rare": 1, "none": 0, "common": 900, "also rare": 2, "some": 97, "last": 0}
+    targeting = Segments({name: [k] for k, name in enumerate(shares)}, shares=shares)
+    market = Market([Truthful()] * 6, SecondPrice(), Uniform(), rounds=200_000, targeting=targeting)
+    expected = 200 * np.array(list(shares.values()))
+    assert (abs(market.run().wins - expected) <= 4 * np.sqrt(expected)).all()

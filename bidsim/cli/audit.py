@@ -21,7 +21,9 @@ _FIXED = {
     "regret": "regret",
     "gamma": "gamma",
 }
-_NOT_SHOWN = {"name", "accuracy", "utility_multiplier", "value_multiplier", "knapsack_lower"}
+_NOT_SHOWN = {"name", "accuracy", "knapsack_lower"} | {
+    f"{objective}_{part}" for objective in ("utility", "value") for part in ("multiplier", "regret")
+}
 
 
 def summarise_audit(run: Run) -> dict[str, Any]:

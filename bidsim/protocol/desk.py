@@ -17,8 +17,8 @@ from bidsim.protocol.records import (
     Matrix,
     Record,
     Vector,
-    record_class,
     laid_out,
+    record_class,
 )
 
 CATCH_UP, TICK, RENEW = range(3)  # why bidders are woken between auctions

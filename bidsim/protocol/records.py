@@ -6,13 +6,14 @@ bytes. A number takes one cell; an array, a generator or another table is held b
 
 import ctypes
 import enum
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+
+from bidsim.protocol.plugin import memoised
 
 
 class Array(NamedTuple):
@@ -148,7 +149,7 @@ def record_class(name: str, kinds: Mapping[str, Any], base: type[Record] = Recor
     return type(name, (base,), {"__annotations__": dict(kinds)})
 
 
-@functools.cache
+@memoised
 def laid_out(record: type[AnyRecord], layout: Layout) -> type[AnyRecord]:
     known = {
         Layout.COLUMNS: {},

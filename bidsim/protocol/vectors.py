@@ -106,7 +106,9 @@ def _leading(_: Any, keys: Any, top: Any) -> Any:
             return builder.select(builder.fcmp_ordered(order, one, another), one, another)
 
         def shuffled(vector: Any, order: list[int]) -> Any:
-            return builder.shuffle_vector(vector, vector, ir.VectorType(cgutils.int32_t, _LANES)(order))
+            return builder.shuffle_vector(
+                vector, vector, ir.VectorType(cgutils.int32_t, _LANES)(order)
+            )
 
         def spread(number: Any) -> Any:
             return shuffled(builder.insert_element(whole(None), number, _WHOLE(0)), [0] * _LANES)

@@ -51,7 +51,9 @@ class Cells:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.pattern.bidders.shape if self.pattern else (self.stop - self.start, self.bidders)
+        return (
+            self.pattern.bidders.shape if self.pattern else (self.stop - self.start, self.bidders)
+        )
 
     def by_bidder(self, numbers: Any) -> Any:
         """Spread one number for each bidder, or one for all, over the cells."""
@@ -60,7 +62,9 @@ class Cells:
 
     def by_round(self, numbers: Any) -> Any:
         """Spread one number for each round from `start` to `stop` over the cells."""
-        return np.repeat(numbers, np.diff(self.pattern.starts)) if self.pattern else numbers[:, None]
+        return (
+            np.repeat(numbers, np.diff(self.pattern.starts)) if self.pattern else numbers[:, None]
+        )
 
     def uniform(self, low: Any = 0.0, high: Any = 1.0) -> Floats:
         """One independent draw for each cell, between bounds that may differ by bidder.

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 
-from bidsim import Market
+from bidsim import Change, Market
 from bidsim.agents import Truthful
-from bidsim.mechanisms import LearnedReserve, Myerson, PostedPrices
+from bidsim.mechanisms import LearnedReserve, Myerson, PostedPrices, SecondPrice
 from bidsim.mechanisms.samples import Discrete, stopping_value, virtual_values
 from bidsim.protocol.errors import InputError
 
@@ -314,6 +314,8 @@ def test_named_columns_go_to_the_bidders_of_those_names(cls, options):
         assert market.run().spend.tolist() == [5, 2]
         turned = market.replace(bidders=bidders[::-1], values=np.fliplr(values))
         assert [law.support[0] for law in turned.mechanism.laws] == [2, 5]
+        changed = Market(bidders, SecondPrice(), values, events=[Change(0, mechanism=mechanism)])
+        assert changed.run().spend.tolist() == [5, 2]
 
 
 def test_columns_that_name_nobody_go_by_position_and_half_a_match_is_refused():

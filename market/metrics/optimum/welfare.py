@@ -5,15 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum.auctions import NO_WEIGHTS, Auctions, Blocks
 from bidsim.market.metrics.optimum.bracket import Optimum, check_tolerance
 from bidsim.market.metrics.optimum.interior import Point
 from bidsim.market.metrics.optimum.prices import total_price
 from bidsim.market.metrics.optimum.search import candidates
-from bidsim.market.values.recorded import Recorded, per_round
-from bidsim.protocol.errors import InputError
-from bidsim.protocol.mechanism import check_click_rates
-from bidsim.protocol.names import column_names, matching_columns
+from bidsim.market.values.recorded import per_round
 from bidsim.protocol.plugin import Floats
 
 
@@ -35,24 +33,8 @@ def offline_optimum(
     >>> round(optimum.upper)
     240
     """
-    grid = Recorded(values=values).values
-    rounds, bidders = grid.shape
-    rates = _numbers("click_rates", click_rates)
-    check_click_rates(rates.tolist())
-    limits = _numbers("budgets", budgets)
-    labels = [str(label) for label in budgets.keys()] if hasattr(budgets, "keys") else []  # noqa: SIM118
-    if matching_columns(labels, column_names(values)):
-        raise InputError("the budgets are not in the order of the values' columns; reindex them")
-    if len(limits) != bidders:
-        raise InputError(
-            f"there are {len(limits)} budgets for {bidders} bidders; give one for each column of "
-            "the values, with inf for no limit"
-        )
-    for bidder in np.flatnonzero(~(limits >= 0)):
-        raise InputError(
-            f"the budget of bidder {bidder} is {limits[bidder]}; give 0 or more, inf for no limit"
-        )
-    counts = NO_WEIGHTS if weights is None else per_round("weights", weights, rounds)
+    grid, limits, rates = checked(values, budgets, click_rates)
+    counts = NO_WEIGHTS if weights is None else per_round("weights", weights, grid.shape[0])
     return _bracket(Auctions(lambda: [(grid, rates, counts)]), limits, tolerance)
 
 
@@ -89,13 +71,3 @@ def _bracket(auctions: Auctions, budgets: Floats, tolerance: float) -> Optimum:
         if lower >= (1 - width) * upper:
             break
     return Optimum(lower * (1 - rounding), upper * (1 + rounding), multipliers, tolerance)
-
-
-def _numbers(name: str, numbers: Any) -> Floats:
-    try:
-        array = np.array(numbers, float)
-    except (TypeError, ValueError):
-        array = np.empty(())
-    if array.ndim != 1:
-        raise InputError(f"{name} must be a list of numbers, not {numbers!r:.60}")
-    return array
