@@ -80,18 +80,23 @@ def _path(
     by_pair, by_lot = np.zeros((5, pairs)), np.empty((2, len(sizes)))
     state = newton.State._make([*by_pair, np.empty(claims), *by_lot, *np.empty((3, n))])
     newton.start(programme, state, *((np.ones(n), 1.0) if guess is None else (guess, 0.1)))
-    change = np.empty(n)
+    change, balanced = np.empty(n), np.inf
     for _ in range(_MAX_STEPS):
         level, *errors = newton.linearise(programme, state)
-        if not 1e-20 < level < np.inf:
+        if not 1e-14 < level < np.inf:
             return
         point = Point(state.dual[-n:], state.won, *errors)
         yield point
+        balanced = min(balanced, point.imbalance)
+        if level < 1e-8 and point.imbalance > max(10 * balanced, 1e-6):
+            return
         if n <= _DIRECT_BIDDERS:
             solve = cholesky_solver(lots, state.give, state.lot_give, state.diagonal)
         else:
-            slack = (point.won + target + pull) * (0.3 * point.waste / point.spend)
-            solve = iterative_solver(lots, state.give, state.lot_give, state.diagonal, slack)
+            waste = point.waste / point.spend
+            slack = (point.won + target + pull) * min(0.3 * waste, 0.1 * point.imbalance + 1e-9)
+            equations = lots, state.give, state.lot_give, state.diagonal
+            solve = iterative_solver(*equations, slack, late=waste < 3e-3)
         aim = 0.0
         for corrector in (False, True):
             newton.eliminate(programme, state, aim, corrector, change)

@@ -2,7 +2,7 @@
 
 Near the optimum the bidders who still share lots form a forest, and the matrix is dominated by
 its edges. So the preconditioner is the diagonal with the heaviest spanning forest, which factorises
-without fill.
+without fill. Slots add small cycles, so `late` in the search all the strong edges are kept.
 """
 
 from collections.abc import Callable
@@ -16,13 +16,14 @@ from bidsim.market.metrics.optimum.screening import Lots
 from bidsim.protocol.plugin import Floats
 
 _MAX_ITERATIONS = 300
+_CROWD = 8  # the fewest claims for which a lot gets a node of its own
 
 
 def iterative_solver(
-    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, slack: Floats
+    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, slack: Floats, late: bool
 ) -> Callable[[Floats], None]:
     """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
-    precondition = _preconditioner(lots, give, lot_give, diagonal)
+    precondition = _preconditioner(lots, give, lot_give, diagonal, late)
 
     def solve(right: Floats) -> None:
         residual = right.copy()
@@ -48,51 +49,62 @@ def iterative_solver(
 
 
 def _preconditioner(
-    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats
+    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, late: bool
 ) -> Callable[[Floats], Floats]:
     from scipy.sparse.csgraph import minimum_spanning_tree
     from scipy.sparse.linalg import splu
 
     n, whole = len(diagonal), diagonal.copy()
     ends, links = np.empty((2, len(give)), np.uint32), np.empty(len(give))
-    count = _strong_links(lots, give, lot_give, whole, ends, links)
-    forest = minimum_spanning_tree(sparse.csr_array((links[:count], ends[:, :count]), (n, n)))
+    count, size = _strong_links(lots, give, lot_give, whole, ends, links)
+    graph = sparse.csr_array((links[:count], ends[:, :count]), (size, size))
+    forest = minimum_spanning_tree(graph)
+    kept = graph if late and graph.nnz <= 4 * forest.nnz else forest
     factor = splu(
-        (forest + forest.T + (1 + 1e-12) * sparse.eye_array(n)).tocsc(),
+        (kept + kept.T + (1 + 1e-12) * sparse.eye_array(size)).tocsc(),
         permc_spec="MMD_AT_PLUS_A",
         diag_pivot_thresh=0,
         options={"SymmetricMode": True},
     )
-    unit = 1 / np.sqrt(whole)
-    return lambda residual: unit * factor.solve(unit * residual)
+    unit, blank = 1 / np.sqrt(whole), np.zeros(size - n)
+    return lambda residual: unit * factor.solve(np.append(unit * residual, blank))[:n]
 
 
 @bare_kernel
 def _strong_links(
     lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, ends: Indices, links: Floats
-) -> int:
+) -> tuple[int, int]:
     """Complete the diagonal, and list entries of the matrix, scaled to a diagonal of ones.
 
-    Listed are those between each lot's most yielding claim and the others, unless they are slight.
+    Each lot counts as a star, whose slight edges are not listed. The hub is its most yielding claim
+    or, in a crowd that no claim dominates, a new node that stands for its price.
+    Returns the numbers of entries and of nodes.
     """
-    bidders, values, count = lots.bidders, lots.values, 0
+    bidders, values, count, nodes = lots.bidders, lots.values, 0, len(diagonal)
     for listing in range(2):
         for t in range(len(lot_give)):
             hub, others = lots.starts[t], 0.0
             for j in range(hub + 1, lots.starts[t + 1]):
                 others += min(give[j], give[hub])
                 hub = j if give[j] > give[hub] else hub
+            crowded = lots.starts[t + 1] - lots.starts[t] >= _CROWD and others > give[hub]
             for j in range(lots.starts[t], lots.starts[t + 1]):
-                a, b, link = bidders[j], bidders[hub], give[j] * values[j] * lot_give[t]
+                a, b, link = np.int64(bidders[j]), np.int64(bidders[hub]), give[j]
+                if not crowded:
+                    link *= give[hub] * lot_give[t] * (j != hub)
                 if not listing:
-                    rest = others if j == hub else others - give[j] + give[hub]
-                    diagonal[a] += link * rest * values[j]
-                elif j != hub:
-                    link *= give[hub] * values[hub] / np.sqrt(diagonal[a] * diagonal[b])
-                    if link > 1e-3:
-                        ends[0, count], ends[1, count], links[count] = min(a, b), max(a, b), -link
-                        count += 1
-    return count
+                    diagonal[a] += link * values[j] * values[j]
+                    diagonal[b] += 0.0 if crowded else link * values[hub] * values[hub]
+                    continue
+                if crowded:
+                    b, link = np.int64(nodes), link * values[j] * np.sqrt(lot_give[t] / diagonal[a])
+                else:
+                    link *= values[j] * values[hub] / np.sqrt(diagonal[a] * diagonal[b])
+                if link > 1e-3:
+                    ends[0, count], ends[1, count], links[count] = min(a, b), max(a, b), -link
+                    count += 1
+            nodes += listing and crowded
+    return count, nodes
 
 
 @bare_kernel

@@ -5,7 +5,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.auctions import Block
+from bidsim.market.metrics.optimum.auctions import Block, Indices
 from bidsim.protocol.compiler import Kernel, summing_kernel
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.weights import largest
@@ -14,7 +14,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SMALLEST = float(np.finfo(float).tiny)  # a bid that reaches this is positive
-MARKS = 62
+_MARKS = 62
 
 
 def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
@@ -53,13 +53,22 @@ def rank_bids(bids: Floats, count: int, top: Floats, places: int) -> None:
                 top[k] = least
 
 
-def mark_bids(bids: Floats, offset: int, count: int, least: float) -> int:
-    """A bit for each of up to `MARKS` bids that reaches `least`. Unlike a branch, it vectorises."""
-    some, marks = bids[offset : min(offset + MARKS, count)], 0
-    for j in range(len(some)):
-        marks |= int(some[j] >= least) << j
-    return marks
+def keep_bids(
+    block: Block, t: int, count: int, least: float, bids: Floats, values: Floats, bidders: Indices
+) -> int:
+    """Move auction t's bids that reach `least` to the front, and list whose and for what they are.
 
-
-def lowest_mark(marks: int) -> int:
-    return int(np.float64(marks & -marks).view(np.int64) >> 52) - 1023
+    Returns how many there are. Bits mark them because, unlike a branch, that vectorises.
+    """
+    kept, start = 0, block.starts[t]
+    for offset in range(0, count, _MARKS):
+        some, marks = bids[offset : min(offset + _MARKS, count)], 0
+        for j in range(len(some)):
+            marks |= int(some[j] >= least) << j
+        while marks:
+            j = offset + int(np.float64(marks & -marks).view(np.int64) >> 52) - 1023  # the lowest
+            marks &= marks - 1
+            bidders[kept] = block.bidders[j if block.dense else start + j]
+            values[kept], bids[kept] = block.values[start + j], bids[j]
+            kept += 1
+    return kept

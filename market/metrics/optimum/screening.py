@@ -11,12 +11,10 @@ import numpy as np
 
 from bidsim.market.metrics.optimum.auctions import Auctions, Block, Indices
 from bidsim.market.metrics.optimum.kernels import (
-    MARKS,
     SMALLEST,
     bare_kernel,
     fill_bids,
-    lowest_mark,
-    mark_bids,
+    keep_bids,
     rank_bids,
 )
 from bidsim.protocol.plugin import Floats, Ints
@@ -106,17 +104,8 @@ def _screen_block(
         if store.starts[lots] >= capacity:
             return t, lots
         rank_bids(bids, fill_bids(block, t, low, bids), floors, slots)
-        least, hopefuls, start = max(floors[slots - 1], SMALLEST), 0, block.starts[t]
-        count = fill_bids(block, t, high, bids)
-        for offset in range(0, count, MARKS):
-            marks = mark_bids(bids, offset, count, least)
-            while marks:
-                j = offset + lowest_mark(marks)
-                marks &= marks - 1
-                bidders[hopefuls] = block.bidders[j if block.dense else start + j]
-                values[hopefuls] = block.values[start + j]
-                bids[hopefuls] = bids[j]
-                hopefuls += 1
+        least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, high, bids)
+        hopefuls = keep_bids(block, t, count, least, bids, values, bidders)
         rank_bids(bids, hopefuls, ceilings, slots + 1)
 
         for k in range(slots):

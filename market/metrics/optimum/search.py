@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
+from bidsim.market.metrics.optimum.annealing import anneal
 from bidsim.market.metrics.optimum.auctions import THINNING, Auctions
 from bidsim.market.metrics.optimum.demand import NO_MARGIN, Demand
 from bidsim.market.metrics.optimum.interior import Point, share_out
@@ -18,7 +19,6 @@ from bidsim.protocol.plugin import Floats
 _FEW_CLAIMS = 4_000  # solved without a sample
 _MANY_CLAIMS = 4_000_000  # held at once, and 1,000 more a bidder
 _ATTEMPTS = 8
-_SWEEPS = 20
 # Where every budget can be filled the multipliers are zero, and say nothing of who should win.
 # While guessing, a slight pull for more value keeps them positive and in the right proportions.
 _PULL = 1e-4
@@ -47,13 +47,16 @@ def candidates(
 
     guess_pull = np.maximum(pull, _PULL * np.where(unlimited, 0, target))
     batches: Iterable[tuple[Lots, int | None]] = []
+    error = 1.0
     if rounds > THINNING * n:  # else a sample would not hold one auction a bidder
         guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
-        # A claim costs about twenty times as much to share out as a value does to relax over.
+        if (paced := (guess > 0) & (guess < 0.999)).any():
+            error = float(np.median(margins[1, paced]))
+        # A claim costs about twenty times as much to share out as a value does to anneal.
         lots, read = next(contested(min(capacity, max(_FEW_CLAIMS, values // 20))))
         batches = [(lots, read)] if read is None else []
     if not batches:
-        guess, margins = _relax(auctions, guess, target, guess_pull)
+        guess, margins = anneal(auctions, guess, error, target, guess_pull)
         batches = contested(capacity)
 
     for attempt in range(1, _ATTEMPTS + 1):
@@ -65,7 +68,7 @@ def candidates(
             point = share_out(lots, won, part * target, part * pull, guess, suffices)
             won[:] = point.won
         yield point
-        if overflowed:
+        if overflowed or margins.min() >= NO_MARGIN:
             return
         margins = _widen(margins, guess, point, attempt)
         batches = contested(capacity)
@@ -79,28 +82,8 @@ def _from_sample(sample: Auctions, target: Floats, pull: Floats) -> tuple[Floats
     for point in candidates(sample, target, pull, lambda p: p.blur < grain and p.imbalance < 3e-3):
         if noisy or point.spend >= (1 - grain) * total_price(sample, point.multipliers):
             break
-    demand = Demand(sample, point.multipliers, np.full(n, NO_MARGIN))
+    demand = Demand(sample, point.multipliers)
     return point.multipliers, demand.margins(target + pull, 2 * demand.noise, 3)
-
-
-def _relax(
-    auctions: Auctions, guess: Floats, target: Floats, pull: Floats
-) -> tuple[Floats, Floats]:
-    """A better guess with narrower margins, where the sample held too few of each bidder's wins.
-
-    Its errors are then each bidder's own, so some rounds of best responses remove most of them.
-    """
-    reach, no_value = np.full(len(guess), NO_MARGIN), np.zeros(len(guess))
-    for _ in range(_SWEEPS):
-        demand = Demand(auctions, guess, reach)
-        moves = demand.best_moves(target, pull)
-        guess = guess * np.exp(0.85 * moves)  # damped, since rivals move too
-        near = demand.margins(target + pull, no_value, 8)
-        margins = near + 5 * abs(moves)
-        reach = np.minimum(2 * margins[1] + 1e-3, NO_MARGIN)
-        if np.mean(abs(moves) > 0.1 * near.max(axis=0)) < 0.02:
-            break
-    return guess, margins
 
 
 def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats:
