@@ -88,7 +88,7 @@ def test_bracket_contains_highs_answer(kind, rates, monkeypatch):
     values, budgets = market(kind, 600 // len(rates), 8)
     truth = highs([(values, rates)], budgets)
     assert_brackets(offline_optimum(values, budgets, rates), truth)
-    monkeypatch.setattr(search, "_FEW_CLAIMS", 50)  # so that it samples, screens and relaxes
+    monkeypatch.setattr(search, "_FEW_CLAIMS", 50)  # so that it samples, screens and anneals
     assert_brackets(offline_optimum(sparse.csr_array(values), budgets, rates), truth)
     monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
     assert_brackets(offline_optimum(values, budgets, rates), truth)
@@ -103,6 +103,22 @@ def test_multipliers_certify_the_upper_bound_of_a_large_market(kind):
     assert ((optimum.multipliers >= 0) & (optimum.multipliers <= 1)).all()
     bound = dual_bound(values, budgets, rates, optimum.multipliers)
     assert bound <= optimum.upper <= bound * (1 + 1e-10)
+
+
+@pytest.mark.parametrize("tightness", [0.1, 1, 10])
+@pytest.mark.parametrize("rates", [[1.0], [1.0, 0.6, 0.3]], ids=["one slot", "three slots"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_far_more_bidders_than_auctions(kind, rates, tightness):
+    values, budgets = market(kind, 30, 1200)
+    optimum = offline_optimum(values, budgets * tightness, rates)
+    assert optimum.converged
+    bound = dual_bound(values, budgets * tightness, np.array(rates), optimum.multipliers)
+    assert optimum.lower <= bound <= optimum.upper
+
+
+def test_crowded_auctions_agree_with_highs():
+    values, budgets = market("heavy-tailed", 8, 900)
+    assert_brackets(offline_optimum(values, budgets), highs([(values, [1.0])], budgets))
 
 
 @given(st.data())

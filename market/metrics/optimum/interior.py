@@ -97,14 +97,16 @@ def _path(
             slack = (point.won + target + pull) * min(0.3 * waste, 0.1 * point.imbalance + 1e-9)
             equations = lots, state.give, state.lot_give, state.diagonal
             solve = iterative_solver(*equations, slack, late=waste < 3e-3)
-        aim = 0.0
+        aim = trust = 0.0
         for corrector in (False, True):
-            newton.eliminate(programme, state, aim, corrector, change)
+            newton.eliminate(programme, state, aim, trust, change)
             solve(change)
             primal, dual = newton.complete(programme, state, change)
             if not corrector:
-                after = newton.level_after(by_pair, pairs - n, min(primal, 1.0), min(dual, 1.0))
+                primal, dual = min(primal, 1.0), min(dual, 1.0)
+                after = newton.level_after(by_pair, pairs - n, primal, dual)
                 aim = level * max(min(after / level, 1.0) ** 3, 1e-3)
+                trust = min(10 * primal * dual, 1.0)  # a short step's terms would mislead
         state.primal_step[:] *= min(0.99 * primal, 1.0)
         state.dual_step[:] *= min(0.99 * dual, 1.0)
         by_pair[:2] += by_pair[2:4]

@@ -130,17 +130,18 @@ def linearise(lp: Programme, state: State) -> tuple[float, float, float, float]:
 
 
 @bare_kernel
-def eliminate(lp: Programme, state: State, aim: float, corrector: bool, right: Floats) -> None:
+def eliminate(lp: Programme, state: State, aim: float, trust: float, right: Floats) -> None:
     """Eliminate shares and prices from the Newton equations, leaving `right` for the multipliers.
 
-    The step aims at the level `aim`; a `corrector` allows for the last step's second-order terms.
+    The step aims at the level `aim`, and allows for a share `trust` of the last step's
+    second-order terms.
     Leaves in `dual_step` the wanted change of each product, and in `primal_step` each claim's push.
     """
     n, claims, primal, dual = len(lp.target), len(lp.values), state.primal, state.dual
     wanted, step = state.dual_step, state.primal_step
     unmet, beyond = len(primal) - 2 * n, len(primal) - n
     for j in range(len(primal)):
-        wanted[j] = aim * state.scale[j] - primal[j] * dual[j] - corrector * step[j] * wanted[j]
+        wanted[j] = aim * state.scale[j] - primal[j] * dual[j] - trust * step[j] * wanted[j]
     for j in range(claims):
         step[j] = wanted[j] / primal[j]
     for c in range(len(lp.capped)):

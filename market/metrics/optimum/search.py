@@ -38,7 +38,8 @@ def candidates(
     lots, read = next(screen(auctions, unlimited.astype(float), guess, won, _FEW_CLAIMS))
     if read is None:
         yield share_out(lots, won, target, pull, None, suffices)
-        return
+        if rounds > n:  # else its lots may have been too crowded to solve without a guess
+            return
 
     def contested(limit: int) -> Iterator[tuple[Lots, int | None]]:
         low, high = guess * np.exp(np.where(unlimited, 0, margins) * [[-1], [1]])
