@@ -37,6 +37,7 @@ def test_a_hundred_thousand_bidders():
     run = market.run()
     assert run.wins[scales.argmax()] == 3
     assert (run.revenue, run.liquid_welfare) == (3 * 99_999, 3 * 100_000)
+    assert run.poa == pytest.approx(1)
 
 
 @pytest.mark.parametrize(

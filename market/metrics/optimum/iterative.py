@@ -2,10 +2,11 @@
 
 Near the optimum the bidders who still share lots form a forest, and the matrix is dominated by
 its edges. So the preconditioner is the diagonal with the heaviest spanning forest, which factorises
-without fill. Slots add small cycles, so `late` in the search all the strong edges are kept.
+without fill. Slots add small cycles: where those slow it `late` in the search, they are kept too.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -23,50 +24,58 @@ def iterative_solver(
     lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, slack: Floats, late: bool
 ) -> Callable[[Floats], None]:
     """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
-    precondition = _preconditioner(lots, give, lot_give, diagonal, late)
-
-    def solve(right: Floats) -> None:
-        residual = right.copy()
-        right[:] = 0
-        direction = precondition(residual)
-        size = (residual * direction).sum()
-        for k in range(_MAX_ITERATIONS):
-            if k and not (abs(residual) / slack).mean() > 1:
-                break
-            image = diagonal * direction
-            _add_product(lots, give, lot_give, direction, image)
-            curvature = (direction * image).sum()
-            if not curvature > 0:
-                break
-            length = size / curvature
-            right += length * direction
-            residual -= length * image
-            smoothed = precondition(residual)
-            size, before = (residual * smoothed).sum(), size
-            direction = smoothed + size / before * direction
-
-    return solve
-
-
-def _preconditioner(
-    lots: Lots, give: Floats, lot_give: Floats, diagonal: Floats, late: bool
-) -> Callable[[Floats], Floats]:
     from scipy.sparse.csgraph import minimum_spanning_tree
-    from scipy.sparse.linalg import splu
 
-    n, whole = len(diagonal), diagonal.copy()
+    whole = diagonal.copy()
     ends, links = np.empty((2, len(give)), np.uint32), np.empty(len(give))
     count, size = _strong_links(lots, give, lot_give, whole, ends, links)
     graph = sparse.csr_array((links[:count], ends[:, :count]), (size, size))
     forest = minimum_spanning_tree(graph)
-    kept = graph if late and graph.nnz <= 4 * forest.nnz else forest
+    preconditioners = [_preconditioner(forest, whole)]
+    may_fill = late and graph.nnz <= 4 * forest.nnz
+
+    def improve(solution: Floats, residual: Floats, iterations: int) -> bool:
+        precondition = preconditioners[-1]
+        direction = precondition(residual)
+        size = (residual * direction).sum()
+        for _ in range(iterations):
+            image = diagonal * direction
+            _add_product(lots, give, lot_give, direction, image)
+            curvature = (direction * image).sum()
+            if not curvature > 0:
+                return True
+            length = size / curvature
+            solution += length * direction
+            residual -= length * image
+            if not (abs(residual) / slack).mean() > 1:
+                return True
+            smoothed = precondition(residual)
+            size, before = (residual * smoothed).sum(), size
+            direction = smoothed + size / before * direction
+        return False
+
+    def solve(right: Floats) -> None:
+        residual, right[:] = right.copy(), 0
+        if may_fill and len(preconditioners) == 1:
+            if improve(right, residual, _MAX_ITERATIONS // 3):
+                return
+            preconditioners.append(_preconditioner(graph, whole))
+        improve(right, residual, _MAX_ITERATIONS)
+
+    return solve
+
+
+def _preconditioner(links: Any, diagonal: Floats) -> Callable[[Floats], Floats]:
+    from scipy.sparse.linalg import splu
+
+    n, size = len(diagonal), links.shape[0]
     factor = splu(
-        (kept + kept.T + (1 + 1e-12) * sparse.eye_array(size)).tocsc(),
+        (links + links.T + (1 + 1e-12) * sparse.eye_array(size)).tocsc(),
         permc_spec="MMD_AT_PLUS_A",
         diag_pivot_thresh=0,
         options={"SymmetricMode": True},
     )
-    unit, blank = 1 / np.sqrt(whole), np.zeros(size - n)
+    unit, blank = 1 / np.sqrt(diagonal), np.zeros(size - n)
     return lambda residual: unit * factor.solve(np.append(unit * residual, blank))[:n]
 
 
