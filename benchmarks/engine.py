@@ -4,7 +4,8 @@ The market has n BG pacers at second price. Values are given as float64, U[0, 1]
 U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds / n. bidsim is timed
 through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
 rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
-ties, reserve, checks or trace. Each figure is the best of three, after a run that compiles.
+ties, reserve, checks or trace. Setting up a run costs bidsim about 0.4 ms, which shows in the
+shortest ones. Each figure is the best of three, after a run that compiles.
 """
 
 import numpy as np
@@ -27,8 +28,9 @@ SHAPES = [
     (10, 1, 1_000_000, 5),
     (100, 1, 200_000, 3),
     (1000, 1, 50_000, 3),
-    (10, 64, 50_000, 3),
-    (100, 64, 20_000, 3),
+    (10, 64, 300_000, 3),
+    (100, 64, 30_000, 3),
+    (10, 64, 10_000, 3),
 ]
 
 

@@ -4,7 +4,7 @@ In the sparse market each of 1,000,000 auctions belongs to a segment that 20 pac
 are uniform, drawn on the way, and budgets are log-normal. The dense rate is that of 20 pacers who
 bid in every auction. The day has 48 ticks, 48 PID controllers with binding budgets, GSP with 3
 slots and 500,000 auctions. Its baseline clears all of a tick's auctions at once in NumPy, and
-enforces budgets only between ticks.
+enforces budgets only between ticks. Its ticks are equally long, and it draws no arrival times.
 """
 
 import numpy as np
@@ -49,8 +49,13 @@ def measure() -> list[tuple[str, str, str, str]]:
 
     values, budgets = benchmark_market(48, 500_000)
     bidders = [PID(budget) for budget in budgets / 2]
-    day = Market(bidders, GSP(RATES), values, arrivals=Poisson(duration=24), tick="30 min")
-    ours, theirs = best_time(day.run), best_time(lambda: numpy_day(values, budgets / 2, 48))
+    day = Market(bidders, GSP(RATES), values, tick=len(values) / 48)
+    timed = day.replace(arrivals=Poisson(duration=24), tick="30 min")
+    theirs = best_time(lambda: numpy_day(values, budgets / 2, 48))
+    days = {
+        "A day of ticks": best_time(day.run),
+        "The same, with Poisson times": best_time(timed.run),
+    }
     return [
         (
             "10,000 advertisers, sparse",
@@ -64,11 +69,9 @@ def measure() -> list[tuple[str, str, str, str]]:
             f"dense {rate / dense:.0f} million",
             f"{dense / many:.2f}× the rate (at least 0.2×)",
         ),
-        (
-            "A day of ticks",
-            f"{ours:.3f} s",
-            f"NumPy {theirs:.3f} s",
-            f"{theirs / ours:.1f}× (goal 5×)",
+        *(
+            (name, f"{ours:.3f} s", f"NumPy {theirs:.3f} s", f"{theirs / ours:.1f}× (goal 5×)")
+            for name, ours in days.items()
         ),
     ]
 

@@ -78,13 +78,13 @@ def against_highs(name: str, target: int, *market) -> Row:
     return f"Optimum, {name}", f"{ours:.3f} s", f"HiGHS {theirs:.2f} s", ratio
 
 
-def against_jax() -> list[Row]:
-    values, budgets = benchmark_market(100, 1_000_000)
+def against_jax(bidders: int, rounds: int, *factors: float) -> list[Row]:
+    values, budgets = benchmark_market(bidders, rounds)
     theirs, rows = best_time(jax_pacing(values, budgets), 1), []
-    for factor in (0.1, 0.85, 1, 10):  # from all fillable, through nearly so, to few binding
+    for factor in factors:
         ours = best_time(lambda factor=factor: solved(values, factor * budgets), 1)
-        name = f"Optimum, 100 × 1,000,000, budgets × {factor}"
-        ratio = f"{ours / theirs:.2f} of its time (goal 1, limit 5)"
+        name = f"Optimum, {bidders:,} × {rounds:,}, budgets × {factor}"
+        ratio = f"{ours / theirs:.2f} of its time (goal 1)"
         rows.append((name, f"{ours:.2f} s", f"JAX's simulation {theirs:.2f} s", ratio))
     return rows
 
@@ -115,7 +115,9 @@ def measure() -> list[Row]:
         against_highs("17 × 100,000, sparse", 1, *sparse_market(17, 100_000)),
         against_highs("20 × 10,000, all budgets fillable", 1, values, 0.3 * budgets),
         against_highs("5 × 1,000", 1, *benchmark_market(5, 1000)),
-        *against_jax(),
+        *against_jax(10, 1_000_000, 1),
+        *against_jax(100, 1_000_000, 0.1, 0.73, 1, 10),  # all fillable, nearly so, to few binding
+        *against_jax(1000, 50_000, 1),
         many_bidders(),
     ]
 
