@@ -13,15 +13,21 @@ from typing import Any
 import numpy as np
 
 
-def best_time(job: Callable[[], object], repeats: int = 3) -> float:
-    """The least processor time, in seconds, of some calls after a first that compiles."""
-    job()
-    times = []
-    for _ in range(repeats):
+def best_times(*jobs: Callable[[], object], repeats: int) -> list[float]:
+    """Each job's least processor time, in seconds, over some calls after a first that compiles.
+
+    The jobs take turns, so that a slow spell of a shared machine meets them all.
+    """
+    times = np.empty((1 + repeats, len(jobs)))
+    for turn, k in np.ndindex(times.shape):
         start = time.process_time()
-        job()
-        times.append(time.process_time() - start)
-    return min(times)
+        jobs[k]()
+        times[turn, k] = time.process_time() - start
+    return times[1:].min(axis=0).tolist()
+
+
+def best_time(job: Callable[[], object], repeats: int = 3) -> float:
+    return best_times(job, repeats=repeats)[0]
 
 
 def benchmark_budgets(bidders: int, rounds: int) -> np.ndarray:

@@ -5,7 +5,7 @@ U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds 
 through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
 rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
 ties, reserve, checks or trace. Setting up a run costs bidsim about 0.4 ms, which shows in the
-shortest ones. Each figure is the best of three, after a run that compiles.
+shortest ones. Each figure is the best of seven turns, after one that compiles.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ from scipy import stats
 from benchmarks.baselines import (
     benchmark_budgets,
     benchmark_market,
-    best_time,
+    best_times,
     jax_pacing,
     numpy_pacing,
 )
@@ -38,15 +38,17 @@ def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str,
     values = np.stack([benchmark_market(bidders, rounds, seed)[0] for seed in range(seeds)])
     budgets, bids = benchmark_budgets(bidders, rounds), values.size / 1e6
     markets = [Market(list(map(BGPacing, budgets)), SecondPrice(), each) for each in values]
-    ours = bids / best_time(lambda: [market.run(seed) for seed, market in enumerate(markets)])
-
-    jax = bids / best_time(jax_pacing(values if seeds > 1 else values[0], budgets))
-
     # NumPy is slow and steady, so it gets fewer rounds. Over those, rounding has not yet sent the
     # three simulations different ways, and they can be compared.
     first = np.ascontiguousarray(values[:, :3000].transpose(1, 0, 2))
     short = benchmark_budgets(bidders, 3000)
-    numpy = first.size / 1e6 / best_time(lambda: numpy_pacing(first, short))
+    times = best_times(
+        lambda: [market.run(seed) for seed, market in enumerate(markets)],
+        jax_pacing(values if seeds > 1 else values[0], budgets),
+        lambda: numpy_pacing(first, short),
+        repeats=7,
+    )
+    ours, jax, numpy = np.divide([bids, bids, first.size / 1e6], times)
     spend = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run().spend
     for theirs in (numpy_pacing(first, short)[1][0], jax_pacing(first[:, 0], short)()[1]):
         np.testing.assert_allclose(theirs, spend, rtol=1e-6, atol=1e-6)
@@ -73,14 +75,12 @@ def variations() -> list[tuple[str, str, str, str]]:
         "SciPy gamma values": {"values": stats.gamma(2, scale=0.2)},
         "Feedback 100 rounds late": {"delay": 100},
     }
-    base = values.size / 1e6 / best_time(plain.run)
-    rows = []
-    for name, change in changes.items():
-        rate = values.size / 1e6 / best_time(plain.replace(rounds=rounds, **change).run)
-        rows.append(
-            (name, f"{rate:.0f}", f"100 pacers, given values {base:.0f}", f"{rate / base:.2f}×")
-        )
-    return rows
+    markets = [plain.replace(rounds=rounds, **change) for change in ({}, *changes.values())]
+    base, *rates = values.size / 1e6 / np.array(best_times(*(m.run for m in markets), repeats=7))
+    return [
+        (name, f"{rate:.0f}", f"100 pacers, given values {base:.0f}", f"{rate / base:.2f}×")
+        for name, rate in zip(changes, rates, strict=True)
+    ]
 
 
 def measure() -> list[tuple[str, str, str, str]]:

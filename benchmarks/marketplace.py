@@ -5,11 +5,12 @@ are uniform, drawn on the way, and budgets are log-normal. The dense rate is tha
 bid in every auction. The day has 48 ticks, 48 PID controllers with binding budgets, GSP with 3
 slots and 500,000 auctions. Its baseline clears all of a tick's auctions at once in NumPy, and
 enforces budgets only between ticks. Its ticks are equally long, and it draws no arrival times.
+Each time is the best of 15 turns.
 """
 
 import numpy as np
 
-from benchmarks.baselines import benchmark_market, best_time
+from benchmarks.baselines import benchmark_market, best_times
 from bidsim import Market, Poisson, RandomTargeting
 from bidsim.agents import PID, BGPacing
 from bidsim.market.values import Uniform
@@ -43,19 +44,19 @@ def numpy_day(values: np.ndarray, budgets: np.ndarray, ticks: int) -> np.ndarray
 
 def measure() -> list[tuple[str, str, str, str]]:
     rounds = 1_000_000
-    few, many = (best_time(sparse_market(bidders, rounds).run) for bidders in (1000, 10_000))
-    dense = best_time(sparse_market(20, rounds).replace(targeting=None).run)
+    markets = [sparse_market(bidders, rounds) for bidders in (1000, 10_000)]
+    markets.append(sparse_market(20, rounds).replace(targeting=None))
+    few, many, dense = best_times(*(market.run for market in markets), repeats=15)
     rate = 20 * rounds / 1e6
 
     values, budgets = benchmark_market(48, 500_000)
     bidders = [PID(budget) for budget in budgets / 2]
     day = Market(bidders, GSP(RATES), values, tick=len(values) / 48)
     timed = day.replace(arrivals=Poisson(duration=24), tick="30 min")
-    theirs = best_time(lambda: numpy_day(values, budgets / 2, 48))
-    days = {
-        "A day of ticks": best_time(day.run),
-        "The same, with Poisson times": best_time(timed.run),
-    }
+    theirs, *times = best_times(
+        lambda: numpy_day(values, budgets / 2, 48), day.run, timed.run, repeats=15
+    )
+    days = dict(zip(["A day of ticks", "The same, with Poisson times"], times, strict=True))
     return [
         (
             "10,000 advertisers, sparse",

@@ -62,8 +62,10 @@ class Engine:
 
     def _loop(self) -> Any:
         desk = self.desk
-        plain = desk.one_cohort and not (desk.sparse or desk.valuing or desk.keeping or desk.delay)
-        return compiled(run_auctions, self._layout, len(desk.ranked) == 2, plain)
+        extras = desk.valuing or desk.keeping or desk.delay > 0
+        plain = desk.one_cohort and not (desk.sparse or extras)
+        one_slot = len(desk.ranked) == 2
+        return compiled(run_auctions, self._layout, one_slot, EXTRAS=extras, PLAIN=plain)
 
     def _call(self, kernel: Callable[..., None], *args: object) -> None:
         try:

@@ -19,16 +19,17 @@ DUST = 1e-9  # a remainder under this share of the budget is zero
 
 # What `compiled` specialises.
 open_desk: Any = None
-PLAIN = False  # whether the market is dense, with one cohort and no valuation, delay or tape
+EXTRAS = True  # whether there may be valuations, a delay or a tape
+PLAIN = False  # whether the market is dense, with one cohort and no extras
 
 _open_number: Any = opener(record_class("Number", {"value": float}))
 
 
 @functools.cache
-def compiled(function: Any, layout: Layout, one_slot: bool = False, plain: bool = False) -> Any:
+def compiled(function: Any, layout: Layout, one_slot: bool = False, **flags: bool) -> Any:
     """A function of this module, compiled for one kind of market."""
     opener = desk_opener(layout, (1, 1) if one_slot else None)
-    return compile_function(specialised(function, {"open_desk": opener, "PLAIN": plain}))
+    return compile_function(specialised(function, {"open_desk": opener, **flags}))
 
 
 def run_auctions(address: int) -> None:
@@ -37,12 +38,12 @@ def run_auctions(address: int) -> None:
     for now in range(desk.next_round, desk.stop_round + 1):
         finished = now == desk.stop_round
         time = desk.stop_time if finished else desk.times[now] if len(desk.times) else float(now)
-        if not PLAIN and desk.delay > 0:
+        if EXTRAS and desk.delay > 0:
             _deliver(desk, time)
         if finished:
             break
         _open_auction(desk, now, time)
-        if not PLAIN and desk.valuing:
+        if EXTRAS and desk.valuing:
             _appraise(desk)
         _ask_bidders(desk, False)
         desk.cohort = 0
@@ -50,7 +51,7 @@ def run_auctions(address: int) -> None:
         if desk.quoting:
             call(desk.cohorts.react, address)
         _settle(desk)
-        if PLAIN or desk.delay == 0:
+        if not EXTRAS or desk.delay == 0:
             _ask_bidders(desk, True)
         if unlikely(now == desk.next_mark):
             _trace(desk)
@@ -203,7 +204,7 @@ def _settle(desk: Desk) -> None:
         account.spend = spend
         _balance(account, desk.round)
         worth = entry.value * clicks
-        if not PLAIN and account.valuation:
+        if EXTRAS and account.valuation:
             amount = desk.values[_row_of_values(desk, row)[0] + k] * clicks
             worth = _gain(desk, entry.bidder, amount, True)
         account.value += worth
@@ -240,7 +241,7 @@ def _trace(desk: Desk) -> None:
 
 def _close_auction(desk: Desk) -> None:
     """Put the auction on the tape if one is kept, and wipe it for the next."""
-    if not PLAIN and desk.keeping:
+    if EXTRAS and desk.keeping:
         lot = desk.lots[desk.lot_count]
         lot.round, lot.time, lot.segment = desk.round, desk.time, desk.segment
         lot.start, lot.size, lot.outside_bid = desk.entry_count, desk.size, desk.outside_bid

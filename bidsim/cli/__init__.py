@@ -53,5 +53,6 @@ for _name in COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # μ must not fail on a pipe that is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(50_000)  # imports and compiling make many objects that stay
     atexit.register(gc.freeze)  # collecting numba's objects at exit is much of a short run
     app(prog_name="bidsim")

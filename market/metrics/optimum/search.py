@@ -53,8 +53,8 @@ def candidates(
         guess, margins = _from_sample(auctions.sample, target / THINNING, guess_pull / THINNING)
         if (paced := (guess > 0) & (guess < 0.999)).any():
             error = float(np.median(margins[1, paced]))
-        # A claim costs about twenty times as much to share out as a value does to anneal.
-        lots, read = next(contested(min(capacity, max(_FEW_CLAIMS, values // 20))))
+        # A claim costs about eight times as much to share out as a value does to anneal.
+        lots, read = next(contested(min(capacity, max(5 * _FEW_CLAIMS, values // 8))))
         batches = [(lots, read)] if read is None else []
     if not batches:
         guess, margins = anneal(auctions, guess, error, target, guess_pull)
