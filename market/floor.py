@@ -2,6 +2,7 @@
 
 import bisect
 import math
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -152,7 +153,7 @@ class Floor:
 _SEAT_COLUMNS = ("cohort", "curious", "traced")
 
 
-def _settings(market: "Market", campaigns: Campaigns, seed: int) -> list[Setting]:
+def _settings(market: "Market", campaigns: Campaigns, seed: int) -> Iterator[Setting]:
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
     own_rounds, (eligible, top) = np.maximum(rounds[first_live], 1), market.profile
@@ -168,4 +169,4 @@ def _settings(market: "Market", campaigns: Campaigns, seed: int) -> list[Setting
     ]
     segments = len(market.segment_names)
     rows = enumerate(zip(*[part.tolist() for part in columns], strict=True))
-    return [Setting(i, *row, segments, seed) for i, row in rows]  # type: ignore[call-arg]
+    return (Setting(i, *row, segments, seed) for i, row in rows)  # type: ignore[call-arg]

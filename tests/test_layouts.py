@@ -28,6 +28,16 @@ def test_many_bidders_of_all_sorts_run_alike_sparse_and_dense():
     np.testing.assert_array_equal(scattered.trace.multipliers, dense.trace.multipliers)
 
 
+def test_thousands_of_pacers_run_alike_sparse_and_dense():
+    values = sparse.random_array((400, 2500), density=0.004, rng=0)
+    dense, scattered = (
+        Market([BGPacing(0.2)] * 2500, SecondPrice(), each).run()
+        for each in (values.toarray(), values)
+    )
+    assert dense.revenue > 0
+    assert scattered.spend.tolist() == dense.spend.tolist()
+
+
 @pytest.mark.parametrize("count", [3, 13, 150])
 def test_the_first_zero_value_may_come_late(count):
     values = np.random.default_rng(count).random((120, count))

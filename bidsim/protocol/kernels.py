@@ -12,7 +12,7 @@ from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
 from bidsim.protocol.desk import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.vectors import choose, fold, narrow_vectors
+from bidsim.protocol.vectors import choose, fold, narrow_vectors, prefetch
 
 _INFINITY = np.float64(math.inf).view(np.uint64)
 
@@ -21,6 +21,7 @@ open_desk: Any = None
 open_states: Any = None
 SPARSE = False  # whether an auction has entries for only some bidders
 VECTORISES = False  # whether the market is dense and her state is only numbers
+SCATTERED = False  # whether it is compiled for tables that are laid out by row
 EVEN_PLAN = False
 IDLES = False
 FULL = WINNING_PRICE = OWN_PRICE = False
@@ -72,6 +73,16 @@ def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) ->
     return nothing
 
 
+def _fetch_next(desk: Desk, states: Any) -> None:
+    """Have the rows of the next auction's bidders cached by the time that it is held."""
+    coming = desk.row_bidders[desk.row_starts[desk.round - desk.block_start + 1] :]
+    for k in range(desk.first, min(desk.last, len(coming))):
+        i = coming[np.uint64(k)]
+        prefetch(states[i], 0)
+        for cell in (0, 8, 16):
+            prefetch(desk.accounts[i], cell)
+
+
 def _bid(k: int, worst: np.uint64, everyone: bool, now: _Now, states: Any) -> np.uint64:
     entry, i = now.entries[k], _bidder(now, k)
     account, value, offer = now.accounts[i], entry.value, 0.0
@@ -96,6 +107,8 @@ def bid(address: int) -> None:
     if VECTORISES and not desk.gaps:  # with everyone eligible, no store needs a mask
         worst = fold(_bid, first, last, np.uint64(0), True, now, states)
     else:
+        if SCATTERED and desk.bidder_count > 2000:
+            _fetch_next(desk, states)
         if IDLES:
             fold(_catch_up_entry, first, last, 0, now, desk, states)
         worst = fold(_bid, first, last, np.uint64(0), False, now, states)

@@ -15,7 +15,7 @@ from bidsim.protocol.compiler import compile_function, compile_helper, specialis
 from bidsim.protocol.desk import desk_opener
 from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, memoised, schema
-from bidsim.protocol.records import Array, Constant, Record, laid_out, record_class
+from bidsim.protocol.records import Array, Constant, Layout, Record, laid_out, record_class
 
 TRACED = ("pacing_multiplier", "multiplier")
 _RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")
@@ -41,21 +41,22 @@ def rules_of(cls: type[Plugin]) -> Rules:
 
 
 def _find_rules(cls: type[Plugin]) -> Rules:
-    methods, names, waiting = {}, set(TRACED), set(_RULES)
-    while waiting:
-        names.add(name := waiting.pop())
-        member = inspect.getattr_static(cls, name, None)
+    methods, names, waiting = {}, dict.fromkeys(TRACED), list(_RULES[::-1])
+    while waiting:  # depth first, so that what `bid` and `learn` use shares a cache line
+        if (name := waiting.pop()) in names:
+            continue
+        names[name], member = None, inspect.getattr_static(cls, name, None)
         member = getattr(member, "py_func", member)
         if isinstance(member, FunctionType) and name not in ("start", "validate"):
             # An index out of range in a user's rule must raise, not corrupt the run.
             methods[name] = compile_helper(member, boundscheck=not is_built_in(cls))
-            waiting |= methods[name].names - names
+            waiting += sorted(methods[name].names)
     # A property is code, not state: reading it once would freeze it.
-    attributes = sorted(
+    attributes = [
         name
-        for name in names - methods.keys()
-        if not isinstance(inspect.getattr_static(cls, name, None), property)
-    )
+        for name in names
+        if name not in methods and not isinstance(inspect.getattr_static(cls, name, None), property)
+    ]
     fields = schema(cls).model_fields
     switches = [name for name in attributes if name in fields and fields[name].annotation is bool]
     return Rules(tuple(sorted(methods.items())), tuple(attributes), tuple(switches))
@@ -117,6 +118,7 @@ def compile_program(
     scope |= {"open_states": opener, "open_desk": desk_opener(scope["LAYOUT"], scope["SHAPE"])}
     if all(kind in (float, int, bool) or isinstance(kind, Constant) for _, kind in kinds):
         scope["VECTORISES"] = not scope.get("SPARSE")
+    scope["SCATTERED"] = scope["LAYOUT"] is Layout.ROWS
     loops = [specialised(getattr(kernels, name), scope) for name in wanted]
     try:
         compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]

@@ -150,19 +150,22 @@ leading.native = _leading  # type: ignore[attr-defined]
 
 
 @intrinsic  # type: ignore[untyped-decorator]
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Ask for `array[index]` to be brought into the cache. It may lie past the end."""
+def prefetch(_: Any, cells: Any, index: Any) -> Any:
+    """Ask for an item of an array, or a cell of a row, to be cached. It may lie past the end."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(array)(context, builder, args[0]).data
+        if streamed := isinstance(cells, types.Array):
+            data = context.make_array(cells)(context, builder, args[0]).data
+        else:
+            data = builder.extract_value(args[0], 0)
         pointer = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
-        flags = [cgutils.int32_t(flag) for flag in (0, 2, 1)]  # to read, soon, as data
+        flags = [cgutils.int32_t(flag) for flag in (0, 3 - streamed, 1)]  # read; how soon; data
         form = ir.FunctionType(ir.VoidType(), [part.type for part in (pointer, *flags)])
         function = cgutils.get_or_insert_function(builder.module, form, "llvm.prefetch.p0")
         builder.call(function, [pointer, *flags])
         return context.get_dummy_value()
 
-    return types.none(array, types.int64), generate
+    return types.none(cells, types.int64), generate
 
 
 def narrow_vectors() -> None:
