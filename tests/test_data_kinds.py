@@ -98,6 +98,8 @@ def test_times(save, time, options, hours, origin):
     [
         ("time", ["2024-02-01", "01/02/2024"], "row 3, column 'time': .* date_format"),
         ("time", ["2024-02-01", "01-02-03"], "row 3, column 'time': .* date_format"),
+        ("time", ["3/13/2024 0:01"] * 2, 'date_format = "%m/%d/%Y %H:%M"'),
+        ("time", ["13.3.2024 1:01:07 PM"] * 2, 'date_format = "%d.%m.%Y %I:%M:%S %p"'),
         ("time", ["1706769000", "1"], "row 2, column 'time': .* time_unit"),
         ("segment", ["news", "sport"], "row 3, .* has 'sport' here and 'news' above"),
         ("budget", ["10", "20"], "row 3, .* has 20.0 here and 10.0 above"),
@@ -130,6 +132,18 @@ def test_days_start_at_the_logs_own_midnight(save, times, hours):
     path = save("auction,bidder,value,price,time", *reversed(rows))
     for reader in (Log, Prices):
         assert reader(path).read().values.times.tolist() == hours
+
+
+@pytest.mark.parametrize("form", ["%M/%d/%Y %H:%M", "%d/%M/%Y", "%m/%d/%Y %H:%m"])
+def test_a_date_format_that_mixes_up_month_and_minute_is_refused(form):
+    with pytest.raises(InputError, match="%M is the minute"):
+        Log("bids.csv", date_format=form)
+
+
+def test_a_header_with_commas_is_not_split_at_its_spaces(save):
+    path = save("Auction ID,Timestamp,Advertiser,Bid", "1,3/13/2024 0:01,a,0.5")
+    with pytest.raises(InputError, match=r"auction id(?!,\w)"):
+        Log(path).read()
 
 
 def test_a_date_format_may_end_in_an_offset(save):
@@ -257,6 +271,7 @@ def test_campaigns(save):
         (["bidder,roi_target", "a,400%"], "'400%' has a unit"),
         (["bidder,money", "a,1"], "has none of budget"),
         (["bidder,flight_end", "a,01/02/2024"], "row 2, .* date_format"),
+        (["bidder,flight_end", "a,3/14/2024"], 'date_format = "%m/%d/%Y"'),
         (["bidder,flight_end", "a,45352"], "row 2, .* spreadsheet's day number"),
     ],
 )

@@ -105,6 +105,13 @@ def sweep_notes(sweep: "Sweep") -> list[str]:
             "The intervals leave out the data's own sampling error, so more seeds narrow them "
             "however short the data. Those of a comparison cover it."
         )
+    if "gamma" in sweep.runs:
+        notes.append(
+            "gamma is the largest ratio of a bidder's best fixed multiplier's utility to her own; "
+            "inf if she could have gained and did not. Regret is in each bidder's own objective."
+        )
+    if "mechanism.kind" in sweep.runs:
+        notes.append("Auctions compare differently if bidders learn to shade; pacers do not.")
     if len(sweep.failures):
         notes.append(f"Runs that failed, and are left out: {len(sweep.failures):,}.")
     return notes

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data.cells import NAME_THE_FORMAT, Column, Content
+from bidsim.scenarios.data.cells import Column, Content, not_a_date
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import TOTALS, fold
@@ -78,13 +78,13 @@ class Campaigns(MappedFile):
 
     def _moment(self, text: str, role: str, origin: datetime | None, decimal: str) -> float | str:
         time = hours_at(text, origin, role == "flight_end", self.date_format)
+        if time is None and re.search(r"\d[^\de]+\d+[^\de]+\d|\d[^\d.,]+\d{4}", text):
+            raise InputError(not_a_date(text, self.date_format))
         return _duration(text.replace(decimal, "."), origin) if time is None else max(time, 0.0)
 
 
 def _duration(text: str, origin: datetime | None) -> float | str:
     if not re.fullmatch(r"\d+\.?\d*(e[-+]?\d+)?", text, re.IGNORECASE):
-        if re.search(r"\d\D+\d+\D+\d|\d\D+\d{4}", text):
-            raise InputError(f"{text!r} is not a date like 2024-01-31; {NAME_THE_FORMAT}")
         parse(text)
         return text
     if origin and abs(float(text) - (origin.date() - _SPREADSHEET_EPOCH).days) < 3660:

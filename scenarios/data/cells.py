@@ -19,7 +19,6 @@ PER_HOUR = {
     "days": 1 / 24,
 }
 
-NAME_THE_FORMAT = 'say how day and month are written, as in date_format = "%d/%m/%Y %H:%M"'
 MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) *(?:[-+]\d[\d:]*|Z|[A-Z][\w/:+-]{2,}) *$"  # after a time
@@ -95,12 +94,10 @@ class Notation(NamedTuple):
             )
         shown = f"{text!r:.60}"
         if column.holds == "date":
-            if self.date_format:
-                return f"{shown} is not a date of the form {self.date_format!r}"
-            if re.fullmatch(r"[-+]?[\d.,e+]+", text):
+            if not self.date_format and re.fullmatch(r"[-+]?[\d.,e+]+", text):
                 units = ", ".join(PER_HOUR)
                 return f"{shown} is a number, not a date; set time_unit to one of {units}"
-            return f"{shown} is not a date like 2024-01-31 23:59:00; {NAME_THE_FORMAT}"
+            return not_a_date(text, self.date_format)
         try:
             number = float(text.replace(self.decimal, "."))
         except ValueError:
@@ -132,6 +129,21 @@ def valid(column: Column, value: str) -> str:
     if column.holds == "date":  # 01-02-03 would be read as a day in the year 1
         return f"{value} BETWEEN -2.3e15 AND 3.3e16"
     return f"{value} <> ''"
+
+
+def not_a_date(text: str, date_format: str | None) -> str:
+    """The complaint, with a format that would read this text if it is three numbers and a time."""
+    form = "%d/%m/%Y %H:%M"
+    if found := re.fullmatch(r"\d\d?(\D)(\d\d?)\D\d{4}( \d+:\d+)?(:\d+)?( [AP]M)?", text):
+        mark, middle, clock, seconds, half = found.groups()
+        form = mark.join(("%m", "%d", "%Y") if int(middle) > 12 else ("%d", "%m", "%Y"))
+        form += (" %I:%M" if half else " %H:%M") * bool(clock)
+        form += ":%S" * bool(seconds) + " %p" * bool(half)
+    like = f"of the form {date_format!r}" if date_format else "like 2024-01-31 23:59:00"
+    return (
+        f"{text!r:.60} is not a date {like}; say how this file writes day and month, as in "
+        f'date_format = "{form}"'
+    )
 
 
 def either_way(text: str) -> str:

@@ -53,8 +53,8 @@ def hours_at(
         return None
     if origin is None:
         raise InputError(
-            f"{text!r} is a date, but the auctions have none; map the log's `time` column, or "
-            'write a time such as "3 days"'
+            f"{text!r} is a date, but the auctions have none; map a column of dates or Unix times "
+            'to the log\'s `time`, or write a time such as "3 days"'
         )
     if is_end and ":" not in text and date.hour == date.minute == 0:
         date += timedelta(days=1)

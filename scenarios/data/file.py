@@ -39,6 +39,16 @@ Key = Annotated[int | str, pydantic.BeforeValidator(_key)]
 KeyOrFalse = Annotated[bool | int | str, pydantic.BeforeValidator(_key_or_false)]
 
 
+def _complete(form: str) -> str:
+    fields = re.findall(r"%-?(\w)", form)
+    if len(set(fields)) < len(fields) or ("d" in fields and not {*fields} & {*"mbBh"}):
+        raise InputError(f"{form!r} must name the month once, as %m or %b; %M is the minute")
+    return form
+
+
+DateFormat = Annotated[str, pydantic.AfterValidator(_complete)]
+
+
 class DataFile(Plugin):
     """A table in a CSV, gzipped CSV or Parquet file.
 
@@ -53,7 +63,7 @@ class DataFile(Plugin):
     delimiter: Literal[",", ";", "\t", "|", " "] | None = None
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
-    date_format: str | None = None
+    date_format: DateFormat | None = None
 
     def files(self, folder: Path = Path()) -> list[Path]:
         """The files that `read` depends on."""

@@ -119,8 +119,8 @@ def survey(
         # Titles, headers and cells all have spaces in them, so these need more to speak for them.
         if any(_usual_size(heads[other]) > 1 for other in heads.keys() & set("\t;|")):
             return 0, False
-        found = max(matches(row) for row in head if len(row.cells) == size)
-        return found, size > 1 and _has_numbers(head)
+        whole = [row for row in head if len(row.cells) == size and "," not in "".join(row.cells)]
+        return max(map(matches, whole), default=0), size > 1 and _has_numbers(head)
 
     best = max(heads, key=promise)
     delimiter = delimiter or (best if promise(best)[1] or promise(best)[0] > 1 else ",")

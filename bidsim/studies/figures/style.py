@@ -11,7 +11,7 @@ from matplotlib.ticker import EngFormatter
 
 # Okabe and Ito's palette, which stays distinct under colour blindness; its pale yellow comes last.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#F0E442")
-BLUE, ORANGE, GREEN, RED = COLOURS[:4]
+BLUE, ORANGE, _, RED = COLOURS[:4]
 GREY = "#777777"
 MARKERS = "osD^vPX*"
 DASHES = ("-", "--", ":", "-.")
