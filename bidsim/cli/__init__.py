@@ -53,6 +53,7 @@ for _name in COMMANDS:
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # μ must not fail on a pipe that is not UTF-8
         sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(50_000)  # imports and compiling make many objects that stay
+    if sys.argv[1:2] == ["run"]:  # compiling makes many objects that stay, and one run few others
+        gc.set_threshold(50_000)
     atexit.register(gc.freeze)  # collecting numba's objects at exit is much of a short run
     app(prog_name="bidsim")
