@@ -91,6 +91,7 @@ class Floor:
             hooks["wake"] = "wake"
         return hooks, {
             "SPARSE": self.desk.sparse,
+            "LANES": 2 if self.desk.bidder_count < 12 else 4,
             "fold": fold_in_turn if self.desk.sparse else fold,
             "EVEN_PLAN": bidder.plan == "even" and len(self.desk.times) > 0,
             "IDLES": overrides(cls, "idle"),

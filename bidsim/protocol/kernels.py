@@ -14,14 +14,13 @@ from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.vectors import choose, fold, narrow_vectors, prefetch
 
-_INFINITY = np.float64(math.inf).view(np.uint64)
-
 # Placeholders, which are replaced for each kind.
 open_desk: Any = None
 open_states: Any = None
 SPARSE = False  # whether an auction has entries for only some bidders
 VECTORISES = False  # whether the market is dense and her state is only numbers
 SCATTERED = False  # whether it is compiled for tables that are laid out by row
+LANES = 4
 EVEN_PLAN = False
 IDLES = False
 FULL = WINNING_PRICE = OWN_PRICE = False
@@ -83,7 +82,7 @@ def _fetch_next(desk: Desk, states: Any) -> None:
             prefetch(desk.accounts[i], cell)
 
 
-def _bid(k: int, worst: np.uint64, everyone: bool, now: _Now, states: Any) -> np.uint64:
+def _bid(k: int, faults: np.uint64, everyone: bool, now: _Now, states: Any) -> np.uint64:
     entry, i = now.entries[k], _bidder(now, k)
     account, value, offer = now.accounts[i], entry.value, 0.0
     if everyone or value > 0:
@@ -96,23 +95,24 @@ def _bid(k: int, worst: np.uint64, everyone: bool, now: _Now, states: Any) -> np
     score = choose(offer > account.too_low, account.quality * offer, 0.0)
     entry.score = choose(short, account.fallback_score, score)
     entry.bid = choose(short, account.fallback, offer)
-    # As bits, all that is negative, infinite or NaN lies above the finite. Adding 0 clears −0.0.
-    return max(worst, np.float64(entry.bid + 0.0).view(np.uint64))
+    # The top bit is set by a minus sign, or by the carry from an infinite or NaN bid's exponent.
+    bits = np.float64(entry.bid + 0.0).view(np.uint64)  # adding 0 clears the sign of −0.0
+    return faults | bits | (bits + np.uint64(2**52))
 
 
 def bid(address: int) -> None:
-    narrow_vectors()
+    narrow_vectors(LANES)
     desk, states = _open(address)
     now, first, last = _now(desk), desk.first, desk.last
     if VECTORISES and not desk.gaps:  # with everyone eligible, no store needs a mask
-        worst = fold(_bid, first, last, np.uint64(0), True, now, states)
+        faults = fold(_bid, first, last, np.uint64(0), True, now, states)
     else:
         if SCATTERED and desk.bidder_count > 2000:
             _fetch_next(desk, states)
         if IDLES:
             fold(_catch_up_entry, first, last, 0, now, desk, states)
-        worst = fold(_bid, first, last, np.uint64(0), False, now, states)
-    if worst >= _INFINITY:
+        faults = fold(_bid, first, last, np.uint64(0), False, now, states)
+    if faults >> np.uint64(63):
         raise PluginError("a bid must be a finite number, zero or more")
 
 
@@ -149,7 +149,7 @@ def _learn(k: int, nothing: int, everyone: bool, now: _Now, desk: Desk, states: 
 
 
 def learn(address: int) -> None:
-    narrow_vectors()
+    narrow_vectors(LANES)
     desk, states = _open(address)
     if VECTORISES and not desk.gaps:
         fold(_learn, desk.first, desk.last, 0, True, _now(desk), desk, states)

@@ -168,21 +168,21 @@ def prefetch(_: Any, cells: Any, index: Any) -> Any:
     return types.none(cells, types.int64), generate
 
 
-def narrow_vectors() -> None:
-    """Have the calling kernel use vectors of at most four numbers, which suit short loops.
+def narrow_vectors(lanes: int) -> None:
+    """Have the calling kernel use vectors of at most so many numbers, a constant.
 
     Wider ones leave more scalar steps at the end, and take longer from a store to the next load.
     """
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _narrow_vectors(_: Any) -> Any:
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def _narrow_vectors(_: Any, lanes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # llvmlite's own `add` takes only the attributes on its list.
-        set.add(builder.function.attributes, '"prefer-vector-width"="256"')
+        set.add(builder.function.attributes, f'"prefer-vector-width"="{64 * lanes.literal_value}"')
         return context.get_dummy_value()
 
-    return types.none(), generate
+    return types.none(lanes), generate
 
 
 narrow_vectors.native = _narrow_vectors  # type: ignore[attr-defined]
