@@ -72,14 +72,16 @@ def _catch_up_entry(k: int, nothing: int, now: _Now, desk: Desk, states: Any) ->
     return nothing
 
 
-def _fetch_next(desk: Desk, states: Any) -> None:
-    """Have the rows of the next auction's bidders cached by the time that it is held."""
-    coming = desk.row_bidders[desk.row_starts[desk.round - desk.block_start + 1] :]
-    for k in range(desk.first, min(desk.last, len(coming))):
+def _bid_in_turn(k: int, faults: np.uint64, coming: Any, now: _Now, desk: Desk, states: Any) -> Any:
+    """`_bid`, while the rows of one of the `coming` auction's bidders are being cached."""
+    if k < len(coming):
         i = coming[np.uint64(k)]
         prefetch(states[i], 0)
         for cell in (0, 8, 16):
-            prefetch(desk.accounts[i], cell)
+            prefetch(now.accounts[i], cell)
+    if IDLES:
+        _catch_up_entry(k, 0, now, desk, states)
+    return _bid(k, faults, False, now, states)
 
 
 def _bid(k: int, faults: np.uint64, everyone: bool, now: _Now, states: Any) -> np.uint64:
@@ -106,9 +108,12 @@ def bid(address: int) -> None:
     now, first, last = _now(desk), desk.first, desk.last
     if VECTORISES and not desk.gaps:  # with everyone eligible, no store needs a mask
         faults = fold(_bid, first, last, np.uint64(0), True, now, states)
+    elif SCATTERED:
+        coming = desk.row_bidders[desk.row_starts[now.round - desk.block_start + 1] :]
+        if desk.bidder_count < 2000:  # their rows stay in the cache anyway
+            coming = coming[:0]
+        faults = fold(_bid_in_turn, first, last, np.uint64(0), coming, now, desk, states)
     else:
-        if SCATTERED and desk.bidder_count > 2000:
-            _fetch_next(desk, states)
         if IDLES:
             fold(_catch_up_entry, first, last, 0, now, desk, states)
         faults = fold(_bid, first, last, np.uint64(0), False, now, states)
