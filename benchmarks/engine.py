@@ -8,6 +8,8 @@ ties, reserve, checks or trace. Setting up a run costs bidsim about 0.4 ms, whic
 shortest ones. Each figure is the best of seven turns, after one that compiles.
 """
 
+import time
+
 import numpy as np
 from scipy import stats
 
@@ -44,11 +46,12 @@ def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str,
     short = benchmark_budgets(bidders, 3000)
     times = best_times(
         lambda: [market.run(seed) for seed, market in enumerate(markets)],
-        jax_pacing(values if seeds > 1 else values[0], budgets),
         lambda: numpy_pacing(first, short),
+        jax_pacing(values if seeds > 1 else values[0], budgets),
+        lambda: time.sleep(0.5),  # JAX's threads tidy up after it, at no one's expense
         repeats=7,
     )
-    ours, jax, numpy = np.divide([bids, bids, first.size / 1e6], times)
+    ours, numpy, jax = np.divide([bids, first.size / 1e6, bids], times[:3])
     spend = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run().spend
     for theirs in (numpy_pacing(first, short)[1][0], jax_pacing(first[:, 0], short)()[1]):
         np.testing.assert_allclose(theirs, spend, rtol=1e-6, atol=1e-6)

@@ -5,7 +5,8 @@ are uniform, drawn on the way, and budgets are log-normal. The dense rate is tha
 bid in every auction. The day has 48 ticks, 48 PID controllers with binding budgets, GSP with 3
 slots and 500,000 auctions. Its baseline clears all of a tick's auctions at once in NumPy, and
 enforces budgets only between ticks. Its ticks are equally long, and it draws no arrival times.
-Each time is the best of 15 turns.
+Each time is the best of 15 turns. The 10,000 advertisers live in the processor's shared cache, and
+slow down most when other work competes for it.
 """
 
 import numpy as np
