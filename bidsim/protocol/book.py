@@ -16,7 +16,7 @@ TIE_ULPS = 2**13
 TOLERANCE = 2.0**-39
 
 _ONE = 2**32
-_FEW = 24  # with fewer entries, one scalar pass beats two vector ones
+_FEW = 24  # with fewer entries, a scalar pass beats the vector one
 
 _FloatsByPlace = Annotated[Floats, Array("f8", room=MOST_LEADING)]
 _IntsByPlace = Annotated[Ints, Array("i8", room=MOST_LEADING)]

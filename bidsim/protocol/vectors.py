@@ -24,7 +24,7 @@ def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any
     """Apply `state = step(k, state, *args)` for each k in a range, and return the last state.
 
     It promises that no step reads what another writes. A plain loop would check that at run time,
-    and finish with scalar steps, which together cost more than a small auction does.
+    which is much of the cost of a small auction.
     """
     return fold_in_turn(step, first, last, state, *args)
 
@@ -232,6 +232,7 @@ def at_least(number: float, limit: float) -> float:
 
 
 def rarely(number: float) -> float:
+    """`number`, with a barrier that stops the compiler from turning its branch into a select."""
     return number
 
 

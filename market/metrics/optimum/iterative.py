@@ -31,11 +31,10 @@ def iterative_solver(
     count, size = _strong_links(lots, give, lot_give, whole, ends, links)
     graph = sparse.csr_array((links[:count], ends[:, :count]), (size, size))
     forest = minimum_spanning_tree(graph)
-    preconditioners = [_preconditioner(forest, whole)]
+    precondition = _preconditioner(forest, whole)
     may_fill = late and graph.nnz <= 4 * forest.nnz
 
     def improve(solution: Floats, residual: Floats, iterations: int) -> bool:
-        precondition = preconditioners[-1]
         direction = precondition(residual)
         size = (residual * direction).sum()
         for _ in range(iterations):
@@ -55,11 +54,12 @@ def iterative_solver(
         return False
 
     def solve(right: Floats) -> None:
+        nonlocal precondition, may_fill
         residual, right[:] = right.copy(), 0
-        if may_fill and len(preconditioners) == 1:
+        if may_fill:
             if improve(right, residual, _MAX_ITERATIONS // 3):
                 return
-            preconditioners.append(_preconditioner(graph, whole))
+            precondition, may_fill = _preconditioner(graph, whole), False
         improve(right, residual, _MAX_ITERATIONS)
 
     return solve
