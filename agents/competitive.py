@@ -3,7 +3,7 @@ import math
 import numpy as np
 
 from bidsim.agents.pacer import default_step, paced
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Setting, in_slot
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting, in_slot
 from bidsim.protocol.plugin import Positive
 from bidsim.protocol.weights import draw, exponential_weights
 
@@ -33,6 +33,9 @@ class CompetitiveLearner(Bidder):
 
     theory: bool = False
     max_value: Positive | None = None
+
+    def plan_followed(self) -> Plan:
+        return "rounds" if self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
         self.rng = setting.generator()

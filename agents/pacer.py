@@ -2,7 +2,7 @@
 
 import math
 
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Budget, NonNegative, Positive
 
@@ -40,6 +40,9 @@ class Pacer(Bidder):
     def cap_offset(self) -> float:
         """The default cap on μ is (the top payment) / (budget per round), plus this."""
         return -1.0 if self.theory else math.inf
+
+    def plan_followed(self) -> Plan:
+        return "rounds" if self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
         self.target = setting.roi_target

@@ -1,7 +1,7 @@
 import math
 
 from bidsim.agents.pacer import default_step
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.plugin import Positive
 
 
@@ -25,6 +25,9 @@ class TwoMultiplier(Bidder):
 
     theory: bool = False
     max_value: Positive | None = None
+
+    def plan_followed(self) -> Plan:
+        return "rounds" if self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
         self.unit, self.target = 1 / min(setting.roi_target, 1), max(setting.roi_target, 1)

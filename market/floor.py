@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.market.campaigns import Campaigns
+from bidsim.market.traffic import Traffic
 from bidsim.protocol import program
 from bidsim.protocol.bidder import Bidder, Setting
 from bidsim.protocol.book import NOBODY
@@ -61,16 +61,18 @@ class Floor:
     """The mechanism, bidders and valuations of one run, seated at its desk."""
 
     def __init__(
-        self, desk: Desk, market: "Market", campaigns: Campaigns, seed: int, calendar: bool
+        self, desk: Desk, market: "Market", traffic: Traffic, seed: int, calendar: bool
     ) -> None:
         self.desk, self.market, self._calendar = desk, market, calendar
         seats = [seat(bidder) for bidder in market.bidders]
-        for each, setting in zip(seats, _settings(market, campaigns, seed), strict=True):
+        for each, setting in zip(seats, _settings(market, traffic, seed), strict=True):
             each.budget = setting.budget
             each.start(setting)
         desk.valuing = any(each.valuation is not None for each in seats)
         desk.cohorts = Cohort(1 + len(seats) * (1 + desk.valuing))
-        self.bidders = Seating(desk, seats, lambda b: (b.feedback, b.plan), self._terms, 1)
+        self.bidders = Seating(
+            desk, seats, lambda b: (b.feedback, b.plan_followed()), self._terms, 1
+        )
         self._firsts = [first for _, first, _, _ in self.bidders.cohorts.values()]
         desk.one_cohort = len(self._firsts) == 1
         cohorts, curious, traced = (column(desk.accounts, name) for name in _SEAT_COLUMNS)
@@ -93,7 +95,8 @@ class Floor:
             "SPARSE": self.desk.sparse,
             "LANES": 2 if self.desk.bidder_count < 12 else 4,
             "fold": fold_in_turn if self.desk.sparse else fold,
-            "EVEN_PLAN": bidder.plan == "even" and len(self.desk.times) > 0,
+            "EVEN_PLAN": bidder.plan_followed() == "even" and len(self.desk.times) > 0,
+            "OWN_PLAN": bidder.plan_followed() == "traffic",
             "IDLES": overrides(cls, "idle"),
             bidder.feedback.upper(): True,
         }
@@ -154,7 +157,8 @@ class Floor:
 _SEAT_COLUMNS = ("cohort", "curious", "traced")
 
 
-def _settings(market: "Market", campaigns: Campaigns, seed: int) -> Iterator[Setting]:
+def _settings(market: "Market", traffic: Traffic, seed: int) -> Iterator[Setting]:
+    campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
     own_rounds, (eligible, top) = np.maximum(rounds[first_live], 1), market.profile
@@ -162,7 +166,7 @@ def _settings(market: "Market", campaigns: Campaigns, seed: int) -> Iterator[Set
     columns: list[Any] = [
         campaigns.budgets[first_live],
         own_rounds,
-        np.maximum(eligible * own_rounds, 1.0),
+        np.maximum(traffic.auctions[first_live], 1.0),
         np.maximum(eligible * rounds.sum(axis=0), 1.0),
         np.where(top > 0, top, 1.0),
         campaigns.roi_targets,

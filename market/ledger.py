@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from bidsim.market.campaigns import Campaigns
 from bidsim.market.loop import balance_accounts, compiled
+from bidsim.market.traffic import Traffic
+from bidsim.protocol.bidder import Plan
 from bidsim.protocol.desk import Desk, layout_of, tables
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.records import column, fill
@@ -12,11 +13,11 @@ from bidsim.protocol.records import column, fill
 class Ledger:
     """Each result is an array of periods × bidders."""
 
-    def __init__(
-        self, desk: Desk, campaigns: Campaigns, caps: list[bool], even: list[bool]
-    ) -> None:
-        self.desk, self.campaigns = desk, campaigns
-        self._even = np.array(even) if len(desk.times) and any(even) else None
+    def __init__(self, desk: Desk, traffic: Traffic, caps: list[bool], plans: list[Plan]) -> None:
+        campaigns = traffic.campaigns
+        self.desk, self.campaigns, self._traffic = desk, campaigns, traffic
+        self._plans = np.array(plans)
+        self._counted, self._met = 0, np.zeros(len(plans))  # a round, and the auctions before it
         self.period, self._balance = 0, compiled(balance_accounts, layout_of(desk))
         self.budgets = campaigns.budgets.copy()
         self.spend, self.value, self.clicks = np.zeros((3, *self.budgets.shape))
@@ -31,19 +32,22 @@ class Ledger:
         first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
         budgets = self.budgets[period]
         fill(self.accounts, budget=budgets, first_round=first, seen=first, end_round=end)
-        fill(self.accounts, rate=budgets / self._span(first, end, slice(None)))
+        auctions = self._traffic.auctions[period]
+        fill(self.accounts, rate=budgets / self._span(first, end, auctions, slice(None)))
+        fill(self.accounts, auctions=np.maximum(auctions, 1.0))
+        self._counted, self._met = int(campaigns.bounds[period]), np.zeros(len(budgets))
         if period:
             column(self.accounts, "earlier_spend")[:] += self.spend[period - 1]
             column(self.accounts, "earlier_value")[:] += self.value[period - 1]
             fill(self.accounts, spend=0, spend_error=0, value=0, clicks=0, wins=0, exhausted=-1)
         self.balance()
 
-    def _span(self, first: np.ndarray, end: np.ndarray, bidders: slice) -> Floats:
-        """The stretch over which a plan spreads its money: rounds, or time for an even plan."""
-        span = end - first
-        if self._even is not None:
+    def _span(self, first: np.ndarray, end: np.ndarray, auctions: Floats, bidders: slice) -> Floats:
+        """What each plan spreads its money over: her own auctions, all rounds, or time."""
+        span = np.where(self._plans[bidders] == "traffic", auctions, end - first)
+        if len(self.desk.times):
             time = self.desk.times[end] - self.desk.times[first]
-            span = np.where(self._even[bidders], time, span)
+            span = np.where(self._plans[bidders] == "even", time, span)
         return np.where(span > 0, span, 1.0)
 
     def balance(self) -> None:
@@ -55,7 +59,10 @@ class Ledger:
         self.budgets[self.period + 1 :, bidder] = budget
         counted = max(budget, min(account.spend + account.spend_error, account.budget))
         now = np.clip([self.desk.next_round], account.first_round, account.end_round)
-        left = self._span(now, np.array([account.end_round]), own)[0]
+        self._met += self._traffic.count_auctions(self._counted, self.desk.next_round)
+        self._counted = self.desk.next_round
+        auctions = self._traffic.auctions[self.period, own] - self._met[own]
+        left = self._span(now, np.array([account.end_round]), auctions, own)[0]
         if account.budget == np.inf:
             account.rate = (counted - account.spend) / left
         else:  # the plan spreads the difference over what is left of the period

@@ -16,6 +16,7 @@ from bidsim.market.ledger import Ledger
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.run import Run
 from bidsim.market.tape import Tape, Watcher
+from bidsim.market.timeline import MAX_MOMENTS
 from bidsim.market.trace import Trace
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import read_only
@@ -68,10 +69,10 @@ class Simulation:
         desk.rng = seeds.generator(self.seed, seeds.Stream.TIES)
         self._outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
         desk.outcome_totals = np.zeros((len(bidders), len(self._outcomes)))
-        caps, even = [b.when_short == "cap" for b in bidders], [b.plan == "even" for b in bidders]
-        self._ledger = Ledger(desk, campaigns, caps, even)
+        caps, plans = [b.when_short == "cap" for b in bidders], [b.plan_followed() for b in bidders]
+        self._ledger = Ledger(desk, self._traffic, caps, plans)
         calendar = stepped or bool(market.events or market.period is not None or ticking)
-        self._floor = Floor(desk, market, campaigns, self.seed, calendar)
+        self._floor = Floor(desk, market, self._traffic, self.seed, calendar)
         if quote_all:
             desk.quoting = True
             fill(desk.accounts, curious=True)
@@ -251,7 +252,12 @@ class Simulation:
         starts = self._ledger.campaigns.period_times
         if interval is None:
             interval = (starts[1] if len(starts) > 1 else timeline.end) / TICKS_PER_PERIOD
-            interval = max(interval, 1.0 if timeline.times is None else timeline.end / 10**5)
+            interval = max(interval, 1.0) if timeline.times is None else interval
+            if timeline.times is not None and timeline.end > interval * MAX_MOMENTS:
+                raise InputError(
+                    f"{len(starts):,} budget periods of {TICKS_PER_PERIOD} ticks each are above "
+                    f"the limit of {MAX_MOMENTS:,} ticks; set a longer tick or period"
+                )
         times = timeline.every(interval)[0][1:]
         if self.market.tick and len(starts) > 1 and not (len(times) and times[0] <= starts[1]):
             unit = "rounds" if timeline.times is None else 'hours, so write "30 min" for minutes'

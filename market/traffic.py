@@ -1,12 +1,14 @@
 """One seed's auctions, in blocks that can be read as often as needed."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bidsim.market.campaigns import Campaigns
-from bidsim.market.values.base import Block, Grid, Values, csr
+from bidsim.market.values.base import Block, Grid, Values, csr, survey
+from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ class Traffic:
     """The values as bidders meet them: targeted, and zero outside their flights."""
 
     def __init__(self, market: "Market", seed: int, campaigns: Campaigns) -> None:
-        self.source, self.campaigns = market.source, campaigns
+        self.source, self.campaigns, self.seed = market.source, campaigns, seed
         bidders = len(market.bidders)
         self._read = self.source.reader(seed, bidders)
         self._outside = market.competing_bids
@@ -27,6 +29,19 @@ class Traffic:
             self._read_outside = self._outside.reader(seed, 1, Stream.COMPETING_BIDS)
         width = max(1.0, market.profile.eligible.sum()) if self.source.is_sparse else bidders
         self._length = self.source.chunk * max(1, int(BLOCK_ENTRIES / width) // self.source.chunk)
+        periods = pairwise(campaigns.bounds.tolist())
+        self.auctions = np.array([self.count_auctions(*period) for period in periods])
+
+    def count_auctions(self, start: int, stop: int) -> Floats:
+        """How many of the rounds from `start` up to `stop` each bidder is eligible for."""
+        first, end = self.campaigns.flights.clip(start, stop)
+        counts = self.source.count_eligible(self.seed, len(first), start, stop)
+        if counts is not None:
+            whole, absent = end - first == stop - start, end == first
+            if (whole | absent | (counts == stop - start)).all():
+                return np.where(whole, counts, end - first)
+        blocks = self.blocks(start, stop)
+        return sum((survey(block.values)[0] for _, block in blocks), np.zeros(len(first)))
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Block]]:
         """The rounds from `start` up to `stop`: each block, after the number of its first round."""

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from bidsim import Bidder, Change, InputError, Market, Poisson
+from bidsim import Bidder, Change, InputError, Market, Poisson, Segments
 from bidsim.agents import PID, BGPacing, CompetitiveLearner, Truthful
-from bidsim.market.values import Constant, Uniform
+from bidsim.market.values import Constant, Recorded, Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 
@@ -102,7 +102,7 @@ def test_a_process_reads_and_changes_the_market():
     assert market.run().revenue == 3
 
 
-def diarist(**options):
+def diarist(plan="traffic", **options):
     diary = []
 
     class Diarist(Bidder):
@@ -121,7 +121,7 @@ def diarist(**options):
         def tick(self, clock):
             diary.append(f"tick {clock.round}")
 
-    Market([Diarist(10)], FirstPrice(), **options).run()
+    Market([Diarist(10, plan=plan)], FirstPrice(), **options).run()
     return ", ".join(diary)
 
 
@@ -131,8 +131,52 @@ def test_feedback_arrives_after_its_delay():
 
 
 def test_missed_rounds_are_caught_up_at_the_next_auction_or_tick():
-    diary = diarist(values=[[0], [0], [1], [0], [0]], tick=4)
-    assert diary == "idle 2 4, bid 2, learn 2, idle 1 2, tick 4"
+    options = {"values": [[0], [0], [1], [0], [0]], "tick": 4}
+    assert diarist("rounds", **options) == "idle 2 4, bid 2, learn 2, idle 1 2, tick 4"
+    assert diarist("traffic", **options) == "idle 2 0, bid 2, learn 2, idle 1 0, tick 4"
+
+
+class PlanTotal(Bidder):
+    """Adds up what her plan sets aside, and spends nothing."""
+
+    def start(self, setting):
+        self.total = 0.0
+
+    def bid(self, auction):
+        return 0.0
+
+    def learn(self, outcome):
+        self.total += outcome.planned
+
+
+MORNINGS = np.column_stack([np.arange(400) % 100 < 30, np.arange(400) >= 50]) * 1.0
+
+
+@pytest.mark.parametrize("flight_start", [0, 20])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"values": MORNINGS},
+        {"values": sparse.csr_array(MORNINGS)},
+        {"values": Recorded(MORNINGS, resample=True)},
+        {"values": Uniform(), "targeting": Segments({"a": [0], "b": [0, 1], "c": [1]})},
+    ],
+)
+def test_a_plan_spreads_each_budget_over_her_own_auctions(options, flight_start):
+    bidders = [PlanTotal(7, flight_start=flight_start), PlanTotal(5)]
+    raised = Change(310, budgets={0: 9})
+    market = Market(bidders, FirstPrice(), rounds=400, period=100, events=[raised], **options)
+    simulation = market.start(1)
+    simulation.advance(math.inf)
+    totals = [simulation.state(i).total for i in range(2)]
+    assert totals == pytest.approx([3 * 7 + 9, 4 * 5])
+
+
+def test_there_are_a_hundred_ticks_in_each_of_many_periods():
+    market = Market([Truthful()], FirstPrice(), [[1], [1]], arrivals=[0, 4999], period=1)
+    assert market.start().tick_times()[:2].tolist() == [0.01, 0.02]
+    with pytest.raises(InputError, match="50,000 budget periods of 100 ticks"):
+        market.replace(period=0.1).start().tick_times()
 
 
 @pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
@@ -218,7 +262,7 @@ def test_without_idle_the_plan_of_missed_rounds_comes_with_the_next_outcome(stor
             self.plans[outcome.round] = outcome.planned
 
     values = storage([[0.0], [0], [1], [1], [0], [0], [1], [0]])
-    simulation = Market([Planner(16)], SecondPrice(), values, delay=delay).start()
+    simulation = Market([Planner(16, plan="rounds")], SecondPrice(), values, delay=delay).start()
     simulation.finish()
     assert simulation.state(0).plans.tolist() == [0, 0, 6, 2, 0, 0, 6, 0]
 

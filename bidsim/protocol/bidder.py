@@ -14,6 +14,7 @@ from bidsim.protocol.plugin import Budget, Plugin, Positive
 from bidsim.protocol.valuation import Valuation
 
 Feedback = Literal["full", "winning_price", "own_price", "win_loss"]
+Plan = Literal["traffic", "rounds", "even"]
 
 
 @dataclass(slots=True)
@@ -55,7 +56,7 @@ class Outcome(NamedTuple):
     won: bool
     clicks: float
     payment: float  # for all of those clicks
-    planned: float  # what her spend plan set aside for this round, and for any that `idle` did not
+    planned: float  # what her plan set aside for this auction, and for rounds that `idle` did not
     round: int
     segment: int
     price: float  # max(bid, threshold) under winning_price, min(bid, threshold) under own_price
@@ -68,7 +69,7 @@ class Gap(NamedTuple):
     """Rounds that passed while a bidder was not eligible."""
 
     rounds: int
-    planned: float  # what her spend plan set aside for them
+    planned: float  # what her plan set aside for them: nothing, if it follows her own traffic
     remaining: float
     rounds_left: int  # in this period, counted from the start of the gap
 
@@ -82,6 +83,7 @@ class Clock(NamedTuple):
     remaining: float
     rounds: int  # hers in this period
     rounds_left: int
+    auctions: float  # how many of this period's rounds she expects to be eligible for
 
 
 class Bidder(Plugin):
@@ -102,7 +104,8 @@ class Bidder(Plugin):
     - `roi_target`: the value that she requires per unit spent. Where values are conversions per
       click, `cpa_target` gives its inverse, the most that she will pay for one.
     - `flight_start`, `flight_end`: when her campaign runs.
-    - `plan`: whether her spend plan follows the `"traffic"` or is `"even"` over time.
+    - `plan`: whether her spend plan spreads the budget over her own eligible `"traffic"`, over all
+      the market's `"rounds"` as in the papers, or is `"even"` over time.
     - `valuation`: makes what a win is worth depend on what she has won already.
     """
 
@@ -124,7 +127,7 @@ class Bidder(Plugin):
     cpa_target: Positive | None = None
     flight_start: Duration = 0.0
     flight_end: Duration | None = None
-    plan: Literal["traffic", "even"] = "traffic"
+    plan: Plan = "traffic"
     valuation: Valuation | None = None
 
     # Unguarded, because `start` sets a lot, and each run reads her parameters anew.
@@ -137,6 +140,10 @@ class Bidder(Plugin):
             raise InputError("give roi_target or cpa_target, not both")
         if type(self).bid is Bidder.bid:
             raise InputError("define bid(self, auction)")
+
+    def plan_followed(self) -> Plan:
+        """Her `plan`, unless her rule calls for another."""
+        return self.plan
 
     def start(self, setting: Setting) -> None:
         """Set up her state."""

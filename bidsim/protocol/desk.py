@@ -34,7 +34,7 @@ class Account(Record):
     too_low: float  # the highest bid that misses her reserve
     quality: float
     reserve: float
-    rate: float  # planned spend per round, or per unit of time for an even plan
+    rate: float  # planned spend per eligible auction, round or unit of time, as her plan says
     seen: int  # the first round that she has not been told of
 
     budget: float
@@ -44,6 +44,7 @@ class Account(Record):
     caps: bool
     first_round: int  # her flight within the period
     end_round: int
+    auctions: float  # how many of those rounds she is eligible for
     cohort: int
     valuation: int  # its cohort, or zero for additive values
     curious: bool  # whether she is quoted

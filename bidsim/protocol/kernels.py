@@ -21,7 +21,7 @@ SPARSE = False  # whether an auction has entries for only some bidders
 VECTORISES = False  # whether the market is dense and her state is only numbers
 SCATTERED = False  # whether it is compiled for tables that are laid out by row
 LANES = 4
-EVEN_PLAN = False
+EVEN_PLAN = OWN_PLAN = False
 IDLES = False
 FULL = WINNING_PRICE = OWN_PRICE = False
 
@@ -39,7 +39,7 @@ def _planned(desk: Desk, account: Account, start: int, stop: int) -> float:
 def _catch_up(desk: Desk, account: Account, bidder: Bidder, until: int) -> None:
     seen = account.seen
     if until > seen:
-        planned = _planned(desk, account, seen, until)
+        planned = 0.0 if OWN_PLAN else _planned(desk, account, seen, until)
         bidder.idle(Gap(until - seen, planned, account.remaining, account.end_round - seen))
 
 
@@ -133,7 +133,7 @@ def _learn(k: int, nothing: int, everyone: bool, now: _Now, desk: Desk, states: 
         if OWN_PRICE:
             price = min(entry.bid, quotes.threshold) if won else entry.bid
         account, since = now.accounts[i], now.round
-        if not IDLES:  # then she is told here of the rounds that she missed
+        if not (IDLES or OWN_PLAN):  # then she is told here of the rounds that she missed
             since, account.seen = min(account.seen, since), max(account.seen, since + 1)
         outcome = Outcome(
             entry.value,
@@ -141,7 +141,7 @@ def _learn(k: int, nothing: int, everyone: bool, now: _Now, desk: Desk, states: 
             won,
             entry.clicks,
             entry.payment,
-            _planned(desk, account, since, now.round + 1),
+            account.rate if OWN_PLAN else _planned(desk, account, since, now.round + 1),
             now.round,
             now.segment,
             price,
@@ -172,7 +172,8 @@ def wake(address: int) -> None:
             _catch_up(desk, account, states[i], min(now, end))
             account.seen = max(account.seen, min(now, end))
         left = end - max(now, first)
-        clock = Clock(now, desk.stop_time, account.budget, account.remaining, end - first, left)
+        budget, remaining = account.budget, account.remaining
+        clock = Clock(now, desk.stop_time, budget, remaining, end - first, left, account.auctions)
         if desk.reason == TICK and first <= now < end:
             states[i].tick(clock)
         if desk.reason == RENEW and left > 0:

@@ -62,6 +62,10 @@ class Values(Plugin):
         """Access to any rounds of one seed's values. The same rounds always read the same."""
         raise NotImplementedError
 
+    def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
+        """Each bidder's positive values in those rounds, if known without reading them."""
+        return None
+
     def check_unchanged(self) -> None:
         """Raise if a second reading would differ from the first."""
 

@@ -148,6 +148,13 @@ class Generated(Values):
         tops = np.zeros(bidders) + top * np.asarray(self.scales)
         return Profile(eligible * (tops > 0), tops)
 
+    def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
+        # A user's model is profiled from its first rounds, which say nothing of the later ones.
+        if not is_built_in(type(self)):
+            return None
+        eligible = self.profile(bidders).eligible
+        return eligible * (stop - start) if ((eligible == 0) | (eligible == 1)).all() else None
+
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
         return lambda start, stop: Block(self.read(seed, stream, start, stop, bidders, None))
 

@@ -89,6 +89,12 @@ class Recorded(Values):
     def profile(self, bidders: int) -> Profile:
         return Profile(self._survey[0] / self.values.shape[0], self._survey[1])
 
+    def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
+        counts, rounds = self._survey[0], self.values.shape[0]
+        if ((counts == 0) | (counts == rounds)).all():
+            return np.asarray(counts / rounds * (stop - start))
+        return counts if stop - start == rounds and not self.resample else None
+
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
         if not self.resample:
             return lambda start, stop: self._all.take(slice(start, stop))

@@ -1,5 +1,6 @@
 """Targeting: each auction belongs to a segment, and only its bidders have values."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,8 @@ from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Count, Floats, Ints, NonNegative, Plugin, Positive
 from bidsim.protocol.seeds import Stream
+
+_COUNTED_AT_ONCE = 2**16  # rounds
 
 
 class Reach(NamedTuple):
@@ -132,6 +135,26 @@ class Targeted(Values):
     model: Generated
     reach: Any
 
+    def validate(self) -> None:
+        self._targets = self.reach.weights.sign().T.tocsr()
+        self._bounds = np.append(np.cumsum(self.reach.shares)[:-1], 1.0)
+        points = 4 * len(self._bounds)
+        self._guide = np.searchsorted(self._bounds, np.arange(points) / points)
+
+    def _segments(self, seed: int, start: int, stop: int) -> Ints:
+        draws = uniform_by_round(seed, Stream.SEGMENTS, start, stop)
+        return _search(self._bounds, self._guide, draws)
+
+    def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
+        always = self.model.count_eligible(seed, bidders, 0, 1)
+        if always is None:
+            return None
+        traffic = np.zeros(len(self._bounds))
+        for first in range(start, stop, _COUNTED_AT_ONCE):
+            segments = self._segments(seed, first, min(first + _COUNTED_AT_ONCE, stop))
+            traffic += np.bincount(segments, minlength=len(traffic))
+        return np.asarray(always * (self._targets @ traffic))
+
     @property
     def is_sparse(self) -> bool:
         return True
@@ -147,12 +170,8 @@ class Targeted(Values):
         return Profile(eligible * traffic, top * weights.max(axis=0).toarray().ravel())
 
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
-        weights, bounds = self.reach.weights, np.cumsum(self.reach.shares)
-        bounds[-1], sizes, weighted = 1, np.diff(weights.indptr), (weights.data != 1).any()
-        guide = np.searchsorted(bounds, np.arange(4 * len(bounds)) / (4 * len(bounds)))
-
-        def segments(start: int, stop: int) -> Ints:
-            return _search(bounds, guide, uniform_by_round(seed, Stream.SEGMENTS, start, stop))
+        weights, segments = self.reach.weights, functools.partial(self._segments, seed)
+        sizes, weighted = np.diff(weights.indptr), (weights.data != 1).any()
 
         def read(start: int, stop: int) -> Block:
             drawn = segments(start, stop)
