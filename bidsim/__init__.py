@@ -31,6 +31,7 @@ _HOMES = {
     "poa_bound": "market.metrics.bounds",
     "pacing_equilibrium": "market.metrics.equilibria.pacing",
     "load_sweep": "studies.sweeps",
+    "score": "studies.scoreboard",
     "run_sweep": "studies.sweeps",
     "sweep": "studies.sweeps",
     "what_if": "protocol.bidder",

@@ -1,0 +1,96 @@
+import math
+
+import numpy as np
+import pytest
+
+import bidsim
+from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.studies.scoreboard import GROUPS, MARKETS, StandardMarket
+
+SMALL = StandardMarket("second_price", "uniform", 3, 500, 0.5, "copies")
+
+
+def test_share_and_delivery_of_a_worked_example():
+    # With 4 to spend, bidding her value buys the first auction alone: utility 1. A multiplier of
+    # ½ buys the other two instead: utility 3 + 3.
+    market = bidsim.Market(
+        [Truthful(budget=4)], SecondPrice(), [[5], [4], [4]], competing_bids=[4, 1, 1]
+    )
+    table = bidsim.score([Truthful(), FixedMultiplier(multiplier=0.5)], market)
+    assert table.bidder.tolist() == ["truthful", "fixed_multiplier(multiplier=0.5)"]
+    assert table.share.tolist() == pytest.approx([1 / 6, 1])
+    assert table.delivery.tolist() == [1, 0.5]
+    assert table.roi_violation.tolist() == [0, 0]
+
+
+def test_copies_are_summed_and_keep_their_campaigns():
+    # Each is alone in her auction. The first pays 4 for a value of 4, of which her target allows 2.
+    bidders = [Truthful(roi_target=2), Truthful()]
+    market = bidsim.Market(bidders, FirstPrice(), [[4, 0], [0, 6]])
+    (row,) = bidsim.score(FixedMultiplier(budget=1, name="mine"), market).itertuples()
+    assert (row.bidder, row.roi_violation) == ("mine", pytest.approx(2 / 10))
+    assert row.share == pytest.approx(-2 / 8)
+    assert math.isnan(row.delivery)
+
+
+def test_the_field_is_not_scored_and_budgets_follow_truthful_spend():
+    slack = StandardMarket("second_price", "uniform", 3, 500, 2, "field")
+    (row,) = bidsim.score("truthful", slack).itertuples()
+    assert (row.share, row.delivery) == pytest.approx((1, 0.5))
+
+
+def test_a_bidder_who_cannot_run_keeps_the_other_rows():
+    late = StandardMarket("second_price", "uniform", 3, 500, 0.5, "copies", delay=0.01)
+
+    class Prompt(Truthful):
+        tolerates_delay = False
+
+    with pytest.warns(UserWarning, match="no score") as caught:
+        table = bidsim.score(["bg_pasing", Prompt(), "truthful"], [SMALL, late])
+    assert table.share.notna().tolist() == [False, False, True, False, True, True]
+    assert "did you mean 'bg_pacing'" in str(caught[0].message)
+    assert "cannot work with a delay" in table.error[3]
+
+
+def test_the_seed_fixes_the_table_and_repeated_names_are_told_apart():
+    table = bidsim.score([BGPacing(), "bg_pacing"], SMALL, seed=3)
+    assert table.bidder.tolist() == ["bg_pacing", "bg_pacing (2)"]
+    assert table.share[0] == table.share[1] != bidsim.score("bg_pacing", SMALL, seed=4).share[0]
+
+
+def test_a_scenario_is_scored_under_its_name():
+    (row,) = bidsim.score("bg_pacing", "first_market").itertuples()
+    assert (row.market, row.group) == ("first_market", "own")
+    assert 0.5 < row.share < 1.1
+
+
+@pytest.mark.parametrize("group", GROUPS)
+def test_each_group_has_the_feature_that_it_is_named_for(group):
+    smallest = min((m for m in MARKETS if m.group == group), key=lambda m: m.auctions * m.bidders)
+    market = smallest.template(seed=0).market
+    run = market.run()
+    assert market.is_delayed == (group == "delayed")
+    assert len(run.periods()) == (7 if group == "daily" else 1)
+    assert (run.campaigns.roi_targets[0] > 1) == (group == "roi")
+    if group == "drifting":
+        levels = np.reshape(market.competing_bids, (20, -1)).mean(axis=1)
+        assert levels.max() > 2 * levels.min()
+
+
+def test_the_standard_markets_have_distinct_names():
+    assert len({each.name for each in MARKETS}) == len(MARKETS)
+
+
+@pytest.mark.parametrize(
+    ("bidders", "markets", "message"),
+    [
+        ([], SMALL, "at least one bidder"),
+        (BGPacing, SMALL, "is a class"),
+        (3, SMALL, "expected a bidder"),
+        ("truthful", 3, "expected a market"),
+    ],
+)
+def test_bad_arguments(bidders, markets, message):
+    with pytest.raises(bidsim.InputError, match=message):
+        bidsim.score(bidders, markets)
