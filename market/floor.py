@@ -65,7 +65,8 @@ class Floor:
     ) -> None:
         self.desk, self.market, self._calendar = desk, market, calendar
         seats = [seat(bidder) for bidder in market.bidders]
-        for each, setting in zip(seats, _settings(market, traffic, seed), strict=True):
+        late = float(desk.delay * (len(desk.times) / desk.times[-1] if len(desk.times) else 1))
+        for each, setting in zip(seats, _settings(market, traffic, seed, late), strict=True):
             each.budget = setting.budget
             each.start(setting)
         desk.valuing = any(each.valuation is not None for each in seats)
@@ -157,7 +158,8 @@ class Floor:
 _SEAT_COLUMNS = ("cohort", "curious", "traced")
 
 
-def _settings(market: "Market", traffic: Traffic, seed: int) -> Iterator[Setting]:
+def _settings(market: "Market", traffic: Traffic, seed: int, late: float) -> Iterator[Setting]:
+    """`late` is the number of rounds that the market's delay spans, on average."""
     campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
@@ -173,5 +175,6 @@ def _settings(market: "Market", traffic: Traffic, seed: int) -> Iterator[Setting
         campaigns.qualities * market.mechanism.click_rates[0],
     ]
     segments = len(market.segment_names)
+    delays = (eligible * late).tolist()
     rows = enumerate(zip(*[part.tolist() for part in columns], strict=True))
-    return (Setting(i, *row, segments, seed) for i, row in rows)  # type: ignore[call-arg]
+    return (Setting(i, *row, segments, seed, delays[i]) for i, row in rows)  # type: ignore[call-arg]

@@ -31,6 +31,7 @@ class Setting:
     clicks: float  # her expected clicks in the top slot
     segments: int  # how many segments the market has
     seed: int
+    delay: float = 0.0  # how many of her auctions pass, on average, before she hears of one
 
     def generator(self) -> np.random.Generator:
         """Her own random stream. Keep it in `start`, and draw from nothing else."""

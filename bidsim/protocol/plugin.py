@@ -44,6 +44,7 @@ class Plugin:
     kind: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
     money: ClassVar[tuple[str, ...]] = ("reserve", "max_value")  # parameters that are amounts of it
+    constant_flags: ClassVar[tuple[str, ...]] = ()  # booleans that `start` sets and no rule changes
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
 
     def __init_subclass__(cls) -> None:

@@ -59,6 +59,7 @@ def _find_rules(cls: type[Plugin]) -> Rules:
     ]
     fields = schema(cls).model_fields
     switches = [name for name in attributes if name in fields and fields[name].annotation is bool]
+    switches += [name for name in attributes if name in cls.constant_flags]
     return Rules(tuple(sorted(methods.items())), tuple(attributes), tuple(switches))
 
 
