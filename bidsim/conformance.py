@@ -10,16 +10,16 @@ from scipy import sparse
 
 from bidsim.agents.fixed_multiplier import FixedMultiplier
 from bidsim.agents.truthful import Truthful
+from bidsim.market.engine.log import Bids
+from bidsim.market.engine.programs import rules_of
 from bidsim.market.market import Market
 from bidsim.market.run import Run
-from bidsim.market.tape import Bids
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.gsp import GSP
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Plugin, refuse_class
-from bidsim.protocol.program import rules_of
 from bidsim.protocol.valuation import Valuation
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)

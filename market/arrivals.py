@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
+from bidsim.compiler.functions import kernel
 from bidsim.market.timeline import MAX_TIMED_ROUNDS
 from bidsim.protocol import seeds
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive

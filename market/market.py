@@ -11,8 +11,8 @@ import pydantic
 
 from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
+from bidsim.market.engine.participants import check_fit
 from bidsim.market.events import Event
-from bidsim.market.floor import check_fit
 from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
 from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline

@@ -9,9 +9,9 @@ import pydantic
 import simpy
 from scipy import sparse
 
+from bidsim.market.engine.log import Bids
+from bidsim.market.engine.participants import check_fit
 from bidsim.market.events import Event
-from bidsim.market.floor import check_fit
-from bidsim.market.tape import Bids
 from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from bidsim.market import tables
-from bidsim.market.ledger import Ledger
+from bidsim.market.engine.ledger import Ledger
+from bidsim.market.engine.log import Watcher
+from bidsim.market.engine.trace import Trace
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.metrics.optimum import Optimum
-from bidsim.market.tape import Watcher
 from bidsim.market.timeline import Timeline
-from bidsim.market.trace import Trace
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 

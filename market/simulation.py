@@ -8,24 +8,24 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import simpy
 
+from bidsim.compiler.records import column, fill, location
 from bidsim.market.campaigns import Campaigns
-from bidsim.market.engine import Engine
+from bidsim.market.engine.ledger import Ledger
+from bidsim.market.engine.log import Tape, Watcher
+from bidsim.market.engine.participants import Floor, check_fit, overrides
+from bidsim.market.engine.runner import Engine
+from bidsim.market.engine.state import CATCH_UP, RENEW, TICK, Desk
+from bidsim.market.engine.trace import Trace
 from bidsim.market.events import Event, bidder_index
-from bidsim.market.floor import Floor, check_fit, overrides
-from bidsim.market.ledger import Ledger
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.run import Run
-from bidsim.market.tape import Tape, Watcher
 from bidsim.market.timeline import MAX_MOMENTS
-from bidsim.market.trace import Trace
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import read_only
 from bidsim.protocol import seeds
-from bidsim.protocol.desk import CATCH_UP, RENEW, TICK, Desk
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import column, fill, location
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market

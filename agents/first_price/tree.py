@@ -16,9 +16,9 @@ from typing import Annotated, NamedTuple
 import numpy as np
 import pydantic
 
+from bidsim.compiler.vectors import fold
 from bidsim.protocol.bidder import Outcome, in_slot
 from bidsim.protocol.plugin import Floats
-from bidsim.protocol.vectors import fold
 from bidsim.protocol.weights import exp_negative
 
 MAX_DEPTH = 12  # 1 GiB a tree

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import numpy as np
 
+from bidsim.compiler.records import Array, Indices, Record
+from bidsim.compiler.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import Array, Indices, Record
-from bidsim.protocol.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
 
 NOBODY = -1  # the winner of an unsold slot
 OUTSIDE = -2  # the winner of a slot that the outside bid took

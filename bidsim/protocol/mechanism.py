@@ -6,11 +6,11 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 import pydantic
 
+from bidsim.compiler.records import Record
+from bidsim.compiler.vectors import at_most
 from bidsim.protocol.book import Book, find_thresholds, rank
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
-from bidsim.protocol.records import Record
-from bidsim.protocol.vectors import at_most
 
 
 def check_click_rates(rates: Sequence[float]) -> Sequence[float]:

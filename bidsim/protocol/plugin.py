@@ -1,11 +1,10 @@
 """The base of all that a scenario names by `kind`: bidders, mechanisms, value models."""
 
-import functools
 import importlib
 import inspect
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
 
@@ -13,6 +12,7 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
+from bidsim.compiler import Inlined, memoised
 from bidsim.protocol.errors import InputError, unknown
 
 Floats = NDArray[np.float64]
@@ -25,16 +25,8 @@ Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def memoised(function: Function) -> Function:
-    """`functools.cache`, typed so that mypy accepts classes as arguments."""
-    return functools.cache(function)  # type: ignore[return-value]
-
-
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class Plugin:
+class Plugin(Inlined):
     """A class whose annotated attributes are its parameters, validated on construction.
 
     Defining a subclass is all it takes to register it. Its `kind` is its name in snake case unless

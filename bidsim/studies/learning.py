@@ -7,6 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from matplotlib.axes import Axes
 
+from bidsim.market.engine.log import Bids
 from bidsim.market.market import Market
 from bidsim.market.metrics.bid_functions import (
     BestFunction,
@@ -14,7 +15,6 @@ from bidsim.market.metrics.bid_functions import (
     best_lipschitz,
     best_mixture,
 )
-from bidsim.market.tape import Bids
 from bidsim.market.values import Descending, NormalMixture, Uniform
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.protocol.bidder import Bidder

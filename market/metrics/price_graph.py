@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.market.tape import Bids
+from bidsim.compiler.functions import kernel
+from bidsim.market.engine.log import Bids
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bidsim.protocol.compiler import summing_kernel
+from bidsim.compiler.functions import summing_kernel
 from bidsim.protocol.plugin import Floats, Ints, Plugin
 from bidsim.protocol.seeds import Stream
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bidsim.compiler.functions import kernel
 from bidsim.protocol import seeds
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from bidsim.compiler.functions import kernel
 from bidsim.market.values.base import Block, Profile, Reader, Values, csr
 from bidsim.market.values.draws import uniform_by_round
 from bidsim.market.values.generated import Generated, Pattern
 from bidsim.market.values.recorded import Recorded
 from bidsim.protocol import seeds
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Count, Floats, Ints, NonNegative, Plugin, Positive
 from bidsim.protocol.seeds import Stream

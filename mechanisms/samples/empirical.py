@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.laws import Discrete
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.known import as_law
 from bidsim.mechanisms.samples.laws import Discrete
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.plugin import Floats, Ints
 
 

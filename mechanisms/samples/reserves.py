@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.empirical import product_empirical
 from bidsim.mechanisms.samples.laws import Discrete
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.plugin import Floats, Ints
 
 _COARSE = 4096  # points in one pass of the search

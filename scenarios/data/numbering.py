@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.compiler.functions import kernel
 from bidsim.market.values.base import csr
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data.layout import fold

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.market.loop import DUST
+from bidsim.market.engine.loop import DUST
 from bidsim.market.metrics.audit.chances import STAKE, Curve
 from bidsim.market.metrics.audit.replay import LANES, condense, replay
 from bidsim.protocol.plugin import Floats, Ints

@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bidsim.market.loop import DUST
+from bidsim.compiler.functions import kernel
+from bidsim.market.engine.log import Bids
+from bidsim.market.engine.loop import DUST
 from bidsim.market.metrics.audit.gather import by_bidder
-from bidsim.market.tape import Bids
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.market.tape import Bids
-from bidsim.protocol.compiler import kernel
+from bidsim.compiler.functions import kernel
+from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bidsim.market.engine.log import Bids
 from bidsim.market.metrics.audit.gather import by_bidder
-from bidsim.market.tape import Bids
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.plugin import Floats, Ints
 

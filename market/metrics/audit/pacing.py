@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.market.loop import DUST
+from bidsim.compiler.functions import kernel
+from bidsim.market.engine.loop import DUST
 from bidsim.market.metrics.audit.chances import BASE, GAIN, RATIO, ROUND, SLOPE, Curve, added
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.plugin import Floats
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001

@@ -9,9 +9,9 @@ import math
 
 import numpy as np
 
-from bidsim.market.loop import DUST
+from bidsim.compiler.functions import kernel
+from bidsim.market.engine.loop import DUST
 from bidsim.market.metrics.audit.chances import BASE, GAIN, RATIO, ROUND, SLOPE, STAKE
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.plugin import Floats, Ints
 
 LANES = 32  # ranges replayed at once

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from bidsim.compiler.functions import kernel
 from bidsim.market.values.recorded import per_round
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 

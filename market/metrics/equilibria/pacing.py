@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from bidsim.market.engine.log import Bids
 from bidsim.market.events import Change
 from bidsim.market.metrics.equilibria.second_price import Equilibria
 from bidsim.market.metrics.equilibria.settling import window
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import solve_first_price
-from bidsim.market.tape import Bids
 from bidsim.market.values.base import Grid
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.gsp import GSP

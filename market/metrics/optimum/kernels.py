@@ -5,8 +5,8 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
+from bidsim.compiler.functions import Kernel, summing_kernel
 from bidsim.market.metrics.optimum.auctions import Block, Indices
-from bidsim.protocol.compiler import Kernel, summing_kernel
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.weights import largest
 

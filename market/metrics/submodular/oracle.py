@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.market.engine.groups import seat
 from bidsim.market.metrics.optimum import Optimum, solve
 from bidsim.market.metrics.programs import bids_by_auction
 from bidsim.market.metrics.submodular.problem import Problem
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.plugin import Floats
-from bidsim.protocol.seating import seat
 
 MAX_SLOTS = 12  # on offer, for enumeration, which takes 3 ** slots steps a bidder
 _MAX_SETS = 30_000  # that enumeration values, over all periods

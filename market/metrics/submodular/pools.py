@@ -15,10 +15,10 @@ from scipy.special import xlogy
 
 from bidsim.agents.valuations.cap import Cap
 from bidsim.agents.valuations.pooled import CAPPED, EXPONENTIAL, LOGARITHMIC, Pooled, rise
+from bidsim.compiler.functions import kernel
 from bidsim.market.metrics.optimum import Optimum
 from bidsim.market.metrics.submodular.problem import Problem
 from bidsim.market.values.base import Block, read_only
-from bidsim.protocol.compiler import kernel
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.valuation import Valuation

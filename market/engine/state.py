@@ -6,10 +6,8 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bidsim.protocol.book import Book
-from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.native import opener
-from bidsim.protocol.records import (
+from bidsim.compiler.native import opener
+from bidsim.compiler.records import (
     SMALL_STRIDE,
     Array,
     Indices,
@@ -20,6 +18,8 @@ from bidsim.protocol.records import (
     laid_out,
     record_class,
 )
+from bidsim.protocol.book import Book
+from bidsim.protocol.mechanism import Quote
 
 CATCH_UP, TICK, RENEW = range(3)  # why bidders are woken between auctions
 

@@ -5,11 +5,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bidsim.compiler.records import column, regrown
+from bidsim.market.engine.state import Desk, Sale
 from bidsim.market.timeline import Timeline
-from bidsim.protocol.desk import Desk, Sale
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import column, regrown
 
 MAX_TRACED_SALES = 50_000_000
 _PATH_CELLS = 2**17  # points × bidders, for a thinned trace

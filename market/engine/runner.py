@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from bidsim.market.floor import Floor
-from bidsim.market.loop import compiled, run_auctions, wake_bidders
-from bidsim.market.tape import Tape
+from bidsim.market.engine.log import Tape
+from bidsim.market.engine.loop import compiled, run_auctions, wake_bidders
+from bidsim.market.engine.participants import Floor
+from bidsim.market.engine.state import Desk, layout_of
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
-from bidsim.protocol.desk import Desk, layout_of
 from bidsim.protocol.plugin import Ints
 
 _PATIENCE = 0.025  # seconds; a stretch lasts a few of these, so Ctrl-C and progress bars answer

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from bidsim.protocol import kernels, program
-from bidsim.protocol.compiler import specialised
-from bidsim.protocol.desk import Desk, layout_of
+from bidsim.compiler.functions import specialised
+from bidsim.compiler.records import Constant, Record, column, location, record_class
+from bidsim.market.engine import kernels, programs
+from bidsim.market.engine.state import Desk, layout_of
 from bidsim.protocol.plugin import Ints, Plugin, is_built_in
-from bidsim.protocol.records import Constant, Record, column, location, record_class
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 
@@ -37,18 +37,18 @@ class Group:
         self,
         desk: Desk,
         seats: Sequence[Plugin],
-        rules: program.Rules,
+        rules: programs.Rules,
         hooks: Mapping[str, str],
         constants: Mapping[str, Any],
     ) -> None:
         self.desk, self.seats = desk, seats
         cls = type(seats[0])
         constants = {"LAYOUT": layout_of(desk), "SHAPE": None, **constants}
-        self.traced = next((name for name in program.TRACED if hasattr(seats[0], name)), None)
-        state = program.state_of(seats, rules)
+        self.traced = next((name for name in programs.TRACED if hasattr(seats[0], name)), None)
+        state = programs.state_of(seats, rules)
         kinds = tuple((name, kind) for name, (kind, _) in state.items())
         wanted, fixed = tuple(hooks.values()), tuple(constants.items())
-        made = program.compile_program(cls, rules, kinds, fixed, wanted) if cls.compiled else None
+        made = programs.compile_program(cls, rules, kinds, fixed, wanted) if cls.compiled else None
         self.compiled = made is not None
         if self.traced not in state:
             self.traced = None
@@ -151,7 +151,7 @@ class Seating:
         first_cohort: int,
     ) -> None:
         """Plug-ins of one class share a group if they agree in their switches and `variant`."""
-        rules = {cls: program.rules_of(cls) for cls in set(map(type, seats)) - {type(None)}}
+        rules = {cls: programs.rules_of(cls) for cls in set(map(type, seats)) - {type(None)}}
 
         def key(each: Any) -> Any:
             if each is None:

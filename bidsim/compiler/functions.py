@@ -19,7 +19,7 @@ import numba
 import numpy as np
 from numba.core import caching
 
-from bidsim.protocol.plugin import Plugin
+from bidsim.compiler import Inlined
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -96,7 +96,7 @@ def _names_in(code: CodeType) -> Iterator[str]:
 def _is_own(value: object) -> bool:
     """Whether a function, module or plug-in is bidsim's or the user's, rather than a library's."""
     if isinstance(value, type):
-        return issubclass(value, Plugin)
+        return issubclass(value, Inlined)
     if isinstance(value, FunctionType):
         module, path = value.__module__, value.__code__.co_filename
     elif isinstance(value, ModuleType):
@@ -133,7 +133,7 @@ def _dispatcher(
     scope = function.__globals__
     linked = {name: link(scope[name]) for name in names if name in scope}
     cells = [link(cell.cell_contents) for cell in function.__closure__ or ()]
-    parts = (function.__code__, function.__defaults__, list(linked.items()), cells)
+    parts = (__name__, function.__code__, function.__defaults__, list(linked.items()), cells)
     name = f"{function.__name__}_{digest(_describe(parts), sorted(options.items()), helper)}"
     if name not in _dispatchers:
         scope = {"__name__": __name__, **linked}

@@ -7,11 +7,11 @@ its `native` form instead.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
-
-from bidsim.protocol.plugin import Ints
+from numpy.typing import NDArray
 
 TAGS = 2**13  # the most keys that `leading` takes
 MOST_LEADING = 9  # and the most that it gives
@@ -74,7 +74,7 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
 fold.native = _fold  # type: ignore[attr-defined]
 
 
-def leading(keys: Ints, top: Ints) -> None:
+def leading(keys: NDArray[np.int64], top: NDArray[np.int64]) -> None:
     """Fill `top` with the largest keys in descending order, then zeros. It takes one vector pass.
 
     Keys are the bits of non-negative floats, and each comes out with its index in place of its

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.protocol import kernels, native
-from bidsim.protocol.compiler import compile_function, compile_helper, specialised
-from bidsim.protocol.desk import desk_opener
+from bidsim.compiler import memoised, native
+from bidsim.compiler.functions import compile_function, compile_helper, specialised
+from bidsim.compiler.records import Array, Constant, Layout, Record, laid_out, record_class
+from bidsim.market.engine import kernels
+from bidsim.market.engine.state import desk_opener
 from bidsim.protocol.errors import PlainPythonWarning
-from bidsim.protocol.plugin import Plugin, is_built_in, memoised, schema
-from bidsim.protocol.records import Array, Constant, Layout, Record, laid_out, record_class
+from bidsim.protocol.plugin import Plugin, is_built_in, schema
 
 TRACED = ("pacing_multiplier", "multiplier")
 _RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")

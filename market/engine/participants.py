@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bidsim.compiler.records import column
+from bidsim.compiler.vectors import MOST_LEADING, fold, fold_in_turn
+from bidsim.market.engine import programs
+from bidsim.market.engine.groups import Group, Seating, Terms, seat
+from bidsim.market.engine.state import Cohort, Desk
 from bidsim.market.traffic import Traffic
-from bidsim.protocol import program
 from bidsim.protocol.bidder import Bidder, Setting
 from bidsim.protocol.book import NOBODY
-from bidsim.protocol.desk import Cohort, Desk
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.records import column
-from bidsim.protocol.seating import Group, Seating, Terms, seat
-from bidsim.protocol.vectors import MOST_LEADING, fold, fold_in_turn
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -119,7 +119,7 @@ class Floor:
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
         shape = (slots, places) if places < MOST_LEADING else None
-        rules = program.rules_of(type(started))
+        rules = programs.rules_of(type(started))
         self.mechanism = Group(desk, [started], rules, hooks, {"SHAPE": shape})
         self.mechanism.install(0, 0, 0, 0)
         desk.click_rates = np.array(mechanism.click_rates)

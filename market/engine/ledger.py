@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from bidsim.market.loop import balance_accounts, compiled
+from bidsim.compiler.records import column, fill
+from bidsim.market.engine.loop import balance_accounts, compiled
+from bidsim.market.engine.state import Desk, layout_of, tables
 from bidsim.market.traffic import Traffic
 from bidsim.protocol.bidder import Plan
-from bidsim.protocol.desk import Desk, layout_of, tables
 from bidsim.protocol.plugin import Floats
-from bidsim.protocol.records import column, fill
 
 
 class Ledger:

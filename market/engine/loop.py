@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from bidsim.compiler.functions import compile_function, specialised
+from bidsim.compiler.native import call, copy_rows, opener
+from bidsim.compiler.records import Layout, record_class
+from bidsim.compiler.vectors import at_most, fold, prefetch, unlikely
+from bidsim.market.engine.state import Account, Desk, Entry, desk_opener
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
-from bidsim.protocol.compiler import compile_function, specialised
-from bidsim.protocol.desk import Account, Desk, Entry, desk_opener
 from bidsim.protocol.errors import PluginError
-from bidsim.protocol.native import call, copy_rows, opener
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import Layout, record_class
-from bidsim.protocol.vectors import at_most, fold, prefetch, unlikely
 
 DUST = 1e-9  # a remainder under this share of the budget is zero
 

@@ -20,9 +20,9 @@ from numba.extending import (
     register_model,
 )
 
-from bidsim.protocol.compiler import digest
-from bidsim.protocol.plugin import memoised
-from bidsim.protocol.records import Array, Constant, Record, is_table
+from bidsim.compiler import memoised
+from bidsim.compiler.functions import digest
+from bidsim.compiler.records import Array, Constant, Record, is_table
 
 _CELL = ir.IntType(64)
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}

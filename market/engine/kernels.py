@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.vectors import choose, fold, narrow_vectors, prefetch
+from bidsim.market.engine.state import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
-from bidsim.protocol.desk import RENEW, TICK, Account, Desk, Entry
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
-from bidsim.protocol.vectors import choose, fold, narrow_vectors, prefetch
 
 # Placeholders, which are replaced for each kind.
 open_desk: Any = None

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.protocol.desk import Desk, Entry, Lot, layout_of, tables
+from bidsim.compiler.records import column, fill, regrown
+from bidsim.market.engine.state import Desk, Entry, Lot, layout_of, tables
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.protocol.records import column, fill, regrown
 
 
 class Bids(NamedTuple):

@@ -13,7 +13,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from bidsim.protocol.plugin import memoised
+from bidsim.compiler import memoised
 
 
 class Array(NamedTuple):

@@ -1,0 +1,1 @@
+"""The auction loop, the state that it works on, and the owner of each part of that state."""
