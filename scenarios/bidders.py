@@ -2,19 +2,40 @@
 
 import difflib
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
+from bidsim.market.values import Cells, Generated
+from bidsim.protocol import seeds
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import schema
-from bidsim.scenarios import roster
+from bidsim.scenarios.bidder_names import place_bidders
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
-from bidsim.scenarios.draws import Draws
 from bidsim.scenarios.sections import Table, class_of, is_single, within
+
+
+class Draws:
+    """Numbers drawn from a value model once for each bidder, such as budgets, for one seed.
+
+    Each place in the file has its own stream, so that changing one leaves the others alone.
+    """
+
+    def __init__(self, seed: int) -> None:
+        self.seed, self.used = seed, False
+
+    def numbers(self, distribution: Table, count: int, place: str) -> list[float]:
+        self.used = True
+        model = Generated.build(distribution)
+        if model.shape[1] not in (None, count):
+            raise InputError(f"the distribution lists {model.shape[1]} bidders, not {count}")
+        stream = seeds.Stream.BUDGETS
+        own = seeds.sequence(self.seed, stream, zlib.crc32(place.encode())).generate_state(1, "u8")
+        return list(model.scaled_draw(Cells(int(own[0]), stream, 0, 1, count))[0].tolist())
 
 
 def build_bidders(
@@ -34,13 +55,13 @@ def build_bidders(
     """
     classes = []
     for index, table in enumerate(tables):
-        with within(roster.label(index)):
+        with within(f"bidders.{index}"):
             classes.append(class_of("bidders", table))
-    seats = roster.seats(tables, width, names, campaigns)
+    groups = place_bidders(tables, width, names, campaigns)
 
     bidders = {}
-    for index, (table, cls, group) in enumerate(zip(tables, classes, seats, strict=True)):
-        label = roster.label(index)
+    for index, (table, cls, group) in enumerate(zip(tables, classes, groups, strict=True)):
+        label = f"bidders.{index}"
         with within(label):
             shared, varying = _split(table, cls, len(group), draws, label)
         for k, (place, name) in enumerate(group):
@@ -101,13 +122,13 @@ def _check_campaigns(
     spare: dict[str, dict[str, str]] = {}  # by their digits, since adv12 is no slip for adv13
     for name in sorted(campaigns.keys() - set(names)):
         spare.setdefault(_digits(name), {})[fold(name)] = name
-    count = f" ({len(without):,} bidders have none)" * (len(without) > 1)
+    count = f" ({len(without):,} bidders have none)" if len(without) > 1 else ""
     for name in list(without)[:100]:
         rows = spare.get(_digits(name), {})
-        for near in difflib.get_close_matches(fold(name), rows, n=1, cutoff=0.8):
+        if near := difflib.get_close_matches(fold(name), rows, n=1, cutoff=0.8):
             raise InputError(
                 f"[campaigns] has no row for the bidder {name!r}{count}, but one for "
-                f"{rows[near]!r}; spell the name one way, or add a row"
+                f"{rows[near[0]]!r}; spell the name one way, or add a row"
             )
     if len(without) == len(names):
         raise InputError(

@@ -1,15 +1,15 @@
-"""Changes to a scenario's table, by dotted key, and their spelling on a command line."""
+"""Changes to a scenario or a `Market`, by dotted key, and their spelling on a command line."""
 
 import copy
 import os
 import tomllib
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.plugin import schema
+from bidsim.protocol.plugin import AnyPlugin, Plugin, schema
 from bidsim.scenarios.sections import KEYS, LISTS, Table, kinds, listed_keys, within
 
 # Two ways to say one thing: giving either replaces the other.
@@ -61,19 +61,53 @@ def plain(value: Any) -> Any:
 
 
 def changed(table: Table, changes: Mapping[str, Any]) -> Table:
-    """A copy of `table` with each dotted key set to its value, or removed if that is None."""
+    """A copy of a scenario's `table` with each dotted key set, or removed if its value is None."""
     table = copy.deepcopy(table)
-    # Outer keys go first, and a kind before its parameters, so that neither undoes the other.
-    for key in sorted(changes, key=_precedence):
-        with within(f"cannot set {key}"):
-            _change(table, "", key.split("."), changes[key])
+    _apply(table, changes)
     return table
 
 
-def _precedence(key: str) -> tuple[int, int]:
+def replaced(plugin: AnyPlugin, changes: Mapping[str, Any]) -> AnyPlugin:
+    """A copy of a `Market`, or another plug-in, with each dotted parameter set."""
+    if not changes:
+        return plugin
+    parameters = _Parameters(plugin)
+    _apply(parameters, changes)
+    return cast(AnyPlugin, _rebuilt(parameters))
+
+
+class _Parameters(Table):
+    """A plug-in's parameters while they change. They are checked together, by `_rebuilt`."""
+
+    def __init__(self, plugin: Plugin) -> None:
+        super().__init__({key: getattr(plugin, key) for key in schema(type(plugin)).model_fields})
+        self.cls = type(plugin)
+
+
+def _editable(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_Parameters(each) if isinstance(each, Plugin) else copy.copy(each) for each in node]
+    return _Parameters(node) if isinstance(node, Plugin) else copy.copy(node)
+
+
+def _rebuilt(node: Any) -> Any:
+    if isinstance(node, _Parameters):
+        return node.cls(**{key: _rebuilt(part) for key, part in node.items()})
+    return [_rebuilt(each) for each in node] if isinstance(node, list) else node
+
+
+def _apply(root: Table, changes: Mapping[str, Any]) -> None:
+    # Outer keys go first, and a kind before its parameters, so that neither undoes the other.
+    for key in sorted(changes, key=_precedence):
+        with within(f"cannot set {key}"):
+            as_given = changes[key] is None or isinstance(root, _Parameters)
+            _change(root, "", key.split("."), changes[key] if as_given else plain(changes[key]))
+
+
+def _precedence(key: str) -> tuple[int, bool, bool]:
     parts = key.split(".")
     one_of_list = len(parts) > 2 and parts[0] in LISTS
-    return len(parts) - one_of_list, 2 * (parts[-1] != "kind") + one_of_list
+    return len(parts) - one_of_list, parts[-1] != "kind", one_of_list
 
 
 def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
@@ -82,9 +116,15 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
     if isinstance(node, list):
         _change_list(node, holder, path, value)
     elif not isinstance(node, dict):
-        raise InputError(f"{holder} is {node!r}, not a table; set {holder} as a whole")
+        raise InputError(f"{holder} is {node!r:.60}, not a table; set {holder} as a whole")
+    elif isinstance(node, _Parameters) and key not in _keys(holder, node):
+        raise InputError(
+            f"{node.cls.__name__}: {unknown('parameter', key, _keys(holder, node))}. To vary more "
+            "than a Market's parameters, use a scenario or a function that returns a Market"
+        )
     elif rest:
-        _change(node.setdefault(key, [] if key in LISTS and not holder else {}), key, rest, value)
+        node[key] = _editable(node.get(key, [] if key in LISTS and not holder else {}))
+        _change(node[key], key, rest, value)
     elif holder == "bidders":
         counts = [len(node[each]) for each in listed_keys(node)]
         _set(node, holder, key, value)
@@ -97,16 +137,16 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
 
 
 def _set(table: Table, holder: str, key: str, value: Any) -> None:
-    old = _parameters(holder, table.get("kind")) if holder else set(KEYS)
-    if value is None:
+    old = _keys(holder, table)
+    if value is None and not isinstance(table, _Parameters):
         if key not in {*table, *old, "count"}:
             raise InputError(unknown("key", key, {*table, *old}))
         table.pop(key, None)
         return
     if key == "kind" and isinstance(value, str) and value in kinds(holder):
-        for name in old - _parameters(holder, value):
+        for name in old - _keys(holder, {"kind": value}):
             table.pop(name, None)
-    table[key] = plain(value)
+    table[key] = value
 
 
 def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> None:
@@ -117,13 +157,13 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
     elif key in names and rest:
         index = names.index(key)
     elif key.isdecimal() or not items:
-        raise InputError(f"{holder} has {len(items)} entries, numbered from 0")
+        raise InputError(f"{holder} has no entry {key}: there are {len(items)}, numbered from 0")
     elif not all(isinstance(item, dict) for item in items):
         raise InputError(f"{holder} is a list; set it whole, or an entry by its number from 0")
     else:
-        takers = [item for item in items if key in _parameters(holder, item.get("kind"))]
+        takers = [item for item in items if key in _keys(holder, item)]
         if not takers and key not in ("kind", "count"):
-            known = {name for item in items for name in _parameters(holder, item.get("kind"))}
+            known = {name for item in items for name in _keys(holder, item)}
             known |= {name for name in names if isinstance(name, str)}
             raise InputError(unknown("key", key, known | {"kind", "count"}))
         for item in takers or items:
@@ -134,9 +174,14 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
     elif value is None:
         del items[index]
     else:
-        items[index] = plain(value)
+        items[index] = value
 
 
-def _parameters(holder: str, kind: object) -> set[str]:
-    cls = kinds(holder).get(kind) if isinstance(kind, str) else None
+def _keys(holder: str, table: Table) -> set[str]:
+    """The parameters that a table takes, by its kind."""
+    if isinstance(table, _Parameters):
+        return set(schema(table.cls).model_fields)
+    if not holder:
+        return set(KEYS)
+    cls = kinds(holder).get(str(table.get("kind")))
     return set(schema(cls).model_fields) if cls else set()

@@ -12,17 +12,21 @@ import tomli_w
 from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.assembly import assemble
+from bidsim.scenarios.bidders import Draws
+from bidsim.scenarios.building import build_market
 from bidsim.scenarios.changes import changed, plain
-from bidsim.scenarios.draws import Draws
+from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.sections import KEYS, LISTS, Table, within
-from bidsim.scenarios.shelf import Shelf, readers
 
 PACKAGED = Path(__file__).parent / "packaged"
 
 
 class Scenario:
-    """The `table` of a scenario file, whose paths are relative to `folder`. Errors give its `name`.
+    """A market written down as data.
+
+    - `table`: the contents of a scenario file, as dictionaries and lists.
+    - `folder`: what the paths in it are relative to.
+    - `name`: what its errors and reports call it.
 
     It never changes: `with_changes` makes another. It is cheap to send to a worker process.
 
@@ -43,7 +47,7 @@ class Scenario:
         name: str = "scenario",
     ) -> None:
         self.name, self.folder = name, Path(folder).absolute()
-        self._shelf = Shelf(self.folder)
+        self._cache = DataCache(self.folder)
         with within(name):
             self._adopt(plain(table))
 
@@ -72,30 +76,29 @@ class Scenario:
         return str(self._table.get("description", ""))
 
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
-        """The same scenario with some keys set, or removed where the value is None.
+        """The same scenario with each dotted key of `changes` set, or removed by a value of None.
 
         `"bidders.0.budget"` reaches the first table of bidders, `"bidders.acme.budget"` the one of
         that name, and `"bidders.step"` all whose kind has a step. A new `kind` drops the parameters
         that only the old kind has. Data files that are already read are not read again.
         """
-        other = copy.copy(self)
-        other._shelf = self._shelf
+        other = copy.copy(self)  # which shares the cache
         with within(self.name):
             other._adopt(changed(self._table, changes))
         return other
 
     def market(self, seed: int | None = None) -> Market:
-        """Its market. The seed matters only if budgets or the like are drawn from distributions."""
+        """Its market. The `seed` matters only if budgets or the like are drawn."""
         seed, built = self.seed if seed is None else seed, self._built
         if built is None or built[0] not in (None, seed):
             with within(self.name):
                 draws = Draws(_check_seed(seed))
-                market = assemble(self._table, self._shelf, draws)
+                market = build_market(self._table, self._cache, draws)
             self._built = built = seed if draws.used else None, market
         return built[1]
 
     def run(self, seed: int | None = None, **options: Any) -> Run:
-        """Hold all the auctions. The `options` are those of `Market.run`."""
+        """Hold all the auctions, with its own `seed` by default. `options` go to `Market.run`."""
         seed = self.seed if seed is None else seed
         market = self.market(seed)
         with within(self.name):
@@ -140,7 +143,7 @@ def packaged() -> dict[str, Path]:
 
 
 def load(source: str | os.PathLike[str]) -> Scenario:
-    """The scenario in a TOML file or, if there is no such file, the packaged one of that name."""
+    """The scenario in the TOML file `source` or, if there is none, the packaged one so named."""
     name, path = os.fspath(source), Path(source)
     folder = path.parent  # the working folder for a packaged scenario, which names no files
     if not path.is_file():

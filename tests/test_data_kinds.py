@@ -8,7 +8,15 @@ import pytest
 from hypothesis import given
 
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data import Campaigns, Curve, Keywords, Log, Prices, Source, numbering
+from bidsim.scenarios.data import (
+    CampaignFile,
+    Keywords,
+    Log,
+    Prices,
+    Source,
+    TrafficFile,
+    numbering,
+)
 
 
 @pytest.fixture
@@ -24,7 +32,7 @@ def test_sources_are_built_by_kind(tmp_path):
     assert {"keywords", "log", "matrix", "prices"} <= set(Source.kinds())
     source = Source.build({"kind": "keywords", "path": "a.csv", "arrivals": "b.txt"})
     assert source.files(tmp_path) == [tmp_path / "a.csv", tmp_path / "b.txt"]
-    assert Campaigns.build({"path": "a.csv"}).files(tmp_path) == [tmp_path / "a.csv"]
+    assert CampaignFile.build({"path": "a.csv"}).files(tmp_path) == [tmp_path / "a.csv"]
 
 
 @given(st.lists(st.tuples(*[st.integers(0, 12)] * 3), min_size=1, max_size=60))
@@ -250,14 +258,14 @@ def test_campaigns(save):
         "007;;2;;1,5;3 days",
         "x;0;;;2023-01-01;2024-03-01T12:00+02:00",
     )
-    campaigns = Campaigns(path, columns={"bidder": "who"}).read(origin=datetime(2024, 3, 1))
+    campaigns = CampaignFile(path, columns={"bidder": "who"}).read(origin=datetime(2024, 3, 1))
     assert list(campaigns.items()) == [
         ("NA", {"budget": 10.5, "quality": 0.5, "flight_start": 24, "flight_end": 48}),
         ("007", {"roi_target": 2, "flight_start": 1.5, "flight_end": "3 days"}),
         ("x", {"budget": 0, "flight_start": 0, "flight_end": 10}),
     ]
     with pytest.raises(InputError, match=r"row 2, .* the auctions have none"):
-        Campaigns(path, columns={"bidder": "who"}).read()
+        CampaignFile(path, columns={"bidder": "who"}).read()
 
 
 @pytest.mark.parametrize(
@@ -277,7 +285,7 @@ def test_campaigns(save):
 )
 def test_doubtful_campaigns_are_refused(save, lines, message):
     with pytest.raises(InputError, match=message):
-        Campaigns(save(*lines)).read(origin=datetime(2024, 3, 1))
+        CampaignFile(save(*lines)).read(origin=datetime(2024, 3, 1))
 
 
 def test_columns_that_seem_to_be_parameters_are_mapped_or_left_out(save):
@@ -286,9 +294,9 @@ def test_columns_that_seem_to_be_parameters_are_mapped_or_left_out(save):
     columns = {"bidder": "id", "budget": "Budget"}
     cure = 'add flight_start = "Start date", flight_end = "End date", roi_target = "Target ROAS" to'
     with pytest.raises(InputError, match=cure):
-        Campaigns(path, columns=columns).read()
+        CampaignFile(path, columns=columns).read()
     columns |= {"flight_start": "Start date", "flight_end": False, "roi_target": "Target ROAS"}
-    campaigns = Campaigns(path, columns=columns).read(origin=datetime(2024, 3, 1))
+    campaigns = CampaignFile(path, columns=columns).read(origin=datetime(2024, 3, 1))
     assert campaigns == {"a": {"budget": 5, "flight_start": 24, "roi_target": 4}}
     with pytest.raises(InputError, match="'daily_budget' would be ignored"):
         Log(save("auction,bidder,value,daily_budget", "1,a,1,5")).read()
@@ -299,11 +307,11 @@ def test_curves(save):
         f"{region},{hour},{hour * k}" for hour in range(24) for region, k in [("07", 1), (7, 3)]
     ]
     path = save("region,hour,traffic", *reversed(rows))
-    assert Curve(path).read() == tuple(range(0, 48, 2))
-    assert Curve(path, where={"Region": "07"}).read() == tuple(range(24))
+    assert TrafficFile(path).read() == tuple(range(0, 48, 2))
+    assert TrafficFile(path, where={"Region": "07"}).read() == tuple(range(24))
     with pytest.raises(InputError, match="no row has"):
-        Curve(path, where={"region": "' OR true --"}).read()
+        TrafficFile(path, where={"region": "' OR true --"}).read()
     with pytest.raises(InputError, match="no row for hour 23"):
-        Curve(save("region,hour,traffic", *rows[:-2])).read()
+        TrafficFile(save("region,hour,traffic", *rows[:-2])).read()
     with pytest.raises(InputError, match="row 50, column 'hour': 24 is not a whole number from 0"):
-        Curve(save("region,hour,traffic", *rows, "7,24,1")).read()
+        TrafficFile(save("region,hour,traffic", *rows, "7,24,1")).read()

@@ -9,7 +9,7 @@ from bidsim.market.arrivals import Poisson
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.protocol.bidder import Bidder
-from bidsim.scenarios.data import Campaigns, Curve, Keywords, Log, Matrix, Prices
+from bidsim.scenarios.data import CampaignFile, Keywords, Log, Matrix, Prices, TrafficFile
 
 
 def revenues(dataset):
@@ -36,7 +36,7 @@ def test_adx_sums(data):
     dataset = Matrix("adx/pub1-sample.txt").read(data)
     assert dataset.values.shape == (100_000, 6)
     assert revenues(dataset) == pytest.approx([279_656_342.55, 14_807_425.26], abs=0.005)
-    campaigns = Campaigns("adx/pub1-budgets.csv", columns={"bidder": "advertiser"}).read(data)
+    campaigns = CampaignFile("adx/pub1-budgets.csv", columns={"bidder": "advertiser"}).read(data)
     assert list(campaigns) == list("123456")
 
 
@@ -71,7 +71,7 @@ def test_ipinyou_table(data, scale, published):
 
 def test_a_week_of_avito_traffic(data):
     columns = {"weekday": "dow", "hour": "hour", "traffic": "traffic_share"}
-    reader = Curve("traffic/traffic_share.csv", columns=columns)
+    reader = TrafficFile("traffic/traffic_share.csv", columns=columns)
     curve = np.array(reader.read(data))
     day = curve.reshape(7, 24).mean(axis=0)
     assert day.max() / day.min() == pytest.approx(9.28, abs=0.005)

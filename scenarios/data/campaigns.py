@@ -12,6 +12,7 @@ from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import TOTALS, fold
 from bidsim.scenarios.data.source import check_period
+from bidsim.scenarios.data.table import opened
 
 # What each column holds, and what exports call it. A header is taken for the first that fits.
 _PARAMETERS: dict[str, tuple[Content, str]] = {
@@ -27,7 +28,7 @@ _FLIGHT = ("flight_start", "flight_end")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 
 
-class Campaigns(MappedFile):
+class CampaignFile(MappedFile):
     """A table with a row for each bidder.
 
     `columns` maps `bidder`, and any of `budget`, `budget_per_round`, `roi_target`, `cpa_target`,
@@ -49,7 +50,7 @@ class Campaigns(MappedFile):
         Say whether budgets are `renewed`, to have a header such as "Daily budget" checked.
         """
         campaigns: dict[str, dict[str, Any]] = {}
-        with self._open(folder / self.path) as table:
+        with opened(folder / self.path, self) as table:
             self._load(table)
             if renewed is not None:
                 check_period(table.header_of("budget"), renewed)

@@ -33,7 +33,7 @@ class Column(NamedTuple):
     blanks: bool = False  # whether a cell may be empty
     if_present: bool = False  # whether the table may lack it
     like: str = ""  # a pattern of other headers that seem to mean it
-    otherwise: str = ""  # another cure for a bad cell
+    otherwise: str = ""  # another hint for a bad cell
 
     @property
     def is_numeric(self) -> bool:
@@ -87,11 +87,10 @@ class Notation(NamedTuple):
             CASE WHEN {grouped} THEN TRY_CAST({ungrouped} AS DOUBLE) END)"""
 
     def complaint(self, column: Column, text: str) -> str:
-        """Why a cell is refused, and the cure."""
+        """Why a cell is refused, and what to do about it."""
         if not text:
-            return "the cell is empty; fill it in" + ", with 0 for none" * (
-                column.holds == "number"
-            )
+            zero = ", with 0 for none" if column.holds == "number" else ""
+            return f"the cell is empty; fill it in{zero}"
         shown = f"{text!r:.60}"
         if column.holds == "date":
             if not self.date_format and re.fullmatch(r"[-+]?[\d.,e+]+", text):
@@ -137,8 +136,8 @@ def not_a_date(text: str, date_format: str | None) -> str:
     if found := re.fullmatch(r"\d\d?(\D)(\d\d?)\D\d{4}( \d+:\d+)?(:\d+)?( [AP]M)?", text):
         mark, middle, clock, seconds, half = found.groups()
         form = mark.join(("%m", "%d", "%Y") if int(middle) > 12 else ("%d", "%m", "%Y"))
-        form += (" %I:%M" if half else " %H:%M") * bool(clock)
-        form += ":%S" * bool(seconds) + " %p" * bool(half)
+        parts = [(clock, " %I:%M" if half else " %H:%M"), (seconds, ":%S"), (half, " %p")]
+        form += "".join(code for written, code in parts if written)
     like = f"of the form {date_format!r}" if date_format else "like 2024-01-31 23:59:00"
     return (
         f"{text!r:.60} is not a date {like}; say how this file writes day and month, as in "

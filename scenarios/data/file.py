@@ -3,9 +3,8 @@
 import difflib
 import re
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import pydantic
 
@@ -13,9 +12,7 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.layout import fold_header
-
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
+from bidsim.scenarios.data.table import FileTable
 
 
 def _local(path: object) -> object:
@@ -69,11 +66,6 @@ class DataFile(Plugin):
         """The files that `read` depends on."""
         return [folder / self.path]
 
-    def _open(self, path: Path) -> AbstractContextManager["Table"]:
-        from bidsim.scenarios.data.table import opened  # imports DuckDB
-
-        return opened(path, self)
-
     @classmethod
     def build(cls, table: Mapping[str, Any]) -> Self:
         return super().build(table) if not cls.kind or "kind" in table else cls(**table)
@@ -109,7 +101,7 @@ class MappedFile(DataFile):
             if self.columns.get(role) is not False
         }
 
-    def _load(self, table: "Table", more: Mapping[str, Column] | None = None) -> None:
+    def _load(self, table: FileTable, more: Mapping[str, Column] | None = None) -> None:
         """Read the table, and ask about any column that seems to be meant for a missing role."""
         wanted = self._wanted()
         table.load({**wanted, **(more or {})})

@@ -13,6 +13,7 @@ from bidsim.scenarios.data.file import Key, LocalPath, MappedFile
 from bidsim.scenarios.data.layout import WHOLE_LINES, fold
 from bidsim.scenarios.data.numbering import by_appearance, check_distinct, highest
 from bidsim.scenarios.data.source import BUDGET, Dataset, Source, budgets
+from bidsim.scenarios.data.table import opened
 
 _HEADERS = {"keyword", "keywords", "query", "queries", "search term"}
 
@@ -40,7 +41,7 @@ class Keywords(Source, MappedFile):
         return [folder / self.path, folder / self.arrivals]
 
     def read(self, folder: Path = Path()) -> Dataset:
-        with self._open(folder / self.path) as table:
+        with opened(folder / self.path, self) as table:
             self._load(table)
             bids = table.arrays("SELECT value FROM data")["value"]
             names, bidders = by_appearance(table, "bidder")
@@ -67,8 +68,8 @@ class Keywords(Source, MappedFile):
         """The keywords that nobody bids on, and each query's place after the known `places`."""
         key = self.arrivals_column
         columns = {"query": Column(key or 0, "id")}
-        with self.replace(header=isinstance(key, str), delimiter=None)._open(path) as table:
-            table.survey(columns, WHOLE_LINES if key is None else None)
+        with opened(path, self.replace(header=isinstance(key, str), delimiter=None)) as table:
+            table.find_layout(columns, WHOLE_LINES if key is None else None)
             table.load(columns)
             queries, stream = by_appearance(table, "query")
         codes = np.array([places.get(_plain(query), -1) for query in queries])
@@ -80,8 +81,8 @@ class Keywords(Source, MappedFile):
         # Queries are numbered as they first appear, so these came before the first known keyword.
         leading = queries[: np.argmax(codes >= 0)]
         headers = _HEADERS | {fold(str(self.columns.get("keyword", "keyword")))}
-        for k in [k for k, query in enumerate(leading) if _plain(query) in headers][:1]:
-            stream = stream[np.argmax(stream == k) + 1 :]
+        if titles := [k for k, query in enumerate(leading) if _plain(query) in headers]:
+            stream = stream[np.argmax(stream == titles[0]) + 1 :]
         unsold = np.unique(stream[codes[stream] < 0])
         codes[unsold] = len(places) + np.arange(len(unsold))
         return [queries[k] for k in unsold], codes[stream]

@@ -43,7 +43,7 @@ class Row(NamedTuple):
         return max(k for k, cell in enumerate(self.cells, 1) if cell)
 
 
-class Layout(NamedTuple):
+class TextLayout(NamedTuple):
     delimiter: str
     header: list[str] | None
     skipped: int  # rows above the data that are not empty
@@ -95,13 +95,13 @@ def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
         raise InputError(f"cannot read {path}: {error}") from None
 
 
-def survey(
+def find_layout(
     path: Path,
     names: Sequence[str],
     numeric: Sequence[int] | None,
     delimiter: str | None,
     header: bool | None,
-) -> Layout:
+) -> TextLayout:
     """The layout of a table that has these column `names`, or numbers at these positions.
 
     `numeric` is None if every column holds numbers. The last two are the user's word, if given.
@@ -112,7 +112,7 @@ def survey(
     def matches(row: Row) -> int:
         return len(wanted.intersection(map(fold_header, row.cells))) if wanted else 0
 
-    def promise(each: str) -> tuple[int, bool]:
+    def evidence(each: str) -> tuple[int, bool]:
         head, size = heads[each], _usual_size(heads[each])
         if each != " ":
             return max(map(matches, head)), size > 1
@@ -122,8 +122,8 @@ def survey(
         whole = [row for row in head if len(row.cells) == size and "," not in "".join(row.cells)]
         return max(map(matches, whole), default=0), size > 1 and _has_numbers(head)
 
-    best = max(heads, key=promise)
-    delimiter = delimiter or (best if promise(best)[1] or promise(best)[0] > 1 else ",")
+    best = max(heads, key=evidence)
+    delimiter = delimiter or (best if evidence(best)[1] or evidence(best)[0] > 1 else ",")
     head = heads.get(delimiter) or heads[best]
     if any(map(matches, head)) and header is not False:
         top, header = max(range(len(head)), key=lambda k: (matches(head[k]), head[k].filled)), True
@@ -135,10 +135,10 @@ def survey(
     longest = max(len(row.cells) for row in head)
     if header:
         width = head[top].width
-        return Layout(delimiter, head[top].cells[:width], top + 1, width, data, longest)
+        return TextLayout(delimiter, head[top].cells[:width], top + 1, width, data, longest)
     size = _usual_size(data)
     width = max(row.width for row in data if len(row.cells) == size)
-    return Layout(delimiter, None, top, width, data, longest)
+    return TextLayout(delimiter, None, top, width, data, longest)
 
 
 def _heads(path: Path, delimiters: str) -> dict[str, list[Row]]:

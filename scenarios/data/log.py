@@ -1,7 +1,7 @@
 """The `log` kind: a row for each bid."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from bidsim.market.values import Recorded
 from bidsim.protocol.durations import Duration, hours
@@ -18,9 +18,7 @@ from bidsim.scenarios.data.source import (
     budgets,
     segmented,
 )
-
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
+from bidsim.scenarios.data.table import FileTable, opened
 
 
 class Log(TimedSource):
@@ -47,7 +45,7 @@ class Log(TimedSource):
 
     def read(self, folder: Path = Path()) -> Dataset:
         per_hour = PER_HOUR[self.time_unit or "microseconds"]
-        with self._open(folder / self.path) as table:
+        with opened(folder / self.path, self) as table:
             self._load(table)
             if self.auction_gap is not None:
                 _split(table, hours(self.auction_gap) * per_hour)
@@ -82,7 +80,7 @@ class Log(TimedSource):
         return Dataset(values, names, parameters, origin, table.header_of("budget"))
 
 
-def _split(table: "Table", gap: float) -> None:
+def _split(table: FileTable, gap: float) -> None:
     """Give an id a new suffix after each pause in its bids that is longer than `gap`."""
     if "time" not in table.columns:
         raise InputError(f"{table.path}: auction_gap needs times; map `time` in `columns`")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import numpy as np
 import pydantic
@@ -13,9 +13,7 @@ from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import Key
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import Dataset, Source
-
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
+from bidsim.scenarios.data.table import FileTable, opened
 
 _ROW_LABELS = {"", "unnamed: 0", "index level 0", "index", "id", "row", "round", "time"}
 _ROW_LABELS |= {"auction", "auction id", "timestamp"}
@@ -31,8 +29,8 @@ class Matrix(Source):
     columns: Annotated[list[Key], pydantic.Field(min_length=1)] | None = None
 
     def read(self, folder: Path = Path()) -> Dataset:
-        with self._open(folder / self.path) as table:
-            table.survey(_roles(self.columns) if self.columns else None)
+        with opened(folder / self.path, self) as table:
+            table.find_layout(_roles(self.columns) if self.columns else None)
             if self.header is None and table.layout.header is None:
                 _check_header(table)
             if not self.columns:
@@ -41,7 +39,7 @@ class Matrix(Source):
             found = table.arrays(f"SELECT {', '.join(table.columns)} FROM data")
         header = table.layout.header
         names = [header[k].strip() for k in table.positions.values()] if header else None
-        for name, count in Counter(names or ()).most_common(1):
+        for name, count in Counter(names or ()).items():
             if count > 1:
                 raise InputError(f"{table.path}: {count} columns are named {name!r}; rename them")
         values = np.column_stack(list(found.values()))
@@ -53,14 +51,14 @@ def _roles(keys: list[int | str]) -> dict[str, Column]:
     return {f"bidder{i}": Column(key, otherwise=otherwise) for i, key in enumerate(keys)}
 
 
-def _check_header(table: "Table") -> None:
+def _check_header(table: FileTable) -> None:
     """Refuse a table without a header whose first rows have another likely reading."""
     first, *rest = table.layout.head
     ids = first.cells[: table.layout.width]
     whole = [all(cell.isdigit() for cell in row.cells if cell) for row in rest]
     from_zero, from_one = (ids == [str(k + i) for i in range(len(ids))] for k in (0, 1))
     # pandas numbers columns from 0. Small examples often start with 1, 2, 3 in earnest.
-    stands_out = len(ids) > 1 and len(whole) > 9 * from_one and not any(whole)
+    stands_out = len(ids) > 1 and len(whole) > (9 if from_one else 0) and not any(whole)
     if (from_zero and rest and len(ids) > 2) or ((from_zero or from_one) and stands_out):
         raise InputError(
             f"{table.path}, row {first.line}: these may be the bidders' numbers or the first "
@@ -73,7 +71,7 @@ def _check_header(table: "Table") -> None:
         )
 
 
-def _check_labels(table: "Table") -> None:
+def _check_labels(table: FileTable) -> None:
     for k, name in enumerate(table.layout.header or ()):
         if fold_header(name) in _ROW_LABELS:
             raise InputError(

@@ -7,6 +7,7 @@ from typing import ClassVar
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource, segmented
+from bidsim.scenarios.data.table import opened
 
 
 class Prices(TimedSource):
@@ -32,7 +33,7 @@ class Prices(TimedSource):
         others = [name for name in self.columns if name not in self.roles]
         outcomes = {f"outcome{k}": name for k, name in enumerate(others)}
         extra = {role: Column(self.columns[name]) for role, name in outcomes.items()}
-        with self._open(folder / self.path) as table:
+        with opened(folder / self.path, self) as table:
             self._load(table, extra)
             rounds = "data"
             if "time" in table.columns:

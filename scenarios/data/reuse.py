@@ -4,19 +4,17 @@ An ad auction's bids come together, so a reused id has several bursts of them. A
 lasts days, as on eBay, has mostly lone bids. Arrays here have an entry for each row of the log.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from bidsim.protocol.errors import InputError
-
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
+from bidsim.scenarios.data.table import FileTable
 
 _MINUTE = 1 / 60  # in hours; a longer pause ends a burst
 
 
-def check_times(table: "Table", rounds: Any, bidders: Any, per_hour: float) -> None:
+def check_times(table: FileTable, rounds: Any, bidders: Any, per_hour: float) -> None:
     """Refuse ids that draw a burst of bids at different times."""
     pause = _MINUTE * per_hour
     if not table.rows(f"SELECT 1 FROM auctions WHERE last - time > {pause} LIMIT 1"):
@@ -24,9 +22,10 @@ def check_times(table: "Table", rounds: Any, bidders: Any, per_hour: float) -> N
     rows = table.arrays("SELECT place, time FROM data")
     order = np.lexsort((bidders, rows["time"], rounds))
     breaks = (np.diff(rounds[order]) != 0) | (np.diff(rows["time"][order]) > pause)
-    for later in _returns(rounds[order], bidders[order], breaks)[:1]:
+    returns = _returns(rounds[order], bidders[order], breaks)
+    if len(returns):
         raise table.error(
-            rows["place"][order[later]],
+            rows["place"][order[returns[0]]],
             "auction",
             "this id drew bids from several bidders at an earlier time too, so ids seem to be "
             'reused; set auction_gap = "1 min" to start a new auction after such a pause, or '
@@ -34,7 +33,7 @@ def check_times(table: "Table", rounds: Any, bidders: Any, per_hour: float) -> N
         )
 
 
-def check_rows(table: "Table", rounds: Any, bidders: Any) -> None:
+def check_rows(table: FileTable, rounds: Any, bidders: Any) -> None:
     """Refuse a log without times whose ids count upwards, and then start again."""
     steps = np.diff(rounds)
     falls = np.count_nonzero(steps < 0)
@@ -60,14 +59,14 @@ def _returns(rounds: Any, bidders: Any, breaks: Any) -> Any:
     return np.delete(starts[shared], np.unique(ids[shared], return_index=True)[1])
 
 
-def _has_repeats(table: "Table") -> bool:
+def _has_repeats(table: FileTable) -> bool:
     """Whether some bidder has several bids under one id."""
     return bool(
         table.rows("SELECT 1 FROM data GROUP BY auction, bidder HAVING count() > 1 LIMIT 1")
     )
 
 
-def check_digits(table: "Table") -> None:
+def check_digits(table: FileTable) -> None:
     """Refuse long numbers of which a spreadsheet kept only the first 15 digits."""
     cut = r"regexp_full_match(auction, '[1-9]\d{14}0+')"
     if not table.rows(f"SELECT 1 FROM auctions WHERE NOT {cut} LIMIT 1") and _has_repeats(table):

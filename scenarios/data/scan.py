@@ -3,7 +3,7 @@
 Each query also has `ragged`, which is true for a row with too few or too many cells.
 """
 
-from bidsim.scenarios.data.layout import WHOLE_LINES, Layout
+from bidsim.scenarios.data.layout import WHOLE_LINES, TextLayout
 
 PARQUET = "read_parquet(getvariable('path'), hive_partitioning = false)"
 
@@ -13,7 +13,7 @@ def parquet(width: int) -> str:
     return f"SELECT *, false AS ragged FROM {PARQUET} AS t({names})"
 
 
-def text(layout: Layout, gzipped: bool, strict: bool) -> str:
+def text(layout: TextLayout, gzipped: bool, strict: bool) -> str:
     """The rows that are not empty, titles and header included: DuckDB's `skip` loses rows."""
 
     def read(names: list[str], delimiter: str, quote: str) -> str:

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from bidsim.market.values import Recorded
 from bidsim.protocol.errors import InputError
@@ -13,9 +13,7 @@ from bidsim.scenarios.data.clock import from_midnight
 from bidsim.scenarios.data.file import DataFile, MappedFile
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.numbering import by_name
-
-if TYPE_CHECKING:
-    from bidsim.scenarios.data.table import Table
+from bidsim.scenarios.data.table import FileTable
 
 _LEAVE_OUT = "to leave the column out, add {} = false to `columns`"
 RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
@@ -61,7 +59,7 @@ class TimedSource(Source, MappedFile):
             wanted["time"] = wanted["time"]._replace(holds="number")
         return wanted
 
-    def _clock(self, table: "Table", rounds: str) -> tuple[Floats | None, datetime | None]:
+    def _clock(self, table: FileTable, rounds: str) -> tuple[Floats | None, datetime | None]:
         """The times of sorted `rounds` in hours from the first one's midnight, and its date."""
         if "time" not in table.columns:
             return None, None
@@ -70,7 +68,7 @@ class TimedSource(Source, MappedFile):
         return from_midnight(found["time"], found.get("zone"), self.time_unit)
 
 
-def budgets(table: "Table", names: list[str]) -> dict[str, list[Any]]:
+def budgets(table: FileTable, names: list[str]) -> dict[str, list[Any]]:
     """The bidders' budgets as a dataset's `parameters`, if the table has them."""
     if "budget" not in table.columns:
         return {}
@@ -93,6 +91,6 @@ def check_period(header: str, renewed: bool) -> None:
         )
 
 
-def segmented(table: "Table", rounds: str) -> tuple[list[str], Any]:
+def segmented(table: FileTable, rounds: str) -> tuple[list[str], Any]:
     """The segments' names, and the segment of each of `rounds`, if the table has them."""
     return by_name(table, "segment", rounds) if "segment" in table.columns else ([], None)

@@ -9,8 +9,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-import duckdb
-
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.scenarios.data import cells, layout, scan
 from bidsim.scenarios.data.cells import Column, Notation
@@ -25,8 +23,10 @@ _RAGGED, _TOTAL = -1, -2  # faults of a whole row; a cell's fault is its column'
 
 
 @contextmanager
-def opened(path: Path, options: "DataFile") -> Iterator["Table"]:
+def opened(path: Path, options: "DataFile") -> Iterator["FileTable"]:
     """The file, in a database of its own that loads no extension and spills to a scratch folder."""
+    import duckdb  # slow to import, and most scenarios read no file
+
     if not path.is_file():
         found = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"{path} {found}; give a file's path, relative to the scenario file")
@@ -40,15 +40,15 @@ def opened(path: Path, options: "DataFile") -> Iterator["Table"]:
     ):
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
         try:
-            yield Table(path, options, database)
+            yield FileTable(path, options, database)
         except duckdb.Error as error:
             raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
 
 
-class Table:
+class FileTable:
     """After `load`, the view `data` has a column for each role, and `place`, the rows' order."""
 
-    def __init__(self, path: Path, options: "DataFile", database: duckdb.DuckDBPyConnection):
+    def __init__(self, path: Path, options: "DataFile", database: Any) -> None:
         self.path, self.options, self.database = path, options, database
         self.is_parquet = path.suffix.lower() in (".parquet", ".pq")
         self.positions: dict[str, int] = {}
@@ -61,31 +61,37 @@ class Table:
         self.database.execute(f"SET VARIABLE {name} = decode(unhex('{text.encode().hex()}'))")
 
     def rows(self, query: str) -> list[Any]:
-        return self.database.execute(query).fetchall()
+        return list(self.database.execute(query).fetchall())
 
     def arrays(self, query: str) -> dict[str, Any]:
-        return self.database.sql(query).fetchnumpy()
+        return dict(self.database.sql(query).fetchnumpy())
 
-    def survey(self, columns: Mapping[str, Column] | None, delimiter: str | None = None) -> None:
+    def find_layout(
+        self, columns: Mapping[str, Column] | None, delimiter: str | None = None
+    ) -> None:
         """Find the header and the size of a table with these columns, or with numbers in all."""
         if self.is_parquet:
             described = self.rows(f"DESCRIBE FROM {scan.PARQUET}")
-            self.layout = layout.Layout("", [row[0] for row in described], 0, len(described), [])
+            self.layout = layout.TextLayout(
+                "", [row[0] for row in described], 0, len(described), []
+            )
             self.is_text = [row[1] == "VARCHAR" for row in described]
             return
         wanted = list((columns or {}).values())
         names = [each.key for each in wanted if isinstance(each.key, str) and not each.if_present]
         numeric = [c.key for c in wanted if isinstance(c.key, int) and c.holds != "id"]
         options = self.options
-        self.layout = layout.survey(
+        self.layout = layout.find_layout(
             self.path, names, numeric or None, delimiter or options.delimiter, options.header
         )
         self.is_text = [True] * self.layout.width
 
     def load(self, columns: Mapping[str, Column]) -> None:
         """Read and check these columns, by role. Roles are names in SQL, so never the user's."""
+        import duckdb
+
         if not hasattr(self, "layout"):
-            self.survey(columns)
+            self.find_layout(columns)
         named = {r: self._position(each.key) for r, each in columns.items() if not each.if_present}
         for role, column in columns.items():
             if role in named or set(self._matching(column.key)) - set(named.values()):
@@ -105,8 +111,8 @@ class Table:
             self._convert(strict=False)
         self.rows(f"DELETE FROM file WHERE rowid < {self.layout.skipped}")
         self.rows("CREATE VIEW data AS SELECT rowid AS place, * FROM file")
-        for place, fault in self.rows("SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"):
-            self._report(place, fault)
+        if faults := self.rows("SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"):
+            self._report(*faults[0])
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
 

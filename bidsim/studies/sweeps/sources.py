@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from bidsim.market.market import Market
-from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Plugin, is_built_in
+from bidsim.scenarios.changes import replaced
 from bidsim.scenarios.scenario import Scenario, load
 from bidsim.scenarios.sections import FAMILIES, kinds
 
@@ -45,7 +46,7 @@ def maker(source: Opened, changes: Mapping[str, Any]) -> Maker:
     if isinstance(source, Scenario):
         return source.with_changes(changes).market
     if isinstance(source, Market):
-        market: Market = _replaced(source, changes)
+        market = replaced(source, changes)
         return lambda seed: market
     signature, seeded = inspect.signature(source), takes_seed(source)
     try:
@@ -62,38 +63,6 @@ def _checked(market: object) -> Market:
     if not isinstance(market, Market):
         raise InputError(f"the function must return a Market, not {market!r:.60}")
     return market
-
-
-def _replaced(plugin: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy with dotted parameters changed. In a list, a key without a number changes all."""
-    if not changes:
-        return plugin
-    if isinstance(plugin, list):
-        entries, every = list(plugin), {}
-        single: dict[int, dict[str, Any]] = {}
-        for key, value in changes.items():
-            index, _, rest = key.partition(".")
-            if not index.isdecimal():
-                every[key] = value
-            elif int(index) >= len(entries):
-                raise InputError(f"cannot set {key}: there are {len(entries)}, numbered from 0")
-            elif rest:
-                single[int(index)] = single.get(int(index), {}) | {rest: value}
-            else:
-                entries[int(index)] = value
-        return [_replaced(each, every | single.get(at, {})) for at, each in enumerate(entries)]
-    known = schema(type(plugin)).model_fields if isinstance(plugin, Plugin) else {}
-    own = {key: value for key, value in changes.items() if "." not in key}
-    for key in dict.fromkeys(each.partition(".")[0] for each in changes):
-        if key not in known:
-            raise InputError(
-                f"{type(plugin).__name__}: {unknown('parameter', key, known)}. To vary more than "
-                "a Market's parameters, sweep a scenario or a function that returns a Market"
-            )
-        start = f"{key}."
-        inner = {k.removeprefix(start): v for k, v in changes.items() if k.startswith(start)}
-        own[key] = _replaced(own.get(key, getattr(plugin, key)), inner)
-    return plugin.replace(**own)
 
 
 def users_classes(tables: Any) -> list[type[Plugin]]:

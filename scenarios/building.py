@@ -11,21 +11,21 @@ from bidsim.market.values import Recorded, Values
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import schema
-from bidsim.scenarios.bidders import build_bidders
+from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data.source import check_period
-from bidsim.scenarios.draws import Draws
+from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.sections import Table, build, within
-from bidsim.scenarios.shelf import Shelf, readers
 
 
-def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
-    for key, header in (("mechanism", "[{}]"), ("values", "[{}]"), ("bidders", "[[{}]]")):
-        if not table.get(key):
-            raise InputError(f"{header.format(key)} is missing; add that table, with its kind")
+def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
+    """The market that `table` describes, with files from the `cache` and one seed's `draws`."""
+    for header in ("[mechanism]", "[values]", "[[bidders]]"):
+        if not table.get(header.strip("[]")):
+            raise InputError(f"{header} is missing; add that table, with its kind")
     scale = table.get("budget_scale", 1)
     if type(scale) not in (int, float) or not 0 < scale < math.inf:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
@@ -34,7 +34,8 @@ def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
     origin, renewed = None, "period" in table
     for key, reader in readers(table).items():
         with within(f"[{key}]"):
-            files[key] = shelf.read(reader, *((origin, renewed) if key == "campaigns" else ()))
+            context = (origin, renewed) if key == "campaigns" else ()
+            files[key] = cache.read(reader, *context)
             if key == "values":  # which come first, so that dates can count from their first day
                 origin = files[key].origin
                 check_period(files[key].budget_header, renewed)
@@ -44,11 +45,11 @@ def assemble(table: Table, shelf: Shelf, draws: Draws) -> Market:
     names = files["values"].names if "values" in files else None
     names = names or [bidder.name for bidder in parts["bidders"]]
     with within("[mechanism]"):
-        parts["mechanism"] = build("mechanism", _with_grids(table, "", files, names)["mechanism"])
+        parts["mechanism"] = build("mechanism", _with_samples(table, "", files, names)["mechanism"])
     parts["events"] = []
     for index, event in enumerate(table.get("events", ())):
         with within(f"events.{index}"):
-            event = _with_grids(event, f"events.{index}.", files, names)
+            event = _with_samples(event, f"events.{index}.", files, names)
             parts["events"].append(build("events", _dated(event, origin)))
 
     if "arrivals.curve" in files:
@@ -110,7 +111,7 @@ def _dated(event: Any, origin: datetime | None) -> Any:
     return event if time is None else event | {"at": time}
 
 
-def _with_grids(holder: Any, prefix: str, files: dict[str, Any], names: Sequence[str]) -> Any:
+def _with_samples(holder: Any, prefix: str, files: dict[str, Any], names: Sequence[str]) -> Any:
     """A table that holds a mechanism, with the files among its parameters read."""
     for key, data in files.items():
         if key.startswith(f"{prefix}mechanism."):

@@ -3,7 +3,6 @@
 import difflib
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
 
 from bidsim.market.market import MAX_BIDDERS
 from bidsim.protocol.errors import InputError, unknown
@@ -11,37 +10,27 @@ from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.sections import Table, listed_keys, within
 
 
-class Seat(NamedTuple):
-    place: int  # her column of the values
-    name: str
-
-
-def label(index: int) -> str:
-    """A table's name in messages, which is also its key for changes."""
-    return f"bidders.{index}"
-
-
-def seats(
+def place_bidders(
     tables: Sequence[Table],
     width: int | None,
     columns: Sequence[str],
     campaigns: Collection[str],
-) -> list[list[Seat]]:
-    """The bidders of each table.
+) -> list[list[tuple[int, str]]]:
+    """The bidders of each table, each as her column of the values and her name.
 
     The values are for `width` bidders, if they fix that, and call them `columns`, if anything. A
     table that names a bidder of the data gets her column. The others take the rest in order.
     """
     counts, known = [], {*columns, *campaigns}
     for index, table in enumerate(tables):
-        with within(label(index)):
+        with within(f"bidders.{index}"):
             counts.append(_stated_count(table, known))
     source = "[values]" if width else "[campaigns]"
     spare = [] if columns else _spare_campaigns(tables, counts, campaigns)
     if spare and width is None:
         named = zip(tables, counts, strict=True)
         width = len(spare) + sum(count or 1 for table, count in named if "name" in table)
-    settled = _settle(tables, counts, width)
+    settled = _filled_counts(tables, counts, width)
     if width not in (None, sum(settled)):
         raise InputError(
             f"the [[bidders]] tables hold {sum(settled):,} bidders, but {source} is for {width:,}; "
@@ -58,11 +47,11 @@ def seats(
     claimed = {taken[name] for name in given if name in taken}
     free, unused = (p for p in range(len(given)) if p not in claimed), iter(spare)
 
-    def seat(name: str | None) -> Seat:
+    def placed(name: str | None) -> tuple[int, str]:
         place = taken[name] if name in taken else next(free)
-        return Seat(place, name or (columns[place] if columns else next(unused, f"bidder_{place}")))
+        return place, name or (columns[place] if columns else next(unused, f"bidder_{place}"))
 
-    everyone = map(seat, given)
+    everyone = map(placed, given)
     return [[next(everyone) for _ in range(count)] for count in settled]
 
 
@@ -99,8 +88,9 @@ def _spare_campaigns(
     return [] if by_default_name else spare
 
 
-def _settle(tables: Sequence[Table], counts: Sequence[int | None], width: int | None) -> list[int]:
-    """Fill in the omitted counts."""
+def _filled_counts(
+    tables: Sequence[Table], counts: Sequence[int | None], width: int | None
+) -> list[int]:
     settled = [1 if count is None else count for count in counts]
     omitted = [index for index, count in enumerate(counts) if count is None]
     takers = [index for index in omitted if "name" not in tables[index]] or omitted
@@ -120,12 +110,11 @@ def _names(table: Table, count: int) -> list[str | None]:
 
 def _check_names(given: Sequence[str], columns: Sequence[str]) -> None:
     """A name that the data lacks renames a column, unless it looks like a slip."""
-    for name, count in Counter(given).most_common(1):
-        if count > 1:
-            raise InputError(f"two bidders are named {name!r}; give each her own name")
+    if repeated := [name for name, count in Counter(given).items() if count > 1]:
+        raise InputError(f"two bidders are named {repeated[0]!r}; give each her own name")
     strangers, unclaimed = set(given) - set(columns), set(columns) - set(given)
     folded = {fold(name): name for name in unclaimed}
-    for name in sorted(name for name in strangers if fold(name) in folded)[:1]:
+    if name := min((name for name in strangers if fold(name) in folded), default=None):
         raise InputError(f"unknown bidder {name!r}; did you mean {folded[fold(name)]!r}?")
     if len(strangers) < len(columns):
         for name in sorted(strangers)[:10]:

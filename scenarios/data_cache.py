@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data import Campaigns, Curve, Source
+from bidsim.scenarios.data import CampaignFile, Source, TrafficFile
 from bidsim.scenarios.sections import Table, class_of, within
 
-_KEPT = 8  # readings on a shelf, so that a sweep over many files does not hold them all
+_KEPT = 8  # readings in the cache, so that a sweep over many files does not hold them all
 
 
 def readers(table: Table) -> dict[str, Any]:
@@ -32,10 +32,10 @@ def _file_tables(table: Table) -> Iterator[tuple[str, Any, Any]]:
             if issubclass(cls, Source):
                 yield key, Source, table[key]
     if "campaigns" in table:
-        yield "campaigns", Campaigns, table["campaigns"]
+        yield "campaigns", CampaignFile, table["campaigns"]
     curve = _entries(table.get("arrivals")).get("curve")
     if isinstance(curve, dict | str):
-        yield "arrivals.curve", Curve, curve
+        yield "arrivals.curve", TrafficFile, curve
     # A mechanism's parameter, such as its samples, may be a file of values.
     holders = {f"events.{k}.": event for k, event in enumerate(table.get("events", ()))}
     for prefix, holder in {"": table, **holders}.items():
@@ -48,7 +48,7 @@ def _entries(part: Any) -> Table:
     return part if isinstance(part, dict) else {}
 
 
-class Shelf:
+class DataCache:
     """What has been read from one folder, for a loaded scenario and all that are derived from it.
 
     It is pickled without its contents. A worker process keeps its own copy from task to task.
@@ -73,5 +73,5 @@ class Shelf:
 
 
 @functools.lru_cache(maxsize=2)  # a comparison has two scenarios
-def _in_worker(folder: Path, token: str) -> Shelf:
-    return Shelf(folder, token)
+def _in_worker(folder: Path, token: str) -> DataCache:
+    return DataCache(folder, token)

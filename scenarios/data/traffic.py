@@ -8,9 +8,10 @@ import numpy as np
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import MappedFile
+from bidsim.scenarios.data.table import opened
 
 
-class Curve(MappedFile):
+class TrafficFile(MappedFile):
     """Traffic in each hour of a day or of a week, for `Poisson(curve=...)`.
 
     `columns` maps `hour` (0 to 23) and `traffic`, and for a week `weekday` (1 to 7, or 0 to 6).
@@ -29,7 +30,7 @@ class Curve(MappedFile):
     def read(self, folder: Path = Path()) -> tuple[float, ...]:
         """24 or 168 numbers, from hour 0 of the lowest weekday."""
         filters = {f"filter{k}": Column(key, "id", blanks=True) for k, key in enumerate(self.where)}
-        with self._open(folder / self.path) as table:
+        with opened(folder / self.path, self) as table:
             self._load(table, filters)
             for role, cell in zip(filters, self.where.values(), strict=True):
                 table.set(role, str(cell).strip())
@@ -40,14 +41,16 @@ class Curve(MappedFile):
             weekly = "weekday" in found
             first = min(found["weekday"].min(), 1) // 1 if weekly else 0
             for role, allowed in (("hour", np.arange(24)), ("weekday", first + np.arange(7))):
-                for k in np.flatnonzero(~np.isin(found.get(role, []), allowed))[:1]:
+                if (wrong := ~np.isin(found.get(role, []), allowed)).any():
+                    k = wrong.argmax()
                     span = f"from {allowed[0]:g} to {allowed[-1]:g}"
                     problem = f"{found[role][k]:g} is not a whole number {span}"
                     raise table.error(found["place"][k], role, problem)
         hours = (found["hour"] + 24 * (found.get("weekday", 0) - first)).astype(np.int64)
         counts = np.bincount(hours, minlength=168 if weekly else 24)
-        for day, hour in [divmod(k, 24) for k in np.flatnonzero(counts == 0)[:1]]:
-            missing = f"hour {hour}" + f" of weekday {day + first:g}" * weekly
+        if not counts.all():
+            day, hour = divmod(counts.argmin(), 24)
+            missing = f"hour {hour} of weekday {day + first:g}" if weekly else f"hour {hour}"
             raise InputError(
                 f"{table.path} has no row for {missing}; add one, with 0 for no traffic"
             )
