@@ -13,12 +13,13 @@ from typing import Any, Literal
 import numpy as np
 
 from bidsim.protocol.errors import InputError
+from bidsim.studies.formatting import heading
+from bidsim.studies.intervals import HEADLINES
 from bidsim.studies.sweeps import Sweep, run_sweep
 from bidsim.studies.sweeps.grid import Seeds
 from bidsim.studies.sweeps.running import FailedRunsWarning
 from bidsim.studies.sweeps.sources import Source
 from bidsim.studies.tables import Location, replacing
-from bidsim.studies.wording import HEADLINES, heading
 
 __all__ = ["assert_baseline", "assert_liquid_welfare", "assert_poa"]
 
@@ -81,9 +82,9 @@ def assert_baseline(
     if not 0 <= tolerance < math.inf:
         raise InputError(f"tolerance must be a share from 0, such as 0.01, not {tolerance!r}")
     file, updating = Path(path), os.environ.get(UPDATE) == "1"
-    cure = f"If that is intended, run the test again with {UPDATE}=1 to write {file}."
+    hint = f"If that is intended, run the test again with {UPDATE}=1 to write {file}."
     if not file.exists() and not updating:
-        raise AssertionError(f"There is no baseline yet. {cure}")
+        raise AssertionError(f"There is no baseline yet. {hint}")
     old = _read(file, updating) if file.exists() else {}
     sweep = _run(scenario, seeds, jobs, poa=True)
     new = _baseline(sweep)
@@ -91,17 +92,18 @@ def assert_baseline(
         with replacing(file) as out:
             out.write(_text(new))
     elif old["seeds"] != new["seeds"]:
-        raise AssertionError(f"The baseline has seeds {old['seeds']}, not {new['seeds']}. {cure}")
+        raise AssertionError(f"The baseline has seeds {old['seeds']}, not {new['seeds']}. {hint}")
     elif lines := _what_moved(old, new, tolerance):
         head = f"{sweep.record['name']} moved by more than {100 * tolerance:g}% from its baseline"
-        raise AssertionError("\n".join([f"{head}, over seeds {new['seeds']}:", *lines, cure]))
+        raise AssertionError("\n".join([f"{head}, over seeds {new['seeds']}:", *lines, hint]))
 
 
 def _run(scenario: Source, seeds: Seeds, jobs: int | None, poa: bool) -> Sweep:
     __tracebackhide__ = True
     with warnings.catch_warnings(action="ignore", category=FailedRunsWarning):
         sweep = run_sweep(scenario, seeds=seeds, jobs=jobs, poa=poa)
-    for seed, error in sweep.failures.to_numpy():
+    if len(sweep.failures):
+        seed, error = sweep.failures.to_numpy()[0]
         raise AssertionError(f"{sweep.record['name']} failed under seed {seed}: {error}")
     return sweep
 
@@ -124,7 +126,8 @@ def _assert_within(
         raise InputError(f"no number is at least {low} and at most {high}")
     sweep = _run(scenario, seeds, jobs, poa=metric == "poa")
     runs, found = sweep.runs, sweep.runs[metric].to_numpy()
-    for seed in runs["seed"][np.isnan(found)]:
+    if np.isnan(found).any():
+        seed = runs["seed"][np.isnan(found)].iloc[0]
         raise AssertionError(
             f"{sweep.record['name']}: the PoA is undefined under seed {seed}, as it is against "
             "outside bids or with no liquid welfare to be had; use assert_liquid_welfare"

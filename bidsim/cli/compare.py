@@ -1,17 +1,12 @@
 """`bidsim compare`: a scenario against a change to it, on the same traffic."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from bidsim.cli import shared, study
 from bidsim.protocol.errors import InputError
-
-if TYPE_CHECKING:
-    from bidsim.studies.comparison import Comparison
-
-_MOST_BIDDERS = 20
 
 
 def command(
@@ -37,6 +32,7 @@ def command(
 ) -> None:
     """Show what a change does, how sure that is, and who loses. --set changes both sides."""
     with shared.guarded(plugins):
+        from bidsim.reporting.comparisons import summarise
         from bidsim.studies.comparison import compare
 
         study.check_report(report)
@@ -44,14 +40,9 @@ def command(
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
             found = compare(base, other, seeds, poa=not no_poa, progress=progress, **options)
-        study.write_report(found, report)
-    if as_json:
-        metrics = found.metrics.to_dict("index")
-        data = {"title": found.title, "seeds": found.seeds, "metrics": metrics}
-        bidders = study.records(found.bidders)
-        typer.echo(shared.to_json(data | {"bidders": bidders, "notes": found.notes}))
-    else:
-        _show(found)
+        summary = summarise(found)
+        study.write_report(summary, report)
+    shared.show(summary, as_json)
     study.finish(found.sweep, out, report)
 
 
@@ -71,13 +62,3 @@ def _other(second: str | None, against: list[str], changes: list[str] | None) ->
     if files:
         return shared.open_scenario(files[0], changes).with_changes(differences)
     return differences
-
-
-def _show(found: "Comparison") -> None:
-    from bidsim.studies import wording
-
-    typer.echo(shared.printable(f"{found.title}: {len(found.seeds):,} seeds"))
-    study.show(wording.differences(found))
-    typer.echo(f"\n{wording.verdicts(found, _MOST_BIDDERS)}")
-    study.show(wording.bidder_differences(found, _MOST_BIDDERS))
-    study.show_notes(wording.comparison_notes(found))

@@ -9,8 +9,8 @@ from typing import Annotated, Any
 import typer
 
 from bidsim.cli import shared
-from bidsim.cli.display import aligned
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.reporting.terminal import aligned
 
 
 def command(

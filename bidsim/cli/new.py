@@ -8,6 +8,7 @@ import typer
 
 from bidsim.cli import shared
 from bidsim.protocol.errors import InputError
+from bidsim.studies.formatting import printable
 
 _STARTER = Path(__file__).with_name("starter.toml")
 
@@ -24,5 +25,5 @@ def command(
                 file.write(_STARTER.read_bytes())
         except FileExistsError:
             raise InputError(f"{path} exists already; choose another name") from None
-    name = shared.printable(path)
+    name = printable(path)
     typer.echo(f"Wrote {name}. Run it with: bidsim run {shlex.quote(name)}")

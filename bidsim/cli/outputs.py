@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bidsim.cli.shared import check_writable, to_json
-from bidsim.cli.summary import FORMAT
+from bidsim.cli.shared import check_writable
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
+from bidsim.reporting.runs import FORMAT
+from bidsim.reporting.terminal import to_json
 from bidsim.scenarios.scenario import Scenario
 
 _SUMMARY = "summary.json"

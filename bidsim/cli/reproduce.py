@@ -9,6 +9,8 @@ import typer
 
 from bidsim.cli import shared
 from bidsim.protocol.errors import InputError
+from bidsim.reporting import terminal
+from bidsim.studies.formatting import printable
 
 CLAIM_FAILED = 1  # an exit status
 
@@ -37,11 +39,11 @@ def command(
         results = [] if listing else _run_all(titles, out, jobs)
     if listing:
         lines = "\n".join(f"{name:24}{title}" for name, title in titles.items())
-        typer.echo(shared.to_json(titles) if as_json else lines)
+        typer.echo(terminal.to_json(titles) if as_json else lines)
         return
     verdicts = [claim["holds"] for result in results for claim in result["claims"]]
     if as_json:
-        typer.echo(shared.to_json({"holds": all(verdicts), "reproductions": results}))
+        typer.echo(terminal.to_json({"holds": all(verdicts), "reproductions": results}))
     else:
         for result in results:
             _show(result)
@@ -93,8 +95,8 @@ def _show(result: dict[str, Any]) -> None:
         claim = textwrap.fill(each["claim"], _CLAIM_WIDTH, subsequent_indent="  ")
         verdict = "yes" if each["holds"] else "NO"
         table.add_row(claim, each["prediction"], each["measurement"], verdict)
-    console = shared.console()
+    console = terminal.console()
     console.width = console.width if console.is_terminal else 200
     typer.echo(f"{result['name']}: {result['title']}\n")
     console.print(table)
-    typer.echo(f"\nFigure: {shared.printable(result['figure'])}\n")
+    typer.echo(f"\nFigure: {printable(result['figure'])}\n")

@@ -33,8 +33,8 @@ def command(
 ) -> None:
     """Run a scenario, and show its liquid welfare and PoA."""
     with shared.guarded(plugins):
-        from bidsim.cli import findings, outputs
-        from bidsim.cli.summary import summarise
+        from bidsim.cli import outputs
+        from bidsim.reporting.runs import summarise
 
         if trace and not out:
             raise InputError("--trace fills DIR/auctions.csv, so give --out DIR too")
@@ -43,19 +43,10 @@ def command(
         check_report(report)
         with shared.progress("Auctions") as progress:
             run = scenario.run(progress=progress, trace="full" if trace else 200)
-        summary = summarise(scenario, run)
-        if audit:
-            from bidsim.cli.audit import show_audit, summarise_audit
-
-            summary["audit"] = summarise_audit(run)
+        summary = summarise(run, scenario, audit)
         if out:
-            outputs.write_folder(scenario, run, summary, out)
+            outputs.write_folder(scenario, run, summary.data, out)
         if figure:
             outputs.write_figure(run, figure)
-        write_report(run, report, scenario)
-    if as_json:
-        typer.echo(shared.to_json(summary))
-    else:
-        findings.show(run, summary)
-        if audit:
-            show_audit(summary["audit"])
+        write_report(summary, report)
+    shared.show(summary, as_json)

@@ -1,8 +1,6 @@
 """What the commands share: options, error handling, progress bars and output."""
 
 import contextlib
-import json
-import math
 import os
 import sys
 import time
@@ -10,12 +8,14 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
-from rich.console import Console
 
 from bidsim.protocol.errors import InputError, PluginError
+from bidsim.reporting import terminal
+from bidsim.reporting.summary import Summary
+from bidsim.studies.formatting import printable
 
 if TYPE_CHECKING:
     from bidsim.scenarios.scenario import Scenario
@@ -70,13 +70,14 @@ def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
 
 
 def _explain(error: Exception, plugins: Mapping[str, Path]) -> str | None:
-    """The message for an error that the user can cure; None for a bug in bidsim."""
+    """The message for an error that the user can fix; None for a bug in bidsim."""
     frames = traceback.extract_tb((error.__cause__ or error).__traceback__)
     own = [frame for frame in frames if frame.filename in plugins]
     place = f"{plugins[own[-1].filename]}, line {own[-1].lineno}: " if own else ""
     if isinstance(error, InputError | PluginError):
-        forgotten = not plugins and "unknown kind" in str(error)
-        return f"{place}{error}" + "\nA kind of your own needs --plugin FILE.py" * forgotten
+        if not plugins and "unknown kind" in str(error):
+            return f"{error}\nA kind of your own needs --plugin FILE.py"
+        return f"{place}{error}"
     if own:
         return f"{place}{type(error).__name__}: {error}"
     if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):
@@ -104,16 +105,6 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"{nearest} is not a folder that you can write to; choose another")
 
 
-def console(stderr: bool = False) -> Console:
-    """A console on which users' text stays text."""
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def printable(text: object) -> str:
-    """`text` with its control characters spelt out, so that a terminal does not obey them."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
-
-
 def tell(message: str) -> None:
     """Write to standard error."""
     typer.echo("\n".join(map(printable, message.splitlines())), err=True)
@@ -124,7 +115,7 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
     """A function of (done, total) that draws a bar on standard error once the work proves long."""
     from rich.progress import Progress
 
-    bar = Progress(console=console(stderr=True), transient=True, redirect_stdout=False)
+    bar = Progress(console=terminal.console(stderr=True), transient=True, redirect_stdout=False)
     task = bar.add_task(label)
     first: float | None = None  # compiling comes before the first call, and does not count
 
@@ -142,30 +133,8 @@ def progress(label: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def to_json(data: Any) -> str:
-    """Strict JSON, with null for whatever is infinite or undefined."""
-    return json.dumps(_finite(data), indent=2, allow_nan=False)
-
-
-def _finite(data: Any) -> Any:
-    if hasattr(data, "tolist"):
-        data = data.tolist()
-    if isinstance(data, Mapping):
-        return {key: _finite(part) for key, part in data.items()}
-    if isinstance(data, list | tuple):
-        return [_finite(part) for part in data]
-    return None if isinstance(data, float) and not math.isfinite(data) else data
-
-
-def number(amount: float, digits: int = 6) -> str:
-    """An amount for people to read, to `digits` significant ones and at least to the unit."""
-    if not math.isfinite(amount):
-        return "-" if math.isnan(amount) else "inf"
-    if amount and not 1e-4 <= abs(amount) < 1e15:
-        return f"{amount:.{digits}g}"
-    return f"{amount:,.{decimals(amount, digits)}f}"
-
-
-def decimals(amount: float, digits: int = 6) -> int:
-    """The decimal places that show `digits` significant ones."""
-    return max(0, digits - 1 - math.floor(math.log10(abs(amount)))) if amount else 0
+def show(summary: Summary, as_json: bool) -> None:
+    if as_json:
+        typer.echo(terminal.to_json(summary.data))
+    else:
+        terminal.show(summary)

@@ -1,18 +1,15 @@
 """What `sweep` and `compare` share, and the `--report` of those and of `run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bidsim.cli.display import show_table
-from bidsim.cli.shared import check_writable, printable, tell
+from bidsim.cli.shared import check_writable, tell
 from bidsim.protocol.errors import InputError
+from bidsim.reporting.summary import Summary
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from bidsim.scenarios.scenario import Scenario
     from bidsim.studies.sweeps import Sweep
 
 SOME_FAILED = 1  # exit status
@@ -47,25 +44,11 @@ def check_report(path: Path | None) -> None:
     check_writable(path.parent)
 
 
-def write_report(result: Any, path: Path | None, scenario: "Scenario | None" = None) -> None:
+def write_report(summary: Summary, path: Path | None) -> None:
     if path:
-        from bidsim.studies import report
+        from bidsim.reporting.page import write_page
 
-        report.write_report(result, path, scenario)
-
-
-def records(frame: "pd.DataFrame") -> list[dict[str, Any]]:
-    return [{str(key): part for key, part in row.items()} for row in frame.to_dict("records")]
-
-
-def show(frame: "pd.DataFrame", title: str = "") -> None:
-    """Print a table of text whose headings may be the user's keys."""
-    if len(frame):
-        show_table(records(frame), title)
-
-
-def show_notes(notes: list[str]) -> None:
-    typer.echo("\n" + "\n".join(map(printable, notes)))
+        write_page(summary, path)
 
 
 def finish(sweep: "Sweep", out: Path | None, report: Path | None) -> None:

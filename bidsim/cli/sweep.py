@@ -11,7 +11,6 @@ from bidsim.protocol.errors import InputError
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
-_MOST_ROWS = 60
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
 
 
@@ -39,7 +38,7 @@ def command(
 ) -> None:
     """Run a grid of changes under many seeds, and show means with 95% intervals."""
     with shared.guarded(plugins):
-        from bidsim.studies import wording
+        from bidsim.reporting.sweeps import summarise
         from bidsim.studies.sweeps import run_sweep
 
         study.check_report(report)
@@ -48,16 +47,9 @@ def command(
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
             options["measure"] = _audited if audit else None
             sweep = run_sweep(scenario, axes, seeds, poa=not no_poa, progress=progress, **options)
-        study.write_report(sweep, report)
-    if as_json:
-        tables = {"cells": sweep.summary(), "runs": sweep.runs, "failures": sweep.failures}
-        typer.echo(shared.to_json({name: study.records(table) for name, table in tables.items()}))
-    else:
-        table = wording.cells(sweep)
-        typer.echo(shared.printable(f"{scenario.name}: {wording.count_of_runs(sweep)}"))
-        cut = f"The first {_MOST_ROWS} of {len(table):,} cells (--json or --out gives all)"
-        study.show(table.head(_MOST_ROWS), cut * (len(table) > _MOST_ROWS))
-        study.show_notes(wording.sweep_notes(sweep))
+        summary = summarise(sweep)
+        study.write_report(summary, report)
+    shared.show(summary, as_json)
     study.finish(sweep, out, report)
 
 

@@ -7,6 +7,7 @@ import typer
 
 from bidsim.cli import shared
 from bidsim.protocol.errors import InputError
+from bidsim.reporting.summary import Summary, Table, headed
 
 if TYPE_CHECKING:
     from bidsim.scenarios.scenario import Scenario
@@ -37,7 +38,6 @@ def command(
 ) -> None:
     """Search values and budgets for the highest PoA of given bidders and mechanism."""
     with shared.guarded(plugins):
-        from bidsim.cli import display
         from bidsim.scenarios.changes import parse_change
         from bidsim.studies.worst_case import LONGER, worst_case
 
@@ -53,25 +53,24 @@ def command(
             found = worst_case(market.bidders, market.mechanism, progress=progress, **options)
         with out.open("x", encoding="utf-8") as file:
             file.write(found.scenario.to_toml())
-    if as_json:
-        typer.echo(shared.to_json(vars(found) | {"scenario": str(out)}))
-        return
     rows: list[dict[str, Any]] = [
         {"name": name, "kind": bidder.kind, "budget_per_round": float(found.budgets_per_round[i])}
         | {f"value_{k}" if segments > 1 else "value": v[i] for k, v in enumerate(found.values)}
         for i, (name, bidder) in enumerate(zip(market.names, market.bidders, strict=True))
     ]
-    display.show_table(rows, f"The worst of {found.trials:,} markets; there may be worse ones")
     confirmed = (
         f"{found.poa:.4f} over {LONGER * rounds:,} rounds and {len(found.poas)} fresh seeds "
         f"(from {min(found.poas):.4f} to {max(found.poas):.4f})"
     )
-    lines = [
+    facts = [
         ("Confirmed PoA", confirmed),
         ("In the search", f"{found.search_poa:.4f} over {rounds:,} rounds"),
-        ("Scenario", shared.printable(out)),
+        ("Scenario", str(out)),
     ]
-    typer.echo(f"\n{display.aligned(lines)}")
+    title, data = f"The worst of {found.trials:,} markets", vars(found) | {"scenario": str(out)}
+    tables = [Table("Bidders", headed(rows))]
+    summary = Summary(title, "there may be worse ones", tables=tables, facts=facts, data=data)
+    shared.show(summary, as_json)
 
 
 def _scenario(source: str | None, kinds: list[str] | None) -> "Scenario":

@@ -9,21 +9,19 @@ import numpy as np
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
-from bidsim.studies.intervals import discoveries, estimate
-from bidsim.studies.notes import shading_notes
+from bidsim.studies.intervals import discoveries, estimate, metric_names
+from bidsim.studies.notes import data_notes, shading_notes
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
 from bidsim.studies.sweeps.sources import Source
 from bidsim.studies.sweeps.study import Measure, Study
-from bidsim.studies.tables import Location
-from bidsim.studies.wording import HEADLINES, data_notes
+from bidsim.studies.tables import Location, notebook_html
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SIDES = ("base", "against")
-_NOT_COMPARED = {"side", "seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
 _AMOUNTS = ("value", "spend", "utility", "wins")
 _ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is none
 
@@ -100,6 +98,12 @@ class Comparison:
         """The greatest loss first."""
         return self.bidders[self.bidders["verdict"] == "loses"].iloc[::-1]
 
+    @property
+    def changed(self) -> "pd.DataFrame":
+        """The bidders for whom anything changes, if only outside their objective."""
+        moved = (self.bidders.filter(like="_difference") != 0).any(axis=1)
+        return self.bidders[moved | (self.bidders["verdict"] != "unchanged")].reset_index(drop=True)
+
     def _notes(self, markets: list[Market]) -> list[str]:
         notes = []
         if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
@@ -111,12 +115,10 @@ class Comparison:
                 "Each seed resamples the data. The intervals and verdicts cover the data's own "
                 "sampling error, which more seeds do not remove."
             )
-        return [*notes, *data_notes(self.sweep), *shading_notes(*markets)]
+        return [*notes, *data_notes(self.sweep.record), *shading_notes(*markets)]
 
     def _metrics(self) -> "pd.DataFrame":
-        runs = self.sweep.runs.set_index("seed")
-        names = [name for name in dict.fromkeys([*HEADLINES, *runs]) if name in runs]
-        names = [name for name in names if name not in _NOT_COMPARED]
+        runs, names = self.sweep.runs.set_index("seed"), metric_names(self.sweep.runs)
         base, against = (runs[runs["side"] == side].loc[self.seeds, names] for side in SIDES)
         sides = np.array([base, against], float)
         table = _paired(sides, np.abs(sides).min(axis=0), self._shared, names)
@@ -157,15 +159,16 @@ class Comparison:
             table[f"{key}_difference"] = change.mean(axis=0)
         return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)
 
-    def __repr__(self) -> str:
+    def _headline(self) -> str:
         verdicts = f"{len(self.gainers):,} of {len(self.bidders):,} bidders gain"
-        head = f"{self.title}, {len(self.seeds):,} seeds: {verdicts}, {len(self.losers):,} lose"
-        return "\n".join([head, self.metrics.to_string(), *self.notes])
+        return f"{self.title}, {len(self.seeds):,} seeds: {verdicts}, {len(self.losers):,} lose"
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline(), self.metrics.to_string(), *self.notes])
 
     def _repr_html_(self) -> str:
-        from bidsim.studies.report import fragment
-
-        return fragment(self)
+        tables = [self.metrics.reset_index(), self.changed]
+        return notebook_html(self._headline(), tables, self.notes)
 
 
 def _resampled_share(market: Market, seed: int) -> float:

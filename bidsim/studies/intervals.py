@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 CONFIDENCE = 0.95
+HEADLINES = ("revenue", "liquid_welfare", "poa", "fill_rate")
+_DETAILS = {"seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
 
 
 class Estimate(NamedTuple):
@@ -52,6 +54,18 @@ def varied_keys(runs: "pd.DataFrame") -> list[str]:
     return list(runs.columns[: list(runs.columns).index("seed")])
 
 
+def metric_names(runs: "pd.DataFrame") -> list[str]:
+    """In a sweep's table: the headlines, then the others, without the optimum's details."""
+    hidden = {*varied_keys(runs), *_DETAILS}
+    return [
+        x for x in dict.fromkeys([*HEADLINES, *map(str, runs)]) if x in runs and x not in hidden
+    ]
+
+
+def shown_metrics(runs: "pd.DataFrame") -> list[str]:
+    return [name for name in metric_names(runs) if name != "welfare" and runs[name].notna().any()]
+
+
 def listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
@@ -74,8 +88,10 @@ def summarise(
 ) -> "pd.DataFrame":
     """A row for each cell of a sweep: `seeds`, and each metric's mean, `_low` and `_high`.
 
-    Runs under one seed meet the same traffic, so they are not independent. Where `by` leaves out
-    a varied key, they are averaged first, and the interval is over seeds.
+    - `runs`: a sweep's table.
+    - `metrics`: which columns; by default all that are numbers.
+    - `by`: the keys to keep; by default all. Runs under one seed meet the same traffic, so those
+      that differ in other keys are averaged first, and the interval is over seeds.
     """
     import pandas as pd
 
@@ -89,7 +105,8 @@ def summarise(
     cells = runs.groupby(keys, sort=False, dropna=False).ngroup() if keys else np.zeros(len(runs))
     order = np.argsort(np.asarray(cells), kind="stable")
     groups = np.split(order, np.flatnonzero(np.diff(np.asarray(cells)[order])) + 1)
-    groups, rows = groups if len(runs) else [], []
+    groups = [members for members in groups if len(members)]
+    rows = []
     for members in groups:
         _, which, counts = np.unique(seeds[members], return_inverse=True, return_counts=True)
         sums = np.zeros((len(counts), len(metrics)))

@@ -1,10 +1,15 @@
-"""What a reader must be told about the markets behind a result."""
+"""What a reader must be told about the markets and the runs behind a result."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from bidsim import agents
 from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
 from bidsim.market.market import Market
-from bidsim.market.run import Run
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 RECORDED = (
     "The data is taken as values. If it holds logged bids, they do not say how bidders would bid "
@@ -17,35 +22,43 @@ REPLAYED = (
 _NOT_SHADING = (Pacer, Controller, agents.TwoMultiplier, agents.FixedMultiplier, agents.Truthful)
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def describe(run: Run) -> str:
-    """Its size, time span, budget periods, mechanism and seed, in one line."""
-    auctions, period = counted(run.rounds, "auction"), run.market.period
-    timed = run.timeline.times is not None
-    parts = [
-        counted(len(run.names), "bidder"),
-        f"{auctions} over {run.timeline.end:,.6g} hours" if timed else auctions,
-        counted(len(run.campaigns.period_times), "budget period"),
-    ]
-    if isinstance(period, str):
-        parts[-1] += f" ({period})"
-    elif period:
-        parts[-1] += f" ({period:,.10g} {'hours' if timed else 'rounds'})"
-    return ", ".join([*parts, run.market.mechanism.kind, f"seed {run.seed}"])
-
-
-def budget_heading(periods: int) -> str:
-    return "budget" if periods <= 1 else "budget, all periods"
-
-
 def poa_note(market: Market) -> str:
     if market.has_outside_bids:
         return "undefined against outside bids"
     sold = "whole-auction" if any(bidder.valuation for bidder in market.bidders) else "fractional"
     return f"this run's ratio to the {sold} hindsight optimum of its own values; not a worst case"
+
+
+def whole_slots_matter(poa: Any, poa_whole_lower: Any) -> Any:
+    """Whether the PoA could be much lower against an optimum that sells each slot whole."""
+    return poa > 1.01 * poa_whole_lower
+
+
+def poa_notes(runs: "pd.DataFrame") -> list[str]:
+    """For a sweep's table of runs."""
+    if "poa" not in runs:
+        return []
+    if runs["optimum_upper"].isna().all():
+        return ["There is no PoA against outside bids."]
+    notes = [
+        "The PoA is a run's ratio to its own hindsight optimum, not a worst case. "
+        "That optimum is fractional, unless bidders have valuations."
+    ]
+    if whole_slots_matter(runs["poa"], runs["poa_whole_lower"]).any():
+        gap = (1 - runs["poa_whole_lower"] / runs["poa"]).max()
+        notes.append(f"If it had to sell each slot whole, the PoA would be up to {gap:.1%} lower.")
+    width = (1 - runs["optimum_lower"] / runs["optimum_upper"]).max()
+    if width > 1e-5:
+        notes.append(f"Some optimum is bracketed only to {width:.1e}, so its PoA may be too high.")
+    return notes
+
+
+def data_notes(record: Mapping[str, Any]) -> list[str]:
+    """For a study's record."""
+    traffic = set(record.get("traffic", ()))
+    if traffic == {"replayed"}:
+        return [REPLAYED, RECORDED]
+    return [RECORDED] if traffic - {"drawn"} else []
 
 
 def shading_notes(base: Market, other: Market) -> list[str]:

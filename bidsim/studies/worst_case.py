@@ -49,10 +49,12 @@ def worst_case(
 ) -> WorstCase:
     """Find a high PoA by differential evolution from random starts, and confirm it.
 
-    Each auction belongs to one of `segments` equally likely segments. The search sets each bidder's
-    value in each, the largest being 1, and her budget, which buys at least 10 auctions. It drops
-    the bidders' own budgets, flights and `max_value`. Each of about `trials` markets is scored by
-    the lower of its PoA over `rounds` and over ten times as many.
+    - `bidders`, `mechanism`: who plays. Their own budgets, flights and `max_value` are dropped.
+    - `segments`: how many equally likely kinds of auction there are. The search sets each bidder's
+      value in each, the largest being 1, and her budget, which buys at least 10 auctions.
+    - `rounds`: a market scores the lower of its PoA over so many, and over ten times as many.
+    - `trials`: about how many markets to try. `seed` fixes the starts and the runs.
+    - `progress`: called with the markets tried and `trials`.
     """
     from scipy.optimize import differential_evolution
 

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from typer.testing import CliRunner
@@ -10,7 +11,7 @@ from bidsim.agents import LinearShading, Truthful
 from bidsim.cli import app
 from bidsim.market.values import Recorded, Uniform
 from bidsim.mechanisms import VCG, FirstPrice, SecondPrice
-from bidsim.studies import wording
+from bidsim.reporting import comparisons, sweeps
 from bidsim.studies.intervals import discoveries, estimate
 from bidsim.studies.sweeps.running import FailedRunsWarning
 
@@ -78,7 +79,7 @@ def test_one_logged_auction_gives_no_verdict_however_many_seeds():
     market = bidsim.Market([Truthful(), Truthful(name="rare")], SecondPrice(), log)
     found = bidsim.compare(market, {"mechanism": FirstPrice()}, 100, jobs=1, poa=False)
     assert found.bidders["verdict"].tolist() == ["unclear", "loses"]
-    assert "data's own sampling error" in wording.sweep_notes(found.sweep)[-1]
+    assert "data's own sampling error" in sweeps.summarise(found.sweep).notes[-1]
 
 
 def test_a_verdict_heeds_both_objectives_and_the_table_shows_what_she_pays():
@@ -88,7 +89,7 @@ def test_a_verdict_heeds_both_objectives_and_the_table_shows_what_she_pays():
     values = [[5, 0, 0], [1, 0, 0], [0, 3, 0]]
     before = bidsim.Market([Valuing(), Valuing(), Valuing()], SecondPrice(reserve=2), values)
     after = before.replace(bidders=[Truthful(), Valuing(), Valuing()], mechanism=FirstPrice())
-    table = wording.bidder_differences(bidsim.compare(before, after, seeds=2), 20)
+    table = pd.DataFrame(comparisons.summarise(bidsim.compare(before, after, 2)).tables[1].rows)
     assert table[["verdict", "objective", "value", "spend", "utility"]].to_numpy().tolist() == [
         ["mixed", "value, then utility", "+1", "+4", "-3"],
         ["unchanged", "value", "0", "+1", "-1"],
@@ -100,7 +101,7 @@ def test_rounding_is_no_difference():
     found = bidsim.compare(market, {"values": [[0.3], [0.2], [0.1]]}, seeds=2)
     assert 0.1 + 0.2 + 0.3 != 0.3 + 0.2 + 0.1
     assert not found.metrics["difference"].any()
-    assert wording.changed_bidders(found).empty
+    assert found.changed.empty
 
 
 @pytest.mark.parametrize(

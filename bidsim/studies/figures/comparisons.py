@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bidsim.studies.figures import style
-from bidsim.studies.wording import changed_bidders, heading
+from bidsim.studies.formatting import heading
 
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
@@ -42,7 +42,7 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
 
     Those for whom nothing changes are left out. Many bidders are shown by rank, unnamed.
     """
-    rows = changed_bidders(comparison)
+    rows = comparison.changed
     ax = style.label(_forest(ax) if len(rows) else style.axes(ax), "Who gains and who loses")
     if not len(rows):
         style.note(ax, "nothing changes for any bidder")
@@ -55,7 +55,8 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
             ax.hlines(own.index + 1, own["low"], own["high"], colour, lw=1.2, alpha=faint)
             label = f"{verdict} ({len(own):,})"
             sure = verdict in ("gains", "loses")
-            look: dict[str, Any] = {"ms": 6 if named else 2 + sure, "zorder": 3 + sure}
+            size = 3 if sure else 2
+            look: dict[str, Any] = {"ms": 6 if named else size, "zorder": 4 if sure else 3}
             ax.plot(own["difference"], own.index + 1, marker, color=colour, label=label, **look)
     valuing = rows[rows["objective"].str.startswith("value")]
     if len(valuing):

@@ -14,6 +14,7 @@ from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.studies.figures import style
+from bidsim.studies.formatting import amount
 
 _MOST_IN_A_RING = 8
 _MOST_IN_A_COLUMN = 20
@@ -46,7 +47,7 @@ def _ring(ax: Axes, graph: Any) -> None:
         colours[name] = style.colour(k) if is_bidder else style.GREY
         radii[name] = 4 + 9 * (node["spend"] / most) ** 0.5
         ax.plot(x, y, "o" if is_bidder else "s", color=colours[name], markersize=2 * radii[name])
-        paid = f"\npaid {style.amount(node['spend'])}" if is_bidder else ""
+        paid = f"\npaid {amount(node['spend'])}" if is_bidder else ""
         ax.annotate(
             style.literal(name, 20) + paid,
             (x, y),
@@ -74,7 +75,7 @@ def _ring(ax: Axes, graph: Any) -> None:
             ax.add_patch(arrow)
     ax.set(xlim=(-1.8, 1.8), ylim=(-1.45, 1.45), xticks=[], yticks=[])
     ax.spines[:].set_visible(False)
-    caption = f"Arrows run from runner-up to winner. The widest carries {style.amount(widest)}."
+    caption = f"Arrows run from runner-up to winner. The widest carries {amount(widest)}."
     ax.set_xlabel(caption, fontsize=9, color=style.GREY)
 
 

@@ -14,8 +14,8 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
+from bidsim.studies.formatting import amount, heading
 from bidsim.studies.intervals import listed, require, summarise, varied_keys
-from bidsim.studies.wording import heading
 
 _MOST_TICKS, _MOST_ANNOTATED, _MOST_TOLD_APART = 12, 80, 32
 
@@ -81,7 +81,7 @@ def curve(
     if keys[1:] and len(dashes) <= len(style.MARKERS):
         entries += [(name, _look(style.GREY, k, k, joined)) for k, name in enumerate(dashes)]
     handles = [Line2D([], [], label=_short(name), **look) for name, look in entries]
-    style.legend(ax, handles, "\n".join(map(style.literal, keys[many:])))
+    style.legend(ax, handles, "\n".join(map(style.literal, keys[1:] if many else keys)))
     return ax
 
 
@@ -121,8 +121,7 @@ def heat_map(
     if means.size <= _MOST_ANNOTATED and len(columns) <= 8:
         for (i, j), mean in np.ndenumerate(means):
             ink = "white" if np.isfinite(mean) and np.asarray(image.norm(mean)) < 0.55 else "black"
-            text = "-" if np.isnan(mean) else style.amount(mean)
-            ax.text(j, i, text, ha="center", va="center", color=ink, fontsize=8)
+            ax.text(j, i, amount(mean, digits=4), ha="center", va="center", color=ink, fontsize=8)
     _ticks(ax.xaxis, list(columns))
     _ticks(ax.yaxis, list(rows))
     ax.grid(False)
@@ -168,4 +167,4 @@ def _log_axis(ax: Axes, steps: Sequence[float]) -> None:
         if len(steps) <= 7:
             ax.set_xticks(steps)
             ax.xaxis.set_minor_locator(NullLocator())
-        ax.xaxis.set_major_formatter(FuncFormatter(lambda at, _: style.amount(at)))
+        ax.xaxis.set_major_formatter(FuncFormatter(lambda at, _: amount(at)))

@@ -18,6 +18,7 @@ from bidsim.market.events import Change
 from bidsim.market.run import Run
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.studies.figures import style
+from bidsim.studies.formatting import amount
 
 _MOST_PERIOD_LINES = 31
 
@@ -68,7 +69,9 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
         _draw(ax, run, times, spent)
     else:
         unlimited = int(np.isinf(run.budgets).sum())
-        title = "Spend against plan" + (f" ({unlimited:,} unlimited not shown)" * bool(unlimited))
+        title = "Spend against plan" + (
+            f" ({unlimited:,} unlimited not shown)" if unlimited else ""
+        )
         ax = _time_axes(run, ax, title, "share of budget spent")
         budgets = np.where(limited, run.budgets, np.nan)
         _draw(ax, run, times, spent / budgets)
@@ -98,7 +101,7 @@ def prices(run: Run, ax: Axes | None = None) -> Axes:
     sold = sold[np.linspace(0, len(sold) - 1, min(len(sold), 2000)).astype(int)]
     slots = np.minimum(sales["slot"][sold], 3)
     for slot in np.unique(slots).tolist():
-        shown, later = sold[slots == slot], " and below" * (slot == 3)
+        shown, later = sold[slots == slot], " and below" if slot == 3 else ""
         ax.plot(
             trace.time_of(sales["round"][shown]),
             sales["price"][shown],
@@ -133,7 +136,7 @@ def welfare(run: Run, ax: Axes | None = None) -> Axes:
         title = "Welfare" if math.isnan(run.poa) else f"Welfare: this run's PoA is {run.poa:.3f}"
     heights = list(bars.values())
     drawn = ax.bar(list(bars), heights, 0.62, color=["#BBBBBB", "#33506B", style.GREY])
-    ax.bar_label(drawn, [style.amount(each) for each in heights], padding=2, fontsize=9)
+    ax.bar_label(drawn, [amount(each) for each in heights], padding=2, fontsize=9)
     ax.set_ylim(0, 1.1 * max(heights) or 1)
     ax.grid(False, axis="x")
     return style.label(ax, title)
@@ -167,11 +170,11 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
     groups = list(kinds.items())
     if len(groups) > most:
         groups[most - 1 :] = [("others", [i for _, rest in groups[most - 1 :] for i in rest])]
-    bands = "\nmedian, 10–90%"
-    return [
-        (style.colour(k), f"{len(own):,} {style.literal(kind)}{bands * (len(own) > 1)}", own)
-        for k, (kind, own) in enumerate(groups)
-    ]
+    lines = []
+    for k, (kind, own) in enumerate(groups):
+        band = "\nmedian, 10–90%" if len(own) > 1 else ""
+        lines.append((style.colour(k), f"{len(own):,} {style.literal(kind)}{band}", own))
+    return lines
 
 
 def _shown(run: Run) -> Ints:

@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from bidsim.studies.formatting import shortened
+
 # Okabe and Ito's palette, which stays distinct under colour blindness; its pale yellow comes last.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7", "#000000", "#F0E442")
 BLUE, ORANGE, _, RED = COLOURS[:4]
@@ -59,9 +61,7 @@ def colour(index: int) -> str:
 
 def literal(text: object, longest: int = 28) -> str:
     """A user's text as a label: shortened, and never read as mathematics or as "hide me"."""
-    shown = "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
-    if len(shown) > longest:
-        shown = f"{shown[: longest - 9]}…{shown[-8:]}"
+    shown = shortened(text, longest)
     return ("\N{ZERO WIDTH SPACE}" if shown.startswith("_") else "") + shown.replace("$", r"\$")
 
 
@@ -96,8 +96,3 @@ def note(ax: Axes, text: str) -> None:
 def count_ticks(axis: Any) -> None:
     """Write 20k for 20000, so that long numbers do not collide."""
     axis.set_major_formatter(EngFormatter(sep=""))
-
-
-def amount(number: float) -> str:
-    """Four significant digits, and no exponent for everyday sizes."""
-    return f"{number:,.0f}" if 1000 <= abs(number) < 1e12 else f"{number:.4g}"

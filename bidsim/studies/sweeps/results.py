@@ -6,9 +6,10 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bidsim.studies.intervals import summarise
+from bidsim.studies.intervals import shown_metrics, summarise
+from bidsim.studies.notes import data_notes, poa_notes
 from bidsim.studies.sweeps.journal import Journal, read_record
-from bidsim.studies.tables import Location
+from bidsim.studies.tables import Location, notebook_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,9 +64,8 @@ class Sweep:
         return f"Sweep({self.record['name']}: {len(self.runs):,} of {self.planned:,} runs{failed})"
 
     def _repr_html_(self) -> str:
-        from bidsim.studies.report import fragment
-
-        return fragment(self)
+        cells = summarise(self.runs, shown_metrics(self.runs))
+        return notebook_html(repr(self), [cells], poa_notes(self.runs) + data_notes(self.record))
 
 
 def load_sweep(folder: Location) -> Sweep:

@@ -1,0 +1,1 @@
+"""One `Summary` of a result, shown as terminal text, as a page or as JSON."""
