@@ -57,9 +57,8 @@ def varied_keys(runs: "pd.DataFrame") -> list[str]:
 def metric_names(runs: "pd.DataFrame") -> list[str]:
     """In a sweep's table: the headlines, then the others, without the optimum's details."""
     hidden = {*varied_keys(runs), *_DETAILS}
-    return [
-        x for x in dict.fromkeys([*HEADLINES, *map(str, runs)]) if x in runs and x not in hidden
-    ]
+    names = dict.fromkeys([*HEADLINES, *map(str, runs)])
+    return [name for name in names if name in runs and name not in hidden]
 
 
 def shown_metrics(runs: "pd.DataFrame") -> list[str]:
@@ -103,10 +102,7 @@ def summarise(
     require(runs, [*keys, *metrics])
     values, seeds = runs[metrics].to_numpy(float), runs["seed"].to_numpy()
     cells = runs.groupby(keys, sort=False, dropna=False).ngroup() if keys else np.zeros(len(runs))
-    order = np.argsort(np.asarray(cells), kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(np.asarray(cells)[order])) + 1)
-    groups = [members for members in groups if len(members)]
-    rows = []
+    groups, rows = list(runs.groupby(np.asarray(cells)).indices.values()), []
     for members in groups:
         _, which, counts = np.unique(seeds[members], return_inverse=True, return_counts=True)
         sums = np.zeros((len(counts), len(metrics)))

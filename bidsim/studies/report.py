@@ -1,4 +1,4 @@
-"""`write_report`: any result as a page. It stands above `bidsim.reporting`, and no study uses it."""
+"""`write_report`: any result as a page. No study imports it: it stands above `reporting`."""
 
 from typing import Any
 

@@ -1,19 +1,6 @@
 import pytest
 
-import bidsim
 from bidsim.market.metrics.hindsight import Hindsight
-
-
-@pytest.fixture
-def small():
-    """Three pacers, two of them short of money."""
-    table = {
-        "rounds": 200,
-        "mechanism": {"kind": "second_price"},
-        "values": {"kind": "uniform"},
-        "bidders": [{"kind": "bg_pacing", "budget_per_round": [0.05, 0.1, 0.6]}],
-    }
-    return bidsim.Scenario(table, name="small")
 
 
 @pytest.fixture

@@ -68,10 +68,9 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
         ax = _time_axes(run, ax, "Spend (no budget to plan for)", "spent so far")
         _draw(ax, run, times, spent)
     else:
-        unlimited = int(np.isinf(run.budgets).sum())
-        title = "Spend against plan" + (
-            f" ({unlimited:,} unlimited not shown)" if unlimited else ""
-        )
+        title = "Spend against plan"
+        if unlimited := np.isinf(run.budgets).sum():
+            title += f" ({unlimited:,} unlimited not shown)"
         ax = _time_axes(run, ax, title, "share of budget spent")
         budgets = np.where(limited, run.budgets, np.nan)
         _draw(ax, run, times, spent / budgets)

@@ -65,7 +65,8 @@ class Sweep:
 
     def _repr_html_(self) -> str:
         cells = summarise(self.runs, shown_metrics(self.runs))
-        return notebook_html(repr(self), [cells], poa_notes(self.runs) + data_notes(self.record))
+        tables = [cells, self.failures] if len(self.failures) else [cells]
+        return notebook_html(repr(self), tables, poa_notes(self.runs) + data_notes(self.record))
 
 
 def load_sweep(folder: Location) -> Sweep:
