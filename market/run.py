@@ -174,17 +174,18 @@ class Run:
             return max(1.0, optimum / self.liquid_welfare)
         return math.inf if optimum > 0 else math.nan
 
-    def summary(self) -> dict[str, float]:
-        """The market-wide numbers, by name. It solves the optimum."""
-        return {
+    def summary(self, optimum: bool = True) -> dict[str, float]:
+        """The market-wide numbers, by name. `optimum=False` leaves out those that must solve it."""
+        totals = {
             "revenue": self.revenue,
             "welfare": self.welfare,
             "liquid_welfare": self.liquid_welfare,
             "fill_rate": self.fill_rate,
-            "optimum_lower": self.optimum.lower,
-            "optimum_upper": self.optimum.upper,
-            "poa": self.poa,
         }
+        if not optimum:
+            return totals
+        bounds = {"optimum_lower": self.optimum.lower, "optimum_upper": self.optimum.upper}
+        return totals | bounds | {"poa": self.poa}
 
     def replay(self, watcher: Watcher, quotes: bool = False) -> None:
         """Run again from the seed, and show `watcher` every bid; with `quotes`, every threshold."""

@@ -7,29 +7,21 @@ decorator: they are compiled along with their caller, and stay plain functions f
 
 import contextlib
 import functools
-import hashlib
 import inspect
-import sysconfig
-from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
-from types import CellType, CodeType, FunctionType, ModuleType
+from collections.abc import Callable, Mapping
+from types import CellType, FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numba
-import numpy as np
 from numba.core import caching
 
 from bidsim.compiler import Inlined
+from bidsim.compiler.digest import fingerprint, is_users, names_in, source_digest
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _dispatchers: dict[str, Any] = {}
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
 
 
 class Kernel(Generic[P, R]):
@@ -85,32 +77,21 @@ def specialised(function: Any, constants: Mapping[str, object]) -> Any:
     return scope[function.__name__]
 
 
-def _names_in(code: CodeType) -> Iterator[str]:
-    """The global and attribute names that `code` mentions, nested functions included."""
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
-
-
 def _is_own(value: object) -> bool:
     """Whether a function, module or plug-in is bidsim's or the user's, rather than a library's."""
     if isinstance(value, type):
         return issubclass(value, Inlined)
-    if isinstance(value, FunctionType):
-        module, path = value.__module__, value.__code__.co_filename
-    elif isinstance(value, ModuleType):
-        module, path = value.__name__, getattr(value, "__file__", None) or _LIBRARIES[0]
-    else:
+    if not isinstance(value, FunctionType | ModuleType):
         return False
-    return str(module).split(".")[0] == "bidsim" or not path.startswith(_LIBRARIES)
+    module = value.__module__ if isinstance(value, FunctionType) else value.__name__
+    return str(module).partition(".")[0] == "bidsim" or is_users(module)
 
 
 def _dispatcher(
     function: Any, options: dict[str, Any], helper: bool, callers: tuple[object, ...] = ()
 ) -> Any:
-    names = sorted(set(_names_in(function.__code__)))
-    reached = set(names)
+    names = names_in(function.__code__)
+    reached, members = set(names), []
 
     def link(value: Any) -> Any:
         if isinstance(value, Kernel | numba.core.dispatcher.Dispatcher):
@@ -128,13 +109,14 @@ def _dispatcher(
             member = inspect.getattr_static(value, name, value)
             if member is not value and not isinstance(member, ModuleType):
                 setattr(stand_in, name, link(member))
+        members.append(vars(stand_in))
         return stand_in
 
     scope = function.__globals__
     linked = {name: link(scope[name]) for name in names if name in scope}
     cells = [link(cell.cell_contents) for cell in function.__closure__ or ()]
-    parts = (__name__, function.__code__, function.__defaults__, list(linked.items()), cells)
-    name = f"{function.__name__}_{digest(_describe(parts), sorted(options.items()), helper)}"
+    parts = function.__code__, function.__defaults__, linked, cells, members, options, helper
+    name = f"{function.__name__}_{fingerprint([parts, source_digest(__package__)])[:20]}"
     if name not in _dispatchers:
         scope = {"__name__": __name__, **linked}
         closure = tuple(CellType(cell) for cell in cells)
@@ -150,37 +132,11 @@ def _dispatcher(
     return _dispatchers[name]
 
 
-def _describe(value: Any) -> object:
-    """All that compiled code can depend on in `value`, in a form that is the same in every run."""
-    if isinstance(value, tuple | list):
-        return getattr(value, "_fields", ""), [_describe(part) for part in value]
-    if isinstance(value, CodeType):
-        shape = (value.co_code, value.co_names, value.co_varnames, value.co_argcount)
-        return shape, value.co_exceptiontable, _describe(value.co_consts)
-    if isinstance(value, np.ndarray):
-        return value.dtype.str, value.shape, hashlib.sha256(value.tobytes()).hexdigest()
-    if isinstance(value, frozenset):
-        return sorted(map(repr, value))
-    if isinstance(value, ModuleType) and value.__spec__ is None:
-        return [(name, _describe(part)) for name, part in vars(value).items()]
-    if isinstance(value, numba.core.extending._Intrinsic):
-        return value.__name__, source_digest(value._defn.__code__.co_filename)
-    if hasattr(value, "__name__"):
-        members = getattr(value, "_fields", None) or getattr(value, "__members__", None)
-        return getattr(value, "__module__", None), value.__name__, repr(members)
-    return repr(value)
-
-
-@functools.cache
-def source_digest(path: str) -> str:
-    return digest(Path(path).read_bytes())
-
-
 class _Cache(caching.FunctionCache):  # type: ignore[misc]
     """One index file a signature, so that processes compiling at once cannot mix them up."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        key = digest(str(signature), codegen.magic_tuple())
+        key = fingerprint([str(signature), codegen.magic_tuple()])[:20]
         base = f"{self._impl.filename_base}-{key}"
         self._cache_file = caching.IndexDataCacheFile(self._cache_path, base, key)
         return key

@@ -21,7 +21,7 @@ from numba.extending import (
 )
 
 from bidsim.compiler import memoised
-from bidsim.compiler.functions import digest
+from bidsim.compiler.digest import fingerprint
 from bidsim.compiler.records import Array, Constant, Record, is_table
 
 _CELL = ir.IntType(64)
@@ -51,7 +51,7 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
 
         return row(types.int64, types.int64), generate
 
-    open_row.__name__ = f"open_{row.name}"
+    open_row.__name__ = open_row.__qualname__ = f"open_{row.name}"
     return intrinsic(open_row)
 
 
@@ -59,7 +59,7 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
 def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
     kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
     layout = kinds, record._offsets, record._known_stride, record._step
-    name = f"{record.__name__}_{digest(layout, [(n, m.__name__) for n, m in methods])}"
+    name = f"{record.__name__}_{fingerprint([repr(layout), methods])[:20]}"
     # numba attaches methods to the class of a type, so each record gets a class of its own.
     cls = type(name, (_Row,), {"record": record})
     register_model(cls)(_RowModel)

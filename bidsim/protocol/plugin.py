@@ -2,8 +2,10 @@
 
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
+import weakref
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
@@ -24,6 +26,9 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
+_registrations = itertools.count()
+_registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()  # in which order
+
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
 class Plugin(Inlined):
@@ -42,6 +47,12 @@ class Plugin(Inlined):
         if "kind" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__)
             cls.kind = words.lower()
+        cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        """Make its `kind` name this class, and not another of the user's with the same one."""
+        _registered[cls] = next(_registrations)
 
     def __init__(self, *args: Any, **parameters: Any) -> None:
         cls = type(self)
@@ -95,7 +106,7 @@ class Plugin(Inlined):
     @classmethod
     def kinds(cls) -> dict[str, type[Self]]:
         """Every subclass defined so far, by kind. A user's class never displaces a built-in one."""
-        found = sorted(_descendants(cls), key=is_built_in)
+        found = sorted(_descendants(cls), key=lambda each: (is_built_in(each), _registered[each]))
         return dict(sorted({plugin.kind: plugin for plugin in found if plugin.kind}.items()))
 
     @classmethod

@@ -56,8 +56,8 @@ def read_record(folder: Path) -> dict[str, Any]:
             f"{path} has format version {record.get('format_version')}, and this bidsim reads "
             f"{FORMAT_VERSION}; open it with bidsim {record.get('bidsim_version')}"
         )
-    for key in _IDENTITY.keys() - record.keys():
-        raise InputError(f"{path} is damaged: {key!r} is missing; restore it or start anew")
+    if missing := sorted(_IDENTITY.keys() - record.keys()):
+        raise InputError(f"{path} is damaged: {missing[0]!r} is missing; restore it or start anew")
     return record
 
 
@@ -79,7 +79,8 @@ def claim(folder: Path, record: dict[str, Any]) -> None:
         if key == "data_files":  # a study may move, with its data
             changed = [path for path, digest in new.items() if digest not in old.values()]
             old, new = list(old.values()), list(new.values())
-            difference += f" ({', '.join(changed)})" * bool(changed)
+            if changed:
+                difference += f" ({', '.join(changed)})"
         if old != new:
             raise InputError(
                 f"{folder} holds a different study, with {difference}; it is left as it is. "
@@ -119,8 +120,8 @@ class Journal:
         try:
             yield
         except sqlite3.OperationalError as error:
-            cure = "the runs saved before are kept, so make room or allow writing, and run it again"
-            raise OSError(errno.EIO, f"{error}; {cure}", path) from None
+            hint = "the runs saved before are kept, so make room or allow writing, and run it again"
+            raise OSError(errno.EIO, f"{error}; {hint}", path) from None
         except sqlite3.DatabaseError as error:
             raise InputError(f"{path} is damaged ({error}); delete it to run all again") from None
 

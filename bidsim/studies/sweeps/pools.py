@@ -13,25 +13,25 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from bidsim.protocol.errors import InputError
-from bidsim.studies.sweeps.work import Batch, Lane, Optima, work_remotely
+from bidsim.studies.sweeps.work import Batch, Optima, Task, work_remotely
 
-_parcel = b""  # in a worker process, the study that it was started for
+_payload = b""  # in a worker process, the study that it was started for
 
 
 class Pool(NamedTuple):
-    submit: Callable[[list[Lane], Optima], Future[Batch]]
+    submit: Callable[[list[Task], Optima], Future[Batch]]
     width: Callable[[], int]  # how many batches it works on at once
     crash: type[Exception]  # what a batch raises if its process dies
 
 
 @contextlib.contextmanager
-def processes(parcel: bytes, jobs: int) -> Iterator[Pool]:
+def processes(payload: bytes, jobs: int) -> Iterator[Pool]:
     # Not joblib.Parallel, which wants all tasks up front: ours follow from the results so far.
     from joblib.externals import loky
 
     limits = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
     executor = loky.ProcessPoolExecutor(
-        jobs, initializer=_start, initargs=(parcel, os.getpid()), env=dict.fromkeys(limits, "1")
+        jobs, initializer=_start, initargs=(payload, os.getpid()), env=dict.fromkeys(limits, "1")
     )
     try:
         yield Pool(functools.partial(executor.submit, _work), lambda: jobs, loky.BrokenProcessPool)
@@ -39,9 +39,9 @@ def processes(parcel: bytes, jobs: int) -> Iterator[Pool]:
         executor.shutdown(kill_workers=True)
 
 
-def _start(parcel: bytes, parent: int) -> None:
-    global _parcel
-    _parcel, sys.stdout = parcel, sys.stderr
+def _start(payload: bytes, parent: int) -> None:
+    global _payload
+    _payload, sys.stdout = payload, sys.stderr
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C, and ends its workers
 
     def follow_parent() -> None:
@@ -53,12 +53,12 @@ def _start(parcel: bytes, parent: int) -> None:
         threading.Thread(target=follow_parent, daemon=True).start()
 
 
-def _work(lanes: list[Lane], optima: Optima) -> Batch:
-    return work_remotely(_parcel, lanes, optima)
+def _work(tasks: list[Task], optima: Optima) -> Batch:
+    return work_remotely(_payload, tasks, optima)
 
 
 @contextlib.contextmanager
-def cluster(parcel: bytes, scheduler: Any) -> Iterator[Pool]:
+def cluster(payload: bytes, scheduler: Any) -> Iterator[Pool]:
     """`scheduler` is an address, a cluster or a client. A client is left open."""
     try:
         import distributed
@@ -76,18 +76,18 @@ def cluster(parcel: bytes, scheduler: Any) -> Iterator[Pool]:
         if not client.nthreads():
             warnings.warn("the Dask scheduler has no workers yet; waiting for one", stacklevel=1)
             client.wait_for_workers(1)
-        sent = client.scatter(parcel, broadcast=True, hash=False)
+        sent = client.scatter(payload, broadcast=True, hash=False)
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)  # cancels what is under way
 
-        def submit(lanes: list[Lane], optima: Optima) -> Future[Batch]:
-            # Bound beforehand, since Dask would search plain arguments for tasks of its own.
-            task = functools.partial(work_remotely, lanes=lanes, optima=optima)
-            future: Future[Batch] = executor.submit(_call, task, sent)
+        def submit(tasks: list[Task], optima: Optima) -> Future[Batch]:
+            # Bound beforehand, since Dask would search plain arguments for keys of its own.
+            work = functools.partial(work_remotely, tasks=tasks, optima=optima)
+            future: Future[Batch] = executor.submit(_call, work, sent)
             return future
 
         yield Pool(submit, lambda: sum(client.nthreads().values()) or 1, distributed.KilledWorker)
 
 
-def _call(task: Callable[[bytes], Batch], parcel: bytes) -> Batch:
-    return task(parcel)
+def _call(work: Callable[[bytes], Batch], payload: bytes) -> Batch:
+    return work(payload)

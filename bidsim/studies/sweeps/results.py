@@ -60,7 +60,7 @@ class Sweep:
         return pd.concat(parts, ignore_index=True).infer_objects()
 
     def __repr__(self) -> str:
-        failed = f", {len(self.failures):,} failed" * bool(len(self.failures))
+        failed = f", {len(self.failures):,} failed" if len(self.failures) else ""
         return f"Sweep({self.record['name']}: {len(self.runs):,} of {self.planned:,} runs{failed})"
 
     def _repr_html_(self) -> str:

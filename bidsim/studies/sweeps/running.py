@@ -31,17 +31,33 @@ def sweep(
     scenario: Source,
     vary: Mapping[str, Any] | None = None,
     seeds: Seeds | None = None,
-    **options: Any,
+    *,
+    jobs: int | None = None,
+    scheduler: Any = None,
+    out: Location | None = None,
+    poa: bool = True,
+    measure: Measure | None = None,
+    progress: Progress | None = None,
 ) -> "pd.DataFrame":
     """Run every combination of the values in `vary` under each seed, and return a row for each run.
 
-    It takes the `options` of `run_sweep`, which also gives the results of each bidder.
+    - `scenario`: a `Scenario`, its file or its packaged name; a `Market`; or a function that
+      returns a `Market` from the varied keys, and from `seed` if it has that parameter.
+    - `vary`: for each key, a list of values, or a dictionary from labels to values.
+    - `seeds`: how many (20), counted from the scenario's own; or a list.
+    - `jobs`: how many processes; all cores by default.
+    - `scheduler`: a Dask client or address, in place of `jobs`.
+    - `out`: a folder for the results. The same call resumes it.
+    - `poa`: False skips the optimum.
+    - `measure`: a function from a `Run` to a dictionary of more columns.
+    - `progress`: called now and then with the runs done and the runs in all.
 
     >>> runs = sweep("first_market", {"rounds": [100, 200]}, seeds=3)
     >>> runs[["rounds", "seed"]].to_numpy().tolist()
     [[100, 1], [100, 2], [100, 3], [200, 1], [200, 2], [200, 3]]
     """
-    return run_sweep(scenario, vary, seeds, **options).runs
+    options: dict[str, Any] = {"out": out, "poa": poa, "measure": measure, "progress": progress}
+    return run_sweep(scenario, vary, seeds, jobs=jobs, scheduler=scheduler, **options).runs
 
 
 def run_sweep(
@@ -56,17 +72,7 @@ def run_sweep(
     measure: Measure | None = None,
     progress: Progress | None = None,
 ) -> Sweep:
-    """Run every combination of the values in `vary` under each seed.
-
-    - `scenario`: a `Scenario`, its file or its packaged name; a `Market`; or a function that
-      returns a `Market` from the varied keys, and from `seed` if it has that parameter.
-    - `vary`: for each key, a list of values, or a dictionary from labels to values.
-    - `seeds`: how many (20), counted from the scenario's own; or a list.
-    - `jobs`: how many processes; all cores by default. Or `scheduler`: a Dask client or address.
-    - `out`: a folder for the results. The same call resumes it.
-    - `poa`: False skips the optimum. `measure`: a function from a `Run` to more columns.
-    - `progress`: called now and then with the runs done and the runs in all.
-    """
+    """`sweep`, with the same parameters, giving also each bidder's results and the failures."""
     if not isinstance(vary, Mapping | None):
         raise InputError(f'vary maps keys to values, as in {{"rounds": [10, 100]}}, not {vary!r}')
     source, axes = opened(scenario), dict(vary or {})
@@ -120,7 +126,7 @@ def _report_failures(journal: Journal, planned: int) -> None:
         count, (*place, error) = 1 + sum(1 for _ in rows), first
         where = ", ".join(f"{key}={value}" for key, value in zip(header, place, strict=False))
         if count == planned:
-            journal.discard()  # the cure will make it a different study
+            journal.discard()  # the fix will make it a different study
             raise InputError(f"every run failed; the first, with {where}: {error}")
         message = f"{count:,} of {planned:,} runs failed; the first, with {where}: {error}"
         warnings.warn(message, FailedRunsWarning, stacklevel=4)

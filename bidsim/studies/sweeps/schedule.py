@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.studies.sweeps import pools
 from bidsim.studies.sweeps.study import Study
-from bidsim.studies.sweeps.work import Batch, Lane, Optima, Result, Worker, pack
+from bidsim.studies.sweeps.work import Batch, Optima, Result, Task, Worker, pack
 
 _START_UP_SECONDS = 1.5  # about what starting worker processes costs
 _SMALL_RUN = 2e7  # bids
@@ -27,62 +27,62 @@ Save = Callable[[list[Result]], None]
 
 
 class Backlog:
-    """The runs to do, in a lane for each seed.
+    """The runs to do, in a task for each seed.
 
-    A lane is with one worker at a time, so its optima are solved once. It is split only when a
+    A task is with one worker at a time, so its optima are solved once. It is split only when a
     worker would otherwise stand idle.
     """
 
     def __init__(self, wanted: NDArray[np.bool_]) -> None:
         self.waiting = int(wanted.sum())  # runs that are neither done nor handed out
         self.optima: Optima = {}
-        self._wanted, self._lanes = wanted, deque[Lane]()  # cells × seeds
+        self._wanted, self._tasks = wanted, deque[Task]()  # cells × seeds
         self._unopened = deque(np.flatnonzero(wanted.any(axis=0)).tolist())
-        self._appetite = 1  # runs to offer in a batch
-        self.suspects = 0  # how many of the next runs were under way when a process died
+        self._batch_size = 1  # runs to offer in a batch
+        self.to_isolate = 0  # how many of the next runs were under way when a process died
 
-    def take(self, idle: int = 1) -> list[Lane]:
+    def take(self, idle: int = 1) -> list[Task]:
         """The next batch, which leaves enough for the other `idle` workers."""
-        if self.suspects:
-            lane = self._next_lane()
-            if len(lane.cells) > 1:
-                self._lanes.appendleft(lane._replace(cells=lane.cells[1:]))
-            self.suspects, self.waiting = self.suspects - 1, self.waiting - 1
-            return [lane._replace(cells=lane.cells[:1])]
-        lanes: list[Lane] = []
+        if self.to_isolate:
+            task = self._next_task()
+            if len(task.cells) > 1:
+                self._tasks.appendleft(task._replace(cells=task.cells[1:]))
+            self.to_isolate, self.waiting = self.to_isolate - 1, self.waiting - 1
+            return [task._replace(cells=task.cells[:1])]
+        tasks: list[Task] = []
         share = math.ceil(self.waiting / idle)
-        size, spare = 0, len(self._lanes) + len(self._unopened) - idle
-        while self.waiting and (not lanes or (size < min(self._appetite, share) and spare >= 0)):
-            lane = self._next_lane()
-            if spare < 0 and len(lane.cells) > share:
-                self._lanes.append(Lane(lane.seed_index, lane.cells[share:], dict(lane.optima)))
-                lane = lane._replace(cells=lane.cells[:share])
-            lanes.append(lane)
-            size, spare = size + len(lane.cells), spare - 1
-            self.waiting -= len(lane.cells)
-        return lanes
+        size, spare = 0, len(self._tasks) + len(self._unopened) - idle
+        while self.waiting and (not tasks or (size < min(self._batch_size, share) and spare >= 0)):
+            task = self._next_task()
+            if spare < 0 and len(task.cells) > share:
+                self._tasks.append(Task(task.seed_index, task.cells[share:], dict(task.optima)))
+                task = task._replace(cells=task.cells[:share])
+            tasks.append(task)
+            size, spare = size + len(task.cells), spare - 1
+            self.waiting -= len(task.cells)
+        return tasks
 
-    def _next_lane(self) -> Lane:
-        if self._lanes:
-            return self._lanes.popleft()
+    def _next_task(self) -> Task:
+        if self._tasks:
+            return self._tasks.popleft()
         index = self._unopened.popleft()
-        return Lane(index, np.flatnonzero(self._wanted[:, index]).tolist(), {})
+        return Task(index, np.flatnonzero(self._wanted[:, index]).tolist(), {})
 
     def put_back(self, batch: Batch) -> None:
-        self._lanes.extendleft(reversed(batch.rest))
-        self.waiting += sum(len(lane.cells) for lane in batch.rest)
+        self._tasks.extendleft(reversed(batch.rest))
+        self.waiting += sum(len(task.cells) for task in batch.rest)
         self.optima |= batch.optima
-        self._appetite = (2 if batch.rest else 4) * len(batch.results)
+        self._batch_size = (2 if batch.rest else 4) * len(batch.results)
 
-    def lose(self, lanes: list[Lane]) -> list[Result]:
+    def lose(self, tasks: list[Task]) -> list[Result]:
         """A process died. Fail the run under way or, of several, try each alone to find it."""
-        count = sum(len(lane.cells) for lane in lanes)
+        count = sum(len(task.cells) for task in tasks)
         if count == 1:
-            self.suspects = 0
-            number = lanes[0].cells[0] * self._wanted.shape[1] + lanes[0].seed_index
+            self.to_isolate = 0
+            number = tasks[0].cells[0] * self._wanted.shape[1] + tasks[0].seed_index
             return [Result(number, error=_DIED)]
-        self._lanes.extendleft(reversed(lanes))
-        self.suspects, self.waiting = count, self.waiting + count
+        self._tasks.extendleft(reversed(tasks))
+        self.to_isolate, self.waiting = count, self.waiting + count
         return []
 
 
@@ -113,8 +113,8 @@ def execute(
         _here(study, backlog, save, math.inf)
 
 
-def _here(study: Study, backlog: Backlog, save: Save, patience: float) -> None:
-    """Work in this process, until what is left looks like taking longer than `patience`."""
+def _here(study: Study, backlog: Backlog, save: Save, seconds: float) -> None:
+    """Work in this process, until what is left looks like taking longer than `seconds`."""
     worker, slow = Worker(study), 0
     while backlog.waiting and slow < 3:  # one or two slow batches may only have been compiling
         results: list[Result] = []
@@ -124,7 +124,7 @@ def _here(study: Study, backlog: Backlog, save: Save, patience: float) -> None:
         finally:
             save(results)
         left = (time.monotonic() - start) / len(results) * backlog.waiting
-        slow = slow + 1 if left > 2 * patience else 0
+        slow = slow + 1 if left > 2 * seconds else 0
 
 
 def _on_pools(
@@ -141,15 +141,15 @@ def _on_pools(
 
 def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> None:
     """Until all is done, or a process dies."""
-    running: dict[Future[Batch], list[Lane]] = {}
+    running: dict[Future[Batch], list[Task]] = {}
     results: list[Result] = []
-    lanes: list[Lane] = []  # taken, and not yet accepted by the pool
+    tasks: list[Task] = []  # taken, and not yet accepted by the pool
     try:
         while backlog.waiting or running:
-            width = 1 if backlog.suspects else pool.width()
+            width = 1 if backlog.to_isolate else pool.width()
             while backlog.waiting and len(running) < width:
-                lanes = backlog.take(width - len(running))
-                running[pool.submit(lanes, dict(backlog.optima))], lanes = lanes, []
+                tasks = backlog.take(width - len(running))
+                running[pool.submit(tasks, dict(backlog.optima))], tasks = tasks, []
             save(results)  # only now, so that no worker waits for the disk
             results = []
             done = wait(running, return_when=FIRST_COMPLETED).done
@@ -158,6 +158,6 @@ def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> None:
                 results += future.result().results
                 del running[future]
     except pool.crash:
-        results += backlog.lose([*itertools.chain(*running.values()), *lanes])
+        results += backlog.lose([*itertools.chain(*running.values()), *tasks])
     finally:
         save(results)

@@ -3,12 +3,12 @@
 import weakref
 from typing import Any
 
+from bidsim.compiler.digest import fingerprint
 from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.market.values import Recorded
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.plugin import schema
-from bidsim.studies.sweeps.fingerprint import fingerprint
 
 # The key lists what it leaves out, so a parameter that is added later keeps runs apart by default.
 # Mechanisms, events and budgets reach the optimum only through the run's slots and final budgets.

@@ -1,6 +1,7 @@
 """What a study's markets come from: a scenario, a `Market`, or a function of parameters."""
 
 import inspect
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -70,11 +71,8 @@ def users_classes(tables: Any) -> list[type[Plugin]]:
     named = set(_kinds_in(tables))
     registries = [*map(kinds, FAMILIES), Plugin.kinds()]
     found = (cls for each in registries for kind, cls in each.items() if kind in named)
-    return sorted((cls for cls in dict.fromkeys(found) if not is_built_in(cls)), key=_kind)
-
-
-def _kind(cls: type[Plugin]) -> str:
-    return cls.kind
+    by_kind = operator.attrgetter("kind")
+    return sorted((cls for cls in dict.fromkeys(found) if not is_built_in(cls)), key=by_kind)
 
 
 def _kinds_in(node: Any) -> Iterator[str]:

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import bidsim
+from bidsim.compiler.digest import file_digest, fingerprint, source_digest
 from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.sweeps import sources
-from bidsim.studies.sweeps.fingerprint import file_digest, fingerprint, simulator_digest
 from bidsim.studies.sweeps.grid import Cell, as_json
 from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Opened
@@ -89,7 +89,7 @@ class Study:
         It returns the most bids in a run, and the ways in which the markets get their values.
         """
         axes = zip(*(cell.labels or [None] for cell in self.cells), strict=True)
-        wanted = {(at, label) for at, labels in enumerate(axes) for label in _suspects(set(labels))}
+        wanted = {(at, label) for at, labels in enumerate(axes) for label in _to_check(set(labels))}
         errors: dict[tuple[int, Any], InputError] = {}
         bids, traffic = 0.0, set()
         for cell in self.cells:
@@ -136,7 +136,13 @@ class Study:
         }
 
 
-def _suspects(labels: set[Any]) -> set[Any]:
+def simulator_digest() -> str:
+    """Of the source of all that a run's result depends on."""
+    parts = ("compiler", "protocol", "market", "agents", "mechanisms", "scenarios")
+    return source_digest(*(f"bidsim.{part}" for part in parts))
+
+
+def _to_check(labels: set[Any]) -> set[Any]:
     """Of a long range of numbers, only the ends are worth building a market for."""
     long = len(labels) > 20 and all(map(_is_number, labels))
     return {min(labels), max(labels)} if long else labels

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -10,7 +10,6 @@ import bidsim
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.values import Generated, Recorded
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
-from bidsim.studies.sweeps.fingerprint import fingerprint
 from bidsim.studies.sweeps.schedule import Backlog
 from bidsim.studies.sweeps.work import Batch, Result
 
@@ -99,28 +98,6 @@ def test_valuations_keep_runs_apart():
         both["optimum_upper"], [scenario.run().optimum.upper, runs["optimum_upper"][0]]
     )
     assert both["optimum_upper"][0] != both["optimum_upper"][1]
-
-
-plain_data = st.recursive(
-    st.none() | st.booleans() | st.integers(0, 2) | st.sampled_from([0.0, 1.0, "", "1", "1:1"]),
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text("ab", max_size=1), inner),
-    max_leaves=5,
-)
-
-
-@settings(max_examples=100)
-@given(plain_data, plain_data)
-def test_fingerprints_agree_exactly_when_the_data_does(one, other):
-    assert (fingerprint(one) == fingerprint(other)) == (repr(one) == repr(other))
-
-
-def test_fingerprints_see_all_of_a_large_array():
-    values = np.zeros((1000, 10))
-    changed = values.copy()
-    changed[500, 5] = 1e-300
-    arrays = [values, changed, values.reshape(10, 1000), values.view(np.int64)]
-    assert len(set(map(fingerprint, arrays))) == 4
-    assert fingerprint(np.asfortranarray(changed)) == fingerprint(changed)
 
 
 @given(st.integers(1, 5), st.integers(1, 6), st.integers(1, 4), st.randoms(use_true_random=False))

@@ -126,9 +126,9 @@ def test_a_run_that_kills_its_process_fails_alone(small, monkeypatch):
         return {}
 
     @contextlib.contextmanager
-    def processes(parcel, jobs):
+    def processes(payload, jobs):
         with ThreadPoolExecutor(jobs) as threads:
-            yield pools.Pool(partial(threads.submit, work_remotely, parcel), lambda: jobs, Death)
+            yield pools.Pool(partial(threads.submit, work_remotely, payload), lambda: jobs, Death)
 
     monkeypatch.setattr(pools, "processes", processes)
     with pytest.warns(UserWarning, match="1 of 4 runs failed.*rounds=10, seed=1: its process died"):

@@ -1,18 +1,19 @@
 """Digests of data and of users' code, which are the same in every process.
 
-They decide whether two runs may share an optimum, and whether a folder holds the same study. So
-they err on one side only: things that differ never get the same digest.
+They name compiled code in its cache, and decide whether two runs may share an optimum and whether a
+folder holds the same study. So they err on one side only: things that differ never share a digest.
 """
 
 import contextlib
 import dis
+import enum
 import functools
 import hashlib
 import importlib
 import inspect
+import os
 import re
 import sys
-import sysconfig
 import uuid
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -21,11 +22,10 @@ from typing import Any
 
 import numpy as np
 
-import bidsim
-from bidsim.protocol.plugin import Plugin, is_built_in
+from bidsim.compiler import Inlined
 
-_LIBRARIES = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
-_SIMULATOR = ("protocol", "market", "agents", "mechanisms", "scenarios")
+_LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
+_ALWAYS_LIBRARIES = {"bidsim", "numba", "numpy", "pandas", "scipy"}  # wherever they lie
 _ATOMS = (type(None), bool, int, float, complex, str, bytes)
 # SciPy's distributions hold NumPy's global generator, which bidsim never draws from.
 _IDLE = {"_random_state", "_has_canonical_format", "_has_sorted_indices", "__networkx_cache__"}
@@ -46,22 +46,27 @@ def file_digest(path: Path) -> str:
 
 
 @functools.cache
-def simulator_digest() -> str:
-    """Of bidsim's own source, which can be edited while its version stays the same."""
-    root = Path(bidsim.__file__).parent
-    files = (path for part in _SIMULATOR for path in sorted((root / part).rglob("*.py")))
-    return fingerprint([path.read_bytes() for path in files])
+def source_digest(*packages: str) -> str:
+    """Of these packages' source, which can be edited while their version stays the same."""
+    folders = [Path(importlib.import_module(name).__path__[0]) for name in packages]
+    return fingerprint([file_digest(path) for top in folders for path in sorted(top.rglob("*.py"))])
 
 
 def is_users(module: str | None) -> bool:
     """Whether a module is a script, a notebook or a file of the user's, and not a library."""
-    found = sys.modules.get(module or "")
-    if str(module).partition(".")[0] == "bidsim":
+    if str(module).partition(".")[0] in _ALWAYS_LIBRARIES:
         return False
-    path = getattr(found, "__file__", None)
-    if found is None or module == "__main__":
+    if module == "__main__" or module not in sys.modules:
         return True
-    return path is not None and path.endswith(".py") and not path.startswith(_LIBRARIES)
+    return _is_users_file(getattr(sys.modules[module], "__file__", None) or "")
+
+
+@functools.cache
+def _is_users_file(name: str) -> bool:
+    # Not by `sysconfig`, whose paths miss `pip install --user` and Homebrew's links.
+    path, standard = Path(name).resolve(), Path(os.__file__).resolve().parent
+    installed = _LIBRARY_FOLDERS & {*path.parts, *Path(name).parts}
+    return path.suffix == ".py" and not installed and not path.is_relative_to(standard)
 
 
 class Fingerprint:
@@ -128,11 +133,13 @@ class Fingerprint:
 
     def _definition(self, value: Any) -> Iterator[Any]:
         if not is_users(value.__module__):
-            yield value.__module__, value.__qualname__
-            if isinstance(value, FunctionType) and "<locals>" in value.__qualname__:
-                yield _closure(value)
-            elif isinstance(value, type) and issubclass(value, Plugin) and not is_built_in(value):
-                yield file_digest(Path(inspect.getfile(value)))  # from an installed package
+            yield value.__module__, value.__qualname__, getattr(value, "_fields", None)
+            if isinstance(value, FunctionType):
+                yield _closure(value) if "<locals>" in value.__qualname__ else None
+            elif issubclass(value, enum.Enum):
+                yield repr(value.__members__)
+            elif issubclass(value, Inlined) and not value.__module__.startswith("bidsim."):
+                yield file_digest(Path(inspect.getfile(value)))  # an installed package's plug-in
             return
         self.modules.add(value.__module__)
         if isinstance(value, type):
@@ -141,14 +148,13 @@ class Fingerprint:
             hints = re.sub(" at 0x\\w+", "", repr(own_annotations(value)))
             yield value.__name__, value.__bases__, hints, sorted(members.items())
             return
-        codes = list(_nested(value.__code__))
-        names = sorted({name for code in codes for name in code.co_names})
+        names = names_in(value.__code__)
         reached = {name: value.__globals__[name] for name in names if name in value.__globals__}
         closure = _closure(value)
         yield value.__code__, value.__defaults__, value.__kwdefaults__, closure, reached
         yield vars(value)
         modules = [each for each in [*reached.values(), *closure] if isinstance(each, ModuleType)]
-        modules += _imported(codes)
+        modules += _imported(value.__code__)
         for module in modules:  # grows, so that package.module.function is reached
             if is_users(module.__name__):
                 self.modules.add(module.__name__)
@@ -200,9 +206,14 @@ def _nested(code: CodeType) -> Iterator[CodeType]:
             yield from _nested(constant)
 
 
-def _imported(codes: list[CodeType]) -> Iterator[ModuleType]:
+def names_in(code: CodeType) -> list[str]:
+    """The global and attribute names that `code` mentions, nested functions included."""
+    return sorted({name for each in _nested(code) for name in each.co_names})
+
+
+def _imported(code: CodeType) -> Iterator[ModuleType]:
     """The modules that a function imports in its body."""
-    for step in (each for code in codes for each in dis.get_instructions(code)):
+    for step in (step for each in _nested(code) for step in dis.get_instructions(each)):
         if step.opname == "IMPORT_NAME":
             with contextlib.suppress(ImportError, ValueError):
                 yield importlib.import_module(step.argval)
