@@ -13,6 +13,7 @@ class AdaptivePacing(Pacer):
     [0, 1], has 1 / √T; `theory=True` restores that. The other parameters are `BGPacing`'s.
     """
 
+    traits = ("gradient_pacer",)
     guarantee = "O(√T) regret at second price, for i.i.d. rivals"
     source = "Balseiro and Gur"
 

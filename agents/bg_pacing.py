@@ -16,6 +16,7 @@ class BGPacing(Pacer):
     theorem. With an ROI target she paces value / target, and so never breaks it.
     """
 
+    traits = ("gradient_pacer",)
     objective = "value"
     guarantee = "half the optimal liquid welfare, if all pace"
     source = "Gaitonde, Li, Light, Lucier and Slivkins"

@@ -14,6 +14,8 @@ class GeneralisedPacing(BGPacing):
     Convergence"), but the guarantee on her own regret does not.
     """
 
+    traits = ("gradient_pacer",)
+
     restraint: Share = 0.5
 
     paced_bid = Pacer.bid

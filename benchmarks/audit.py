@@ -13,7 +13,7 @@ import numpy as np
 import bidsim
 from benchmarks.baselines import benchmark_market, best_time
 from bidsim.agents import BGPacing
-from bidsim.market.metrics.audit import histories
+from bidsim.market.metrics.regret.history import histories
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 BIDDERS, ROUNDS = 10, 1_000_000

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     from bidsim.market.market import Market
     from bidsim.market.metrics.equilibria.pacing import Equilibrium
-    from bidsim.market.metrics.ex_ante import ExAnte
+    from bidsim.market.metrics.optimum.ex_ante import ExAnte
 
 
 class Run:
@@ -123,13 +123,13 @@ class Run:
         It is exact for finitely many value profiles, and takes recorded rows as equally likely in
         every round. Other values are drawn afresh, for about `samples` auctions or 16 runs.
         """
-        from bidsim.market.metrics.ex_ante import ex_ante_of_run
+        from bidsim.market.metrics.optimum.ex_ante import ex_ante_of_run
 
         return ex_ante_of_run(self.hindsight, self.seed, samples)
 
     def integral_optimum(self, seconds: float = 10.0) -> Optimum:
         """The best liquid welfare in hindsight if each slot is sold whole. For small markets."""
-        from bidsim.market.metrics.integral import integral_of_run
+        from bidsim.market.metrics.optimum.integral import integral_of_run
 
         return integral_of_run(self.hindsight, seconds)
 

@@ -9,6 +9,7 @@ class GSP(Mechanism):
     Per click that is the larger of her reserve and the next score divided by her own quality.
     """
 
+    traits: ClassVar[tuple[str, ...]] = ("core", "second_price")
     positional: ClassVar[tuple[str, ...]] = ("click_rates", "reserve")
 
     def price(self, offer: Offer) -> float:

@@ -8,6 +8,7 @@ class Hybrid(Mechanism):
     q is `first_price_share`. With several slots the second price is GSP's.
     """
 
+    traits = ("core",)
     positional = ("first_price_share", "reserve")
 
     first_price_share: Share = 0.5

@@ -3,8 +3,8 @@ from typing import Any, Literal
 import numpy as np
 
 from bidsim.mechanisms.samples.ironing import monopoly_index
-from bidsim.mechanisms.samples.laws import Law
-from bidsim.mechanisms.samples.learned import Learned
+from bidsim.mechanisms.samples.learned import LearnedMechanism
+from bidsim.mechanisms.samples.marginals import Marginal
 from bidsim.mechanisms.samples.reserves import joint_reserve, product_reserve, top_two
 from bidsim.mechanisms.samples.revenue import second_price_revenue
 from bidsim.mechanisms.second_price import SecondPrice
@@ -12,7 +12,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 
-class LearnedReserve(Learned, SecondPrice):
+class LearnedReserve(LearnedMechanism, SecondPrice):
     """A second-price auction whose `reserve` is learned from past bids. By `method`:
 
     - `"perm"`: the one reserve that earns most on the product empirical, that is, on all
@@ -37,11 +37,11 @@ class LearnedReserve(Learned, SecondPrice):
     def validate(self) -> None:
         learned: Any
         if self.method == "monopoly":
-            laws = [law.discrete for law in self.laws]
-            learned = [law.support[monopoly_index(law)] for law in laws]
+            marginals = [marginal.discrete for marginal in self.marginals]
+            learned = [marginal.support[monopoly_index(marginal)] for marginal in marginals]
         elif self.method == "perm":
-            learned = product_reserve([law.discrete for law in self.laws])
-        elif self.samples is None or self.dominated or self.samples.shape[1] < len(self.laws):
+            learned = product_reserve([marginal.discrete for marginal in self.marginals])
+        elif self.samples is None or self.dominated or self.samples.shape[1] < len(self.marginals):
             raise InputError('method "erm" needs plain samples, with a column for each bidder')
         else:
             self._top_two = top_two(self.samples)
@@ -54,12 +54,12 @@ class LearnedReserve(Learned, SecondPrice):
         given = super().parameters() | {"reserve": self._floor}
         return {name: value for name, value in given.items() if name != "reserve" or value}
 
-    def revenue_per_click(self, truth: tuple[Law, ...], reserves: Floats) -> float:
+    def revenue_per_click(self, truth: tuple[Marginal, ...], reserves: Floats) -> float:
         return second_price_revenue(reserves, truth)
 
     @property
     def predicted_revenue(self) -> float:
-        """Its revenue under its `laws` or, for one reserve found by ERM, on the samples' rows."""
+        """Its revenue under its `marginals` or, for one reserve found by ERM, on the rows."""
         if self.method != "erm" or isinstance(self.reserve, tuple):
             return super().predicted_revenue
         (top, second), reserve = self._top_two, self.reserve

@@ -4,9 +4,9 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.mechanisms.samples.empirical import product_empirical
-from bidsim.mechanisms.samples.ironing import ladder
-from bidsim.mechanisms.samples.laws import Law
-from bidsim.mechanisms.samples.learned import Learned, floored, quote_price
+from bidsim.mechanisms.samples.ironing import virtual_value_table
+from bidsim.mechanisms.samples.learned import LearnedMechanism, floored, quote_price
+from bidsim.mechanisms.samples.marginals import Marginal
 from bidsim.mechanisms.samples.revenue import myerson_revenue
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE, Book
 from bidsim.protocol.mechanism import Quote
@@ -16,7 +16,7 @@ _BATCH = 16  # bids that are searched for together
 _LOW_BITS = 2**32 - 1
 
 
-class Myerson(Learned):
+class Myerson(LearnedMechanism):
     """The revenue-optimal auction for independent bidders (Myerson, 1981), known or learned.
 
     Each bid is rounded down to its bidder's support. The highest positive quality × ironed virtual
@@ -39,7 +39,7 @@ class Myerson(Learned):
     4.0
     """
 
-    _row_length: int = 0  # in `rungs` and `virtuals`
+    _row_length: int = 0  # in `steps` and `virtuals`
     # Of the auction at hand: the draw that fixes its priorities, and the two bidders with the
     # highest levels. A level is a quality × a virtual value.
     _draw: int = 0
@@ -47,28 +47,31 @@ class Myerson(Learned):
     _runner_up: int = NOBODY
 
     def validate(self) -> None:
-        distinct = {law: ladder(law.discrete) for law in dict.fromkeys(self.laws)}
-        absent = [law for law, each in distinct.items() if not len(each.prices)]
+        distinct = {
+            marginal: virtual_value_table(marginal.discrete)
+            for marginal in dict.fromkeys(self.marginals)
+        }
+        absent = [marginal for marginal, each in distinct.items() if not len(each.prices)]
         if 0 < len(absent) < len(distinct) and self.samples is not None and not self.dominated:
             bids = self.samples.data if sparse.issparse(self.samples) else self.samples.ravel()
-            distinct |= dict.fromkeys(absent, ladder(product_empirical(bids)[0]))
-        self.ladders = tuple(distinct[law] for law in self.laws)
+            distinct |= dict.fromkeys(absent, virtual_value_table(product_empirical(bids)[0]))
+        self.ladders = tuple(distinct[marginal] for marginal in self.marginals)
 
-    def revenue_per_click(self, truth: tuple[Law, ...], reserves: Floats) -> float:
+    def revenue_per_click(self, truth: tuple[Marginal, ...], reserves: Floats) -> float:
         return myerson_revenue(self.ladders, reserves, truth, self._random_ties)
 
     def start(self, bidders: int) -> None:
-        # A row for each distinct ladder, between a rung that every bid reaches and some that none
+        # A row for each distinct table, between a step that every bid reaches and some that none
         # does, so that all rows have one length.
-        ladders = {id(each): each for each in self.ladders}
-        rows = {key: row for row, key in enumerate(ladders)}
-        self._row_length = 2 + max(len(each.prices) for each in ladders.values())
+        tables = {id(each): each for each in self.ladders}
+        rows = {key: row for row, key in enumerate(tables)}
+        self._row_length = 2 + max(len(each.prices) for each in tables.values())
         self.firsts = self._row_length * np.array([rows[id(each)] for each in self.ladders])
-        table = np.full((2, len(ladders), self._row_length), math.inf)
+        table = np.full((2, len(tables), self._row_length), math.inf)
         table[:, :, 0] = 0.0
-        for row, each in enumerate(ladders.values()):
+        for row, each in enumerate(tables.values()):
             table[:, row, 1 : 1 + len(each.prices)] = each
-        self.rungs, self.virtuals = table.reshape(2, -1)
+        self.steps, self.virtuals = table.reshape(2, -1)
         self.batch, self.places = np.zeros((2, _BATCH), np.int64)
         self.amounts = np.zeros(_BATCH)
         self.top_level = self.next_level = 0.0
@@ -109,7 +112,7 @@ class Myerson(Learned):
         for k in range(size):
             places[k] = self.firsts[book.bidders[batch[k]]]
             amounts[k] = book.bids[batch[k]] * (1 + TOLERANCE)
-        _search(self.rungs, self._row_length, places, amounts, size)
+        _search(self.steps, self._row_length, places, amounts, size)
         first, second, kept = self.top_level, self.next_level, 0
         for k in range(size):
             level = amounts[k] = book.qualities[book.bidders[batch[k]]] * self.virtuals[places[k]]
@@ -138,10 +141,10 @@ class Myerson(Learned):
         self.places[0] = self.firsts[bidder]
         self.amounts[0] = rival_level / quality * (1 - TOLERANCE)
         _search(self.virtuals, self._row_length, self.places, self.amounts, 1)
-        rung = self.places[0]
-        while not self.beats(bidder, quality * self.virtuals[rung], rival, rival_level):
-            rung += 1
-        return floored(book, bidder, self.rungs[rung])
+        step = self.places[0]
+        while not self.beats(bidder, quality * self.virtuals[step], rival, rival_level):
+            step += 1
+        return floored(book, bidder, self.steps[step])
 
 
 def _search(table: Floats, width: int, places: Ints, targets: Floats, size: int) -> None:

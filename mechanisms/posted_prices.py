@@ -4,8 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from bidsim.mechanisms.samples.laws import Law
-from bidsim.mechanisms.samples.learned import Learned, floored, quote_price
+from bidsim.mechanisms.samples.learned import LearnedMechanism, floored, quote_price
+from bidsim.mechanisms.samples.marginals import Marginal
 from bidsim.mechanisms.samples.prophet import optimal_thresholds, single_threshold
 from bidsim.mechanisms.samples.revenue import posted_price_revenue
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE, Book
@@ -13,7 +13,7 @@ from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats
 
 
-class PostedPrices(Learned):
+class PostedPrices(LearnedMechanism):
     """Sequential posted prices: the first bidder, by index, whose bid meets her price pays it.
 
     The prices solve the prophet problem whose prizes are quality × bid. By `rule`:
@@ -34,15 +34,15 @@ class PostedPrices(Learned):
     _buyer: int = NOBODY  # the entry that bought in the auction at hand
 
     def validate(self) -> None:
-        self.prices = _RULES[self.rule](self.laws)
+        self.prices = _RULES[self.rule](self.marginals)
 
-    def revenue_per_click(self, truth: tuple[Law, ...], reserves: Floats) -> float:
+    def revenue_per_click(self, truth: tuple[Marginal, ...], reserves: Floats) -> float:
         return posted_price_revenue(np.maximum(self.prices, reserves), truth)
 
     def start(self, bidders: int) -> None:
         if np.ptp(self.qualities) > 0:
-            pairs = zip(self.laws, self.qualities, strict=True)
-            prizes = [law.scaled(quality) for law, quality in pairs]
+            pairs = zip(self.marginals, self.qualities, strict=True)
+            prizes = [marginal.scaled(quality) for marginal, quality in pairs]
             self.prices = _RULES[self.rule](prizes) / self.qualities
 
     def clear(self, book: Book) -> None:
@@ -65,18 +65,18 @@ class PostedPrices(Learned):
         return floored(book, bidder, self.prices[bidder])
 
 
-def _single(laws: Sequence[Law]) -> Floats:
-    return np.full(len(laws), single_threshold(laws))
+def _single(marginals: Sequence[Marginal]) -> Floats:
+    return np.full(len(marginals), single_threshold(marginals))
 
 
-def _for_revenue(laws: Sequence[Law]) -> Floats:
+def _for_revenue(marginals: Sequence[Marginal]) -> Floats:
     """Backward induction: a sale gains its price, and forgoes what later bidders would bring."""
-    prices, later = np.zeros(len(laws)), 0.0
-    for i in reversed(range(len(laws))):
-        law = laws[i].discrete
-        gains = (law.support - later) * law.tails[:-1]
+    prices, later = np.zeros(len(marginals)), 0.0
+    for i in reversed(range(len(marginals))):
+        marginal = marginals[i].discrete
+        gains = (marginal.support - later) * marginal.tails[:-1]
         best = gains.argmax()
-        prices[i] = max(law.support[best], later)
+        prices[i] = max(marginal.support[best], later)
         later += max(gains[best], 0.0)
     return prices
 

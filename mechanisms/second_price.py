@@ -5,6 +5,7 @@ from bidsim.protocol.errors import InputError
 class SecondPrice(GSP):
     """The winner pays the next bid, or the reserve if that is higher. It sells one slot."""
 
+    traits = ("core", "second_price")
     positional = ("reserve",)
     truthful = True
 

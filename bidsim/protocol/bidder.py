@@ -6,10 +6,9 @@ from typing import ClassVar, Literal, NamedTuple
 import numpy as np
 
 from bidsim.protocol import seeds
-from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.mechanism import Quote, quoted_price, reaches
 from bidsim.protocol.plugin import Budget, Plugin, Positive
 from bidsim.protocol.valuation import Valuation
 
@@ -170,9 +169,8 @@ class Bidder(Plugin):
 
 def in_slot(quote: Quote, bid: float) -> tuple[float, float]:
     """The clicks and payment that `bid` would have had from one slot: zero if in another."""
-    reach = bid * (1 + TOLERANCE)  # as in the auction itself, rounding loses no tie
-    clicks = quote.clicks * ((bid > 0) & (reach >= quote.threshold) & (reach < quote.ceiling))
-    return clicks, clicks * (quote.base + quote.share * bid)
+    clicks = quote.clicks * (reaches(bid, quote.threshold) & (not reaches(bid, quote.ceiling)))
+    return clicks, clicks * quoted_price(quote.base, quote.share, bid)
 
 
 def what_if(outcome: Outcome, bid: float) -> tuple[float, float]:

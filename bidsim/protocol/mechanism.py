@@ -8,7 +8,7 @@ import pydantic
 
 from bidsim.compiler.records import Record
 from bidsim.compiler.vectors import at_most
-from bidsim.protocol.book import Book, find_thresholds, rank
+from bidsim.protocol.book import TOLERANCE, Book, find_thresholds, rank
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
 
@@ -32,6 +32,16 @@ class Quote(Record):
     clicks: float
     share: float  # a bid b would pay base + share × b per click
     base: float
+
+
+def reaches(bid: float, threshold: float) -> bool:
+    """Whether a bid meets a quoted threshold. As in the auction itself, rounding loses no tie."""
+    return (bid > 0) & (bid * (1 + TOLERANCE) >= threshold)
+
+
+def quoted_price(base: float, share: float, bid: float) -> float:
+    """What a winning bid pays per click on a quote's terms."""
+    return base + share * bid
 
 
 class Offer(NamedTuple):

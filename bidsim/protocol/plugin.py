@@ -42,6 +42,7 @@ class Plugin(Inlined):
     positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
     money: ClassVar[tuple[str, ...]] = ("reserve", "max_value")  # parameters that are amounts of it
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
+    traits: ClassVar[tuple[str, ...]] = ()  # facts about its rule that a theorem or a solver needs
 
     def __init_subclass__(cls) -> None:
         if "kind" not in vars(cls):
@@ -84,6 +85,10 @@ class Plugin(Inlined):
 
     def validate(self) -> None:
         """Raise `InputError` if the parameters do not fit together. Every base's runs too."""
+
+    def declares(self, trait: str) -> bool:
+        """Whether its own class lists a trait. A subclass may change the rule, so inherits none."""
+        return trait in vars(type(self)).get("traits", ())
 
     def parameters(self) -> dict[str, Any]:
         """The parameters that differ from their defaults."""

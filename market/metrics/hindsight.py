@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bidsim.market.metrics.optimum import Optimum, solve
+from bidsim.market.metrics.optimum import Optimum, solve, submodular
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block, Grid, scaled, survey
 from bidsim.protocol.errors import InputError
@@ -31,15 +31,15 @@ class Hindsight:
         """Whether a win is worth its value whatever was won before: no bidder has a valuation."""
         return all(bidder.valuation is None for bidder in self.market.bidders)
 
-    def require_plain(self, benchmark: str, cure: str) -> None:
+    def require_plain(self, benchmark: str, hint: str) -> None:
         """Refuse a benchmark that would leave out the outside bids or the valuations."""
         if self.market.has_outside_bids:
             raise InputError(f"{benchmark} is undefined against outside bids; measure regret")
         if not self.is_additive:
-            raise InputError(f"{benchmark} is not computed for bidders with a valuation; {cure}")
+            raise InputError(f"{benchmark} is not computed for bidders with a valuation; {hint}")
         self.market.values.check_unchanged()
 
-    def stretches(self, period: int) -> Iterator[tuple[int, int, Floats]]:
+    def intervals(self, period: int) -> Iterator[tuple[int, int, Floats]]:
         """A period's first round, round after the last, and click rates, for each set of slots."""
         start, stop = self.traffic.campaigns.bounds[period : period + 2].tolist()
         ends = [first for first, _ in self.slots[1:]] + [stop]
@@ -51,7 +51,7 @@ class Hindsight:
         """A period's values in liquid terms, quality × value / ROI target, with click rates."""
         weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
         plain = (weights == 1).all()
-        for start, stop, rates in self.stretches(period):
+        for start, stop, rates in self.intervals(period):
             for _, block in self.traffic.blocks(start, stop):
                 yield block.values if plain else scaled(block.values, weights), rates
 
@@ -73,10 +73,8 @@ class Hindsight:
         return total(parts)
 
     def _submodular(self, period: int, reached: float, tolerance: float) -> Optimum:
-        from bidsim.market.metrics import submodular
-
         def auctions() -> Iterator[tuple[Block, Floats]]:
-            for start, stop, rates in self.stretches(period):
+            for start, stop, rates in self.intervals(period):
                 yield from ((block, rates) for _, block in self.traffic.blocks(start, stop))
 
         market, campaigns = self.market, self.traffic.campaigns
@@ -109,7 +107,7 @@ class Hindsight:
 
     def slots_offered(self) -> Floats:
         periods = range(len(self.budgets))
-        counts = (sum((b - a) * len(rates) for a, b, rates in self.stretches(p)) for p in periods)
+        counts = (sum((b - a) * len(rates) for a, b, rates in self.intervals(p)) for p in periods)
         return np.fromiter(counts, np.float64)
 
 

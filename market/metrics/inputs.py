@@ -25,7 +25,8 @@ def checked(values: Any, budgets: Any, click_rates: Any) -> tuple[Grid, Floats, 
             f"there are {len(limits)} budgets for {grid.shape[1]} bidders; give one for each "
             "column of the values, with inf for no limit"
         )
-    for bidder in np.flatnonzero(~(limits >= 0)):
+    if not (limits >= 0).all():
+        bidder = np.argmin(limits >= 0)
         raise InputError(
             f"the budget of bidder {bidder} is {limits[bidder]}; give 0 or more, inf for no limit"
         )

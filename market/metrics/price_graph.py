@@ -21,8 +21,8 @@ def price_graph(run: "Run") -> Any:
     import networkx as nx
 
     market, count = run.market, len(run.names)
-    for name in OTHER_NODES.keys() & set(run.names):
-        raise InputError(f"the price graph needs the name {name!r}; rename that bidder")
+    if taken := OTHER_NODES.keys() & set(run.names):
+        raise InputError(f"the price graph needs the name {min(taken)!r}; rename that bidder")
     reserves, qualities = np.zeros(count) + market.mechanism.reserve, run.campaigns.qualities
     # An event may move the reserve. Quotes then say where it stood, at the cost of some time.
     quoted = bool(market.events) and market.mechanism.quotes
@@ -100,8 +100,8 @@ def _credit(
             elif rival == 0:
                 other = _NOBODY
             for j in range(first, end if other < 0 else first + 1):
-                level = scores[j] >= rival * (1 - TOLERANCE)
-                if other >= 0 or (level and _is_below(j, k, bidders, scores, clicks, qualities)):
+                ties = scores[j] >= rival * (1 - TOLERANCE)
+                if other >= 0 or (ties and _is_below(j, k, bidders, scores, clicks, qualities)):
                     setter = count + other if other >= 0 else bidders[j]
                     if listed + tied < len(keys):
                         keys[listed + tied] = setter * count + payer

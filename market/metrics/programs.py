@@ -22,14 +22,14 @@ class Good(NamedTuple):
     copies: int
 
 
-def distinct_goods(blocks: Iterable[tuple[Grid, Floats]], max_bids: int, cure: str) -> list[Good]:
+def distinct_goods(blocks: Iterable[tuple[Grid, Floats]], max_bids: int, hint: str) -> list[Good]:
     """The auctions that have a bidder. It refuses as soon as their bids × slots pass `max_bids`."""
     goods: dict[tuple[bytes, ...], Good] = {}
     size = rounds = 0
     for values, rates in blocks:
         rounds += values.shape[0]
         if rounds > MAX_ROUNDS:
-            raise InputError(f"an exact solution takes at most {MAX_ROUNDS:,} rounds; {cure}")
+            raise InputError(f"an exact solution takes at most {MAX_ROUNDS:,} rounds; {hint}")
         # Rows with the same random projection are the same, up to rounding.
         marks = values @ np.random.default_rng(0).uniform(1, 2, values.shape[1])
         _, firsts, counts = np.unique(marks, return_index=True, return_counts=True)
@@ -41,7 +41,7 @@ def distinct_goods(blocks: Iterable[tuple[Grid, Floats]], max_bids: int, cure: s
             if size > max_bids:
                 raise InputError(
                     f"an exact solution takes at most {max_bids:,} bids × slots, counting "
-                    f"identical auctions once; {cure}"
+                    f"identical auctions once; {hint}"
                 )
     return [good for good in goods.values() if len(good.bidders)]
 
@@ -57,7 +57,7 @@ def bids_by_auction(values: Grid) -> Iterable[tuple[Ints, Floats]]:
         yield bidders[row > 0], row[row > 0]
 
 
-class Program:
+class IntegerProgram:
     """Variables are arrays of column numbers, and a term is a pair of variables and factors."""
 
     def __init__(self) -> None:

@@ -51,6 +51,15 @@ class Values(Plugin):
         return False
 
     @property
+    def is_iid(self) -> bool:
+        """Whether every round is known to be an independent draw from one distribution."""
+        return self.declares("iid")
+
+    @property
+    def is_bounded(self) -> bool:
+        return True
+
+    @property
     def chunk(self) -> int:
         """Reading is cheapest between multiples of this many rounds."""
         return 1

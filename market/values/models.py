@@ -18,6 +18,7 @@ _TOP_QUANTILE = 0.9999
 class Constant(Generated):
     """The same `value` in every round: one number, or one for each bidder."""
 
+    traits = ("iid",)
     positional = ("value",)
     chunked = False
 
@@ -41,6 +42,7 @@ class Constant(Generated):
 class Uniform(Generated):
     """Independent values, uniform between `low` and `high`."""
 
+    traits = ("iid",)
     positional = ("low", "high")
     chunked = False
 
@@ -65,6 +67,7 @@ class LogNormal(Generated):
     Two bidders' logarithms in one round have the given `correlation`, through a common factor.
     """
 
+    traits = ("iid",)
     kind = "lognormal"
     positional = ("mu", "sigma")
     chunked = False
@@ -72,6 +75,10 @@ class LogNormal(Generated):
     mu: Annotated[float, pydantic.Field(ge=-100, le=100)] = 0.0
     sigma: Annotated[float, pydantic.Field(ge=0, le=20)] = 1.0
     correlation: Share = 0.0
+
+    @property
+    def is_bounded(self) -> bool:
+        return False
 
     def draw(self, cells: Cells) -> Floats:
         logs = cells.normal()
@@ -91,6 +98,7 @@ class Distribution(Generated):
     of keywords such as `{ a = 2, scale = 0.5 }`.
     """
 
+    traits = ("iid",)
     kind = "scipy"
     positional = ("distribution",)
 
@@ -99,6 +107,10 @@ class Distribution(Generated):
 
     def validate(self) -> None:
         self._law = scipy_law(self.distribution, self.args)
+
+    @property
+    def is_bounded(self) -> bool:
+        return bool(self._law.support()[1] < math.inf)
 
     def draw(self, cells: Cells) -> Any:
         # Drawing bidder by bidder leaves the others' values alone when one is added.

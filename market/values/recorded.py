@@ -83,6 +83,10 @@ class Recorded(Values):
         return None if self.resample else self.values.shape[0], self.values.shape[1]
 
     @property
+    def is_iid(self) -> bool:
+        return self.resample
+
+    @property
     def is_sparse(self) -> bool:
         return not isinstance(self.values, np.ndarray)
 

@@ -1,4 +1,4 @@
-"""Learning from samples: estimate each coordinate's law, solve for it, and score under the truth.
+"""Learning from samples: estimate each marginal distribution, solve for it, and test on the truth.
 
 Wherever a function takes `distributions`, each may be a `Discrete`, a SciPy distribution or a table
 such as `{"kind": "uniform"}`. Learn a policy by passing `product_empirical(samples)` or
@@ -8,7 +8,7 @@ such as `{"kind": "uniform"}`. Learn a policy by passing `product_empirical(samp
 from bidsim.mechanisms.samples.empirical import dominated_empirical, product_empirical
 from bidsim.mechanisms.samples.hellinger import hellinger
 from bidsim.mechanisms.samples.ironing import virtual_values
-from bidsim.mechanisms.samples.laws import Discrete
+from bidsim.mechanisms.samples.marginals import Discrete
 from bidsim.mechanisms.samples.pandora import pandora_utility, weitzman_indices
 from bidsim.mechanisms.samples.prophet import (
     optimal_thresholds,

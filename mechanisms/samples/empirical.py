@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.compiler.functions import kernel
-from bidsim.mechanisms.samples.laws import Discrete
+from bidsim.mechanisms.samples.marginals import Discrete
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
@@ -41,13 +41,13 @@ def as_samples(samples: Any) -> Any:
 
 
 def product_empirical(samples: Any) -> tuple[Discrete, ...]:
-    """The uniform law on each column, taken as independent of the others.
+    """The uniform distribution on each column, taken as independent of the others.
 
     >>> product_empirical([[1, 2], [2, 2]])
     (Discrete([1., 2.], [0.5, 0.5]), Discrete([2.], [1.]))
     """
     grid = as_samples(samples)
-    rows, laws = grid.shape[0], []
+    rows, marginals = grid.shape[0], []
     ranks = np.arange(rows, -1, -1) / rows  # the tails of distinct values, shared by all columns
     for index, column in enumerate(_sorted_columns(grid)):
         if len(column) and not (column[0] >= 0 and column[-1] < math.inf):  # NaN sorts last
@@ -60,8 +60,8 @@ def product_empirical(samples: Any) -> tuple[Discrete, ...]:
         if repeated.any():
             firsts = np.flatnonzero(np.concatenate([[True], ~repeated, [True]]))
             column, tails = column[firsts[:-1]], tails[firsts]
-        laws.append(Discrete.from_tails(column, tails))
-    return tuple(laws)
+        marginals.append(Discrete.from_tails(column, tails))
+    return tuple(marginals)
 
 
 def _sorted_columns(grid: Any) -> Iterator[Floats]:
@@ -102,15 +102,15 @@ def dominated_empirical(
     grid = as_samples(samples)
     rows, columns = grid.shape
     margin = kappa * math.log(2 * rows * columns / delta) / rows
-    return tuple(_lowered(law, margin) for law in product_empirical(grid))
+    return tuple(_lowered(marginal, margin) for marginal in product_empirical(grid))
 
 
-def _lowered(law: Discrete, margin: float) -> Discrete:
-    first = int(law.support[0] == 0)
-    tails = np.empty(len(law.tails) - first + 1)
-    kept = _lower(law.tails[first:], margin, tails[1:])
+def _lowered(marginal: Discrete, margin: float) -> Discrete:
+    first = int(marginal.support[0] == 0)
+    tails = np.empty(len(marginal.tails) - first + 1)
+    kept = _lower(marginal.tails[first:], margin, tails[1:])
     tails[0] = 1.0
-    support = np.append(0.0, law.support[first : first + kept])
+    support = np.append(0.0, marginal.support[first : first + kept])
     return Discrete.from_tails(support, tails[: kept + 2])
 
 

@@ -1,12 +1,12 @@
-"""The Hellinger distance, which bounds how far any policy's value moves between two laws."""
+"""The Hellinger distance, which bounds how far a change of distribution moves a policy's value."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from bidsim.mechanisms.samples.known import as_laws
-from bidsim.mechanisms.samples.laws import Discrete, Law
+from bidsim.mechanisms.samples.known import as_marginals
+from bidsim.mechanisms.samples.marginals import Discrete, Marginal
 from bidsim.protocol.errors import InputError
 
 
@@ -15,14 +15,14 @@ def hellinger(first: Any, second: Any) -> float:
 
     The expectations under the two of any function into [0, 1] differ by at most √2 H.
     """
-    left = as_laws(first)
-    squares = [_squared(p, q) for p, q in zip(left, as_laws(second, len(left)), strict=True)]
+    left = as_marginals(first)
+    squares = [_squared(p, q) for p, q in zip(left, as_marginals(second, len(left)), strict=True)]
     if max(squares) >= 1:
         return 1.0
     return math.sqrt(abs(math.expm1(sum(math.log1p(-square) for square in squares))))
 
 
-def _squared(p: Law, q: Law) -> float:
+def _squared(p: Marginal, q: Marginal) -> float:
     if not (isinstance(p, Discrete) or isinstance(q, Discrete)):
         raise InputError("of each pair of distributions, at least one must be discrete")
     if not (isinstance(p, Discrete) and isinstance(q, Discrete)):

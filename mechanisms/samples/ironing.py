@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bidsim.compiler.functions import kernel
-from bidsim.mechanisms.samples.known import as_law
-from bidsim.mechanisms.samples.laws import Discrete
+from bidsim.mechanisms.samples.known import as_marginal
+from bidsim.mechanisms.samples.marginals import Discrete
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.plugin import Floats, Ints
 
 
-class Ladder(NamedTuple):
+class VirtualValueTable(NamedTuple):
     """A bid from `prices[j]` up to the next price has the virtual value `virtual_values[j]`.
 
     Both rise strictly, and are positive. A bid under the first price never wins.
@@ -27,22 +27,22 @@ def virtual_values(distribution: Any) -> Floats:
     >>> virtual_values(Discrete([3, 4, 8], [0.6, 0.2, 0.2])).round(9).tolist()
     [1.75, 1.75, 8.0]
     """
-    law = as_law(distribution).discrete
-    corners, slopes = _iron(law.support, law.tails)
-    return slopes.repeat(np.diff(corners, append=len(law.support)))
+    marginal = as_marginal(distribution).discrete
+    corners, slopes = _iron(marginal.support, marginal.tails)
+    return slopes.repeat(np.diff(corners, append=len(marginal.support)))
 
 
-def monopoly_index(law: Discrete) -> int:
+def monopoly_index(marginal: Discrete) -> int:
     """The place in the support of the highest price that earns the most from this bidder alone."""
-    revenues = law.support * law.tails[:-1]
+    revenues = marginal.support * marginal.tails[:-1]
     return int((revenues >= revenues.max() * (1 - TOLERANCE)).nonzero()[0][-1])
 
 
-def ladder(law: Discrete) -> Ladder:
+def virtual_value_table(marginal: Discrete) -> VirtualValueTable:
     """The prices at which the virtual value steps up, from where it turns positive."""
-    first = monopoly_index(law) if law.support[-1] > 0 else len(law.support)
-    corners, slopes = _iron(law.support[first:], law.tails[first:])
-    return Ladder(law.support[first:][corners], slopes)
+    first = monopoly_index(marginal) if marginal.support[-1] > 0 else len(marginal.support)
+    corners, slopes = _iron(marginal.support[first:], marginal.tails[first:])
+    return VirtualValueTable(marginal.support[first:][corners], slopes)
 
 
 def _iron(support: Floats, tails: Floats) -> tuple[Ints, Floats]:

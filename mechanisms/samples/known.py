@@ -6,30 +6,30 @@ from typing import Any
 
 import numpy as np
 
-from bidsim.mechanisms.samples.laws import Continuous, Discrete, Law, numbers
+from bidsim.mechanisms.samples.marginals import Continuous, Discrete, Marginal, numbers
 from bidsim.protocol.distributions import is_distribution, scipy_law
 from bidsim.protocol.errors import InputError, unknown
 
 _MAX_ATOMS = 10**7
 
 
-def as_laws(distributions: Any, count: int | None = None) -> tuple[Law, ...]:
-    """One law for each of a list of distributions. A single one stands for `count` alike."""
+def as_marginals(distributions: Any, count: int | None = None) -> tuple[Marginal, ...]:
+    """A marginal for each of a list of distributions. A single one stands for `count` alike."""
     if not isinstance(distributions, list | tuple):
-        return (as_law(distributions),) * (count or 1)
+        return (as_marginal(distributions),) * (count or 1)
     if not distributions or count not in (None, len(distributions)):
         raise InputError(f"give {count or 'some'} distributions, not {len(distributions)}")
-    laws: dict[int, Law] = {}  # one that is repeated is worked out once
+    marginals: dict[int, Marginal] = {}  # one that is repeated is worked out once
     for index, each in enumerate(distributions):
         try:
-            laws[id(each)] = laws.get(id(each)) or as_law(each)
+            marginals[id(each)] = marginals.get(id(each)) or as_marginal(each)
         except InputError as error:
             raise InputError(f"distributions[{index}]: {error}") from None
-    return tuple(laws[id(each)] for each in distributions)
+    return tuple(marginals[id(each)] for each in distributions)
 
 
-def as_law(given: Any) -> Law:
-    if isinstance(given, Law):
+def as_marginal(given: Any) -> Marginal:
+    if isinstance(given, Marginal):
         return given
     if isinstance(given, Mapping):
         return _from_table(dict(given))
@@ -41,7 +41,7 @@ def as_law(given: Any) -> Law:
     return _scipy(given)
 
 
-def _from_table(table: dict[str, Any]) -> Law:
+def _from_table(table: dict[str, Any]) -> Marginal:
     kind = table.pop("kind", None)
     if not isinstance(kind, str) or kind not in _KINDS:
         raise InputError(unknown("kind", kind, _KINDS))
@@ -53,38 +53,38 @@ def _from_table(table: dict[str, Any]) -> Law:
     return _KINDS[kind](**table)
 
 
-def _uniform(low: float = 0.0, high: float = 1.0) -> Law:
+def _uniform(low: float = 0.0, high: float = 1.0) -> Marginal:
     low, high = numbers("low", low, 1)[0], numbers("high", high, 1)[0]
     if low > high:
         raise InputError(f"low ({low}) is above high ({high})")
     return _scipy("uniform", (low, high - low)) if low < high else Discrete([low])
 
 
-def _lognormal(mu: float = 0.0, sigma: float = 1.0) -> Law:
+def _lognormal(mu: float = 0.0, sigma: float = 1.0) -> Marginal:
     median = np.exp(numbers("mu", mu, 1, signed=True)[0])
     sigma = numbers("sigma", sigma, 1)[0]
     return _scipy("lognorm", (sigma, 0, median)) if sigma else Discrete([median])
 
 
-def _scipy(distribution: Any, args: Any = ()) -> Law:
-    law = scipy_law(distribution, args)
-    if not hasattr(law, "pmf") or law.pmf(law.median()) == 0:
-        return Continuous(law)
-    low, high = law.support()
-    family = getattr(law, "dist", law)
+def _scipy(distribution: Any, args: Any = ()) -> Marginal:
+    marginal = scipy_law(distribution, args)
+    if not hasattr(marginal, "pmf") or marginal.pmf(marginal.median()) == 0:
+        return Continuous(marginal)
+    low, high = marginal.support()
+    family = getattr(marginal, "dist", marginal)
     if hasattr(family, "xk"):  # made from a list of values
         return Discrete(family.xk + (low - family.xk[0]), family.pk)
-    tail = law.sf if hasattr(law, "sf") else law.ccdf
+    tail = marginal.sf if hasattr(marginal, "sf") else marginal.ccdf
     atoms = 1
     while low + atoms <= high and tail(low + atoms - 1) > 1e-15:
         atoms *= 2
         if atoms > _MAX_ATOMS:
             raise InputError(f"a discrete distribution may have at most {_MAX_ATOMS:,} values")
     support = low + np.arange(atoms)
-    return Discrete(support, law.pmf(support))
+    return Discrete(support, marginal.pmf(support))
 
 
-_KINDS: dict[str, Callable[..., Law]] = {
+_KINDS: dict[str, Callable[..., Marginal]] = {
     "discrete": Discrete,
     "lognormal": _lognormal,
     "scipy": _scipy,

@@ -8,8 +8,8 @@ import numpy as np
 import pydantic
 
 from bidsim.mechanisms.samples.empirical import as_samples, dominated_empirical, product_empirical
-from bidsim.mechanisms.samples.known import as_laws
-from bidsim.mechanisms.samples.laws import Law
+from bidsim.mechanisms.samples.known import as_marginals
+from bidsim.mechanisms.samples.marginals import Marginal
 from bidsim.protocol.book import Book
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, Quote
@@ -17,8 +17,8 @@ from bidsim.protocol.names import column_names, matching_columns
 from bidsim.protocol.plugin import Count, Floats, Positive
 
 
-class Learned(Mechanism):
-    """A truthful sale of one slot, designed for independent bids per click with given `laws`.
+class LearnedMechanism(Mechanism):
+    """A truthful sale of one slot, designed for independent bids per click with given `marginals`.
 
     Parameters of every such mechanism:
 
@@ -26,7 +26,7 @@ class Learned(Mechanism):
       bid. In a scenario, a list of rows or `{ path = "bids.csv" }`.
     - `names`: whose each column of samples is; a DataFrame brings its own. In a market the columns
       go to the bidders of those names, or by position if none has such a name.
-    - `distributions`: instead, each bidder's known law: a `Discrete`, a SciPy distribution, or a
+    - `distributions`: instead, each bidder's known one: a `Discrete`, a SciPy distribution, or a
       table of kind `discrete`, `uniform`, `lognormal` or `scipy`.
     - `count`: the number of bidders, if they share one column or one distribution.
     - `dominated`: learn from the dominated empirical, with its `delta` and `kappa`, rather than
@@ -64,47 +64,49 @@ class Learned(Mechanism):
             raise InputError("it sells one slot, so give one click rate")
         if (self.samples is None) == (self.distributions is None):
             raise InputError("give either samples or distributions to design it for")
-        self.laws: tuple[Law, ...]
+        self.marginals: tuple[Marginal, ...]
         if self.samples is None:
             if self.dominated:
                 raise InputError("dominated is for samples; known distributions need no margin")
             if self.names:
                 raise InputError("names is for samples; list distributions in the bidders' order")
-            self.laws = as_laws(self.distributions)
+            self.marginals = as_marginals(self.distributions)
         else:
             self.names = column_names(self.samples) or self.names
             grid = self.samples = as_samples(self.samples)
             if len(self.names) not in (0, grid.shape[1]):
                 raise InputError(f"there are {len(self.names)} names for {grid.shape[1]} columns")
             margin = self.delta, self.kappa
-            self.laws = (
+            self.marginals = (
                 dominated_empirical(grid, *margin) if self.dominated else product_empirical(grid)
             )
-        if len(self.laws) == 1:
-            self.laws *= self.count or 1
-        self.check(self.count or len(self.laws))
-        if isinstance(self.reserve, tuple) and len(self.reserve) != len(self.laws):
-            raise InputError(f"reserve lists {len(self.reserve)} prices, not {len(self.laws)}")
+        if len(self.marginals) == 1:
+            self.marginals *= self.count or 1
+        self.check(self.count or len(self.marginals))
+        if isinstance(self.reserve, tuple) and len(self.reserve) != len(self.marginals):
+            raise InputError(f"reserve lists {len(self.reserve)} prices, not {len(self.marginals)}")
 
     def for_bidders(self, names: Sequence[str]) -> Self:
         order = len(self.names) == len(names) and matching_columns(self.names, names)
         return self.replace(samples=self.samples[:, order], names=names) if order else self
 
     def check(self, bidders: int) -> None:
-        if bidders != len(self.laws):
+        if bidders != len(self.marginals):
             what = "distribution" if self.samples is None else "column of samples"
-            share = f", or set count = {bidders} to share it" if len(set(self.laws)) == 1 else ""
+            share = (
+                f", or set count = {bidders} to share it" if len(set(self.marginals)) == 1 else ""
+            )
             raise InputError(
                 f"there are {bidders} bidders, but {type(self).__name__} is designed for "
-                f"{len(self.laws)}; give one {what} for each bidder{share}"
+                f"{len(self.marginals)}; give one {what} for each bidder{share}"
             )
 
     def expected_revenue(self, distributions: Any) -> float:
-        """Its exact revenue per auction from truthful, unbudgeted bidders with these true laws.
+        """Its exact revenue per auction from truthful, unbudgeted bidders with these distributions.
 
         It takes every quality to be 1, and no outside bid. One distribution stands for all bidders.
         """
-        truth = as_laws(distributions, len(self.laws))
+        truth = as_marginals(distributions, len(self.marginals))
         return (
             self.revenue_per_click(truth, np.zeros(len(truth)) + self.reserve) * self.click_rates[0]
         )
@@ -112,9 +114,9 @@ class Learned(Mechanism):
     @property
     def predicted_revenue(self) -> float:
         """What it expects to earn per auction, going by what it was designed for."""
-        return self.expected_revenue(self.laws)
+        return self.expected_revenue(self.marginals)
 
-    def revenue_per_click(self, truth: tuple[Law, ...], reserves: Floats) -> float:
+    def revenue_per_click(self, truth: tuple[Marginal, ...], reserves: Floats) -> float:
         raise NotImplementedError
 
     def __repr__(self) -> str:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from bidsim.mechanisms.samples.known import as_laws
-from bidsim.mechanisms.samples.laws import Discrete, Law, integral, numbers
+from bidsim.mechanisms.samples.known import as_marginals
+from bidsim.mechanisms.samples.marginals import Discrete, Marginal, integral, numbers
 from bidsim.protocol.plugin import Floats
 
 
@@ -20,39 +20,41 @@ def weitzman_indices(distributions: Any, costs: ArrayLike) -> Floats:
     >>> weitzman_indices([{"kind": "uniform"}] * 2, [1 / 8, 1 / 50]).round(9).tolist()
     [0.5, 0.8]
     """
-    laws = as_laws(distributions)
-    pairs = zip(laws, numbers("costs", costs, len(laws)).tolist(), strict=True)
-    return np.array([_index(law, cost) for law, cost in pairs])
+    marginals = as_marginals(distributions)
+    pairs = zip(marginals, numbers("costs", costs, len(marginals)).tolist(), strict=True)
+    return np.array([_index(marginal, cost) for marginal, cost in pairs])
 
 
-def _index(law: Law, cost: float) -> float:
-    if isinstance(law, Discrete):
-        gains = (law.masses * law.support)[::-1].cumsum()[::-1]
-        return float(((gains - cost) / law.tails[:-1]).max())
+def _index(marginal: Marginal, cost: float) -> float:
+    if isinstance(marginal, Discrete):
+        gains = (marginal.masses * marginal.support)[::-1].cumsum()[::-1]
+        return float(((gains - cost) / marginal.tails[:-1]).max())
     from scipy.optimize import brentq
 
-    mean, top = law.excess(0.0), law.knots[-1]
+    mean, top = marginal.excess(0.0), marginal.knots[-1]
     if cost >= mean:
         return mean - cost
-    return float(brentq(lambda x: law.excess(x) - cost, 0, top, xtol=1e-14 * mean, maxiter=1000))
+    return float(
+        brentq(lambda x: marginal.excess(x) - cost, 0, top, xtol=1e-14 * mean, maxiter=1000)
+    )
 
 
 def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) -> float:
     """The expected best prize less the costs paid, under Weitzman's rule with any `indices`."""
-    laws = as_laws(distributions)
-    bars = numbers("indices", indices, len(laws), signed=True)
-    fees = numbers("costs", costs, len(laws))
+    marginals = as_marginals(distributions)
+    bars = numbers("indices", indices, len(marginals), signed=True)
+    fees = numbers("costs", costs, len(marginals))
     order = [i for i in np.argsort(-bars, kind="stable") if bars[i] > 0]
     if not order:
         return 0.0
-    boxes = [laws[i] for i in order]
+    boxes = [marginals[i] for i in order]
     opened = _chances_of_opening(boxes, bars[order])
 
     def gain(x: Floats) -> Floats:
         """The chance that some box is opened and lifts the best prize from x or less past x."""
         total, best_at_most = np.zeros_like(x), np.ones_like(x)
-        for law, chance in zip(boxes, opened, strict=True):
-            above = law.above(x)
+        for marginal, chance in zip(boxes, opened, strict=True):
+            above = marginal.above(x)
             total += np.minimum(best_at_most, chance) * above
             best_at_most *= 1 - above
         return total
@@ -61,9 +63,9 @@ def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) ->
     return integral(gain, boxes, cuts=cuts) - float(opened @ fees[order])
 
 
-def _chances_of_opening(boxes: Sequence[Law], indices: Floats) -> Floats:
+def _chances_of_opening(boxes: Sequence[Marginal], indices: Floats) -> Floats:
     """The indices fall, so a box is opened just if all the prizes before it are under its own."""
     chances = np.ones(len(boxes))
-    for i, law in enumerate(boxes):
-        chances[i + 1 :] *= 1 - law.tail(indices[i + 1 :])
+    for i, marginal in enumerate(boxes):
+        chances[i + 1 :] *= 1 - marginal.tail(indices[i + 1 :])
     return chances

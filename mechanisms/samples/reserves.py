@@ -1,4 +1,4 @@
-"""The best single reserve for a second-price auction, from the laws of its two highest bids."""
+"""The best single reserve at second price, from the distributions of its two highest bids."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,35 +9,35 @@ from scipy import sparse
 
 from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.empirical import product_empirical
-from bidsim.mechanisms.samples.laws import Discrete
+from bidsim.mechanisms.samples.marginals import Discrete
 from bidsim.protocol.plugin import Floats, Ints
 
 _COARSE = 4096  # points in one pass of the search
 
-Chances = Callable[[Floats], tuple[Floats, Floats]]  # P(highest bid < x), P(second highest < x)
+_BelowBid = Callable[[Floats], tuple[Floats, Floats]]  # P(highest bid < x), P(second highest < x)
 
 
-def product_reserve(laws: Sequence[Discrete]) -> float:
+def product_reserve(marginals: Sequence[Discrete]) -> float:
     """The best reserve for independent bidders."""
 
     def chances(x: Floats) -> tuple[Floats, Floats]:
         none, one = np.ones_like(x), np.zeros_like(x)
-        for law in laws:
-            reaches = law.tail(x)
+        for marginal in marginals:
+            reaches = marginal.tail(x)
             none, one = none * (1 - reaches), one * (1 - reaches) + none * reaches
         return none, none + one
 
-    return _best_reserve(chances, [law.support for law in dict.fromkeys(laws)])
+    return _best_reserve(chances, [marginal.support for marginal in dict.fromkeys(marginals)])
 
 
 def joint_reserve(top: Discrete, second: Discrete) -> float:
-    """The best reserve when the highest bid and the second highest have these laws."""
+    """The best reserve when the highest bid and the second highest have these distributions."""
     return _best_reserve(
         lambda x: (1 - top.tail(x), 1 - second.tail(x)), [top.support, second.support]
     )
 
 
-def _best_reserve(chances: Chances, supports: list[Floats]) -> float:
+def _best_reserve(chances: _BelowBid, supports: list[Floats]) -> float:
     """A reserve r adds ∫₀ʳ P(second < x) dx − r P(highest < r) to the revenue.
 
     Both terms rise with r, so a coarse grid bounds the gain in each of its cells. That narrows the
@@ -65,7 +65,7 @@ def _best_reserve(chances: Chances, supports: list[Floats]) -> float:
 
 
 def top_two(samples: Any) -> tuple[Discrete, Discrete]:
-    """The empirical laws of each row's highest bid and of its second highest."""
+    """The empirical distributions of each row's highest bid and of its second highest."""
     if sparse.issparse(samples):
         bids, starts = samples.data, samples.indptr.astype(np.int64)
     else:

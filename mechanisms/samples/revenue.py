@@ -1,4 +1,4 @@
-"""The exact revenue of an auction from truthful bidders, whatever laws it was designed for."""
+"""The exact revenue of an auction from truthful bidders, whatever it was designed for."""
 
 import math
 from collections import Counter
@@ -6,37 +6,40 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bidsim.mechanisms.samples.ironing import Ladder
-from bidsim.mechanisms.samples.laws import Law, integral, unit_quadrature
+from bidsim.mechanisms.samples.ironing import VirtualValueTable
+from bidsim.mechanisms.samples.marginals import Marginal, integral, unit_quadrature
 from bidsim.protocol.plugin import Floats
 
 _NEVER = 1e-300  # stands for a chance of zero, so that its logarithm can be taken out of a sum
 
 
 def myerson_revenue(
-    ladders: Sequence[Ladder], reserves: Floats, truth: Sequence[Law], random_ties: bool
+    tables: Sequence[VirtualValueTable],
+    reserves: Floats,
+    truth: Sequence[Marginal],
+    random_ties: bool,
 ) -> float:
-    """Σ over bidders and rungs of P(her price is that rung's) × the price × P(she can pay it).
+    """Σ over bidders and steps of P(her price is that step's) × the price × P(she can pay it).
 
-    Her price depends on her rivals alone. It is at most a rung's if that rung beats them all. Under
+    Her price depends on her rivals alone. It is at most a step's if that step beats them all. Under
     random ties, let her priority be uniform on [0, 1]: the chance of that is then a polynomial in
     her priority, whose mean quadrature gives exactly.
     """
-    everyone = np.concatenate([ladder.virtual_values for ladder in ladders])
+    everyone = np.concatenate([table.virtual_values for table in tables])
     levels, sharing = np.unique(everyone, return_counts=True)
     # Under random ties, the first of some bidders who are alike stands for them all.
     firsts: dict[object, int] = {}
-    kinds = enumerate(zip(map(id, ladders), truth, reserves, strict=True))
+    kinds = enumerate(zip(map(id, tables), truth, reserves, strict=True))
     copies = Counter(firsts.setdefault(kind, i) if random_ties else i for i, kind in kinds)
-    prices = {i: np.maximum(ladders[i].prices, reserves[i]) for i in copies}
+    prices = {i: np.maximum(tables[i].prices, reserves[i]) for i in copies}
     tails = {i: np.append(truth[i].tail(prices[i]), 0.0) for i in copies}
     priorities, weights = unit_quadrature(math.ceil(sharing.max(initial=1) / 2))
 
     def beaten(i: int, wins_tie: Floats) -> Floats:
         """By chance of winning a tie, and by level: log P(that level beats bidder i)."""
-        rungs = ladders[i].virtual_values
-        reaches = tails[i][rungs.searchsorted(levels)]
-        exceeds = tails[i][rungs.searchsorted(levels, "right")]
+        steps = tables[i].virtual_values
+        reaches = tails[i][steps.searchsorted(levels)]
+        exceeds = tails[i][steps.searchsorted(levels, "right")]
         chances: Floats = 1 - reaches + wins_tie[:, None] * (reaches - exceeds)
         return np.log(np.maximum(chances, _NEVER))
 
@@ -47,23 +50,23 @@ def myerson_revenue(
     revenue = 0.0
     for i, count in copies.items():
         others = rivals - beaten(i, later)
-        wins = weights @ np.exp(others[:, levels.searchsorted(ladders[i].virtual_values)])
+        wins = weights @ np.exp(others[:, levels.searchsorted(tables[i].virtual_values)])
         earned = np.append(prices[i] * tails[i][:-1], 0.0)
         revenue += count * wins @ (earned[:-1] - earned[1:])  # summed by parts
         rivals = rivals if random_ties else others + beaten(i, earlier)
     return float(revenue)
 
 
-def second_price_revenue(reserves: Floats, truth: Sequence[Law]) -> float:
+def second_price_revenue(reserves: Floats, truth: Sequence[Marginal]) -> float:
     """∫ P(the price is above x) dx, where bids under their bidders' reserves are dropped."""
 
     def price_above(x: Floats) -> Floats:
         # The chances that no bid is above x; that one is; and that the price is above x already,
         # through a second bid or through the only one's reserve.
         none, one, price = np.ones_like(x), np.zeros_like(x), np.zeros_like(x)
-        for law, reserve in zip(truth, reserves, strict=True):
+        for marginal, reserve in zip(truth, reserves, strict=True):
             floored = x < reserve
-            above = np.where(floored, law.tail(reserve), law.above(x))
+            above = np.where(floored, marginal.tail(reserve), marginal.above(x))
             price += (one + none * floored) * above
             one = one * (1 - above) + none * above * ~floored
             none *= 1 - above
@@ -72,9 +75,9 @@ def second_price_revenue(reserves: Floats, truth: Sequence[Law]) -> float:
     return integral(price_above, truth, cuts=reserves)
 
 
-def posted_price_revenue(prices: Floats, truth: Sequence[Law]) -> float:
+def posted_price_revenue(prices: Floats, truth: Sequence[Marginal]) -> float:
     revenue = 0.0
-    for price, law in zip(prices[::-1].tolist(), truth[::-1], strict=True):
-        buys = law.tail(price) if price > 0 else law.above(0.0)  # a zero bid abstains
+    for price, marginal in zip(prices[::-1].tolist(), truth[::-1], strict=True):
+        buys = marginal.tail(price) if price > 0 else marginal.above(0.0)  # a zero bid abstains
         revenue += buys * (price - revenue)
     return float(revenue)

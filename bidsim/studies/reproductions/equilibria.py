@@ -6,8 +6,8 @@ from bidsim.agents.bg_pacing import BGPacing
 from bidsim.agents.competitive import CompetitiveLearner
 from bidsim.agents.valuations import Concave
 from bidsim.market.market import Market
-from bidsim.market.metrics.bounds import poa_bound
 from bidsim.market.metrics.equilibria.pacing import pacing_equilibrium
+from bidsim.market.metrics.guarantees.bounds import poa_bound
 from bidsim.market.run import Run
 from bidsim.market.values import Constant, Uniform
 from bidsim.market.values.targeting import Segments

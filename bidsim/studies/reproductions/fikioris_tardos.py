@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bidsim.agents.competitive import CompetitiveLearner
-from bidsim.market.metrics.bounds import poa_bound
+from bidsim.market.metrics.guarantees.bounds import poa_bound
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style

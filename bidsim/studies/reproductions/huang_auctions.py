@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from bidsim.mechanisms.learned_reserve import LearnedReserve
 from bidsim.mechanisms.myerson import Myerson
 from bidsim.mechanisms.samples import Discrete
-from bidsim.mechanisms.samples.known import as_law
+from bidsim.mechanisms.samples.known import as_marginal
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
@@ -28,7 +28,7 @@ _VALUES = np.array([0, 0.5, 1])
 
 def uniform_trials(size: int, kappa: float | None, trials: int = 100) -> tuple[Floats, Floats]:
     """True and predicted revenues of Myerson auctions learned for two uniform bidders."""
-    truth = as_law({"kind": "uniform"})
+    truth = as_marginal({"kind": "uniform"})
     draws = np.random.default_rng(size).random((trials, size, 2))
     auctions = (Myerson.from_samples(each, kappa is not None, kappa=kappa or 1) for each in draws)
     earned, predicted = np.transpose(
@@ -113,7 +113,7 @@ def _square_root_law(ax: Axes, trials: int) -> list[Claim]:
 
 
 def _perm_against_erm(ax: Axes, trials: int, bidders: int = 4) -> list[Claim]:
-    truth, sizes = as_law({"kind": "uniform"}), (10, 100, 1000)
+    truth, sizes = as_marginal({"kind": "uniform"}), (10, 100, 1000)
     optimum = (bidders - 1 + 2.0**-bidders) / (bidders + 1)
     losses = {}
     for method, marker in zip(("perm", "erm"), style.MARKERS, strict=False):

@@ -18,9 +18,6 @@ from bidsim.market.metrics.equilibria.settling import window
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import solve_first_price
 from bidsim.market.values.base import Grid
-from bidsim.mechanisms.first_price import FirstPrice
-from bidsim.mechanisms.gsp import GSP
-from bidsim.mechanisms.second_price import SecondPrice
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats
@@ -73,7 +70,7 @@ def pacing_equilibrium(
     """
     _check(mechanism, select, ("best", "worst"), by)
     grid, limits, rates = checked(values, budgets, mechanism.click_rates)
-    if type(mechanism) is FirstPrice:
+    if mechanism.declares("first_price"):
         return _first_price(lambda: [(grid, rates)], limits)
     return Equilibrium(*Equilibria([(grid, rates)], limits).extreme(by, select == "best", seconds))
 
@@ -92,7 +89,7 @@ def equilibrium_of_run(
         raise InputError(f"there is no period {period}; the run has {periods}, from 0")
     period %= periods
     blocks, budgets = partial(hindsight.blocks, period), hindsight.budgets[period]
-    if type(market.mechanism) is FirstPrice:
+    if market.mechanism.declares("first_price"):
         found = _first_price(blocks, budgets)
     elif select == "nearest":
         every = Equilibria(blocks(), budgets)
@@ -103,7 +100,9 @@ def equilibrium_of_run(
 
 
 def _check(mechanism: Mechanism, select: str, choices: Sequence[str], by: str) -> None:
-    if type(mechanism) not in (FirstPrice, SecondPrice, GSP):
+    if not isinstance(mechanism, Mechanism) or not any(
+        map(mechanism.declares, ("first_price", "second_price"))
+    ):
         raise InputError(f"pacing equilibria need FirstPrice() or SecondPrice(), not {mechanism!r}")
     if np.any(mechanism.reserve):
         raise InputError("pacing equilibria are computed for auctions without a reserve")

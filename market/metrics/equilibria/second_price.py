@@ -7,21 +7,21 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from bidsim.market.metrics.programs import Program, distinct_goods
+from bidsim.market.metrics.programs import IntegerProgram, distinct_goods
 from bidsim.market.values.base import Grid
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_BIDS = 80
 _SLACK = 1e-4
-_CURE = "a second-price equilibrium is PPAD-hard to find, so for a large run see run.settling()"
+_HINT = "a second-price equilibrium is PPAD-hard to find, so for a large run see run.settling()"
 
 
 class Equilibria:
     """All the equilibria of one market, as the feasible set of a program."""
 
     def __init__(self, blocks: Iterable[tuple[Grid, Floats]], budgets: Floats) -> None:
-        goods, self._program = distinct_goods(blocks, MAX_BIDS, _CURE), Program()
+        goods, self._program = distinct_goods(blocks, MAX_BIDS, _HINT), IntegerProgram()
         if any(len(good.click_rates) > 1 for good in goods):
             raise InputError("a pacing equilibrium is defined for one slot only")
         # Goods are divisible, so identical ones are one large one. No budget means no bid.

@@ -1,12 +1,11 @@
-"""The offline optimum of liquid welfare as a certified bracket, and the first-price equilibrium.
+"""The most liquid welfare that a market allows, as a certified bracket.
 
-Both come down to one multiplier a bidder. `search` guesses them from a sample, `screening` settles
-the auctions that the guess decides, `interior` shares out the rest, and `prices` checks the result
-against every auction.
+`fractional` may split auctions and `integral` may not; `ex_ante` caps expected values;
+`submodular` serves bidders with a valuation.
 """
 
 from bidsim.market.metrics.optimum.bracket import Optimum
-from bidsim.market.metrics.optimum.first_price import FirstPriceSolution, solve_first_price
-from bidsim.market.metrics.optimum.welfare import offline_optimum, solve
+from bidsim.market.metrics.optimum.fractional.first_price import solve_first_price
+from bidsim.market.metrics.optimum.fractional.welfare import offline_optimum, solve
 
-__all__ = ["FirstPriceSolution", "Optimum", "offline_optimum", "solve", "solve_first_price"]
+__all__ = ["Optimum", "offline_optimum", "solve", "solve_first_price"]

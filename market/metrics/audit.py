@@ -1,0 +1,173 @@
+"""The audit: each bidder's results beside her benchmarks, and what the theorems promise."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bidsim.market.events import bidder_index
+from bidsim.market.metrics.guarantees.theorems import (
+    Guarantee,
+    competitive_guarantee,
+    pacing_guarantee,
+)
+from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
+from bidsim.market.metrics.regret.history import History, histories
+from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
+from bidsim.market.metrics.regret.pacing import Interval, knapsack, perfect_pacing
+from bidsim.market.metrics.regret.submodular import best_fixed_submodular
+from bidsim.market.metrics.regret.winnable import ROUND, SpendCurve, winnable_slots
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bidsim.market.run import Run
+
+Row = dict[str, float]
+
+_ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is zero
+
+
+@dataclass(frozen=True)
+class Audit:
+    columns: dict[str, Any]  # each with an entry for each bidder
+    gamma: float  # the market's: the largest of its bidders', and at least 1
+    guarantees: tuple[Guarantee, ...]
+
+    def frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        table = pd.DataFrame(self.columns)
+        table.attrs = {"gamma": self.gamma, "guarantees": [vars(each) for each in self.guarantees]}
+        return table
+
+
+def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
+    """See `Run.audit`."""
+    bidders, targets = run.market.bidders, run.campaigns.roi_targets
+    further = _further_columns(run, [benchmarks] if isinstance(benchmarks, str) else benchmarks)
+    bests: dict[int, Best] = {}
+    paced = _columns(len(bidders))
+    additive = [i for i, bidder in enumerate(bidders) if not bidder.valuation]
+    for history in histories(run, additive, winnable=True):
+        bests[history.index], row = _additive(history)
+        for name, amount in row.items():
+            paced[name][history.index] = amount
+    for history in histories(run, [i for i, bidder in enumerate(bidders) if bidder.valuation]):
+        bests[history.index] = best_fixed_submodular(history)
+    best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
+    best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
+
+    utility = _excess(run.value / targets, run.spend)
+    best_utility[best_utility <= _ROUNDING * best_value] = 0.0
+    with np.errstate(divide="ignore", invalid="ignore"):
+        content = (utility == 0) & (best_utility == 0)
+        gammas = np.where(utility > 0, best_utility / utility, np.where(content, 1.0, math.inf))
+    gammas[np.isnan(best_utility)] = math.nan
+    knapsack_upper = np.maximum(paced["knapsack_upper"], best_utility)
+    objectives = np.array([bidder.objective for bidder in bidders])
+    utility_regret = _excess(best_utility, utility)
+    value_regret = _excess(best_value * targets, run.value)
+    columns = {
+        "name": run.names,
+        "utility": utility,
+        "best_fixed_utility": best_utility,
+        "utility_regret": utility_regret,
+        "value": run.value,
+        "best_fixed_value": best_value * targets,
+        "value_regret": value_regret,
+        "objective": objectives.tolist(),
+        "regret": np.where(objectives == "value", value_regret, utility_regret),
+        "gamma": gammas,
+        "accuracy": accuracy,
+        "utility_multiplier": best.utility_multiplier,
+        "value_multiplier": best.value_multiplier,
+        "knapsack_lower": np.maximum(paced["knapsack_lower"], best_utility),
+        "knapsack_upper": knapsack_upper,
+        "knapsack_regret": _excess(knapsack_upper, utility),
+        "perfect_pacing_value": paced["value"] * targets,
+        "pacing_regret": _excess(paced["value"] * targets, run.value),
+        "path_length": paced["path_length"],
+    }
+    guarantees = (
+        pacing_guarantee(run),
+        competitive_guarantee(run, utility, best_utility, accuracy, gammas),
+    )
+    return Audit(columns | further, float(gammas.max(initial=1.0)), guarantees)
+
+
+def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
+    """The estimate of a bidder's perfect pacing multipliers that the audit uses."""
+    i = bidder_index(run.market, bidder)
+    if run.market.bidders[i].valuation:
+        raise InputError("perfect pacing is defined for additive values, and she has a valuation")
+    (history,) = histories(run, [i], winnable=True)
+    table = winnable_slots(history)
+    periods = _periods(history, table, SpendCurve(table))
+    return [each for period in periods for each in _intervals(*period)]
+
+
+def _excess(amounts: Floats, over: Floats) -> Floats:
+    return np.where(np.abs(amounts - over) <= _ROUNDING * np.abs(over), 0.0, amounts - over)
+
+
+def _columns(bidders: int) -> dict[str, Floats]:
+    return defaultdict(lambda: np.full(bidders, np.nan))
+
+
+def _additive(history: History) -> tuple[Best, Row]:
+    table = winnable_slots(history)
+    curve = SpendCurve(table)
+    path: list[Interval] = []
+    whole = fractional = 0.0 if history.second_price else math.nan
+    for part, part_curve, budget, start, stop in _periods(history, table, curve):
+        path += _intervals(part, part_curve, budget, start, stop)
+        if history.second_price:
+            lower, upper = knapsack(part, part_curve, budget)
+            whole, fractional = whole + lower, fractional + upper
+    row = {
+        "knapsack_lower": whole,
+        "knapsack_upper": fractional,
+        "value": sum(each.value for each in path),
+        "path_length": sum(
+            abs(a.pacing_multiplier - b.pacing_multiplier) for a, b in pairwise(path)
+        ),
+    }
+    return best_fixed(history, table, curve), row
+
+
+def _periods(
+    history: History, table: Floats, curve: SpendCurve
+) -> Iterator[tuple[Floats, SpendCurve, float, int, int]]:
+    """Her winnable slots, their curve, her budget and her flight, in each period of that flight."""
+    campaigns, i = history.run.campaigns, history.index
+    rows = table[:, ROUND].searchsorted(campaigns.bounds).tolist()
+    for period, budget in enumerate(history.budgets.tolist()):
+        start, stop = int(campaigns.first_rounds[period, i]), int(campaigns.end_rounds[period, i])
+        if start < stop and budget > 0:
+            part = table[rows[period] : rows[period + 1]]
+            yield part, curve if len(part) == len(table) else SpendCurve(part), budget, start, stop
+
+
+def _intervals(
+    table: Floats, curve: SpendCurve, budget: float, start: int, stop: int
+) -> list[Interval]:
+    return perfect_pacing(table, curve, start, stop, budget / (stop - start))
+
+
+def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:
+    if missing := set(asked) - BENCHMARKS.keys():
+        raise InputError(unknown("benchmark", min(missing), BENCHMARKS))
+    chosen = [sorted({*asked, *usual_benchmarks(bidder)}) for bidder in run.market.bidders]
+    columns = _columns(len(chosen))
+    for history in histories(run, [i for i, each in enumerate(chosen) if each]):
+        for benchmark in chosen[history.index]:
+            for name, amount in BENCHMARKS[benchmark](history).items():
+                columns[name][history.index] = amount
+    return columns

@@ -1,0 +1,1 @@
+"""The welfare theorems: their bounds, and whether they cover a run."""

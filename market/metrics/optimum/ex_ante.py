@@ -1,0 +1,194 @@
+"""The ex-ante optimum: the best liquid welfare when budgets cap expected values.
+
+It maximises Σ_i min(B_i, E[value won by i]) over rules from value profiles to allocations. That is
+the hindsight program with each profile weighted by how often it is expected, so by concavity it is
+at least the mean of the hindsight optimum.
+"""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.metrics.hindsight import Hindsight
+from bidsim.market.metrics.inputs import checked
+from bidsim.market.metrics.optimum import offline_optimum, solve
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.optimum.fractional.kernels import total_price
+from bidsim.market.traffic import Traffic
+from bidsim.market.values import Constant, Distribution, Recorded
+from bidsim.market.values.base import Grid, rows, scaled
+from bidsim.market.values.recorded import per_round
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
+
+_BATCHES = 8
+_STUDENT = 4.03  # Student's t with 7 degrees of freedom exceeds it with probability 0.0025
+_TOLERANCE = 1e-4  # of a batch's optimum, which is well under the sampling error
+_MAX_COPIES = 256  # of the run, in one batch
+_MAX_PROFILES = 100_000  # of a discrete distribution
+_MAX_VALUES = 10**9
+
+
+@dataclass(frozen=True)
+class ExAnte:
+    """A bracket around the ex-ante optimum.
+
+    If `samples` is 0 it is certified. Otherwise it comes from that many fresh auctions, and is a
+    confidence interval of about 99.5%.
+    """
+
+    lower: float
+    upper: float
+    samples: int = 0
+
+
+def ex_ante_optimum(
+    profiles: Any,
+    budgets: Any,
+    rounds: float,
+    probabilities: Any = None,
+    click_rates: Sequence[float] = (1.0,),
+) -> ExAnte:
+    """The ex-ante optimum when each of `rounds` draws a row of `profiles`, by default evenly.
+
+    >>> round(ex_ante_optimum([[2, 0], [0, 2]], [1, 1], rounds=1).upper, 5)
+    2.0
+    """
+    grid = checked(profiles, budgets, click_rates)[0]
+    if not 0 < rounds < math.inf:
+        raise InputError(f"rounds must be a positive number, not {rounds!r}")
+    probability = np.full(grid.shape[0], 1 / grid.shape[0])
+    if probabilities is not None:
+        probability = per_round("probabilities", probabilities, grid.shape[0])
+        if not math.isclose(probability.sum(), 1, rel_tol=1e-6):
+            raise InputError(f"probabilities must add up to 1, not {probability.sum():g}")
+    best = offline_optimum(grid, budgets, click_rates, weights=rounds * probability)
+    return ExAnte(best.lower, best.upper)
+
+
+def ex_ante_of_run(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
+    hindsight.require_plain("the ex-ante optimum", "use run.optimum")
+    if not samples >= 1:
+        raise InputError(f"samples must be a positive number of auctions, not {samples!r}")
+    expected = _expected_round(hindsight)
+    return _sampled(hindsight, seed, samples) if expected is None else _exact(hindsight, expected)
+
+
+def _weighted(profiles: Grid, probability: Floats) -> Grid:
+    """An auction that is held with some chance is worth as much as one with its values scaled."""
+    if isinstance(profiles, np.ndarray):
+        return profiles * probability[:, None]
+    return sparse.csr_array(profiles.multiply(probability[:, None]))
+
+
+def _expected_round(hindsight: Hindsight) -> Grid | None:
+    """Each profile times its probability, if there are few enough to list."""
+    market, source = hindsight.market, hindsight.market.source
+    model, bidders = market.values, len(market.bidders)
+    if isinstance(source, Recorded):
+        used = source.values
+        if not source.resample:
+            used = rows(used, slice(0, hindsight.traffic.campaigns.bounds[-1]))
+        return used / used.shape[0]
+    if type(model) is Constant:
+        profile = model.profile(bidders).top
+        if market.reach is None:
+            return profile[None]
+        return _weighted(scaled(market.reach.weights, profile), market.reach.shares)
+    if type(model) is Distribution and market.reach is None and hasattr(model._law, "pmf"):
+        return _product(model._law, bidders, model.scales)
+    return None
+
+
+def _product(distribution: Any, bidders: int, scales: Any) -> Grid | None:
+    """The same for independent draws from a discrete SciPy distribution."""
+    low, high = distribution.support()
+    listed = getattr(
+        getattr(distribution, "dist", distribution), "xk", None
+    )  # if it was given as a table
+    count = high - low + 1 if listed is None else len(listed)
+    if bidders * math.log(count) > math.log(_MAX_PROFILES):
+        return None
+    points = np.arange(low, high + 1.0) if listed is None else listed - listed[0] + low
+    picks = np.array(list(itertools.product(range(len(points)), repeat=bidders)))
+    probability = distribution.pmf(points)[picks].prod(axis=1)
+    complete = math.isclose(probability.sum(), 1)
+    return _weighted(points[picks] * np.asarray(scales), probability) if complete else None
+
+
+def _exact(hindsight: Hindsight, expected: Grid) -> ExAnte:
+    campaigns = hindsight.traffic.campaigns
+    first, end = campaigns.flights
+    weights = campaigns.qualities / campaigns.roi_targets
+
+    # Periods with the same budgets, slots and bidders in flight are solved once.
+    problems: Counter[Any] = Counter()
+    for period, budgets in enumerate(hindsight.budgets):
+        intervals = []
+        for start, stop, rates in hindsight.intervals(period):
+            for low, high in itertools.pairwise(
+                np.unique(np.clip([start, stop, *np.unique(campaigns.flights)], start, stop))
+            ):
+                live = (first <= low) & (low < end)
+                intervals.append((live.tobytes(), tuple(rates * (high - low))))
+        problems[budgets.tobytes(), tuple(intervals)] += 1
+    size = expected.size * sum(len(intervals) for _, intervals in problems)
+    if size > max(_MAX_VALUES, expected.size):
+        raise InputError(
+            f"the ex-ante optimum repeats the data for each set of bidders in flight, which makes "
+            f"{size:,} values, above the limit of {_MAX_VALUES:,}; use run.optimum"
+        )
+
+    def blocks(intervals: Any) -> Iterator[tuple[Grid, Floats]]:
+        for live, rates in intervals:
+            yield scaled(expected, weights * np.frombuffer(live, bool)), np.array(rates)
+
+    lower = upper = 0.0
+    for (limits, same), count in problems.items():
+        best = solve(partial(blocks, same), np.frombuffer(limits).copy())
+        lower, upper = lower + count * best.lower, upper + count * best.upper
+    return ExAnte(lower, upper)
+
+
+def _sampled(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
+    """Each batch pools copies of the run under other seeds, so values need not be stationary.
+
+    A batch's optimum is on average too low. The dual bound of fixed multipliers, measured on
+    batches that did not choose them, is on average too high.
+    """
+    market, campaigns = hindsight.market, hindsight.traffic.campaigns
+    rounds = int(campaigns.bounds[-1])
+    copies = min(math.ceil(samples / (2 * _BATCHES * rounds)), _MAX_COPIES)
+    seeds = np.random.SeedSequence([seed, 1]).generate_state(2 * _BATCHES * copies, np.uint64)
+    batches = [
+        [replace(hindsight, traffic=Traffic(market, each, campaigns)) for each in batch]
+        for batch in seeds.reshape(-1, copies).tolist()
+    ]
+
+    lows, highs = np.zeros((2, _BATCHES))
+    for period, budgets in enumerate(hindsight.budgets):
+        pools = [partial(_pooled, batch, period) for batch in batches]
+        found = [solve(pool, budgets, _TOLERANCE) for pool in pools[:_BATCHES]]
+        lows += [best.lower for best in found]
+        multipliers = np.mean([best.multipliers for best in found], axis=0)
+        multipliers[np.isinf(budgets)] = 1
+        highs += (1 - multipliers) @ np.where(np.isinf(budgets), 0, budgets)
+        highs += [total_price(AuctionStream.of(pool), multipliers) for pool in pools[_BATCHES:]]
+    margin = _STUDENT / math.sqrt(_BATCHES)
+    low, high = lows.mean() - margin * lows.std(ddof=1), highs.mean() + margin * highs.std(ddof=1)
+    low, high = np.clip(sorted([low, high]), 0, hindsight.budgets.sum()).tolist()
+    return ExAnte(low, high, len(seeds) * rounds)
+
+
+def _pooled(batch: list[Hindsight], period: int) -> Iterator[tuple[Grid, Floats]]:
+    for same_rounds in zip(*(copy.blocks(period) for copy in batch), strict=True):
+        grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
+        dense = isinstance(grids[0], np.ndarray)
+        yield np.concatenate(grids) if dense else sparse.vstack(grids, "csr"), rates / len(batch)

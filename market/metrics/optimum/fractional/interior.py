@@ -1,0 +1,116 @@
+"""Share out contested slots by a primal-dual interior-point method (Mehrotra's)."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from bidsim.market.metrics.optimum.fractional import newton
+from bidsim.market.metrics.optimum.fractional.cholesky import cholesky_solver
+from bidsim.market.metrics.optimum.fractional.iterative import iterative_solver
+from bidsim.market.metrics.optimum.fractional.screening import Contests
+from bidsim.protocol.plugin import Floats
+
+_MAX_STEPS = 200
+_DIRECT_BIDDERS = 400  # beyond this, a bidders × bidders matrix costs too much
+
+
+class Point(NamedTuple):
+    """Multipliers and a feasible allocation, with how far they are from agreeing."""
+
+    multipliers: Floats
+    won: Floats  # each bidder's value
+    gap: float = 0.0  # the duality gap: at least what is lost by not serving the highest bids
+    mean_gap: float = 0.0  # the same for the mean contest, relative to its price
+    imbalance: float = 0.0  # the bidders' mean relative distance from what they want
+
+    @property
+    def spend(self) -> float:
+        """The sum of the bids that the allocation serves."""
+        return float((self.multipliers * self.won).sum())
+
+
+def share_out(
+    contests: Contests,
+    settled: Floats,
+    target: Floats,
+    log_weight: Floats,
+    guess: Floats | None,
+    suffices: Callable[[Point], bool],
+) -> Point:
+    """Approach multipliers β in [0, 1] and shares of `contests` until a point `suffices`.
+
+    In the limit only the highest bids β × value win, and each bidder's value, with what she had
+    `settled` before, is target + log_weight / β; or less if her β is 1, or more if it is 0.
+    """
+    contested = np.bincount(contests.bidders, contests.values, len(target))
+    most = settled + contested
+    satiable = most > target + log_weight
+    multipliers, won = (target + log_weight > 0).astype(float), settled.copy()
+    np.divide(
+        log_weight, most - target, out=multipliers, where=satiable
+    )  # final if she has no candidate
+    point = Point(multipliers, won)
+    contenders = np.flatnonzero(contested)
+    if len(contenders) == 0:
+        return point
+
+    # A target out of reach means a multiplier of 1, however far out it is.
+    target, log_weight = np.where(satiable, target, 2 * most), np.where(satiable, log_weight, 0)
+    least = 1.0 - satiable[contenders]
+    numbers = np.cumsum(contested > 0, dtype=np.uint32) - np.uint32(1)
+    contests = contests._replace(bidders=numbers[contests.bidders])
+    start = None if guess is None else guess[contenders]
+    for inner in _path(
+        contests, settled[contenders], target[contenders], log_weight[contenders], start
+    ):
+        multipliers[contenders] = np.minimum(np.maximum(inner.multipliers, least), 1)
+        won[contenders] = inner.won
+        point = Point(multipliers, won, *inner[2:])
+        if suffices(point):
+            break
+    return point
+
+
+def _path(
+    contests: Contests, settled: Floats, target: Floats, log_weight: Floats, guess: Floats | None
+) -> Iterator[Point]:
+    """Ever better points, until rounding stops progress. Each overwrites the one before."""
+    n, candidates, sizes = len(target), len(contests.values), np.diff(contests.starts)
+    contest_of = np.repeat(np.arange(len(sizes), dtype=np.uint32), sizes)
+    capped = np.flatnonzero(np.repeat(contests.places > 1, sizes)).astype(np.uint32)
+    subproblem = newton.Subproblem(*contests, contest_of, capped, settled, target, log_weight)
+    pairs = candidates + len(capped) + 2 * n
+    by_pair, by_contest = np.zeros((5, pairs)), np.empty((2, len(sizes)))
+    state = newton.Iterate._make([*by_pair, np.empty(candidates), *by_contest, *np.empty((3, n))])
+    newton.start(subproblem, state, *((np.ones(n), 1.0) if guess is None else (guess, 0.1)))
+    change, balanced = np.empty(n), np.inf
+    for _ in range(_MAX_STEPS):
+        barrier, *errors = newton.linearise(subproblem, state)
+        if not 1e-14 < barrier < np.inf:
+            return
+        point = Point(state.dual[-n:], state.won, *errors)
+        yield point
+        balanced = min(balanced, point.imbalance)
+        if barrier < 1e-8 and point.imbalance > max(10 * balanced, 1e-6):
+            return
+        if n <= _DIRECT_BIDDERS:
+            solve = cholesky_solver(contests, state.scaling, state.inverse_sums, state.diagonal)
+        else:
+            gap = point.gap / point.spend
+            slack = (point.won + target + log_weight) * min(0.3 * gap, 0.1 * point.imbalance + 1e-9)
+            equations = contests, state.scaling, state.inverse_sums, state.diagonal
+            solve = iterative_solver(*equations, slack, late=gap < 3e-3)
+        aim = trust = 0.0
+        for corrector in (False, True):
+            newton.eliminate(subproblem, state, aim, trust, change)
+            solve(change)
+            primal, dual = newton.complete(subproblem, state, change)
+            if not corrector:
+                primal, dual = min(primal, 1.0), min(dual, 1.0)
+                after = newton.barrier_after(by_pair, pairs - n, primal, dual)
+                aim = barrier * max(min(after / barrier, 1.0) ** 3, 1e-3)
+                trust = min(10 * primal * dual, 1.0)  # a short step's terms would mislead
+        state.primal_step[:] *= min(0.99 * primal, 1.0)
+        state.dual_step[:] *= min(0.99 * dual, 1.0)
+        by_pair[:2] += by_pair[2:4]

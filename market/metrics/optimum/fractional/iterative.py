@@ -1,0 +1,145 @@
+"""The Newton equations of many bidders, by conjugate gradients.
+
+Near the optimum the bidders who still share contests form a forest, and the matrix is dominated by
+its edges. So the preconditioner is the diagonal with the heaviest spanning forest, which factorises
+without fill. Slots add small cycles: where those slow it `late` in the search, they are kept too.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bidsim.market.metrics.optimum.fractional.auctions import Indices
+from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel
+from bidsim.market.metrics.optimum.fractional.screening import Contests
+from bidsim.protocol.plugin import Floats
+
+_MAX_ITERATIONS = 300
+_CROWD = 8  # the fewest candidates for which a contest gets a node of its own
+
+
+def iterative_solver(
+    contests: Contests,
+    scaling: Floats,
+    inverse_sums: Floats,
+    diagonal: Floats,
+    slack: Floats,
+    late: bool,
+) -> Callable[[Floats], None]:
+    """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
+    from scipy.sparse.csgraph import minimum_spanning_tree
+
+    whole = diagonal.copy()
+    ends, links = np.empty((2, len(scaling)), np.uint32), np.empty(len(scaling))
+    count, size = _strong_links(contests, scaling, inverse_sums, whole, ends, links)
+    graph = sparse.csr_array((links[:count], ends[:, :count]), (size, size))
+    forest = minimum_spanning_tree(graph)
+    precondition = _preconditioner(forest, whole)
+    may_fill = late and graph.nnz <= 4 * forest.nnz
+
+    def improve(solution: Floats, residual: Floats, iterations: int) -> bool:
+        direction = precondition(residual)
+        size = (residual * direction).sum()
+        for _ in range(iterations):
+            image = diagonal * direction
+            _add_product(contests, scaling, inverse_sums, direction, image)
+            curvature = (direction * image).sum()
+            if not curvature > 0:
+                return True
+            length = size / curvature
+            solution += length * direction
+            residual -= length * image
+            if not (abs(residual) / slack).mean() > 1:
+                return True
+            smoothed = precondition(residual)
+            size, before = (residual * smoothed).sum(), size
+            direction = smoothed + size / before * direction
+        return False
+
+    def solve(right: Floats) -> None:
+        nonlocal precondition, may_fill
+        residual, right[:] = right.copy(), 0
+        if may_fill:
+            if improve(right, residual, _MAX_ITERATIONS // 3):
+                return
+            precondition, may_fill = _preconditioner(graph, whole), False
+        improve(right, residual, _MAX_ITERATIONS)
+
+    return solve
+
+
+def _preconditioner(links: Any, diagonal: Floats) -> Callable[[Floats], Floats]:
+    from scipy.sparse.linalg import splu
+
+    n, size = len(diagonal), links.shape[0]
+    factor = splu(
+        (links + links.T + (1 + 1e-12) * sparse.eye_array(size)).tocsc(),
+        permc_spec="MMD_AT_PLUS_A",
+        diag_pivot_thresh=0,
+        options={"SymmetricMode": True},
+    )
+    unit, blank = 1 / np.sqrt(diagonal), np.zeros(size - n)
+    return lambda residual: unit * factor.solve(np.append(unit * residual, blank))[:n]
+
+
+@bare_kernel
+def _strong_links(
+    contests: Contests,
+    scaling: Floats,
+    inverse_sums: Floats,
+    diagonal: Floats,
+    ends: Indices,
+    links: Floats,
+) -> tuple[int, int]:
+    """Complete the diagonal, and list entries of the matrix, scaled to a diagonal of ones.
+
+    Each contest counts as a star, whose slight edges are not listed. The hub is its candidate of
+    largest scaling or, in a crowd that none dominates, a new node that stands for its price.
+    Returns the numbers of entries and of nodes.
+    """
+    bidders, values, count, nodes = contests.bidders, contests.values, 0, len(diagonal)
+    for listing in range(2):
+        for t in range(len(inverse_sums)):
+            hub, others = contests.starts[t], 0.0
+            for j in range(hub + 1, contests.starts[t + 1]):
+                others += min(scaling[j], scaling[hub])
+                hub = j if scaling[j] > scaling[hub] else hub
+            crowded = (
+                contests.starts[t + 1] - contests.starts[t] >= _CROWD and others > scaling[hub]
+            )
+            for j in range(contests.starts[t], contests.starts[t + 1]):
+                a, b, link = np.int64(bidders[j]), np.int64(bidders[hub]), scaling[j]
+                if not crowded:
+                    link *= scaling[hub] * inverse_sums[t] * (j != hub)
+                if not listing:
+                    diagonal[a] += link * values[j] * values[j]
+                    diagonal[b] += 0.0 if crowded else link * values[hub] * values[hub]
+                    continue
+                if crowded:
+                    b, link = (
+                        np.int64(nodes),
+                        link * values[j] * np.sqrt(inverse_sums[t] / diagonal[a]),
+                    )
+                else:
+                    link *= values[j] * values[hub] / np.sqrt(diagonal[a] * diagonal[b])
+                if link > 1e-3:
+                    ends[0, count], ends[1, count], links[count] = min(a, b), max(a, b), -link
+                    count += 1
+            nodes += listing and crowded
+    return count, nodes
+
+
+@bare_kernel
+def _add_product(
+    contests: Contests, scaling: Floats, inverse_sums: Floats, vector: Floats, image: Floats
+) -> None:
+    bidders, values = contests.bidders, contests.values
+    for t in range(len(inverse_sums)):
+        mean = 0.0
+        for j in range(contests.starts[t], contests.starts[t + 1]):
+            mean += scaling[j] * values[j] * vector[bidders[j]]
+        mean *= inverse_sums[t]
+        for j in range(contests.starts[t], contests.starts[t + 1]):
+            image[bidders[j]] += scaling[j] * values[j] * (values[j] * vector[bidders[j]] - mean)

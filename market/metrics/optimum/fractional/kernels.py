@@ -1,0 +1,83 @@
+"""How the solver's loops are compiled, how they read one auction, and what it sells for."""
+
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import numpy as np
+
+from bidsim.compiler.functions import Kernel, summing_kernel
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
+from bidsim.market.metrics.optimum.ranking import rank_bids
+from bidsim.protocol.plugin import Floats
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+SMALLEST = float(np.finfo(float).tiny)  # a bid that reaches this is positive
+_MARKS = 62
+
+
+def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
+    """A `summing_kernel` that cannot allocate arrays.
+
+    So it need not count references to them, which costs more than an auction does.
+    """
+    return Kernel(function, **summing_kernel(function).options, _nrt=False)
+
+
+def fill_bids(block: FlatBlock, t: int, multipliers: Floats, bids: Floats) -> int:
+    """Write multiplier × value for each bidder in auction t, and return how many there are."""
+    start, count = np.uint64(block.starts[t]), block.starts[t + 1] - block.starts[t]
+    if block.dense:
+        for j in range(np.uint64(count)):
+            bids[j] = multipliers[j] * block.values[start + j]
+    else:
+        for j in range(np.uint64(count)):
+            bids[j] = multipliers[block.bidders[start + j]] * block.values[start + j]
+    return int(count)
+
+
+def keep_bids(
+    block: FlatBlock,
+    t: int,
+    count: int,
+    least: float,
+    bids: Floats,
+    values: Floats,
+    bidders: Indices,
+) -> int:
+    """Move auction t's bids that reach `least` to the front, and list whose and for what they are.
+
+    Returns how many there are. Bits mark them because, unlike a branch, that vectorises.
+    """
+    kept, start = 0, block.starts[t]
+    for offset in range(0, count, _MARKS):
+        some, marks = bids[offset : min(offset + _MARKS, count)], 0
+        for j in range(len(some)):
+            marks |= int(some[j] >= least) << j
+        while marks:
+            j = offset + int(np.float64(marks & -marks).view(np.int64) >> 52) - 1023  # the lowest
+            marks &= marks - 1
+            bidders[kept] = block.bidders[j if block.dense else start + j]
+            values[kept], bids[kept] = block.values[start + j], bids[j]
+            kept += 1
+    return kept
+
+
+def total_price(auctions: AuctionStream, multipliers: Floats) -> float:
+    """The sum over auctions and slots of click rate × the bid that takes the slot."""
+    bids = np.empty(len(multipliers))
+    return sum(_price(block, multipliers, bids, np.empty(len(block.drops))) for block in auctions)
+
+
+@bare_kernel
+def _price(block: FlatBlock, multipliers: Floats, bids: Floats, top: Floats) -> float:
+    total = 0.0
+    for t in range(len(block.starts) - 1):
+        rank_bids(bids, fill_bids(block, t, multipliers, bids), top, len(top))
+        price = winning = 0.0
+        for k in range(len(top)):
+            winning += top[k]
+            price += block.drops[k] * winning
+        total += price * (block.weights[t] if len(block.weights) else 1.0)
+    return total

@@ -1,0 +1,162 @@
+"""Settle every auction whose winners are clear, and collect the rest.
+
+With click rates c, slot k adds c[k] − c[k + 1] clicks to each of the first k + 1 bidders. So an
+auction splits into one sale a slot, in each of which so many bidders win the same prize. A sale
+whose winners are not yet known is a *contest*.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
+from bidsim.market.metrics.optimum.fractional.kernels import (
+    SMALLEST,
+    bare_kernel,
+    fill_bids,
+    keep_bids,
+)
+from bidsim.market.metrics.optimum.ranking import rank_bids
+from bidsim.protocol.plugin import Floats, Ints
+
+
+class Contests(NamedTuple):
+    """Contested slots. A *candidate* is a bidder who may win one of them."""
+
+    starts: Indices  # contest t owns the candidates from starts[t] up to starts[t + 1]
+    places: Floats  # how many of a contest's candidates win
+    bidders: Indices
+    values: Floats
+
+
+class _Scratch(NamedTuple):
+    bids: Floats  # these three describe the bidders who may win a slot of one auction
+    values: Floats
+    bidders: Indices
+    floors: Floats  # the least and the most that the k-th highest bid can be
+    ceilings: Floats
+
+
+def screen(
+    auctions: AuctionStream, low: Floats, high: Floats, won: Floats, capacity: int
+) -> Iterator[tuple[Contests, int | None]]:
+    """The contests whose winners depend on where multipliers lie between `low` and `high`.
+
+    All other value is added to `won`. Contests come in batches of about `capacity` candidates,
+    each with the number of auctions read so far, or None after the last. A batch overwrites the one
+    before it.
+    """
+    n, read = len(low), 0
+    store = _allocate(0)
+    recent = np.zeros(min(capacity, 2**18), np.int64)
+    contests = 0
+    for block in auctions:
+        room = capacity + int(np.diff(block.starts).max(initial=0)) * len(block.drops)
+        if room > len(store.values):
+            store = _allocate(room + n, _head(store, contests))
+        bids, values, floors, ceilings = np.empty((4, max(n, len(block.drops) + 1)))
+        scratch = _Scratch(bids, values, np.empty(n, np.uint32), floors, ceilings)
+        t, rounds = 0, len(block.starts) - 1
+        while t < rounds:
+            if store.starts[contests] >= capacity:
+                yield _head(store, contests), read + t
+                contests = 0
+            t, contests = _screen_block(
+                block, t, low, high, won, store, contests, capacity, recent, scratch
+            )
+        read += rounds
+    yield _head(store, contests), None
+
+
+def _allocate(candidates: int, kept: Iterable[Any] = ([0],)) -> Contests:
+    """Room for so many candidates, beginning with those `kept`. Untouched pages take no memory."""
+    contests = candidates // 2 + 2
+    store = Contests(
+        np.empty(contests, "u4"),
+        np.empty(contests),
+        np.empty(candidates, "u4"),
+        np.empty(candidates),
+    )
+    for new, old in zip(list[Any](store), kept, strict=False):
+        new[: len(old)] = old
+    return store
+
+
+def _head(store: Contests, contests: int) -> Contests:
+    end = store.starts[contests]
+    return Contests(
+        store.starts[: contests + 1],
+        store.places[:contests],
+        store.bidders[:end],
+        store.values[:end],
+    )
+
+
+@bare_kernel
+def _screen_block(
+    block: FlatBlock,
+    first: int,
+    low: Floats,
+    high: Floats,
+    won: Floats,
+    store: Contests,
+    contests: int,
+    capacity: int,
+    recent: Ints,
+    scratch: _Scratch,
+) -> tuple[int, int]:
+    """Screen from auction `first` until the store is full. Returns the next auction and contest."""
+    bids, values, bidders, floors, ceilings = scratch
+    slots = len(block.drops)
+    for t in range(first, len(block.starts) - 1):
+        if store.starts[contests] >= capacity:
+            return t, contests
+        rank_bids(bids, fill_bids(block, t, low, bids), floors, slots)
+        least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, high, bids)
+        kept = keep_bids(block, t, count, least, bids, values, bidders)
+        rank_bids(bids, kept, ceilings, slots + 1)
+
+        for k in range(slots):
+            clicks = block.drops[k] * (block.weights[t] if len(block.weights) else 1.0)
+            if clicks == 0:
+                continue
+            places, end = k + 1, np.int64(store.starts[contests])
+            for j in range(kept):
+                if low[bidders[j]] * values[j] > ceilings[k + 1] or ceilings[k + 1] == 0:
+                    won[bidders[j]] += clicks * values[j]
+                    places -= 1
+                elif bids[j] >= floors[k]:
+                    store.bidders[end], store.values[end] = bidders[j], clicks * values[j]
+                    end += 1
+            if end > store.starts[contests]:
+                store.starts[contests + 1], store.places[contests] = end, places
+                if not _merge(store, contests, recent):
+                    contests += 1
+    return len(block.starts) - 1, contests
+
+
+def _merge(store: Contests, contest: int, recent: Ints) -> bool:
+    """Add `contest` to an earlier one with the same bidders and proportional values, if any.
+
+    `recent` maps a hash of both to the last contest that had it, so a collision loses a merger.
+    """
+    start, count = store.starts[contest], store.starts[contest + 1] - store.starts[contest]
+    key = np.uint64(0)
+    for j in range(start, start + count):
+        ratio = np.float64(store.values[j] / store.values[start]).view(np.uint64)
+        rounded = (ratio + np.uint64(2**11)) >> np.uint64(12)
+        key = ((key >> np.uint64(7)) + rounded + store.bidders[j]) * np.uint64(0x9E3779B97F4A7C15)
+    cell = ((key >> np.uint64(32)) * np.uint64(len(recent))) >> np.uint64(32)
+    tag = np.int64(key & np.uint64(2**31 - 1)) << 32
+    twin = recent[cell] ^ tag
+    same = twin < contest and store.places[twin] == store.places[contest]
+    same = same and store.starts[twin + 1] - store.starts[twin] == count
+    for j in range(count):
+        same = same and store.bidders[store.starts[twin] + j] == store.bidders[start + j]
+    if not same:
+        recent[cell] = tag | contest
+        return False
+    for j in range(count):
+        store.values[store.starts[twin] + j] += store.values[start + j]
+    return True

@@ -1,0 +1,283 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import sparse
+from scipy.optimize import linprog
+
+from bidsim import offline_optimum
+from bidsim.market.metrics.optimum import Optimum, solve, solve_first_price
+from bidsim.market.metrics.optimum.fractional import auctions as streams
+from bidsim.market.metrics.optimum.fractional import interior, search
+from bidsim.protocol.errors import InputError
+
+pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
+
+ONE_SLOT = np.ones(1)
+
+
+def highs(blocks, budgets):
+    """The optimum of the LP with a variable for each auction, bidder and slot."""
+    gains, limits = [], []
+    for values, rates in blocks:
+        bids, slots = sparse.coo_array(values), len(rates)
+        each = np.arange(bids.nnz)
+        gain = sparse.coo_array((bids.data, (bids.col, each)), (len(budgets), bids.nnz))
+        auction = sparse.coo_array((np.ones(bids.nnz), (bids.row, each)), (bids.shape[0], bids.nnz))
+        gains.append(sparse.kron([rates], gain))
+        one_bidder_a_slot = sparse.kron(sparse.eye_array(slots), auction)
+        one_slot_a_bidder = sparse.kron(np.ones((1, slots)), sparse.eye_array(bids.nnz))
+        limits.append(sparse.vstack([one_bidder_a_slot, one_slot_a_bidder]))
+    gain, limit, n = sparse.hstack(gains), sparse.block_diag(limits), len(budgets)
+    result = linprog(
+        np.append(-np.ones(n), np.zeros(gain.shape[1])),
+        sparse.block_array([[sparse.eye_array(n), -gain], [None, limit]]),
+        np.append(np.zeros(n), np.ones(limit.shape[0])),
+        bounds=[(0, budget) for budget in budgets] + [(0, None)] * gain.shape[1],
+        method="highs-ipm",
+    )
+    return -result.fun
+
+
+def dual_bound(values, budgets, rates, multipliers):
+    bids = -np.sort(-values * multipliers, axis=1)[:, : len(rates)]
+    below = multipliers < 1
+    return (bids * rates[: bids.shape[1]]).sum() + ((1 - multipliers[below]) * budgets[below]).sum()
+
+
+def assert_brackets(optimum, truth, slack=1e-8):
+    assert optimum.converged
+    assert optimum.upper - optimum.lower <= 1e-6 * optimum.upper
+    assert optimum.lower <= truth * (1 + slack)
+    assert optimum.upper >= truth * (1 - slack)
+
+
+def market(kind, rounds, bidders, seed=0):
+    rng = np.random.default_rng(seed)
+    shape = rounds, bidders
+    values = rng.random(shape) * rng.uniform(0.5, 1, bidders)
+    if kind == "sparse":
+        values *= rng.random(shape) < 0.25
+    elif kind == "heavy-tailed":
+        values = rng.lognormal(0, 2.5, shape) * (rng.random(shape) < 0.6)
+    elif kind == "all ties":
+        values = np.ones(shape)
+    elif kind == "few values":
+        values = rng.integers(0, 4, shape) * 1.0
+    elif kind == "uneven bidders":
+        values *= rng.lognormal(0, 3, bidders)
+    elif kind == "flights":
+        values *= abs(np.arange(rounds)[:, None] - rng.integers(0, rounds, bidders)) < rounds / 4
+    budgets = np.geomspace(0.1, 4, bidders) * values.max(axis=1).sum() / bidders
+    if kind == "fillable":
+        budgets *= 0.4
+    elif kind == "partly fillable":
+        values[: rounds // 2, : bidders // 2] = values[rounds // 2 :, bidders // 2 :] = 0
+    elif kind == "unlimited":
+        budgets[[1, -1]], budgets[2] = np.inf, 0
+    return values, budgets
+
+
+KINDS = ["dense", "sparse", "heavy-tailed", "all ties", "few values", "uneven bidders", "flights"]
+KINDS += ["fillable", "partly fillable", "unlimited"]
+
+
+@pytest.mark.parametrize("rates", [[1.0], [1.0, 0.6, 0.6, 0.2]], ids=["one slot", "four slots"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_bracket_contains_highs_answer(kind, rates, monkeypatch):
+    values, budgets = market(kind, 600 // len(rates), 8)
+    truth = highs([(values, rates)], budgets)
+    assert_brackets(offline_optimum(values, budgets, rates), truth)
+    monkeypatch.setattr(search, "_FEW_CANDIDATES", 50)  # so that it samples, screens and anneals
+    assert_brackets(offline_optimum(sparse.csr_array(values), budgets, rates), truth)
+    monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
+    assert_brackets(offline_optimum(values, budgets, rates), truth)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_multipliers_certify_the_upper_bound_of_a_large_market(kind):
+    values, budgets = market(kind, 12_000, 12, seed=1)
+    rates = np.array([1, 0.5])
+    optimum = offline_optimum(values, budgets, rates)
+    assert optimum.converged
+    assert ((optimum.multipliers >= 0) & (optimum.multipliers <= 1)).all()
+    bound = dual_bound(values, budgets, rates, optimum.multipliers)
+    assert bound <= optimum.upper <= bound * (1 + 1e-10)
+
+
+@pytest.mark.parametrize("tightness", [0.1, 1, 10])
+@pytest.mark.parametrize("rates", [[1.0], [1.0, 0.6, 0.3]], ids=["one slot", "three slots"])
+@pytest.mark.parametrize("kind", KINDS)
+def test_far_more_bidders_than_auctions(kind, rates, tightness):
+    values, budgets = market(kind, 30, 1200)
+    optimum = offline_optimum(values, budgets * tightness, rates)
+    assert optimum.converged
+    bound = dual_bound(values, budgets * tightness, np.array(rates), optimum.multipliers)
+    assert optimum.lower <= bound <= optimum.upper
+
+
+def test_crowded_auctions_agree_with_highs():
+    values, budgets = market("heavy-tailed", 8, 900)
+    assert_brackets(offline_optimum(values, budgets), highs([(values, [1.0])], budgets))
+
+
+@given(st.data())
+def test_small_markets_agree_with_highs(data):
+    shape = data.draw(st.tuples(st.integers(1, 8), st.integers(1, 5)))
+    values = data.draw(arrays(float, shape, elements=st.sampled_from([0, 0.01, 0.3, 1, 1.5, 40])))
+    amounts = st.sampled_from([0, 0.02, 0.5, 1, 3, 100, np.inf])
+    budgets = data.draw(arrays(float, shape[1], elements=amounts))
+    rates = data.draw(st.sampled_from([[1.0], [0.5], [1.0, 1.0], [1.0, 0.7, 0.1]]))
+    assert_brackets(offline_optimum(values, budgets, rates), highs([(values, rates)], budgets))
+
+
+@pytest.mark.parametrize(
+    ("values", "budgets", "rates", "truth"),
+    [
+        (np.tile([1, 1 / 8], (1024, 1)), [128, 128], [1], 240),
+        ([[3.0], [4.0]], [5], [1], 5),
+        ([[3.0], [4.0]], [np.inf], [1, 0.5], 7),
+        ([[10.0] * 10], [1] * 10, [1], 10),
+        ([[4.0, 2.0]], [np.inf, np.inf], [1, 0.5, 0.25], 5),
+        (np.zeros((3, 2)), [1, np.inf], [1], 0),
+        (np.ones((3, 2)), [0, 0], [1], 0),
+    ],
+)
+def test_worked_cases(values, budgets, rates, truth):
+    assert_brackets(offline_optimum(values, budgets, rates), truth, slack=0)
+
+
+def test_no_auctions_are_worth_nothing():
+    assert_brackets(solve(list, np.array([1, np.inf])), 0)
+
+
+def test_slots_may_change_between_blocks(monkeypatch):
+    monkeypatch.setattr(search, "_FEW_CANDIDATES", 50)
+    values, budgets = market("sparse", 600, 7)
+    blocks = [
+        (values[:200], np.array([1, 0.5, 0.2])),
+        (sparse.csr_array(values[200:450]), np.array([0.7])),
+        (values[450:], np.array([1.0, 1.0])),
+    ]
+    assert_brackets(solve(lambda: blocks, budgets), highs(blocks, budgets))
+
+
+def test_weights_repeat_auctions():
+    values, budgets = market("dense", 900, 6)
+    weights = np.arange(900) % 3 + 1
+    truth = highs([(np.repeat(values, weights, axis=0), [1.0])], 2 * budgets)
+    assert_brackets(offline_optimum(values, 2 * budgets, weights=weights), truth)
+
+
+def test_results_scale_with_money():
+    values, budgets = market("heavy-tailed", 5000, 10)
+    base = offline_optimum(values, budgets)
+    exact = offline_optimum(values * 1024, budgets * 1024)
+    assert (exact.lower, exact.upper) == (base.lower * 1024, base.upper * 1024)
+    for unit in (1e-9, 1e12):
+        assert_brackets(offline_optimum(values * unit, budgets * unit), base.upper * unit, 1e-6)
+
+
+def test_a_long_stream_is_read_a_few_times_whatever_its_blocks(monkeypatch):
+    values, budgets = market("dense", 100_000, 5)
+    whole = offline_optimum(values, budgets)
+    monkeypatch.setattr(streams, "_HELD_VALUES", 50_000)
+    reads = []
+
+    def blocks():
+        for part in np.array_split(values, 77):
+            reads.append(len(part))
+            yield part, ONE_SLOT
+
+    assert_brackets(solve(blocks, budgets), whole.upper, 1e-6)
+    assert sum(reads) < 4 * len(values)
+
+
+def test_more_ties_than_can_be_held_are_shared_out_in_parts(monkeypatch):
+    values, budgets = market("few values", 6000, 14)
+    whole = offline_optimum(values, budgets)
+    monkeypatch.setattr(search, "_MANY_CANDIDATES", 3000 - 1000 * 14)
+    parts = offline_optimum(values, budgets)
+    assert 0.999 * whole.lower < parts.lower <= whole.upper
+    assert whole.lower <= parts.upper < 1.001 * whole.upper
+
+
+def test_a_wide_bracket_says_so():
+    assert "not converged" in repr(Optimum(90.0, 100.0, np.ones(1), 1e-6))
+    optimum = offline_optimum(*market("dense", 200, 4), tolerance=1e-17)
+    assert not optimum.converged
+    assert optimum.lower < optimum.upper < optimum.lower * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"values": [[1, 2], [np.nan, 1]]}, "bidder 0 in round 1 is NaN"),
+        ({"values": sparse.csr_array([[0, -2.0], [1, 1]])}, "bidder 1 in round 0 is -2"),
+        ({"values": [[1, 2], [1]]}, "same length"),
+        ({"budgets": [1, 2, 3]}, "3 budgets for 2 bidders"),
+        ({"budgets": 5}, "budgets must be a list"),
+        ({"budgets": [1, -1]}, "budget of bidder 1 is -1"),
+        ({"budgets": [np.nan, 1]}, "budget of bidder 0 is nan"),
+        ({"click_rates": [0.5, 1]}, "must not rise"),
+        ({"click_rates": []}, "one positive click rate"),
+        ({"weights": [1]}, "weights"),
+        ({"tolerance": 0}, "tolerance"),
+    ],
+)
+def test_bad_input_is_named(change, message):
+    with pytest.raises(InputError, match=message):
+        offline_optimum(**{"values": [[1, 2], [2, 1]], "budgets": [1, 1]} | change)
+
+
+@pytest.fixture
+def adwords(data):
+    table = np.genfromtxt(data / "adwords/bidder_dataset.csv", str, delimiter=",", skip_header=1)
+    keywords, keyword = np.unique(table[:, 1], return_inverse=True)
+    bids = np.zeros((len(keywords), 100))
+    bids[keyword, table[:, 0].astype(int)] = table[:, 2].astype(float)
+    queries = (data / "adwords/queries.txt").read_text().splitlines()
+    budgets = table[table[:, 3] != "", 3].astype(float)
+    return bids[np.searchsorted(keywords, queries)], budgets
+
+
+@pytest.mark.parametrize(
+    ("factor", "truth"), [(0.5, 8925), (1, 17843.829396), (1.5, 18929.327778), (2, 19161.778968)]
+)
+def test_adwords(adwords, factor, truth):
+    assert_brackets(offline_optimum(adwords[0], factor * adwords[1]), truth)
+
+
+def test_adx(data):
+    values = np.loadtxt(data / "adx/pub1-sample.txt", delimiter=",")
+    budgets = np.genfromtxt(data / "adx/pub1-budgets.csv", delimiter=",", names=True)["budget"]
+    assert_brackets(offline_optimum(values, budgets), 115_174_314.96)
+
+
+def first_price(values, budgets):
+    return solve_first_price(lambda: [(np.array(values, float), ONE_SLOT)], np.array(budgets))
+
+
+def test_first_price_worked_cases():
+    shared = first_price([[1, 0.5]], [0.25, 1])
+    assert shared.multipliers == pytest.approx([0.5, 1])
+    assert shared.spend == pytest.approx([0.25, 0.25])
+    apart = first_price([[1, 0.2], [0.2, 1]], [0.5, 0.5])
+    assert apart.multipliers == pytest.approx([0.5, 0.5])
+    assert apart.value == pytest.approx([1, 1])
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_first_price_meets_the_equilibrium_conditions(kind):
+    values, budgets = market(kind, 8000, 10)
+    found = first_price(values, budgets)
+    assert found.converged
+    assert found.spend.sum() == pytest.approx((values * found.multipliers).max(1).sum(), rel=1e-7)
+    assert (found.spend <= budgets * (1 + 1e-7)).all()
+    paced = found.multipliers < 1 - 1e-7
+    assert found.spend[paced] == pytest.approx(budgets[paced], rel=1e-7)
+
+
+def test_first_price_on_adwords(adwords):
+    assert first_price(*adwords).spend.sum() == pytest.approx(16_153.25, abs=0.1)

@@ -1,0 +1,239 @@
+"""The best fixed multiplier, against the engine itself rerun with the rivals' bids as scripts."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import sparse
+
+import bidsim
+from bidsim.agents import BGPacing, FixedMultiplier, Scripted, Truthful
+from bidsim.market.metrics.regret import gather
+from bidsim.market.metrics.regret.history import histories
+from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, SecondPrice
+from bidsim.protocol.valuation import Valuation
+
+MECHANISMS = [
+    FirstPrice(),
+    SecondPrice(),
+    Hybrid(0.4),
+    GSP([0.9, 0.6, 0.2]),
+    VCG([1.0, 0.5]),
+    FirstPrice(click_rates=[1.0, 0.7]),
+]
+
+
+def rerun(run, multiplier):
+    """Bidder 0's utility and value with a fixed multiplier, against the bids that were made."""
+    market, bids = run.market, np.zeros((run.rounds, len(run.names)))
+
+    def note(tape):
+        bids[np.repeat(tape.rounds, np.diff(tape.starts)), tape.bidders] = tape.bids
+
+    run.replay(note)
+    own, target = market.bidders[0], run.campaigns.roi_targets[0]
+    rivals = [Scripted(bids=bids[:, i], quality=b.quality) for i, b in enumerate(market.bidders)]
+    results = []
+    for each in np.atleast_1d(multiplier):
+        fixed = FixedMultiplier(**own.parameters() | {"multiplier": each / target})
+        again = market.replace(bidders=[fixed, *rivals[1:]]).run(run.seed, trace=1)
+        results.append((again.value[0] / target - again.spend[0], again.value[0]))
+    return np.array(results).T
+
+
+def random_run(seed, mechanism, when_short, **terms):
+    rng = np.random.default_rng(seed)
+    rounds, coin = 40, lambda: rng.random() < 0.5
+    values = rng.lognormal(0, 0.7, (rounds, 4)) * (rng.random((rounds, 4)) < 0.8)
+    own = FixedMultiplier(
+        rng.choice([0.5, 2, 6, np.inf]),
+        0.7,
+        when_short=when_short,
+        quality=rng.choice([1, 1.4]),
+        roi_target=rng.choice([1, 1.25]),
+        flight_start=rng.choice([0, 7]),
+        **terms,
+    )
+    rivals = [FixedMultiplier(rng.uniform(2, 20), 0.6, quality=q) for q in (1, 0.8, 1.1)]
+    market = bidsim.Market(
+        [own, *rivals],
+        mechanism.replace(reserve=tuple(rng.uniform(0, 0.4, 4)) if coin() else 0.0),
+        sparse.csr_array(values) if coin() else values,
+        competing_bids=rng.uniform(0, 0.8, rounds) if coin() else None,
+        period=15 if coin() else None,
+    )
+    return market.run(seed)
+
+
+def check_against_engine(run, multipliers):
+    row = run.audit().iloc[0]
+    found = np.array([row.best_fixed_utility, row.best_fixed_value])
+    # A nudge wins the tie that the best multiplier makes with some rival.
+    reached = rerun(run, np.array([row.utility_multiplier, row.value_multiplier]) * (1 + 1e-11))
+    assert reached.diagonal() == pytest.approx(found, rel=1e-7, abs=1e-7)
+    assert (rerun(run, multipliers).max(axis=1) <= found * (1 + row.accuracy) + 1e-7).all()
+    return row
+
+
+@settings(max_examples=40, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.sampled_from(MECHANISMS), st.sampled_from(["cap", "skip"]))
+def test_it_is_reached_and_never_beaten(seed, mechanism, when_short):
+    run = random_run(seed, mechanism, when_short)
+    (history,) = histories(run, [0])
+    ratios = (history.thresholds / history.values[:, None]).ravel() * run.campaigns.roi_targets[0]
+    trials = [*(ratios[ratios < 1] + 1e-10), *np.linspace(0.01, 1, 15)]
+    assert check_against_engine(run, trials).accuracy <= 1e-4
+
+
+def test_the_mechanism_and_its_slots_may_change():
+    values = np.random.default_rng(3).random((60, 3))
+    change = bidsim.Change(at=25, mechanism=GSP([1.0, 0.5], reserve=0.1))
+    bidders = [FixedMultiplier(4, 0.9), Truthful(8), Truthful(10)]
+    run = bidsim.Market(bidders, FirstPrice(), values, events=[change]).run()
+    assert np.isnan(check_against_engine(run, np.linspace(0.01, 1, 60)).knapsack_upper)
+    (history,) = histories(run, [0])
+    assert np.isinf(history.thresholds[:25, 1]).all()
+    assert np.isfinite(history.thresholds[25:]).all()
+
+
+def against(prices, bidder, mechanism=None, values=None):
+    values = np.ones((len(prices), 1)) if values is None else np.array(values)[:, None]
+    return bidsim.Market([bidder], mechanism or FirstPrice(), values, competing_bids=prices).run()
+
+
+def test_the_replay_caps_a_bid_or_skips_it_as_she_would():
+    prices = [0.5, 0.25, 0.25]
+    row = against(prices, FixedMultiplier(1, 0.6)).audit().iloc[0]
+    assert (row.best_fixed_utility, row.utility_multiplier, row.accuracy) == (1.5, 0.25, 0)
+    assert (row.utility, row.regret, row.gamma) == pytest.approx((1, 0.5, 1.5))
+    assert against(prices, FixedMultiplier(1, 0.5)).audit().utility[0] == 1
+    skipping = against(prices, FixedMultiplier(1, 0.6, when_short="skip")).audit()
+    assert skipping.utility[0] == pytest.approx(0.4)
+
+
+@pytest.mark.parametrize(("when_short", "value"), [("cap", 4), ("skip", 3)])
+def test_the_last_of_the_budget_buys_one_more_only_with_a_cap(when_short, value):
+    # The three first cost 0.3 each, and the last can be had for the 0.1 that is left.
+    row = against([0.3, 0.3, 0.3, 0.1], Truthful(1, when_short=when_short)).audit().iloc[0]
+    assert row.best_fixed_value == value
+
+
+def test_jumps_do_not_keep_the_search_from_the_best():
+    # With falling values a bidder who skips comes back later, so her result jumps again and again.
+    values = np.sort(np.random.default_rng(1).random((60, 3)), axis=0)[::-1]
+    bidders = [FixedMultiplier(2, 0.9, when_short="skip"), Truthful(9), FixedMultiplier(9, 0.7)]
+    run = bidsim.Market(bidders, Hybrid(0.4), values).run()
+    row, tried = run.audit().iloc[0], rerun(run, np.linspace(0.01, 1, 200)).max(axis=1)
+    assert (tried <= np.array([row.best_fixed_utility, row.best_fixed_value]) * (1 + 1e-6)).all()
+
+
+def test_a_last_payment_that_is_short_by_dust_is_no_wrong_quote():
+    run = against([0.1, 0.1], Scripted(1e9, bids=[1e9 - 1.5, 2]))
+    assert (run.wins[0], run.spend[0]) == (2, 1e9)
+    assert run.audit().best_fixed_utility[0] == pytest.approx(1.8)
+
+
+def test_a_budget_of_three_tenths_buys_three_at_a_tenth():
+    row = against([0.1] * 5, Truthful(0.3), SecondPrice()).audit().iloc[0]
+    assert (row.best_fixed_value, row.knapsack_lower) == pytest.approx((3, 2.7))
+
+
+def test_both_regrets_are_there_whatever_the_objective():
+    # She pays 1 for the first of three. λ = ¼ wins the last two for ½, and nothing wins all three.
+    pacer, truthful = (
+        against([0.75, 0.25, 0.25], bidder, FirstPrice()).audit().iloc[0]
+        for bidder in (BGPacing(1), Truthful(1))
+    )
+    for row in pacer, truthful:
+        assert (row.utility_regret, row.value_regret) == pytest.approx((1.5, 1))
+    assert (pacer.objective, pacer.regret) == ("value", pacer.value_regret)
+    assert (truthful.objective, truthful.regret) == ("utility", truthful.utility_regret)
+
+
+def test_bidders_without_money_or_auctions_have_nothing_to_regret():
+    values = np.array([[1.0, 0, 2], [1, 0, 3]])
+    audit = (
+        bidsim.Market([Truthful(0), Truthful(5), Truthful()], SecondPrice(), values).run().audit()
+    )
+    assert audit.regret.tolist() == audit.knapsack_regret.tolist() == [0, 0, 0]
+    assert audit.gamma.tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS[:4], ids=repr)
+def test_long_runs_state_a_fine_accuracy_in_any_unit(mechanism):
+    def audit(unit):
+        bidders = [BGPacing(budget_per_round=unit * rate) for rate in (0.01, 0.05, 0.2, 1)]
+        values = bidsim.values.LogNormal(scales=unit)
+        return bidsim.Market(bidders, mechanism, values, rounds=20_000).run().audit()
+
+    plain, scaled = audit(1), audit(1024)
+    assert plain.accuracy.max() < 1e-3
+    assert scaled.regret.to_numpy() == pytest.approx(1024 * plain.regret.to_numpy())
+
+
+def test_replaying_for_a_few_bidders_at_a_time_changes_nothing(monkeypatch):
+    targeting = bidsim.RandomTargeting(segments=30, per_segment=3)
+    bidders, values = [BGPacing(3)] * 25, bidsim.values.Uniform()
+    run = bidsim.Market(bidders, SecondPrice(), values, rounds=500, targeting=targeting).run()
+    whole = run.audit()
+    monkeypatch.setattr(gather, "MAX_CELLS", 600)
+    assert run.audit().equals(whole)
+
+
+class Limited(Valuation):
+    """Each segment is worth at most `most`."""
+
+    kind = ""
+    most: float
+
+    def start(self, segments):
+        self.room = np.full(segments, self.most)
+
+    def gain(self, segment, amount):
+        return min(amount, self.room[segment])
+
+    def add(self, segment, amount):
+        self.room[segment] -= self.gain(segment, amount)
+
+
+def test_a_replay_keeps_its_own_set_of_wins():
+    # She buys the first auction and has no use for the second, which a lower bid would have had.
+    run = against([0.9, 0.1], FixedMultiplier(1, 0.9, valuation=Limited(most=1)))
+    row = run.audit().iloc[0]
+    assert (row.utility, row.best_fixed_utility) == pytest.approx((0.1, 0.9), abs=1e-3)
+    assert np.isnan([row.accuracy, row.knapsack_upper, row.pacing_regret]).all()
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_valuation_is_replayed_on_the_terms_that_she_met(seed):
+    run = random_run(seed, MECHANISMS[seed], "cap", valuation=Limited(most=5))
+    row = run.audit().iloc[0]
+    utility, value = rerun(run, [row.utility_multiplier, row.value_multiplier, *np.arange(9) / 8])
+    assert (utility[0], value[1]) == pytest.approx((row.best_fixed_utility, row.best_fixed_value))
+    assert utility.max() <= utility[0] + 1e-9
+    assert value.max() <= value[1] + 1e-9
+
+
+class Squared(bidsim.Mechanism):
+    kind, compiled = "", False
+
+    def price(self, offer):
+        return offer.bid * min(offer.bid, 1.0)
+
+
+class Lottery(bidsim.Mechanism):
+    kind, compiled = "", False
+
+    def clear(self, book):
+        book.winners[0] = 0
+
+
+@pytest.mark.parametrize(("mechanism", "why"), [(Squared(), "linear"), (Lottery(), "no quote")])
+def test_a_mechanism_that_cannot_price_other_bids_is_refused(mechanism, why):
+    with pytest.raises(bidsim.InputError, match=why):
+        against([0.4, 0.4], FixedMultiplier(5, 0.6), mechanism).audit()
+
+
+def test_an_unknown_benchmark_is_refused():
+    with pytest.raises(bidsim.InputError, match="benchmark"):
+        against([0.4], Truthful()).audit(benchmarks=["nonsense"])
