@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import simpy
 
-from bidsim.market.engine.participants import check_fit
+from bidsim.market.compatibility import check_fit
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism

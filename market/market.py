@@ -11,7 +11,7 @@ import pydantic
 
 from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
-from bidsim.market.engine.participants import check_fit
+from bidsim.market.compatibility import check_fit
 from bidsim.market.events import Event
 from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
@@ -138,7 +138,9 @@ class Market(Plugin):
         if self._times is None and self.recorded:
             self._times = self.recorded.times_of(self._rounds)
         if isinstance(self._times, np.ndarray):
-            for t in np.flatnonzero(np.diff(self._times) < 0)[:1]:
+            early = np.diff(self._times) < 0
+            if early.any():
+                t = early.argmax()
                 raise InputError(f"round {t + 1} arrives before round {t}; sort the rounds by time")
 
     def _check_durations(self) -> None:

@@ -9,8 +9,8 @@ import pydantic
 import simpy
 from scipy import sparse
 
+from bidsim.market.compatibility import check_fit
 from bidsim.market.engine.log import Bids
-from bidsim.market.engine.participants import check_fit
 from bidsim.market.events import Event
 from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError

@@ -1,16 +1,14 @@
 """`Run`: the results of one market under one seed."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from bidsim.market import tables
-from bidsim.market.engine.ledger import Ledger
-from bidsim.market.engine.log import Watcher
-from bidsim.market.engine.trace import Trace
+from bidsim.market.engine.log import Observer
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.metrics.optimum import Optimum
 from bidsim.market.timeline import Timeline
@@ -20,15 +18,18 @@ from bidsim.protocol.plugin import Floats, Ints
 if TYPE_CHECKING:
     import pandas as pd
 
+    from bidsim.market.engine.runner import Engine
     from bidsim.market.market import Market
     from bidsim.market.metrics.equilibria.pacing import Equilibrium
     from bidsim.market.metrics.optimum.ex_ante import ExAnte
+    from bidsim.market.simulation import Simulation
 
 
 class Run:
     """Arrays have an entry for each bidder, and add up over budget periods.
 
-    `by_period` holds the same arrays as periods × bidders, and `trace` the paths over time.
+    `by_period` holds the same arrays as periods × bidders, and `trace` the paths over time. The
+    methods import their solvers when first called, since SciPy's are slow to load.
     """
 
     def __init__(
@@ -36,17 +37,17 @@ class Run:
         market: "Market",
         seed: int,
         timeline: Timeline,
-        ledger: Ledger,
-        trace: Trace,
+        engine: "Engine",
         hindsight: Hindsight,
-        outcomes: dict[str, Floats],
-        compiled: bool,
+        restart: Callable[..., "Simulation"],
     ) -> None:
+        ledger = engine.ledger
         self.market, self.seed, self.names = market, seed, market.names
         self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, ledger.campaigns
-        self.trace, self.hindsight = trace, hindsight
-        self.outcomes = outcomes  # logged amounts, such as clicks, totalled over her wins
-        self.compiled = compiled  # False if some plug-in ran as plain Python
+        self.trace, self.hindsight, self._restart = engine.trace, hindsight, restart
+        # Logged amounts, such as clicks, totalled over her wins.
+        self.outcomes = dict(zip(engine.outcomes, engine.state.block.outcome_totals.T, strict=True))
+        self.compiled = engine.compiled  # False if some plug-in ran as plain Python
         live = self.campaigns.end_rounds > self.campaigns.first_rounds
         targets = self.campaigns.roi_targets
         self.by_period: dict[str, Any] = {
@@ -187,13 +188,11 @@ class Run:
         bounds = {"optimum_lower": self.optimum.lower, "optimum_upper": self.optimum.upper}
         return totals | bounds | {"poa": self.poa}
 
-    def replay(self, watcher: Watcher, quotes: bool = False) -> None:
-        """Run again from the seed, and show `watcher` every bid; with `quotes`, every threshold."""
-        from bidsim.market.simulation import Simulation
-
+    def replay(self, observer: Observer, quotes: bool = False) -> None:
+        """Run again from the seed, showing `observer` every bid and, with `quotes`, its terms."""
         self.market.values.check_unchanged()
-        simulation = Simulation(self.market, self.seed, 1, quote_all=quotes)
-        simulation.watch(watcher)
+        simulation = self._restart(quote_all=quotes)
+        simulation.watch(observer)
         again = simulation.finish()
         if not (
             np.array_equal(again.spend, self.spend) and np.array_equal(again.value, self.value)

@@ -115,6 +115,9 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
         return context.get_constant(result, kind.value)
     if kind in _SCALARS:
         return cgutils.is_not_null(builder, load(name)) if kind is bool else load(name)
+    if is_table(kind) and kind._inline:
+        first = builder.gep(builder.extract_value(value, 0), [_CELL(offset)], inbounds=True)
+        return builder.insert_value(value, first, 0)
     if is_table(kind):
         return _make_row(context, builder, result, load(name), load(name, 1))
     if isinstance(kind, Array):

@@ -67,6 +67,8 @@ class Record:
     _width: ClassVar[int]
     _known_stride: ClassVar[int] = 0  # from field to field, if compiled code may assume one
     _step: ClassVar[int] = 1  # from row to row
+    _inline: ClassVar[bool] = False
+    _parts: ClassVar[list[str]]
 
     def __init_subclass__(cls) -> None:
         declared = {
@@ -74,10 +76,13 @@ class Record:
             for name, hint in inspect.get_annotations(cls).items()
         }
         cls._kinds = cls._kinds | declared
-        cls._offsets, cls._accessors, cls._width = {}, {}, 0
+        cls._offsets, cls._accessors, cls._parts, cls._width = {}, {}, [], 0
         for name, kind in cls._kinds.items():
             cls._offsets[name] = cls._width
-            if not isinstance(kind, Constant):
+            if is_table(kind) and kind._inline:
+                cls._parts.append(name)
+                cls._width += kind._width
+            elif not isinstance(kind, Constant):
                 cls._accessors[name] = _accessor(name, kind, cls._width)
                 if not name.startswith("_"):  # a plug-in's private state could clash with ours
                     setattr(cls, name, cls._accessors[name])
@@ -97,6 +102,12 @@ class Record:
         self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
         self._held: dict[tuple[str, int], Any] = {}
         self._row = 0
+        for name in self._parts:
+            part, first = object.__new__(self._kinds[name]), self._offsets[name]
+            part._address, part._stride, part._row = self._address + 8 * first, 1, 0
+            part._cells, part._held = self._cells[first:], {}
+            part._views = self._views[0][first:], self._views[1][first:]
+            setattr(self, name, part)
 
     def __getitem__(self, offset: int) -> Self:
         other = object.__new__(type(self))
@@ -106,13 +117,20 @@ class Record:
         return other
 
 
+def is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Record)
+
+
+class Part(Record):
+    """Fields that lie within a record of one row, so that reaching them costs no extra load."""
+
+    _inline = True
+    _known_stride = 1
+
+
 def _spaced(cells: int) -> int:
     """An odd number of cache lines, so that stretches this far apart use different cache sets."""
     return (cells + 7) // 8 * 8 | 8
-
-
-def is_table(kind: object) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Record)
 
 
 def address(array: NDArray[Any]) -> int:

@@ -1,5 +1,6 @@
 """The base of all that a scenario names by `kind`: bidders, mechanisms, value models."""
 
+import copy
 import importlib
 import inspect
 import itertools
@@ -103,6 +104,14 @@ class Plugin(Inlined):
     def replace(self, **changes: Any) -> Self:
         """A copy with some parameters changed."""
         return type(self)(**self.parameters() | changes)
+
+    def copy_for_run(self) -> Self:
+        """A copy that a run may change, so that one run leaves no mark on the next."""
+        cls = type(self)
+        other = object.__new__(cls)
+        other.__dict__ = vars(self).copy() if is_built_in(cls) else copy.deepcopy(vars(self))
+        other._frozen = False
+        return other
 
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.parameters().items())

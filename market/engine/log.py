@@ -1,14 +1,17 @@
-"""The tape of recent auctions, which late feedback is delivered from and watchers read."""
+"""The log of recent auctions, which late feedback is delivered from and observers read."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.records import column, fill, regrown
-from bidsim.market.engine.state import Desk, Entry, Lot, layout_of, tables
+from bidsim.compiler.native import copy_rows
+from bidsim.compiler.records import column, regrown
+from bidsim.market.engine.state import EngineState, Entry, LoggedAuction, LogState
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats, Ints
+
+_ENTRIES_AT_ONCE = 2**15
 
 
 class Bids(NamedTuple):
@@ -30,73 +33,111 @@ class Bids(NamedTuple):
     values: Floats  # marginal, for a bidder with a valuation
     bids: Floats
     scores: Floats  # quality × bid, or zero under the reserve
+    won: Ints  # 1 or 0
     clicks: Floats
     payments: Floats
     quotes: dict[str, Floats]  # each field of `Quote`, as entries × slots; empty unless asked for
 
 
-Watcher = Callable[[Bids], object]
+Observer = Callable[[Bids], object]
 
 
-class Tape:
-    def __init__(self, desk: Desk, quote_all: bool) -> None:
-        self.desk, self.quote_all = desk, quote_all
-        self.watchers: list[Watcher] = []
-        desk.entries = entries = tables(layout_of(desk))[1](desk.bidder_count)
-        fill(entries, bidder=np.arange(desk.bidder_count))
-        desk.bids, desk.bidders = column(entries, "bid"), column(entries, "bidder")
-        desk.scores, desk.keys = column(entries, "score"), column(entries, "score").view(np.int64)
-        self._slots = 0
+def log_auction(state: EngineState, outside_bid: float) -> None:
+    auction, log = state.auction, state.log
+    kept = log.auctions[log.auction_count]
+    kept.round, kept.time, kept.segment = auction.round, auction.time, auction.segment
+    kept.size, kept.slots, kept.outside_bid = auction.size, auction.slots, outside_bid
+    kept.start, kept.first_quote = log.entry_count, log.quote_count
+    copy_rows(state.entries, log.entries[kept.start], kept.size)
+    copy_rows(state.quotes, log.quotes[kept.first_quote], _quote_count(state))
+    log.auction_count += 1
+    log.entry_count += kept.size
+    log.quote_count += _quote_count(state)
 
-    def fit_slots(self) -> None:
-        """Make room for the quotes of a newly seated mechanism, and of those before it."""
-        desk, slots = self.desk, len(self.desk.click_rates)
-        if slots > self._slots:
-            self._slots = slots
-            desk.no_quotes = blank = Quote(slots)
-            blank._cells[:] = np.nan
-            desk.quotes = Quote(desk.bidder_count * slots) if desk.quoting else blank
 
-    def make_room(self, auctions: int, entries: int) -> None:
-        """Drop the auctions that every bidder has learned from, and add room for more."""
-        desk = self.desk
-        if not desk.keeping:
-            desk.keeping = True
-            desk.lots, desk.taped_entries, desk.taped_quotes = Lot(), Entry(), Quote()
-            desk.lot_count = desk.entry_count = desk.quote_count = 0
-        done = desk.delivered if desk.delay else desk.lot_count
-        waiting = done < desk.lot_count
-        entry = desk.lots[done].start if waiting else desk.entry_count
-        quote = desk.lots[done].first_quote if waiting else desk.quote_count
-        quotes = entries * len(desk.click_rates) * desk.quoting
-        desk.lots = regrown(desk.lots, done, desk.lot_count, auctions)
-        desk.taped_entries = regrown(desk.taped_entries, entry, desk.entry_count, entries)
-        desk.taped_quotes = regrown(desk.taped_quotes, quote, desk.quote_count, quotes)
-        column(desk.lots, "start")[:] -= entry
-        column(desk.lots, "first_quote")[:] -= quote
-        desk.lot_count, desk.delivered = desk.lot_count - done, 0
-        desk.entry_count, desk.quote_count = desk.entry_count - entry, desk.quote_count - quote
+def feedback_is_due(log: LogState, time: float) -> bool:
+    waiting = log.delay > 0 and log.delivered < log.auction_count
+    return waiting and log.auctions[log.delivered].time + log.delay <= time
+
+
+def restore_auction(state: EngineState) -> None:
+    """Put back the oldest auction that bidders have not learned from."""
+    auction, log = state.auction, state.log
+    kept = log.auctions[log.delivered]
+    auction.round, auction.segment = kept.round, kept.segment
+    auction.size, auction.slots = kept.size, kept.slots
+    copy_rows(log.entries[kept.start], state.entries, kept.size)
+    copy_rows(log.quotes[kept.first_quote], state.quotes, _quote_count(state))
+    log.delivered += 1
+
+
+def _quote_count(state: EngineState) -> int:
+    return state.auction.size * state.auction.slots if state.participants.needs_prices else 0
+
+
+class AuctionLog:
+    def __init__(self, state: EngineState, delay: float, show_quotes: bool) -> None:
+        self.state, self._show_quotes = state, show_quotes
+        self.observers: list[Observer] = []
+        state.log.delay = delay
+
+    def make_room(self, start: int, stop: int, slots: int) -> int:
+        """Get ready for some of the rounds from `start` to `stop`. Returns the one after them."""
+        state, log = self.state, self.state.log
+        if not (log.delay or self.observers):
+            log.active = False
+            return stop
+        if not log.active:
+            log.active = True
+            log.auctions, log.entries, log.quotes = LoggedAuction(), Entry(), Quote()
+            log.auction_count = log.entry_count = log.quote_count = 0
+        done = log.delivered if log.delay else log.auction_count
+        waiting = done < log.auction_count
+        entry = log.auctions[done].start if waiting else log.entry_count
+        quote = log.auctions[done].first_quote if waiting else log.quote_count
+
+        # The waiting entries are copied each time, so make room for at least as many again.
+        room = _ENTRIES_AT_ONCE + log.entry_count - entry
+        if state.sparse:
+            first = start - state.block.start
+            starts = state.block.row_starts[first : first + stop - start + 1]
+            auctions = max(1, int(np.searchsorted(starts, starts[0] + room, "right")) - 1)
+            entries = int(starts[auctions] - starts[0])
+        else:
+            auctions = max(1, min(stop - start, room // state.bidder_count))
+            entries = auctions * state.bidder_count
+        quotes = entries * slots if state.participants.needs_prices else 0
+
+        log.auctions = regrown(log.auctions, done, log.auction_count, auctions)
+        log.entries = regrown(log.entries, entry, log.entry_count, entries)
+        log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
+        column(log.auctions, "start")[:] -= entry
+        column(log.auctions, "first_quote")[:] -= quote
+        log.auction_count, log.delivered = log.auction_count - done, 0
+        log.entry_count, log.quote_count = log.entry_count - entry, log.quote_count - quote
+        return start + auctions
 
     def show(self, auctions: int, period: int) -> None:
-        """Show the watchers the last `auctions`."""
-        desk = self.desk
-        if not (self.watchers and auctions):
+        """Show the observers the last `auctions`."""
+        if not self.observers:
             return
-        first = desk.lots[desk.lot_count - auctions]
-        lots = slice(desk.lot_count - auctions, desk.lot_count)
-        entries = slice(first.start, desk.entry_count)
-        quoted = slice(first.first_quote, desk.quote_count)
+        log = self.state.log
+        first = log.auctions[log.auction_count - auctions]
+        rows = slice(log.auction_count - auctions, log.auction_count)
+        entries = slice(first.start, log.entry_count)
+        quoted = slice(first.first_quote, log.quote_count)
+        by_auction = ("round", "time", "segment", "outside_bid")
         bids = Bids._make(
             [
                 period,
-                *(column(desk.lots, f)[lots] for f in ("round", "time", "segment", "outside_bid")),
-                np.append(column(desk.lots, "start")[lots], desk.entry_count) - first.start,
-                *(column(desk.taped_entries, field)[entries] for field in Entry._kinds),
+                *(column(log.auctions, field)[rows] for field in by_auction),
+                np.append(column(log.auctions, "start")[rows], log.entry_count) - first.start,
+                *(column(log.entries, field)[entries] for field in Entry._kinds),
                 {
-                    field: column(desk.taped_quotes, field)[quoted].reshape(-1, first.slots)
-                    for field in (Quote._kinds if self.quote_all else ())
+                    field: column(log.quotes, field)[quoted].reshape(-1, first.slots)
+                    for field in (Quote._kinds if self._show_quotes else ())
                 },
             ]
         )
-        for watcher in list(self.watchers):
-            watcher(bids)
+        for observer in list(self.observers):
+            observer(bids)

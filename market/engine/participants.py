@@ -1,163 +1,175 @@
-"""The plug-ins of one run: seating them, reaching their state, and naming the one that fails."""
+"""A run's bidders and their valuations: starting them, and putting them in cohorts."""
 
-import bisect
+import itertools
 import math
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.records import column
-from bidsim.compiler.vectors import MOST_LEADING, fold, fold_in_turn
-from bidsim.market.engine import programs
-from bidsim.market.engine.groups import Group, Seating, Terms, seat
-from bidsim.market.engine.state import Cohort, Desk
+from bidsim.compiler.records import column, location
+from bidsim.compiler.vectors import fold, fold_in_turn
+from bidsim.market.engine.groups import Group
+from bidsim.market.engine.programs import Rules, rules_of
+from bidsim.market.engine.state import MECHANISM, Cohort, EngineState, Role
 from bidsim.market.traffic import Traffic
 from bidsim.protocol.bidder import Bidder, Setting
-from bidsim.protocol.book import NOBODY
-from bidsim.protocol.errors import InputError, PluginError
-from bidsim.protocol.mechanism import Mechanism
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
-_REVEALS = {
-    "full": {"full", "winning_price", "own_price", "win_loss"},
-    "winning_price": {"winning_price", "win_loss"},
-    "own_price": {"own_price", "win_loss"},
-    "win_loss": {"win_loss"},
-}
 
+class Members(NamedTuple):
+    """A cohort's bidders, from `first` up to `end`. Their states begin at `row` of their group."""
 
-def check_fit(market: "Market", mechanism: Mechanism) -> None:
-    """Refuse a mechanism or a kind of feedback that some bidder cannot work with."""
-    if isinstance(mechanism.reserve, tuple) and len(mechanism.reserve) != len(market.bidders):
-        raise InputError(
-            f"reserve lists {len(mechanism.reserve)} prices for {len(market.bidders)} bidders"
-        )
-    mechanism.check(len(market.bidders))
-    several = len(mechanism.click_rates) > 1
-    if several and market.feedback in ("winning_price", "own_price"):
-        raise InputError(f'feedback "{market.feedback}" is defined for one slot only')
-    for cls, needs in {(type(each), each.feedback) for each in market.bidders}:
-        who = f'{cls.__name__} needs "{needs}" feedback'
-        if needs not in _REVEALS[market.feedback]:
-            raise InputError(f'{who}, but the market reveals only "{market.feedback}"')
-        if needs != "win_loss" and not mechanism.quotes:
-            raise InputError(f"{who}, but {type(mechanism).__name__} defines no quote method")
-        if needs not in ("win_loss", "full") and several:
-            raise InputError(f"{who}, which is defined for one slot only")
-        if several and cls.one_slot:
-            raise InputError(f"{cls.__name__} is defined for one slot only")
-        if market.is_delayed and not cls.tolerates_delay:
-            raise InputError(f"{cls.__name__} must learn at once, so it cannot work with a delay")
+    group: Group
+    first: int
+    end: int
+    row: int
 
 
 def overrides(cls: type[Bidder], rule: str) -> bool:
     return getattr(cls, rule) is not getattr(Bidder, rule)
 
 
-class Floor:
-    """The mechanism, bidders and valuations of one run, seated at its desk."""
+class Participants:
+    """The bidders' cohorts are numbered from 0, and their valuations' from the bidder count."""
 
     def __init__(
-        self, desk: Desk, market: "Market", traffic: Traffic, seed: int, calendar: bool
+        self,
+        state: EngineState,
+        market: "Market",
+        traffic: Traffic,
+        notifies: bool,
+        quote_all: bool,
     ) -> None:
-        self.desk, self.market, self._calendar = desk, market, calendar
-        seats = [seat(bidder) for bidder in market.bidders]
-        for each, setting in zip(seats, _settings(market, traffic, seed), strict=True):
-            each.budget = setting.budget
-            each.start(setting)
-        desk.valuing = any(each.valuation is not None for each in seats)
-        desk.cohorts = Cohort(1 + len(seats) * (1 + desk.valuing))
-        self.bidders = Seating(
-            desk, seats, lambda b: (b.feedback, b.plan_followed()), self._terms, 1
+        self.state, self.market, self._notifies = state, market, notifies
+        bidders = [bidder.copy_for_run() for bidder in market.bidders]
+        for bidder, setting in zip(bidders, _settings(market, traffic), strict=True):
+            bidder.budget = setting.budget
+            bidder.start(setting)
+        shared, count = state.participants, len(bidders)
+        shared.has_valuations = any(bidder.valuation is not None for bidder in bidders)
+        shared.cohorts = Cohort(2 * count if shared.has_valuations else count)
+        state.roles = roles = Role(count)
+        self._members: dict[int, Members] = {}
+        self.traces_pacing = np.zeros(count, bool)
+
+        cohorts = _cohorts(bidders, lambda b: (b.feedback, b.plan_followed()), self._bidder_group)
+        shared.one_cohort = len(cohorts) == 1
+        numbers, needs_prices, addresses = (
+            column(roles, name) for name in ("cohort", "needs_prices", "multiplier_address")
         )
-        self._firsts = [first for _, first, _, _ in self.bidders.cohorts.values()]
-        desk.one_cohort = len(self._firsts) == 1
-        cohorts, curious, traced = (column(desk.accounts, name) for name in _SEAT_COLUMNS)
-        self.traces_pacing = np.zeros(len(seats), bool)
-        for cohort, (group, first, end, row) in self.bidders.cohorts.items():
-            cohorts[first:end] = cohort
-            if seats[first].feedback != "win_loss":
-                curious[first:end] = desk.quoting = True
+        for number, members in enumerate(cohorts):
+            self._install(number, members, "bid", "learn")
+            group, first, end, row = members
+            numbers[first:end] = number
+            if quote_all or bidders[first].feedback != "win_loss":
+                needs_prices[first:end] = shared.needs_prices = True
             if group.traced:
-                traced[first:end] = group.traced_addresses(row, end - first)
+                addresses[first:end] = group.traced_addresses(row, end - first)
                 self.traces_pacing[first:end] = group.traced == "pacing_multiplier"
 
-    def _terms(self, bidder: Bidder) -> Terms:
-        cls, hooks = type(bidder), {"act": "bid"}
+    def _bidder_group(self, bidders: list[Bidder], rules: Rules) -> Group:
+        bidder, cls, state = bidders[0], type(bidders[0]), self.state
+        kernels = ["bid"]
         if overrides(cls, "learn"):
-            hooks["react"] = "learn"
-        if self._calendar and any(overrides(cls, rule) for rule in ("idle", "tick", "renew")):
-            hooks["wake"] = "wake"
-        return hooks, {
-            "SPARSE": self.desk.sparse,
-            "LANES": 2 if self.desk.bidder_count < 12 else 4,
-            "fold": fold_in_turn if self.desk.sparse else fold,
-            "EVEN_PLAN": bidder.plan_followed() == "even" and len(self.desk.times) > 0,
+            kernels.append("learn")
+        if self._notifies and any(overrides(cls, rule) for rule in ("idle", "tick", "renew")):
+            kernels.append("notify")
+        constants = {
+            "SPARSE": state.sparse,
+            "LANES": 2 if state.bidder_count < 12 else 4,
+            "fold": fold_in_turn if state.sparse else fold,
+            "EVEN_PLAN": bidder.plan_followed() == "even" and len(state.times) > 0,
             "OWN_PLAN": bidder.plan_followed() == "traffic",
             "IDLES": overrides(cls, "idle"),
             bidder.feedback.upper(): True,
         }
+        return Group(state, bidders, rules, tuple(kernels), constants)
 
-    def seat_valuations(self) -> None:
+    def start_valuations(self) -> None:
         """Start every valuation afresh."""
-        seats = [each.valuation and seat(each.valuation) for each in self.market.bidders]
-        for each in filter(None, seats):
-            each.start(len(self.market.segment_names))
-        terms: Terms = {"act": "appraise", "react": "acquire"}, {}
-        self.valuations = Seating(self.desk, seats, lambda _: 0, lambda _: terms, 1 + len(seats))
-        for cohort, (_, first, end, _) in self.valuations.cohorts.items():
-            column(self.desk.accounts, "valuation")[first:end] = cohort
+        if not self.state.participants.has_valuations:
+            return
+        valuations = [b.valuation and b.valuation.copy_for_run() for b in self.market.bidders]
+        for valuation in filter(None, valuations):
+            valuation.start(len(self.market.segment_names))
 
-    def seat_mechanism(self, mechanism: Mechanism) -> None:
-        desk, started = self.desk, seat(mechanism)
-        started.qualities = desk.qualities.copy()
-        started.start(desk.bidder_count)
-        hooks = {"act": "clear", "react": "quote"} if desk.quoting else {"act": "clear"}
-        slots = len(mechanism.click_rates)
-        places = slots + mechanism.extra_ranks
-        shape = (slots, places) if places < MOST_LEADING else None
-        rules = programs.rules_of(type(started))
-        self.mechanism = Group(desk, [started], rules, hooks, {"SHAPE": shape})
-        self.mechanism.install(0, 0, 0, 0)
-        desk.click_rates = np.array(mechanism.click_rates)
-        desk.winners, desk.prices = np.full(slots, NOBODY), np.zeros(slots)
-        desk.ranked, desk.ranked_keys = np.zeros((2, places + 1), np.int64)
-        desk.thresholds = np.zeros(places)
+        def group(plugins: list[Any], rules: Rules) -> Group:
+            return Group(self.state, plugins, rules, ("appraise", "acquire"), {})
 
-    def place_of(self, bidder: int) -> tuple[Group, int]:
-        group, first, _, row = self.bidders.cohorts[bisect.bisect_right(self._firsts, bidder)]
+        cohorts = _cohorts(valuations, lambda _: None, group)
+        for number, members in enumerate(cohorts, len(valuations)):
+            self._install(number, members, "appraise", "acquire")
+            column(self.state.roles, "valuation")[members.first : members.end] = number
+
+    def _install(self, number: int, members: Members, bid: str, learn: str) -> None:
+        self._members[number] = members
+        cohort, kernels = self.state.participants.cohorts[number], members.group.kernels
+        cohort.end = members.end
+        cohort.states, cohort.stride = location(members.group.table[members.row - members.first])
+        cohort.bid, cohort.learn = kernels[bid], kernels.get(learn, 0)
+        cohort.notify = kernels.get("notify", 0)
+
+    def group(self, cohort: int) -> Group:
+        return self._members[cohort].group
+
+    def find(self, bidder: int) -> tuple[Group, int]:
+        """A bidder's group, and her row in it."""
+        group, first, _, row = self._members[self.state.roles[bidder].cohort]
         return group, row + bidder - first
 
+    @property
     def compiled(self) -> bool:
-        seatings = [self.bidders, *([self.valuations] if self.desk.valuing else [])]
-        groups = [cohort[0] for seating in seatings for cohort in seating.cohorts.values()]
-        return all(group.compiled for group in (self.mechanism, *groups))
+        return all(members.group.compiled for members in self._members.values())
 
-    def blame(self, error: Exception) -> PluginError:
-        """`error`, with the plug-in whose kernel was running and the round."""
-        desk, detail = self.desk, ""
-        if desk.cohort in self.bidders.cohorts:
-            group = self.bidders.cohorts[desk.cohort][0]
-            for bidder, bid in zip(desk.bidders, desk.bids, strict=True):
-                if not 0 <= bid < math.inf:
-                    detail = f"; {self.market.names[bidder]} bid {bid}".replace("d nan", "d NaN")
-                    if math.isnan(bid) and self.market.bidders[bidder].feedback == "win_loss":
-                        detail += " (prices in an outcome are NaN unless her class sets `feedback`)"
-                    break
-        else:
-            group = self.valuations.cohorts[desk.cohort][0] if desk.cohort else self.mechanism
-        kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
-        name = type(group.seats[0]).__name__
-        return PluginError(f"{name} failed in round {desk.round}: {kind}{error}{detail}")
+    def describe_bad_bid(self, cohort: int) -> str:
+        """After an error in a cohort of bidders, who made a bid that is not allowed, if any did."""
+        if cohort == MECHANISM or cohort >= self.state.bidder_count:
+            return ""
+        for k in range(self.state.auction.size):
+            entry = self.state.entries[k]
+            name, bidder = self.market.names[entry.bidder], self.market.bidders[entry.bidder]
+            if math.isnan(entry.bid) and bidder.feedback == "win_loss":
+                hint = "prices in an outcome are NaN unless her class sets `feedback`"
+                return f"; {name} bid NaN ({hint})"
+            if not 0 <= entry.bid < math.inf:
+                return f"; {name} bid {'NaN' if math.isnan(entry.bid) else entry.bid}"
+        return ""
 
 
-_SEAT_COLUMNS = ("cohort", "curious", "traced")
+def _cohorts(
+    plugins: Sequence[Any],
+    variant: Callable[[Any], object],
+    make_group: Callable[[list[Any], Rules], Group],
+) -> list[Members]:
+    """Put plug-ins, one for each bidder or None, in groups and then in cohorts of neighbours.
+
+    Those of one class share a group if they agree in their switches and their `variant`.
+    """
+    rules = {cls: rules_of(cls) for cls in set(map(type, plugins)) - {type(None)}}
+
+    def key(plugin: Any) -> Any:
+        if plugin is None:
+            return None
+        cls = type(plugin)
+        return cls, variant(plugin), *[getattr(plugin, name) for name in rules[cls].switches]
+
+    grouped: dict[Any, list[Any]] = {}
+    cohorts, first = [], 0
+    for label, run in itertools.groupby(plugins, key):
+        neighbours = list(run)
+        if label is not None:
+            group = grouped.setdefault(label, [])
+            cohorts.append((label, first, first + len(neighbours), len(group)))
+            group += neighbours
+        first += len(neighbours)
+    groups = {label: make_group(group, rules[label[0]]) for label, group in grouped.items()}
+    return [Members(groups[label], first, end, row) for label, first, end, row in cohorts]
 
 
-def _settings(market: "Market", traffic: Traffic, seed: int) -> Iterator[Setting]:
+def _settings(market: "Market", traffic: Traffic) -> Iterator[Setting]:
     campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
@@ -174,4 +186,4 @@ def _settings(market: "Market", traffic: Traffic, seed: int) -> Iterator[Setting
     ]
     segments = len(market.segment_names)
     rows = enumerate(zip(*[part.tolist() for part in columns], strict=True))
-    return (Setting(i, *row, segments, seed) for i, row in rows)  # type: ignore[call-arg]
+    return (Setting(i, *row, segments, traffic.seed) for i, row in rows)  # type: ignore[call-arg]

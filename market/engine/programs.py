@@ -14,7 +14,7 @@ from bidsim.compiler import memoised, native
 from bidsim.compiler.functions import compile_function, compile_helper, specialised
 from bidsim.compiler.records import Array, Constant, Layout, Record, laid_out, record_class
 from bidsim.market.engine import kernels
-from bidsim.market.engine.state import desk_opener
+from bidsim.market.engine.state import mechanism_opener, state_opener
 from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, schema
 
@@ -31,7 +31,7 @@ class Rules(NamedTuple):
     switches: tuple[str, ...]  # the parameters among them that are true or false
 
 
-class Program(NamedTuple):
+class CompiledClass(NamedTuple):
     record: type[Record]
     entry_points: dict[str, int]  # by kernel
 
@@ -66,19 +66,21 @@ def _find_rules(cls: type[Plugin]) -> Rules:
 _known_rules = memoised(_find_rules)
 
 
-def state_of(seats: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
+def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
     """The kind and the values of each attribute that compiled rules can use."""
     state = {}
     for name in rules.attributes:
-        if hasattr(seats[0], name):
-            values: list[Any] = list(map(getattr, seats, repeat(name), repeat(None)))
-            kind = Constant(values[0]) if name in rules.switches else _kind(seats[0], name, values)
+        if hasattr(plugins[0], name):
+            values: list[Any] = list(map(getattr, plugins, repeat(name), repeat(None)))
+            kind = (
+                Constant(values[0]) if name in rules.switches else _kind(plugins[0], name, values)
+            )
             if kind is not None:
                 state[name] = kind, values
     return state
 
 
-def _kind(seat: Plugin, name: str, values: list[Any]) -> Any:
+def _kind(plugin: Plugin, name: str, values: list[Any]) -> Any:
     types = set(map(type, values))
     if types == {float}:
         return float
@@ -87,7 +89,7 @@ def _kind(seat: Plugin, name: str, values: list[Any]) -> Any:
     if all(issubclass(each, _NUMBERS) for each in types):
         # `self.total = 0` must not truncate what is added later, so only declared ints are ints.
         whole = all(issubclass(each, int | np.integer) for each in types)
-        return int if whole and _declared_whole(type(seat), name) else float
+        return int if whole and _declared_whole(type(plugin), name) else float
     if types == {np.random.Generator}:
         return np.random.Generator
     if types == {np.ndarray} and all(value.flags.c_contiguous for value in values):
@@ -111,19 +113,22 @@ def compile_program(
     kinds: tuple[tuple[str, Any], ...],
     constants: tuple[tuple[str, Any], ...],
     wanted: tuple[str, ...],
-) -> Program | None:
+) -> CompiledClass | None:
     """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
     scope: dict[str, Any] = dict(constants)
     record = laid_out(record_class(cls.__name__, dict(kinds)), scope["LAYOUT"])
     opener = native.opener(record, dict(rules.methods))
-    scope |= {"open_states": opener, "open_desk": desk_opener(scope["LAYOUT"], scope["SHAPE"])}
+    scope["open_plugins"], scope["open_state"] = opener, state_opener(scope["LAYOUT"])
+    scope["open_mechanism"] = mechanism_opener(scope["LAYOUT"], scope["SHAPE"])
     if all(kind in (float, int, bool) or isinstance(kind, Constant) for _, kind in kinds):
         scope["VECTORISES"] = not scope.get("SPARSE")
     scope["SCATTERED"] = scope["LAYOUT"] is Layout.ROWS
     loops = [specialised(getattr(kernels, name), scope) for name in wanted]
     try:
         compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]
-        return Program(record, dict(zip(wanted, map(native.entry_point, compiled), strict=True)))
+        return CompiledClass(
+            record, dict(zip(wanted, map(native.entry_point, compiled), strict=True))
+        )
     except Exception as error:
         if is_built_in(cls):
             raise

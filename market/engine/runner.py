@@ -1,107 +1,161 @@
-"""Feed a run's auctions to the compiled loop, a short stretch at a time."""
+"""`Engine`: put a run's parts together, and feed its auctions to the compiled loop."""
 
+import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bidsim.market.engine.log import Tape
-from bidsim.market.engine.loop import compiled, run_auctions, wake_bidders
-from bidsim.market.engine.participants import Floor
-from bidsim.market.engine.state import Desk, layout_of
+from bidsim.compiler.records import location
+from bidsim.market.engine.auctioneer import Auctioneer
+from bidsim.market.engine.ledger import Ledger
+from bidsim.market.engine.log import AuctionLog
+from bidsim.market.engine.loop import compiled, notify_bidders, run_auctions
+from bidsim.market.engine.participants import Participants
+from bidsim.market.engine.state import CATCH_UP, MECHANISM, RENEW, EngineState, layout_of
+from bidsim.market.engine.trace import Trace
+from bidsim.market.timeline import Timeline
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
+from bidsim.protocol import seeds
+from bidsim.protocol.errors import PluginError
+from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Ints
 
-_PATIENCE = 0.025  # seconds; a stretch lasts a few of these, so Ctrl-C and progress bars answer
-_TAPED_ENTRIES = 2**15
+if TYPE_CHECKING:
+    from bidsim.market.market import Market
+
+Progress = Callable[[int, int], object]  # called with the rounds held and the rounds in all
+
+_BATCH_SECONDS = 0.025  # a batch lasts a few of these, so that Ctrl-C and progress bars answer
 
 
 class Engine:
+    """`notifies` says whether bidders may be called between auctions; `quote_all` has the
+    mechanism quote every bid, for observers."""
+
     def __init__(
         self,
-        floor: Floor,
+        market: "Market",
         traffic: Traffic,
-        tape: Tape,
-        rounds: int,
-        progress: Callable[[int, int], object] | None,
+        timeline: Timeline,
+        trace: int | Literal["full"],
+        notifies: bool,
+        quote_all: bool,
+        progress: Progress | None,
     ) -> None:
-        self.desk: Desk = floor.desk
-        self.floor, self.tape, self.rounds, self.progress = floor, tape, rounds, progress
-        self._blocks = traffic.blocks(0, rounds)
-        self._layout, self._block_end = layout_of(self.desk), 0
-        self._stretch = max(1, 2**16 // self.desk.bidder_count)  # in rounds
+        self.state = state = EngineState()
+        state.address, state.bidder_count = location(state)[0], len(market.bidders)
+        state.sparse = state.auction.gaps = market.source.is_sparse
+        state.times = np.empty(0) if timeline.times is None else timeline.times
+        self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
+        state.block.outcome_totals = np.zeros((len(market.bidders), len(self.outcomes)))
 
-    def hold(self, stop: int, until: float, period: int) -> None:
+        self.ledger = Ledger(state, traffic, market.bidders)
+        self.participants = Participants(state, market, traffic, notifies, quote_all)
+        caps = [bidder.when_short == "cap" for bidder in market.bidders]
+        ties = seeds.generator(traffic.seed, seeds.Stream.TIES)
+        self.auctioneer = Auctioneer(state, traffic.campaigns.qualities, caps, ties)
+        self.log = AuctionLog(state, timeline.length_of(market.delay), quote_all)
+        self.trace = Trace(state, timeline, trace, self.participants.traces_pacing)
+        self.auctioneer.install(market.mechanism)
+        self.trace.make_room(len(market.mechanism.click_rates))
+        self._open_period(0)
+
+        self._rounds, self._progress, self._layout = timeline.rounds, progress, layout_of(state)
+        self._blocks, self._block_end = traffic.blocks(0, timeline.rounds), 0
+        self._batch = max(1, 2**16 // state.bidder_count)  # in rounds
+
+    def run_until(self, stop: int, until: float) -> None:
         """Hold the auctions before round `stop`, and deliver the feedback due by time `until`."""
-        desk = self.desk
-        while (start := desk.next_round) < stop:
+        block = self.state.block
+        # Auctions that share a time can lie on both sides of a period that is counted in rounds.
+        stop = min(stop, self.ledger.campaigns.bounds[self.ledger.period + 1])
+        while (start := block.next_round) < stop:
             if start == self._block_end:
                 self._load(*next(self._blocks))
-            end = min(stop, self._block_end, start + self._stretch)
-            if desk.delay or self.tape.watchers:
-                end = self._prepare_tape(start, end)
-            else:
-                desk.keeping = False
-            desk.stop_round, desk.stop_time = end, -np.inf
+            end = min(stop, self._block_end, start + self._batch)
+            end = self.log.make_room(start, end, len(self.auctioneer.mechanism.click_rates))
+            block.stop_round, block.stop_time = end, -math.inf
             began = time.perf_counter()
             self._call(self._loop())
-            if time.perf_counter() - began < _PATIENCE and end - start == self._stretch:
-                self._stretch *= 4
-            self.tape.show(end - start, period)
-            if self.progress:
-                self.progress(end, self.rounds)
-        desk.stop_round, desk.stop_time = desk.next_round, until
-        if desk.delay:
+            if time.perf_counter() - began < _BATCH_SECONDS and end - start == self._batch:
+                self._batch *= 4
+            self.log.show(end - start, self.ledger.period)
+            if self._progress:
+                self._progress(end, self._rounds)
+        block.stop_round, block.stop_time = block.next_round, until
+        if self.state.log.delay:
             self._call(self._loop())
 
-    def wake(self, bidders: Ints, reason: int) -> None:
-        self.desk.reason, self.desk.round, self.desk.size = reason, self.desk.next_round, 0
-        self._call(compiled(wake_bidders, self._layout), bidders)
+    def notify(self, bidders: Ints, reason: int) -> None:
+        """Call these bidders between auctions: to CATCH_UP, TICK or RENEW."""
+        state = self.state
+        state.call.reason = reason
+        state.auction.round, state.auction.size = state.block.next_round, 0
+        self._call(compiled(notify_bidders, self._layout), bidders)
+
+    def renew(self, period: int) -> None:
+        """Close the current budget period, and open this one."""
+        everyone = np.arange(self.state.bidder_count)
+        self.notify(everyone, CATCH_UP)
+        self.ledger.close()
+        self._open_period(period)
+        self.notify(everyone, RENEW)
+
+    def set_budget(self, bidder: int, budget: float) -> None:
+        if budget == self.state.accounts[bidder].budget:
+            self.ledger.budgets[self.ledger.period + 1 :, bidder] = budget
+            return
+        self.notify(np.array([bidder]), CATCH_UP)
+        self.ledger.set_budget(bidder, budget)
+        self.notify(np.array([bidder]), RENEW)
+
+    def set_mechanism(self, mechanism: Mechanism) -> None:
+        self.auctioneer.install(mechanism)
+        self.trace.make_room(len(mechanism.click_rates))
+        self.ledger.balance()
+
+    @property
+    def compiled(self) -> bool:
+        """False if some plug-in runs as plain Python."""
+        return self.auctioneer.group.compiled and self.participants.compiled
+
+    def _open_period(self, period: int) -> None:
+        self.ledger.open(period)
+        self.participants.start_valuations()
 
     def _loop(self) -> Any:
-        desk = self.desk
-        extras = desk.valuing or desk.keeping or desk.delay > 0
-        plain = desk.one_cohort and not (desk.sparse or extras)
-        one_slot = len(desk.ranked) == 2
+        state = self.state
+        extras = state.participants.has_valuations or state.log.active or state.log.delay > 0
+        plain = state.participants.one_cohort and not (state.sparse or extras)
+        one_slot = len(self.auctioneer.book.ranked) == 2
         return compiled(run_auctions, self._layout, one_slot, EXTRAS=extras, PLAIN=plain)
 
     def _call(self, kernel: Callable[..., None], *args: object) -> None:
         try:
-            kernel(self.desk.address, *args)
+            kernel(self.state.address, *args)
         except Exception as error:
-            raise self.floor.blame(error) from error
+            raise self._wrap_error(error) from error
+
+    def _wrap_error(self, error: Exception) -> PluginError:
+        """`error`, with the plug-in whose kernel was running and the round."""
+        cohort = self.state.call.cohort
+        group = self.auctioneer.group if cohort == MECHANISM else self.participants.group(cohort)
+        name, now = type(group.plugins[0]).__name__, self.state.auction.round
+        kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
+        detail = self.participants.describe_bad_bid(cohort)
+        return PluginError(f"{name} failed in round {now}: {kind}{error}{detail}")
 
     def _load(self, start: int, block: Block) -> None:
-        desk, values = self.desk, block.values
-        desk.block_start, self._block_end = start, start + values.shape[0]
-        if desk.sparse:
-            desk.values, desk.row_starts, desk.row_bidders = (
-                values.data,
-                values.indptr,
-                values.indices,
-            )
+        loaded, values = self.state.block, block.values
+        loaded.start, self._block_end = start, start + values.shape[0]
+        if self.state.sparse:
+            loaded.values = values.data
+            loaded.row_starts, loaded.row_bidders = values.indptr, values.indices
         else:
-            desk.values = values.reshape(-1)
+            loaded.values = values.reshape(-1)
         for name in ("segments", "competing_bids", "outcomes"):
             if (part := getattr(block, name)) is not None:
-                setattr(desk, name, part)
-
-    def _prepare_tape(self, start: int, end: int) -> int:
-        """Make room on the tape for some of these rounds, and return the round after the last."""
-        desk = self.desk
-        # Each stretch copies the undelivered entries, so make it at least as long as they are.
-        waiting = desk.lot_count > desk.delivered and desk.delay > 0
-        room = _TAPED_ENTRIES + (
-            desk.entry_count - desk.lots[desk.delivered].start if waiting else 0
-        )
-        if desk.sparse:
-            starts = desk.row_starts[start - desk.block_start : end - desk.block_start + 1]
-            auctions = max(1, int(np.searchsorted(starts, starts[0] + room, "right")) - 1)
-            entries = int(starts[auctions] - starts[0])
-        else:
-            auctions = max(1, min(end - start, room // desk.bidder_count))
-            entries = auctions * desk.bidder_count
-        self.tape.make_room(auctions, entries)
-        return start + auctions
+                setattr(loaded, name, part)

@@ -1,4 +1,7 @@
-"""The memory that the auction loop shares with the plug-ins' kernels."""
+"""The memory that the auction loop shares with the plug-ins' kernels.
+
+Each record names its owner: the one module that sets it up and changes it.
+"""
 
 import functools
 from typing import Annotated, Any
@@ -13,6 +16,7 @@ from bidsim.compiler.records import (
     Indices,
     Layout,
     Matrix,
+    Part,
     Record,
     Vector,
     laid_out,
@@ -21,58 +25,83 @@ from bidsim.compiler.records import (
 from bidsim.protocol.book import Book
 from bidsim.protocol.mechanism import Quote
 
-CATCH_UP, TICK, RENEW = range(3)  # why bidders are woken between auctions
+CATCH_UP, TICK, RENEW = range(3)  # why bidders are notified between auctions
+MECHANISM = -1  # in place of a cohort, while the mechanism's kernels run
 
 
 class Account(Record):
-    """The engine's ledger for one bidder, in the current budget period."""
+    """One bidder's budget, plan and totals in the current budget period. Owner: `ledger`."""
 
-    # What every auction reads comes first, to share a cache line.
-    affordable: float  # the highest bid that stands as it is
-    fallback: float  # what a higher one becomes: the most that she can pay, or zero if she skips
-    fallback_score: float
-    too_low: float  # the highest bid that misses her reserve
-    quality: float
-    reserve: float
-    rate: float  # planned spend per eligible auction, round or unit of time, as her plan says
-    seen: int  # the first round that she has not been told of
-
-    budget: float
+    # What bidding and learning read comes first, to share a cache line.
     remaining: float
-    dust: float  # a remainder up to this is zero
-    per_click: float  # the price in the top slot at which she pays one unit of money
-    caps: bool
-    first_round: int  # her flight within the period
-    end_round: int
-    auctions: float  # how many of those rounds she is eligible for
-    cohort: int
-    valuation: int  # its cohort, or zero for additive values
-    curious: bool  # whether she is quoted
-    traced: int  # the address of her multiplier
-
+    rate: float  # planned spend per eligible auction, round or unit of time, as her plan says
+    seen: int  # the first round that she has not been told of; her kernels move it on
+    end_round: int  # of her flight within the period
+    budget: float
+    epsilon: float  # a remainder up to this is zero
     spend: float
     spend_error: float  # what rounding dropped from `spend`
+
     value: float
     clicks: float
     wins: int
     exhausted: int  # the round from which the budget could buy nothing more, or -1
+    first_round: int
+    auctions: float  # how many rounds of the period she is eligible for
     earlier_spend: float  # in the periods before this one
     earlier_value: float
 
 
+class Terms(Record):
+    """How one bidder's bid is scored and limited. It fills one cache line."""
+
+    # From the mechanism. Owner: `auctioneer`.
+    quality: float
+    reserve: float
+    too_low: float  # the highest bid that misses her reserve
+    bid_per_money: float  # the bid that can cost her one unit of money, in the top slot
+    # From what is left of her budget. Owner: `ledger`.
+    affordable: float  # the highest bid that stands as it is
+    capped_bid: float  # what a higher one becomes: the most that she can pay, or zero if she skips
+    capped_score: float
+    caps: bool
+
+
+class Role(Record):
+    """Where one bidder's plug-ins are. Owner: `participants`."""
+
+    cohort: int
+    valuation: int  # its cohort, or zero for additive values
+    needs_prices: bool  # whether the mechanism quotes her
+    multiplier_address: int  # zero if she keeps none
+
+
+class Cohort(Record):
+    """Neighbouring bidders, or their valuations, that share kernels. Owner: `participants`."""
+
+    end: int  # the bidder after its last
+    states: int  # the address at which bidder 0's state would lie
+    stride: int
+    # Kernels, as `native.call` takes them, or zero. For valuations, `appraise` and `acquire`.
+    bid: int
+    learn: int
+    notify: int
+
+
 class Entry(Record):
-    """One bidder in one auction."""
+    """One bidder in one auction. The loop, her bid and the settlement fill it in turn."""
 
     bidder: int
     value: float
     bid: float
     score: float
+    won: bool
     clicks: float
     payment: float
 
 
-class Lot(Record):
-    """An auction that is kept on the tape, for late feedback or for a watcher."""
+class LoggedAuction(Record):
+    """An auction that is kept for late feedback or for an observer. Owner: `log`."""
 
     round: int
     time: float
@@ -84,20 +113,8 @@ class Lot(Record):
     outside_bid: float
 
 
-class Cohort(Record):
-    """Neighbouring plug-ins that share their kernels. The mechanism is cohort 0."""
-
-    end: int  # the bidder after its last
-    states: int  # the address at which bidder 0's state would lie
-    stride: int
-    # Kernels, as `native.call` takes them, or zero.
-    act: int  # bid, clear an auction, or appraise
-    react: int  # learn, quote, or record a win
-    wake: int
-
-
 class Sale(Record):
-    """One slot of one traced auction."""
+    """One slot of one traced auction. Owner: `trace`."""
 
     round: int
     slot: int
@@ -109,34 +126,33 @@ class Sale(Record):
     payment: float
 
 
-class Desk(Book):
-    """Everything that one run's kernels work on."""
+class MechanismState(Book):
+    """A mechanism in force: its book, and how to call it. Owner: `auctioneer`."""
 
-    accounts: Account
-    cohorts: Cohort
-    entries: Entry
-    quotes: Quote
-    no_quotes: Quote
-    bidder_count: int
-    one_cohort: bool  # whether all the bidders are in the same one
-    slots: int
-    quoting: bool
-    valuing: bool
-    sparse: bool
-    gaps: bool  # whether any bidder has missed a round yet
-    times: Vector  # of all rounds and of the run's end; empty if time is counted in rounds
     least_reserve: float
-
-    # The arguments of the kernel being called.
     address: int
-    cohort: int
-    first: int  # a range of entries, or of bidders to wake
-    last: int
-    reason: int
-    amount: float
+    engine: int  # the address of the `EngineState`
+    states: int
+    stride: int
+    clear: int  # kernels, as `native.call` takes them
+    quote: int
 
-    # The block of auctions being run. Optional arrays are empty when absent.
-    block_start: int
+
+class AuctionState(Part):
+    """The auction that bidders are bidding in, or learning from. Owner: `loop`."""
+
+    round: int
+    time: float
+    segment: int
+    size: int  # its number of entries
+    slots: int
+    gaps: bool  # whether any bidder has missed a round yet
+
+
+class BlockState(Part):
+    """The auctions at hand, and which of them to hold. Absent arrays are empty. Owner: `runner`."""
+
+    start: int  # the round of the first row
     next_round: int
     stop_round: int
     stop_time: float
@@ -148,18 +164,43 @@ class Desk(Book):
     outcomes: Matrix
     outcome_totals: Matrix
 
-    # The tape: copies of recent auctions, if it is kept.
-    keeping: bool
+
+class ParticipantState(Part):
+    """The cohorts, and what the market's bidders need as a whole. Owner: `participants`."""
+
+    cohorts: Cohort
+    one_cohort: bool  # whether all the bidders are in the same one
+    has_valuations: bool
+    needs_prices: bool
+
+
+class Call(Part):
+    """The arguments of the kernel that is running. Whoever calls it sets them."""
+
+    cohort: int  # or MECHANISM
+    first: int  # a range of entries, or of bidders to notify
+    last: int
+    reason: int
+    amount: float
+
+
+class LogState(Part):
+    """Copies of recent auctions, if they are kept. Owner: `log`."""
+
+    active: bool
     delay: float
-    lots: Lot
-    taped_entries: Entry
-    taped_quotes: Quote
-    lot_count: int
-    delivered: int
+    auctions: LoggedAuction
+    entries: Entry
+    quotes: Quote
+    auction_count: int
     entry_count: int
     quote_count: int
+    delivered: int  # how many of the auctions the bidders have learned from
 
-    # The trace. Each list of marks ends past the last round.
+
+class TraceState(Part):
+    """The rounds to record, in two lists that end past the last round. Owner: `trace`."""
+
     next_mark: int  # the next round in either list, or an earlier one
     sale_marks: Indices
     sale_mark: int
@@ -172,29 +213,59 @@ class Desk(Book):
     total_clicks: float
 
 
-def layout_of(desk: Desk) -> Layout:
-    if desk.bidder_count <= SMALL_STRIDE:
+class EngineState(Record):
+    """The parts of one run, in one piece of memory so that a kernel needs a single address."""
+
+    # Fixed for the run.
+    address: int
+    bidder_count: int
+    sparse: bool  # whether an auction has entries for only some bidders
+    times: Vector  # of all rounds and of the run's end; empty if time is counted in rounds
+
+    # Tables with a row for each bidder.
+    accounts: Account
+    terms: Terms
+    roles: Role
+    # Tables with a row for each entry of the auction, and for each entry and slot.
+    entries: Entry
+    quotes: Quote
+    no_quotes: Quote
+
+    mechanisms: Indices  # the address of each `MechanismState` in force
+    auction: AuctionState
+    block: BlockState
+    participants: ParticipantState
+    call: Call
+    log: LogState
+    trace: TraceState
+
+
+def layout_of(state: EngineState) -> Layout:
+    if state.bidder_count <= SMALL_STRIDE:
         return Layout.SMALL
-    return Layout.ROWS if desk.sparse else Layout.COLUMNS
+    return Layout.ROWS if state.sparse else Layout.COLUMNS
 
 
-def tables(layout: Layout) -> tuple[type[Account], type[Entry]]:
+def entry_table(layout: Layout) -> type[Entry]:
     """An auction's entries are side by side even where its bidders are not."""
-    return laid_out(Account, layout), laid_out(Entry, layout) if layout is Layout.SMALL else Entry
+    return laid_out(Entry, layout) if layout is Layout.SMALL else Entry
 
 
 @functools.cache
-def desk_opener(layout: Layout, shape: tuple[int, int] | None) -> Any:
-    """How compiled code opens a desk, with what it may assume of the market built in.
+def state_opener(layout: Layout) -> Any:
+    """How compiled code opens an `EngineState`, with the layout of its tables built in."""
+    tables = {"accounts": laid_out(Account, layout), "terms": laid_out(Terms, layout)}
+    return opener(record_class("State", tables | {"entries": entry_table(layout)}, EngineState))
 
-    The `shape` of an auction is its number of slots, and of places that are ranked.
-    """
-    accounts, entries = tables(layout)
-    column = Array("f8", step=accounts._step)
-    known = {"accounts": accounts, "entries": entries, "qualities": column, "reserves": column}
+
+@functools.cache
+def mechanism_opener(layout: Layout, shape: tuple[int, int] | None) -> Any:
+    """The same for a `MechanismState`. Its `shape` is its numbers of slots and of ranked places."""
+    column = Array("f8", step=laid_out(Terms, layout)._step)
+    known = {"qualities": column, "reserves": column}
     if shape:
         slots, places = shape
         lengths = dict.fromkeys(("click_rates", "winners", "prices"), slots)
         lengths |= {"thresholds": places, "ranked": places + 1, "ranked_keys": places + 1}
-        known |= {name: Desk._kinds[name]._replace(length=n) for name, n in lengths.items()}
-    return opener(record_class("Desk", known, Desk))
+        known |= {name: Book._kinds[name]._replace(length=n) for name, n in lengths.items()}
+    return opener(record_class("Book", known, MechanismState))

@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bidsim.compiler.records import column, regrown
-from bidsim.market.engine.state import Desk, Sale
+from bidsim.compiler.native import opener
+from bidsim.compiler.records import column, record_class, regrown
+from bidsim.market.engine.state import EngineState, MechanismState, Sale
 from bidsim.market.timeline import Timeline
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
@@ -14,6 +15,34 @@ from bidsim.protocol.plugin import Floats, Ints
 MAX_TRACED_SALES = 50_000_000
 _PATH_CELLS = 2**17  # points × bidders, for a thinned trace
 _FULL_PATH_CELLS = 2**25
+
+_open_number: Any = opener(record_class("Number", {"value": float}))
+
+
+def trace_auction(state: EngineState, mechanism: MechanismState) -> None:
+    """Record the auction just held, each bidder's totals after it, or both, as the marks say."""
+    trace, now = state.trace, state.auction.round
+    if now == trace.sale_marks[trace.sale_mark]:
+        trace.sale_mark += 1
+        for slot in range(len(mechanism.click_rates)):
+            sale, k = trace.sales[trace.sale_count + slot], mechanism.winners[slot]
+            sale.round, sale.slot, sale.winner = now, slot, k
+            if k >= 0:
+                entry = state.entries[k]
+                sale.winner, sale.value, sale.bid = entry.bidder, entry.value, entry.bid
+                sale.clicks, sale.payment = entry.clicks, entry.payment
+                sale.price = mechanism.prices[slot]
+        trace.sale_count += state.auction.slots
+    mark, paths = trace.path_mark, trace.paths
+    if now == trace.path_marks[mark]:
+        trace.path_mark += 1
+        trace.path_clicks[mark] = trace.total_clicks
+        for i in range(state.bidder_count):
+            account, address = state.accounts[i], state.roles[i].multiplier_address
+            paths[0, mark, i] = account.earlier_spend + min(account.spend, account.budget)
+            paths[1, mark, i] = account.earlier_value + account.value
+            paths[2, mark, i] = _open_number(address, 0).value if address else np.nan
+    trace.next_mark = min(trace.sale_marks[trace.sale_mark], trace.path_marks[trace.path_mark])
 
 
 class Trace:
@@ -23,34 +52,37 @@ class Trace:
     """
 
     def __init__(
-        self, desk: Desk, timeline: Timeline, length: int | Literal["full"], pacing: Any
+        self, state: EngineState, timeline: Timeline, length: int | Literal["full"], pacing: Any
     ) -> None:
         if length != "full" and not (isinstance(length, int | np.integer) and length > 0):
             raise InputError(f'trace must be a positive number of rounds or "full", not {length!r}')
-        rounds, bidders = timeline.rounds, desk.bidder_count
+        rounds, bidders = timeline.rounds, state.bidder_count
         count = rounds if length == "full" else min(length, rounds)
         if count > MAX_TRACED_SALES:
             raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds; thin it")
         cells = _PATH_CELLS if length != "full" and length <= 200 else _FULL_PATH_CELLS
         points = min(count, max(cells // bidders, 10))
         self._timeline, self._pacing = timeline, pacing
-        desk.sale_marks, desk.path_marks = _marks(rounds, count), _marks(rounds, points)
-        desk.paths, desk.path_clicks = np.empty((3, points, bidders)), np.empty(points)
-        self._sales = Sale(0)
-        self.rounds: Ints = desk.path_marks[:-1]
-        self.spend: Floats = desk.paths[0]  # so far, over all periods
-        self.value: Floats = desk.paths[1]
-        self.clicks: Floats = desk.path_clicks  # so far, of all bidders together
-        self._traced: Floats = desk.paths[2]
+        self._state = trace = state.trace
+        trace.sale_marks, trace.path_marks = _marks(rounds, count), _marks(rounds, points)
+        trace.paths, trace.path_clicks = np.empty((3, points, bidders)), np.empty(points)
+        trace.sales = Sale(0)
+        self.rounds: Ints = trace.path_marks[:-1]
+        self.spend: Floats = trace.paths[0]  # so far, over all periods
+        self.value: Floats = trace.paths[1]
+        self.clicks: Floats = trace.path_clicks  # so far, of all bidders together
+        self._traced: Floats = trace.paths[2]
 
-    def fit_slots(self, desk: Desk) -> None:
-        """Make room for the sales of a newly seated mechanism."""
-        room = (len(desk.sale_marks) - desk.sale_mark) * len(desk.click_rates)
-        desk.sales = self._sales = regrown(self._sales, 0, desk.sale_count, room)
+    def make_room(self, slots: int) -> None:
+        """For the sales still to come, under a mechanism with so many slots."""
+        trace = self._state
+        room = (len(trace.sale_marks) - trace.sale_mark) * slots
+        trace.sales = regrown(trace.sales, 0, trace.sale_count, room)
 
-    def close(self, desk: Desk) -> None:
-        self.sales = {name: column(self._sales, name)[: desk.sale_count] for name in Sale._kinds}
-        del self._sales
+    def close(self) -> None:
+        trace = self._state
+        self.sales = {name: column(trace.sales, name)[: trace.sale_count] for name in Sale._kinds}
+        del self._state  # a finished run holds plain arrays only
 
     def time_of(self, rounds: Ints) -> Floats:
         times = self._timeline.times

@@ -86,8 +86,9 @@ class Segments(Targeting):
                     raise InputError(unknown("bidder", bidder, names))
                 cells[row, index[bidder]] = members[bidder] if isinstance(members, dict) else 1.0
         given = self.shares or {}
-        for segment in given.keys() - self.bidders.keys():
-            raise InputError(unknown("segment", segment, map(str, self.bidders)))
+        for segment in given:
+            if segment not in self.bidders:
+                raise InputError(unknown("segment", segment, map(str, self.bidders)))
         shares = np.array([given.get(segment, 1.0) for segment in self.bidders])
         if not cells or not shares.any():
             raise InputError("targeting needs a segment with traffic, and a bidder on one")
@@ -216,7 +217,8 @@ def targeted(values: Values, reach: Reach) -> Values:
     if not isinstance(values, Recorded) or values.segments is None:
         raise InputError("targeting needs generated values, or recorded ones with segments")
     row = {segment: k for k, segment in enumerate(reach.segments)}
-    for segment in set(values.segment_names) - row.keys():
-        raise InputError(f"segment {segment!r} of the data is missing from the targeting")
+    for segment in values.segment_names:
+        if segment not in row:
+            raise InputError(f"segment {segment!r} of the data is missing from the targeting")
     rows = np.array([row[segment] for segment in values.segment_names])[values.segments]
     return values.replace(values=reach.weights[rows].multiply(values.values))
