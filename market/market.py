@@ -18,7 +18,7 @@ from bidsim.market.simulation import Simulation
 from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline
 from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
 from bidsim.market.values.recorded import per_round
-from bidsim.market.values.targeting import Reach, Segments, Targeting, targeted
+from bidsim.market.values.targeting import Eligibility, Segments, Targeting, targeted
 from bidsim.protocol.bidder import Bidder, Feedback
 from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.durations import Duration, parse
@@ -84,8 +84,10 @@ class Market(Plugin):
         self.recorded: Recorded | None = None
         if isinstance(self.values, Recorded):
             self.values = self.recorded = self.values.for_bidders(self.names)
-        self.reach = self._reach()
-        self.source: Values = targeted(self.values, self.reach) if self.reach else self.values
+        self.eligibility = self._eligibility()
+        self.source: Values = (
+            targeted(self.values, self.eligibility) if self.eligibility else self.values
+        )
         self.profile = self.source.profile(count)
         width = self.profile.eligible.sum() if self.source.is_sparse else count
         if self.source.chunk * width > MAX_CHUNK_ENTRIES:
@@ -100,14 +102,14 @@ class Market(Plugin):
             if isinstance(event, Event):
                 event.check(self)
 
-    def _reach(self) -> Reach | None:
+    def _eligibility(self) -> Eligibility | None:
         if self.targeting is None:
             return None
         if isinstance(self.targeting, Targeting):
-            return self.targeting.reach(self.names)
+            return self.targeting.eligibility(self.names)
         if not hasattr(self.targeting, "edges"):
             raise InputError("targeting must be a networkx graph or a Targeting")
-        return Segments.from_graph(self.targeting, self.names).reach(self.names)
+        return Segments.from_graph(self.targeting, self.names).eligibility(self.names)
 
     def _settle_rounds(self) -> None:
         available = self.values.shape[0]
@@ -182,7 +184,7 @@ class Market(Plugin):
     @property
     def segment_names(self) -> tuple[Any, ...]:
         logged = self.recorded.segment_names if self.recorded else ()
-        return logged or (self.reach.segments if self.reach else (0,))
+        return logged or (self.eligibility.segments if self.eligibility else (0,))
 
     @property
     def is_delayed(self) -> bool:
@@ -190,9 +192,9 @@ class Market(Plugin):
 
     def targeting_graph(self) -> Any:
         """Who targets what, as a bipartite networkx graph."""
-        if self.reach is None:
+        if self.eligibility is None:
             raise InputError("this market has no targeting")
-        return self.reach.graph(self.names)
+        return self.eligibility.graph(self.names)
 
     def timeline(self, seed: int) -> Timeline:
         if self._times is None:

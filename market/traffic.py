@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bidsim.market.campaigns import Campaigns
-from bidsim.market.values.base import Block, Grid, Values, csr, survey
+from bidsim.market.values.base import Block, Grid, Values, column_stats, csr
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 
@@ -41,7 +41,7 @@ class Traffic:
             if (whole | absent | (counts == stop - start)).all():
                 return np.where(whole, counts, end - first)
         blocks = self.blocks(start, stop)
-        return sum((survey(block.values)[0] for _, block in blocks), np.zeros(len(first)))
+        return sum((column_stats(block.values)[0] for _, block in blocks), np.zeros(len(first)))
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Block]]:
         """The rounds from `start` up to `stop`: each block, after the number of its first round."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from bidsim.market.metrics.optimum import Optimum, solve, submodular
 from bidsim.market.traffic import Traffic
-from bidsim.market.values.base import Block, Grid, scaled, survey
+from bidsim.market.values.base import Block, Grid, column_stats, scaled
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
@@ -101,7 +101,7 @@ class Hindsight:
         for period in np.flatnonzero(np.isfinite(self.budgets).any(axis=1)).tolist():
             tops = np.zeros(self.budgets.shape[1])
             for values, rates in self.blocks(period):
-                tops = np.maximum(tops, survey(values)[1] * rates[0])
+                tops = np.maximum(tops, column_stats(values)[1] * rates[0])
             loss += float(tops.sum())
         return loss
 

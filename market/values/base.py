@@ -105,14 +105,14 @@ def scaled(values: Grid, factors: Floats) -> Grid:
     return csr(data, values.indices, values.indptr, values.shape[1])
 
 
-def survey(values: Grid) -> Floats:
+def column_stats(values: Grid) -> Floats:
     """Three rows with a column for each bidder: her count of positive values, their maximum, and a
     sum that is finite only if all of her values are valid, and that changes when they do."""
     found = np.zeros((3, values.shape[1]))
     if isinstance(values, np.ndarray):
-        _survey_dense(read_only(values), *found)
+        _stats_dense(read_only(values), *found)
     else:
-        _survey_sparse(read_only(values.data), read_only(values.indices), *found)
+        _stats_sparse(read_only(values.data), read_only(values.indices), *found)
     return found
 
 
@@ -123,14 +123,14 @@ def read_only(array: np.ndarray) -> np.ndarray:
 
 
 @summing_kernel
-def _survey_dense(values: Floats, counts: Floats, tops: Floats, sums: Floats) -> None:
+def _stats_dense(values: Floats, counts: Floats, tops: Floats, sums: Floats) -> None:
     for t in range(values.shape[0]):
         for i in range(values.shape[1]):
             _note(values[t, i], t, i, counts, tops, sums)
 
 
 @summing_kernel
-def _survey_sparse(data: Floats, bidders: Any, counts: Floats, tops: Floats, sums: Floats) -> None:
+def _stats_sparse(data: Floats, bidders: Any, counts: Floats, tops: Floats, sums: Floats) -> None:
     for k in range(len(data)):
         _note(data[k], k, bidders[k], counts, tops, sums)
 

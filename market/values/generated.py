@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, csr, rows, survey
+from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, column_stats, csr, rows
 from bidsim.market.values.draws import (
     draw_dense,
     draw_sparse,
@@ -129,7 +129,10 @@ class Generated(Values):
 
     def _checked(self, cells: Cells) -> Floats:
         draws = np.ascontiguousarray(np.broadcast_to(self.draw(cells), cells.shape), np.float64)
-        if not is_built_in(type(self)) and not np.isfinite(survey(draws.reshape(-1, 1))).all():
+        if (
+            not is_built_in(type(self))
+            and not np.isfinite(column_stats(draws.reshape(-1, 1))).all()
+        ):
             raise InputError(
                 f"{type(self).__name__} drew a value that is negative, NaN or infinite"
             )

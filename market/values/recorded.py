@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, survey
+from bidsim.market.values.base import Block, Grid, Profile, Reader, Values, column_stats
 from bidsim.market.values.draws import uniform_by_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.names import column_names, matching_columns
@@ -41,8 +41,8 @@ class Recorded(Values):
     def validate(self) -> None:
         self.names = self.names or column_names(self.values)
         self.values = _as_grid(self.values)
-        self._survey = survey(self.values)
-        if not np.isfinite(self._survey[2]).all():
+        self._stats = column_stats(self.values)
+        if not np.isfinite(self._stats[2]).all():
             check_values(self.values)
         rounds, bidders = self.values.shape
         if len(self.names) not in (0, bidders):
@@ -91,10 +91,10 @@ class Recorded(Values):
         return not isinstance(self.values, np.ndarray)
 
     def profile(self, bidders: int) -> Profile:
-        return Profile(self._survey[0] / self.values.shape[0], self._survey[1])
+        return Profile(self._stats[0] / self.values.shape[0], self._stats[1])
 
     def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
-        counts, rounds = self._survey[0], self.values.shape[0]
+        counts, rounds = self._stats[0], self.values.shape[0]
         if ((counts == 0) | (counts == rounds)).all():
             return np.asarray(counts / rounds * (stop - start))
         return counts if stop - start == rounds and not self.resample else None
@@ -110,7 +110,9 @@ class Recorded(Values):
         return lambda start, stop: self._all.take(draw(start, stop))
 
     def check_unchanged(self) -> None:
-        if self.values.size > _COPY_LIMIT and not np.array_equal(survey(self.values), self._survey):
+        if self.values.size > _COPY_LIMIT and not np.array_equal(
+            column_stats(self.values), self._stats
+        ):
             raise InputError("the values were changed after the market was built; give it a copy")
 
 

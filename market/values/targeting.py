@@ -20,7 +20,7 @@ from bidsim.protocol.seeds import Stream
 _COUNTED_AT_ONCE = 2**16  # rounds
 
 
-class Reach(NamedTuple):
+class Eligibility(NamedTuple):
     weights: Any  # segments × bidders, sparse: what multiplies a value; absent if not targeted
     shares: Floats  # of the traffic, by segment
     segments: tuple[Any, ...]
@@ -43,7 +43,7 @@ class Targeting(Plugin):
 
     kind = ""
 
-    def reach(self, names: Sequence[str]) -> Reach:
+    def eligibility(self, names: Sequence[str]) -> Eligibility:
         raise NotImplementedError
 
 
@@ -77,7 +77,7 @@ class Segments(Targeting):
         shares = {segment: graph.nodes[segment].get("share", 1.0) for segment in bidders}
         return cls(bidders=bidders, shares=shares)
 
-    def reach(self, names: Sequence[str]) -> Reach:
+    def eligibility(self, names: Sequence[str]) -> Eligibility:
         index = {key: i for i, name in enumerate(names) for key in (i, name)}
         cells = {}
         for row, members in enumerate(self.bidders.values()):
@@ -94,7 +94,7 @@ class Segments(Targeting):
             raise InputError("targeting needs a segment with traffic, and a bidder on one")
         places, shape = np.array(list(cells)).T, (len(self.bidders), len(names))
         weights = sparse.csr_array((list(cells.values()), tuple(places)), shape)
-        return Reach(weights, shares / shares.sum(), tuple(self.bidders))
+        return Eligibility(weights, shares / shares.sum(), tuple(self.bidders))
 
 
 class RandomTargeting(Targeting):
@@ -111,7 +111,7 @@ class RandomTargeting(Targeting):
     skew: NonNegative = 0.0
     seed: int = 0
 
-    def reach(self, names: Sequence[str]) -> Reach:
+    def eligibility(self, names: Sequence[str]) -> Eligibility:
         if self.per_segment > len(names):
             raise InputError(
                 f"per_segment is {self.per_segment}, but there are {len(names)} bidders"
@@ -125,7 +125,7 @@ class RandomTargeting(Targeting):
         shares = np.arange(1.0, self.segments + 1) ** -self.skew
         labels = tuple(f"segment_{k}" for k in range(self.segments))
         weights = csr(np.ones(len(bidders)), bidders, starts, len(names))
-        return Reach(weights, shares / shares.sum(), labels)
+        return Eligibility(weights, shares / shares.sum(), labels)
 
 
 class Targeted(Values):
@@ -134,11 +134,11 @@ class Targeted(Values):
     kind = ""
 
     model: Generated
-    reach: Any
+    eligibility: Any
 
     def validate(self) -> None:
-        self._targets = self.reach.weights.sign().T.tocsr()
-        self._bounds = np.append(np.cumsum(self.reach.shares)[:-1], 1.0)
+        self._targets = self.eligibility.weights.sign().T.tocsr()
+        self._bounds = np.append(np.cumsum(self.eligibility.shares)[:-1], 1.0)
         points = 4 * len(self._bounds)
         self._guide = np.searchsorted(self._bounds, np.arange(points) / points)
 
@@ -166,12 +166,12 @@ class Targeted(Values):
 
     def profile(self, bidders: int) -> Profile:
         eligible, top = self.model.profile(bidders)
-        weights = self.reach.weights
-        traffic = self.reach.shares @ weights.sign()
+        weights = self.eligibility.weights
+        traffic = self.eligibility.shares @ weights.sign()
         return Profile(eligible * traffic, top * weights.max(axis=0).toarray().ravel())
 
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
-        weights, segments = self.reach.weights, functools.partial(self._segments, seed)
+        weights, segments = self.eligibility.weights, functools.partial(self._segments, seed)
         sizes, weighted = np.diff(weights.indptr), (weights.data != 1).any()
 
         def read(start: int, stop: int) -> Block:
@@ -210,15 +210,15 @@ def _gather(items: Any, firsts: Ints, starts: Ints) -> Any:
     return joined
 
 
-def targeted(values: Values, reach: Reach) -> Values:
+def targeted(values: Values, eligibility: Eligibility) -> Values:
     """`values`, limited to the bidders who target each auction's segment."""
     if isinstance(values, Generated):
-        return Targeted(model=values, reach=reach)
+        return Targeted(model=values, eligibility=eligibility)
     if not isinstance(values, Recorded) or values.segments is None:
         raise InputError("targeting needs generated values, or recorded ones with segments")
-    row = {segment: k for k, segment in enumerate(reach.segments)}
+    row = {segment: k for k, segment in enumerate(eligibility.segments)}
     for segment in values.segment_names:
         if segment not in row:
             raise InputError(f"segment {segment!r} of the data is missing from the targeting")
     rows = np.array([row[segment] for segment in values.segment_names])[values.segments]
-    return values.replace(values=reach.weights[rows].multiply(values.values))
+    return values.replace(values=eligibility.weights[rows].multiply(values.values))

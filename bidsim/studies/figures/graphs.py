@@ -137,9 +137,9 @@ def _links(market: Market) -> tuple[Any, Any]:
         )
         values = getattr(market.source, "values", data.values)
         return sparse.csr_array(held @ values).sign(), held.sum(axis=1) / rounds
-    if market.reach is None:
+    if market.eligibility is None:
         raise InputError("this market has no targeting, and its values have no segments")
-    return market.reach.weights.sign(), market.reach.shares
+    return market.eligibility.weights.sign(), market.eligibility.shares
 
 
 def _pooling(count: int, most: int) -> Any:

@@ -99,10 +99,10 @@ def _expected_round(hindsight: Hindsight) -> Grid | None:
         return used / used.shape[0]
     if type(model) is Constant:
         profile = model.profile(bidders).top
-        if market.reach is None:
+        if market.eligibility is None:
             return profile[None]
-        return _weighted(scaled(market.reach.weights, profile), market.reach.shares)
-    if type(model) is Distribution and market.reach is None and hasattr(model._law, "pmf"):
+        return _weighted(scaled(market.eligibility.weights, profile), market.eligibility.shares)
+    if type(model) is Distribution and market.eligibility is None and hasattr(model._law, "pmf"):
         return _product(model._law, bidders, model.scales)
     return None
 

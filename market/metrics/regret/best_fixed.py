@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.market.engine.loop import DUST
+from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.history import History
 from bidsim.market.metrics.regret.replay import LANES, condense, replay
 from bidsim.market.metrics.regret.winnable import REQUIRED, ROUND, SpendCurve
@@ -54,7 +54,7 @@ def best_fixed(history: History, table: Floats, curve: SpendCurve) -> Best:
 
     def note(objective: int, result: float, multiplier: float) -> None:
         # Gains the size of rounding would only move the multiplier to the very edge of a jump.
-        if result > best[objective][0] * (1 + DUST):
+        if result > best[objective][0] * (1 + BUDGET_EPSILON):
             best[objective] = float(result), float(multiplier)
 
     def gap(each: _Range) -> float:

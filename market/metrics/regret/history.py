@@ -7,7 +7,7 @@ import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.log import Bids
-from bidsim.market.engine.loop import DUST
+from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.gather import by_bidder
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
@@ -60,7 +60,7 @@ def histories(
     targets = run.campaigns.roi_targets if winnable else np.empty(0)
     # A last payment may fall short of its price by the rounding that a budget forgives.
     budgets = np.concatenate([run.campaigns.budgets, run.hindsight.budgets])
-    slack = 2 * DUST * budgets.max(axis=0, where=np.isfinite(budgets), initial=0.0)
+    slack = 2 * BUDGET_EPSILON * budgets.max(axis=0, where=np.isfinite(budgets), initial=0.0)
     second_price = True
 
     def extract(bids: Bids, wanted: Any) -> tuple[Ints, Floats]:

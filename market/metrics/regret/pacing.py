@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.compiler.functions import kernel
-from bidsim.market.engine.loop import DUST
+from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, ROUND, SLOPE, SpendCurve, added
 from bidsim.protocol.plugin import Floats
 
@@ -23,7 +23,7 @@ def knapsack(table: Floats, curve: SpendCurve, budget: float) -> tuple[float, fl
         return fractional, fractional
     j = int(curve.ratios.searchsorted(margin)) - 1
     ties = table[table[:, RATIO] == margin]
-    fits = ties[curve.spend[j] + np.cumsum(ties[:, BASE]) <= budget * (1 + DUST)]
+    fits = ties[curve.spend[j] + np.cumsum(ties[:, BASE]) <= budget * (1 + BUDGET_EPSILON)]
     whole = curve.value[j] - curve.spend[j] + (fits[:, GAIN] - fits[:, BASE]).sum()
     return min(float(whole), fractional), fractional
 

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from bidsim.compiler.functions import kernel
-from bidsim.market.engine.loop import DUST
+from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
 from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, REQUIRED, ROUND, SLOPE
 from bidsim.protocol.plugin import Floats, Ints
 
@@ -39,7 +39,7 @@ def replay(
         state[_SPREAD + k] = 1.0 if caps else lows[k] / highs[k]
     for period in range(len(budgets)):
         budget, stop = budgets[period], starts[period + 1]
-        epsilon = DUST * budget if budget < math.inf else 0.0
+        epsilon = budget_epsilon(budget)
         for k in range(LANES):
             state[_LEAST + k] = state[_MOST + k] = budget
         ceiling = math.inf
@@ -75,8 +75,8 @@ def _step(
         final_profit, final_gain = state[_FINAL_PROFIT + k], state[_FINAL_GAIN + k]
 
         # The lowest and the highest bid, as shares of her value. Without money there is none.
-        sure = (least + epsilon) * per_required if least > epsilon else -1.0
-        reach = (most + epsilon) * per_required if most > epsilon else -1.0
+        sure = bid_limits(least, epsilon, per_required)[0] if least > epsilon else -1.0
+        reach = bid_limits(most, epsilon, per_required)[0] if most > epsilon else -1.0
         lowest = _min(low, sure) if caps else low
         highest = _min(high, reach) if caps else (high if low <= reach else -1.0)
 
@@ -118,8 +118,8 @@ def _step(
 
 
 def _capped(multiplier: float, money: float, epsilon: float, per_required: float) -> float:
-    """As in the engine, a bid stands if she is short of it by no more than epsilon."""
-    return multiplier if multiplier <= (money + epsilon) * per_required else money * per_required
+    affordable, capped = bid_limits(money, epsilon, per_required)
+    return multiplier if multiplier <= affordable else capped
 
 
 def _min(a: float, b: float) -> float:
@@ -143,7 +143,7 @@ def condense(
     for period in range(len(budgets)):
         merged, count = count, count + 1
         gain = base = slope = required = spent = 0.0
-        spare, offered, taken = budgets[period] * (1 - 4 * DUST), -1.0, -1.0
+        spare, offered, taken = budgets[period] * (1 - 4 * BUDGET_EPSILON), -1.0, -1.0
         for row in range(np.uint64(starts[period]), np.uint64(starts[period + 1])):
             now, ratio = table[row, ROUND], table[row, RATIO]
             reached = (ratio <= high) & (now != taken)

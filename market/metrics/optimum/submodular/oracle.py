@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bidsim.market.engine.groups import seat
 from bidsim.market.metrics.optimum import Optimum, solve
 from bidsim.market.metrics.optimum.submodular.problem import Problem
 from bidsim.market.metrics.programs import bids_by_auction
@@ -28,7 +27,7 @@ class _Winnings:
 
     def __init__(self, problem: Problem, bidder: int) -> None:
         valuation = problem.valuations[bidder]
-        self.valuation = valuation and seat(valuation)
+        self.valuation = valuation and valuation.copy_for_run()
         if self.valuation:
             self.valuation.start(problem.segments)
         self.target, self.value = float(problem.roi_targets[bidder]), 0.0
