@@ -1,11 +1,13 @@
 """The base of all that a scenario names by `kind`: bidders, mechanisms, value models."""
 
-import functools
+import copy
 import importlib
 import inspect
+import itertools
 import pkgutil
 import re
-from collections.abc import Callable, Iterator, Mapping
+import weakref
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
 
@@ -13,6 +15,7 @@ import numpy as np
 import pydantic
 from numpy.typing import NDArray
 
+from bidsim.compiler import Inlined, memoised
 from bidsim.protocol.errors import InputError, unknown
 
 Floats = NDArray[np.float64]
@@ -24,17 +27,12 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-def memoised(function: Function) -> Function:
-    """`functools.cache`, typed so that mypy accepts classes as arguments."""
-    return functools.cache(function)  # type: ignore[return-value]
+_registrations = itertools.count()
+_registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()  # in which order
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
-class Plugin:
+class Plugin(Inlined):
     """A class whose annotated attributes are its parameters, validated on construction.
 
     Defining a subclass is all it takes to register it. Its `kind` is its name in snake case unless
@@ -46,11 +44,18 @@ class Plugin:
     money: ClassVar[tuple[str, ...]] = ("reserve", "max_value")  # parameters that are amounts of it
     constant_flags: ClassVar[tuple[str, ...]] = ()  # booleans that `start` sets and no rule changes
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
+    traits: ClassVar[tuple[str, ...]] = ()  # facts about its rule that a theorem or a solver needs
 
     def __init_subclass__(cls) -> None:
         if "kind" not in vars(cls):
             words = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", cls.__name__)
             cls.kind = words.lower()
+        cls.register()
+
+    @classmethod
+    def register(cls) -> None:
+        """Make its `kind` name this class, and not another of the user's with the same one."""
+        _registered[cls] = next(_registrations)
 
     def __init__(self, *args: Any, **parameters: Any) -> None:
         cls = type(self)
@@ -83,6 +88,10 @@ class Plugin:
     def validate(self) -> None:
         """Raise `InputError` if the parameters do not fit together. Every base's runs too."""
 
+    def declares(self, trait: str) -> bool:
+        """Whether its own class lists a trait. A subclass may change the rule, so inherits none."""
+        return trait in vars(type(self)).get("traits", ())
+
     def parameters(self) -> dict[str, Any]:
         """The parameters that differ from their defaults."""
         fields = schema(type(self)).model_fields.items()
@@ -97,6 +106,14 @@ class Plugin:
         """A copy with some parameters changed."""
         return type(self)(**self.parameters() | changes)
 
+    def copy_for_run(self) -> Self:
+        """A copy that a run may change, so that one run leaves no mark on the next."""
+        cls = type(self)
+        other = object.__new__(cls)
+        other.__dict__ = vars(self).copy() if is_built_in(cls) else copy.deepcopy(vars(self))
+        other._frozen = False
+        return other
+
     def __repr__(self) -> str:
         shown = ", ".join(f"{name}={value!r}" for name, value in self.parameters().items())
         return f"{type(self).__name__}({shown})"
@@ -104,7 +121,7 @@ class Plugin:
     @classmethod
     def kinds(cls) -> dict[str, type[Self]]:
         """Every subclass defined so far, by kind. A user's class never displaces a built-in one."""
-        found = sorted(_descendants(cls), key=is_built_in)
+        found = sorted(_descendants(cls), key=lambda each: (is_built_in(each), _registered[each]))
         return dict(sorted({plugin.kind: plugin for plugin in found if plugin.kind}.items()))
 
     @classmethod

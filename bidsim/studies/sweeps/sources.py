@@ -1,13 +1,15 @@
 """What a study's markets come from: a scenario, a `Market`, or a function of parameters."""
 
 import inspect
+import operator
 import os
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from bidsim.market.market import Market
-from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Plugin, is_built_in
+from bidsim.scenarios.changes import replaced
 from bidsim.scenarios.scenario import Scenario, load
 from bidsim.scenarios.sections import FAMILIES, kinds
 
@@ -45,7 +47,7 @@ def maker(source: Opened, changes: Mapping[str, Any]) -> Maker:
     if isinstance(source, Scenario):
         return source.with_changes(changes).market
     if isinstance(source, Market):
-        market: Market = _replaced(source, changes)
+        market = replaced(source, changes)
         return lambda seed: market
     signature, seeded = inspect.signature(source), takes_seed(source)
     try:
@@ -64,48 +66,13 @@ def _checked(market: object) -> Market:
     return market
 
 
-def _replaced(plugin: Any, changes: Mapping[str, Any]) -> Any:
-    """A copy with dotted parameters changed. In a list, a key without a number changes all."""
-    if not changes:
-        return plugin
-    if isinstance(plugin, list):
-        entries, every = list(plugin), {}
-        single: dict[int, dict[str, Any]] = {}
-        for key, value in changes.items():
-            index, _, rest = key.partition(".")
-            if not index.isdecimal():
-                every[key] = value
-            elif int(index) >= len(entries):
-                raise InputError(f"cannot set {key}: there are {len(entries)}, numbered from 0")
-            elif rest:
-                single[int(index)] = single.get(int(index), {}) | {rest: value}
-            else:
-                entries[int(index)] = value
-        return [_replaced(each, every | single.get(at, {})) for at, each in enumerate(entries)]
-    known = schema(type(plugin)).model_fields if isinstance(plugin, Plugin) else {}
-    own = {key: value for key, value in changes.items() if "." not in key}
-    for key in dict.fromkeys(each.partition(".")[0] for each in changes):
-        if key not in known:
-            raise InputError(
-                f"{type(plugin).__name__}: {unknown('parameter', key, known)}. To vary more than "
-                "a Market's parameters, sweep a scenario or a function that returns a Market"
-            )
-        start = f"{key}."
-        inner = {k.removeprefix(start): v for k, v in changes.items() if k.startswith(start)}
-        own[key] = _replaced(own.get(key, getattr(plugin, key)), inner)
-    return plugin.replace(**own)
-
-
 def users_classes(tables: Any) -> list[type[Plugin]]:
     """The classes, other than bidsim's own, that scenario tables name by their kind."""
     named = set(_kinds_in(tables))
     registries = [*map(kinds, FAMILIES), Plugin.kinds()]
     found = (cls for each in registries for kind, cls in each.items() if kind in named)
-    return sorted((cls for cls in dict.fromkeys(found) if not is_built_in(cls)), key=_kind)
-
-
-def _kind(cls: type[Plugin]) -> str:
-    return cls.kind
+    by_kind = operator.attrgetter("kind")
+    return sorted((cls for cls in dict.fromkeys(found) if not is_built_in(cls)), key=by_kind)
 
 
 def _kinds_in(node: Any) -> Iterator[str]:

@@ -1,0 +1,212 @@
+"""Tables of named fields that Python and compiled code both read as `table[row].field`.
+
+A table usually stores each field contiguously, so a loop over its rows vectorises. Every cell is 8
+bytes. A number takes one cell; an array, a generator or another table is held by its address.
+"""
+
+import ctypes
+import enum
+import inspect
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bidsim.compiler import memoised
+
+
+class Array(NamedTuple):
+    dtype: str
+    ndim: int = 1
+    length: int | str | None = None  # a constant, or the field that says how much of it is seen
+    # A lone record has room in itself for so many 8-byte items. Compiled code that knows the length
+    # then knows the address too, and so can keep the items in registers.
+    room: int = 0
+    step: int = 0  # if it is a column of a table, the cells from one item to the next
+
+
+class Constant(NamedTuple):
+    """A value that compiled code is specialised to. It takes no cell."""
+
+    value: bool
+
+
+Vector = Annotated[NDArray[np.float64], Array("f8")]
+Matrix = Annotated[NDArray[np.float64], Array("f8", 2)]
+Indices = Annotated[NDArray[np.int64], Array("i8")]
+
+AnyRecord = TypeVar("AnyRecord", bound="Record")
+
+SMALL_STRIDE = 136
+
+
+class Layout(enum.Enum):
+    """How a table with a row for each bidder lies in memory."""
+
+    COLUMNS = enum.auto()
+    # Columns that are `SMALL_STRIDE` apart. Compiled code then finds a field without arithmetic,
+    # which halves the cost of a small auction.
+    SMALL = enum.auto()
+    # Each row in one piece, so that an auction among a few of many bidders reads few cache lines.
+    ROWS = enum.auto()
+
+
+_capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class Record:
+    """A row of a table. Subclasses declare the fields as annotations."""
+
+    __slots__ = ("_address", "_cells", "_held", "_row", "_stride", "_views")
+    _kinds: ClassVar[dict[str, Any]] = {}
+    _offsets: ClassVar[dict[str, int]]  # each field's first cell
+    _accessors: ClassVar[dict[str, property]]
+    _width: ClassVar[int]
+    _known_stride: ClassVar[int] = 0  # from field to field, if compiled code may assume one
+    _step: ClassVar[int] = 1  # from row to row
+    _inline: ClassVar[bool] = False
+    _parts: ClassVar[list[str]]
+
+    def __init_subclass__(cls) -> None:
+        declared = {
+            name: get_args(hint)[1] if hasattr(hint, "__metadata__") else hint
+            for name, hint in inspect.get_annotations(cls).items()
+        }
+        cls._kinds = cls._kinds | declared
+        cls._offsets, cls._accessors, cls._parts, cls._width = {}, {}, [], 0
+        for name, kind in cls._kinds.items():
+            cls._offsets[name] = cls._width
+            if is_table(kind) and kind._inline:
+                cls._parts.append(name)
+                cls._width += kind._width
+            elif not isinstance(kind, Constant):
+                cls._accessors[name] = _accessor(name, kind, cls._width)
+                if not name.startswith("_"):  # a plug-in's private state could clash with ours
+                    setattr(cls, name, cls._accessors[name])
+                is_array = isinstance(kind, Array)
+                cls._width += 1 + (kind.ndim + kind.room if is_array else is_table(kind))
+
+    def __init__(self, rows: int = 1) -> None:
+        """The first row of a new table of zeros."""
+        stride = self._known_stride or (1 if rows == 1 else _spaced(rows))
+        size = self._width * stride if self._step == 1 else rows * self._step
+        memory = np.zeros(size + 8)
+        start = address(memory)
+        skip = -start % 64 // 8
+        self._address, self._stride = start + 8 * skip, stride
+        cells = memory[skip : skip + size]
+        self._cells = np.ndarray((self._width, rows), float, cells, 0, (8 * stride, 8 * self._step))
+        self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
+        self._held: dict[tuple[str, int], Any] = {}
+        self._row = 0
+        for name in self._parts:
+            part, first = object.__new__(self._kinds[name]), self._offsets[name]
+            part._address, part._stride, part._row = self._address + 8 * first, 1, 0
+            part._cells, part._held = self._cells[first:], {}
+            part._views = self._views[0][first:], self._views[1][first:]
+            setattr(self, name, part)
+
+    def __getitem__(self, offset: int) -> Self:
+        other = object.__new__(type(self))
+        other._address, other._stride, other._cells = self._address, self._stride, self._cells
+        other._views, other._held = self._views, self._held
+        other._row = self._row + offset * self._step
+        return other
+
+
+def is_table(kind: object) -> bool:
+    return isinstance(kind, type) and issubclass(kind, Record)
+
+
+class Part(Record):
+    """Fields that lie within a record of one row, so that reaching them costs no extra load."""
+
+    _inline = True
+    _known_stride = 1
+
+
+def _spaced(cells: int) -> int:
+    """An odd number of cache lines, so that stretches this far apart use different cache sets."""
+    return (cells + 7) // 8 * 8 | 8
+
+
+def address(array: NDArray[Any]) -> int:
+    # The data pointer follows the object header. `array.ctypes.data` is ten times slower.
+    return ctypes.c_size_t.from_address(id(array) + object.__basicsize__).value
+
+
+def location(record: Record, name: str | None = None) -> tuple[int, int]:
+    """The address of a row, or of one of its fields, and the stride between fields."""
+    cell = record._offsets[name] if name else 0
+    return record._address + 8 * (cell * record._stride + record._row), record._stride
+
+
+def column(table: Record, name: str) -> NDArray[Any]:
+    """A writable view of one numeric field in all rows."""
+    cells: NDArray[Any] = table._cells[table._offsets[name]]
+    return cells if table._kinds[name] is float else cells.view(np.int64)
+
+
+def fill(table: Record, **columns: Any) -> None:
+    for name, values in columns.items():
+        column(table, name)[:] = values
+
+
+def regrown(table: Any, start: int, stop: int, room: int) -> Any:
+    """A new table that begins with the given rows of `table` and has `room` for more."""
+    grown = type(table)(stop - start + room)
+    grown._cells[:, : stop - start] = table._cells[:, start:stop]
+    return grown
+
+
+def record_class(name: str, kinds: Mapping[str, Any], base: type[Record] = Record) -> type[Record]:
+    """A record with these fields, after those of `base` or in the place of their namesakes."""
+    return type(name, (base,), {"__annotations__": dict(kinds)})
+
+
+@memoised
+def laid_out(record: type[AnyRecord], layout: Layout) -> type[AnyRecord]:
+    known = {
+        Layout.COLUMNS: {},
+        Layout.SMALL: {"_known_stride": SMALL_STRIDE},
+        Layout.ROWS: {"_known_stride": 1, "_step": _spaced(record._width)},
+    }
+    return type(record.__name__, (record,), known[layout])
+
+
+def _accessor(name: str, kind: Any, cell: int) -> property:
+    if kind in (float, int, bool):
+        view = kind is not float
+
+        def read(self: Record) -> Any:
+            return kind(self._views[view][cell * self._stride + self._row])
+
+        def write(self: Record, value: Any) -> None:
+            self._views[view][cell * self._stride + self._row] = kind(value)
+
+        return property(read, write)
+
+    def fetch(self: Any) -> Any:
+        held = self._held[name, self._row]
+        cut = isinstance(kind, Array) and isinstance(kind.length, str)
+        return held[: getattr(self, kind.length)] if cut else held
+
+    def hold(self: Record, value: Any) -> None:
+        if isinstance(kind, Array):
+            value = value if kind.step else np.ascontiguousarray(value, kind.dtype)
+            if 0 < len(value) <= kind.room:
+                inside = self._cells[cell + 2 : cell + 2 + len(value), 0].view(kind.dtype)
+                inside[:], value = value, inside
+            cells = (address(value), *value.shape)
+        elif is_table(kind):
+            cells = location(value)
+        else:
+            cells = (_capsule_address(value.bit_generator.capsule, b"BitGenerator"),)
+        self._held[name, self._row] = value  # keeps the address alive
+        for offset, number in enumerate(cells, cell):
+            self._views[1][offset * self._stride + self._row] = number
+
+    return property(fetch, hold)

@@ -1,0 +1,225 @@
+"""The loops that apply a plug-in's rules to its cohort. Each is compiled once for every kind.
+
+A plug-in that cannot be compiled runs these same functions as plain Python.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bidsim.compiler.vectors import fold, narrow_vectors, prefetch
+from bidsim.market.engine.state import RENEW, TICK, Account, EngineState, Entry, Terms
+from bidsim.market.engine.terms import submit
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
+from bidsim.protocol.errors import PluginError
+from bidsim.protocol.mechanism import Quote
+
+# Placeholders, which are replaced for each kind.
+open_state: Any = None
+open_mechanism: Any = None
+open_plugins: Any = None
+SPARSE = False  # whether an auction has entries for only some bidders
+VECTORISES = False  # whether the market is dense and her state is only numbers
+SCATTERED = False  # whether it is compiled for tables that are laid out by row
+LANES = 4
+EVEN_PLAN = OWN_PLAN = False
+IDLES = False
+FULL = WINNING_PRICE = OWN_PRICE = False
+
+
+def _open(address: int) -> tuple[EngineState, Any]:
+    state = open_state(address, 1)
+    cohort = state.participants.cohorts[state.call.cohort]
+    return state, open_plugins(cohort.states, cohort.stride)
+
+
+def _planned(state: EngineState, account: Account, start: int, stop: int) -> float:
+    return account.rate * (state.times[stop] - state.times[start] if EVEN_PLAN else stop - start)
+
+
+def _catch_up(state: EngineState, account: Account, bidder: Bidder, until: int) -> None:
+    seen = account.seen
+    if until > seen:
+        planned = 0.0 if OWN_PLAN else _planned(state, account, seen, until)
+        bidder.idle(Gap(until - seen, planned, account.remaining, account.end_round - seen))
+
+
+class _Now(NamedTuple):
+    """The auction at hand. It is read once, so that the loops below need not read it again."""
+
+    entries: Entry
+    accounts: Account
+    terms: Terms
+    quotes: Quote
+    no_quotes: Quote
+    round: int
+    time: float
+    segment: int
+    slots: int
+
+
+def _now(state: EngineState) -> _Now:
+    tables = state.entries, state.accounts, state.terms, state.quotes, state.no_quotes
+    auction = state.auction
+    return _Now(*tables, auction.round, auction.time, auction.segment, auction.slots)
+
+
+def _bidder(now: _Now, k: int) -> int:
+    return now.entries[k].bidder if SPARSE else k
+
+
+def _catch_up_entry(k: int, nothing: int, now: _Now, state: EngineState, bidders: Any) -> int:
+    if now.entries[k].value > 0:
+        i = _bidder(now, k)
+        _catch_up(state, now.accounts[i], bidders[i], now.round)
+    return nothing
+
+
+def _bid_in_turn(
+    k: int, faults: np.uint64, coming: Any, now: _Now, state: EngineState, bidders: Any
+) -> Any:
+    """`_bid`, while the rows of one of the `coming` auction's bidders are being cached."""
+    if k < len(coming):
+        i = coming[np.uint64(k)]
+        prefetch(bidders[i], 0)
+        prefetch(now.terms[i], 0)
+        prefetch(now.accounts[i], 0)
+        prefetch(now.accounts[i], 8)
+    if IDLES:
+        _catch_up_entry(k, 0, now, state, bidders)
+    return _bid(k, faults, False, now, bidders)
+
+
+def _bid(k: int, faults: np.uint64, everyone: bool, now: _Now, bidders: Any) -> np.uint64:
+    entry, i = now.entries[k], _bidder(now, k)
+    account, value, offer = now.accounts[i], entry.value, 0.0
+    if everyone or value > 0:
+        left = account.end_round - now.round
+        auction = Auction(value, now.round, now.time, now.segment, account.remaining, left)
+        offer = bidders[i].bid(auction)
+        if IDLES:
+            account.seen = now.round + 1
+    submit(entry, now.terms[i], offer)
+    # The top bit is set by a minus sign, or by the carry from an infinite or NaN bid's exponent.
+    bits = np.float64(entry.bid + 0.0).view(np.uint64)  # adding 0 clears the sign of −0.0
+    return faults | bits | (bits + np.uint64(2**52))
+
+
+def bid(address: int) -> None:
+    narrow_vectors(LANES)
+    state, bidders = _open(address)
+    now, first, last = _now(state), state.call.first, state.call.last
+    if VECTORISES and not state.auction.gaps:  # with everyone eligible, no store needs a mask
+        faults = fold(_bid, first, last, np.uint64(0), True, now, bidders)
+    elif SCATTERED:
+        block = state.block
+        coming = block.row_bidders[block.row_starts[now.round - block.start + 1] :]
+        if state.bidder_count < 2000:  # their rows stay in the cache anyway
+            coming = coming[:0]
+        faults = fold(_bid_in_turn, first, last, np.uint64(0), coming, now, state, bidders)
+    else:
+        if IDLES:
+            fold(_catch_up_entry, first, last, 0, now, state, bidders)
+        faults = fold(_bid, first, last, np.uint64(0), False, now, bidders)
+    if faults >> np.uint64(63):
+        raise PluginError("a bid must be a finite number, zero or more")
+
+
+def _learn(
+    k: int, nothing: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
+) -> int:
+    entry = now.entries[k]
+    if everyone or entry.value > 0:
+        i, quotes, won = _bidder(now, k), now.quotes[k * now.slots], entry.won
+        price = threshold = math.nan
+        if FULL:
+            threshold = quotes[now.slots - 1].threshold
+        if WINNING_PRICE:
+            price = entry.bid if won else max(entry.bid, quotes.threshold)
+        if OWN_PRICE:
+            price = min(entry.bid, quotes.threshold) if won else entry.bid
+        account, since = now.accounts[i], now.round
+        if not (IDLES or OWN_PLAN):  # then she is told here of the rounds that she missed
+            since, account.seen = min(account.seen, since), max(account.seen, since + 1)
+        outcome = Outcome(
+            entry.value,
+            entry.bid,
+            won,
+            entry.clicks,
+            entry.payment,
+            account.rate if OWN_PLAN else _planned(state, account, since, now.round + 1),
+            now.round,
+            now.segment,
+            price,
+            threshold,
+            now.slots if FULL else 0,
+            quotes if FULL else now.no_quotes,
+        )
+        bidders[i].learn(outcome)
+    return nothing
+
+
+def learn(address: int) -> None:
+    narrow_vectors(LANES)
+    state, bidders = _open(address)
+    if VECTORISES and not state.auction.gaps:
+        fold(_learn, state.call.first, state.call.last, 0, True, _now(state), state, bidders)
+    else:
+        fold(_learn, state.call.first, state.call.last, 0, False, _now(state), state, bidders)
+
+
+def notify(address: int) -> None:
+    state, bidders = _open(address)
+    now = state.block.next_round
+    for i in range(state.call.first, state.call.last):
+        account = state.accounts[i]
+        first, end = account.first_round, account.end_round
+        if IDLES:
+            _catch_up(state, account, bidders[i], min(now, end))
+            account.seen = max(account.seen, min(now, end))
+        left = end - max(now, first)
+        budget, remaining = account.budget, account.remaining
+        clock = Clock(
+            now, state.block.stop_time, budget, remaining, end - first, left, account.auctions
+        )
+        if state.call.reason == TICK and first <= now < end:
+            bidders[i].tick(clock)
+        if state.call.reason == RENEW and left > 0:
+            bidders[i].renew(clock)
+
+
+def clear(address: int) -> None:
+    book = open_mechanism(address, 1)
+    open_plugins(book.states, book.stride)[0].clear(book)
+
+
+def quote(address: int) -> None:
+    book = open_mechanism(address, 1)
+    state, mechanism = open_state(book.engine, 1), open_plugins(book.states, book.stride)[0]
+    entries, slots = state.entries, len(book.click_rates)
+    for k in range(book.size):
+        i = entries[k].bidder
+        role = state.roles[i]
+        if role.needs_prices and (entries[k].value > 0 or role.valuation > 0):
+            quotes = state.quotes[k * slots]
+            mechanism.quote(book, k, quotes)
+            ceiling = math.inf
+            for slot in range(slots):
+                quotes[slot].clicks = state.terms[i].quality * book.click_rates[slot]
+                quotes[slot].ceiling = ceiling
+                ceiling = min(ceiling, quotes[slot].threshold)
+
+
+def appraise(address: int) -> None:
+    state, valuations = _open(address)
+    state.call.amount = valuations[state.call.first].gain(state.auction.segment, state.call.amount)
+    if not 0 <= state.call.amount < math.inf:
+        raise PluginError("a gain must be a finite number, zero or more")
+
+
+def acquire(address: int) -> None:
+    state, valuations = _open(address)
+    valuation, amount = valuations[state.call.first], state.call.amount
+    state.call.amount = valuation.gain(state.auction.segment, amount)
+    valuation.add(state.auction.segment, amount)

@@ -1,0 +1,229 @@
+"""The auction loop. It knows no plug-in, and reaches each through its kernels."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from bidsim.compiler.functions import compile_function, specialised
+from bidsim.compiler.native import call
+from bidsim.compiler.records import Layout
+from bidsim.compiler.vectors import fold, prefetch, unlikely
+from bidsim.market.engine.ledger import charge, credit
+from bidsim.market.engine.log import feedback_is_due, log_auction, restore_auction
+from bidsim.market.engine.state import (
+    MECHANISM,
+    EngineState,
+    Entry,
+    MechanismState,
+    mechanism_opener,
+    state_opener,
+)
+from bidsim.market.engine.trace import trace_auction
+from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
+from bidsim.protocol.errors import PluginError
+from bidsim.protocol.plugin import Floats, Ints
+
+# What `compiled` specialises.
+open_state: Any = None
+open_mechanism: Any = None
+EXTRAS = True  # whether there may be valuations, a delay or a log
+PLAIN = False  # whether the market is dense, with one cohort and no extras
+
+
+@functools.cache
+def compiled(function: Any, layout: Layout, one_slot: bool = False, **flags: bool) -> Any:
+    """A function of this module, compiled for one kind of market."""
+    openers = {
+        "open_state": state_opener(layout),
+        "open_mechanism": mechanism_opener(layout, (1, 1) if one_slot else None),
+    }
+    return compile_function(specialised(function, openers | flags))
+
+
+def run_auctions(address: int) -> None:
+    """Hold the block's auctions from `next_round` up to `stop_round`."""
+    state = open_state(address, 1)
+    block = state.block
+    for now in range(block.next_round, block.stop_round):
+        time = state.times[now] if len(state.times) else float(now)
+        if EXTRAS:
+            _deliver_feedback(state, time)
+        mechanism = open_mechanism(state.mechanisms[0], 1)
+        _open_auction(state, mechanism, now, time)
+        if EXTRAS and state.participants.has_valuations:
+            _appraise(state, mechanism)
+        _ask_bidders(state, False)
+        _clear(state, mechanism)
+        _settle(state, mechanism)
+        if not EXTRAS or state.log.delay == 0:
+            _ask_bidders(state, True)
+        if unlikely(now == state.trace.next_mark):
+            trace_auction(state, mechanism)
+        if EXTRAS and state.log.active:
+            log_auction(state, mechanism.outside_bid)
+        _close_auction(state, mechanism)
+    block.next_round = block.stop_round
+    if EXTRAS:
+        _deliver_feedback(state, block.stop_time)
+
+
+def notify_bidders(address: int, bidders: Ints) -> None:
+    """Call each of these bidders between auctions, for the reason in `state.call`."""
+    state = open_state(address, 1)
+    for i in bidders:
+        state.call.cohort, state.call.first, state.call.last = state.roles[i].cohort, i, i + 1
+        cohort = state.participants.cohorts[state.call.cohort]
+        if cohort.notify:
+            call(cohort.notify, address)
+
+
+def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> None:
+    """Give each eligible bidder an entry with her value."""
+    auction, block, row = state.auction, state.block, now - state.block.start
+    auction.round, auction.time = now, time
+    auction.segment = block.segments[row] if len(block.segments) else 0
+    auction.slots = len(mechanism.click_rates)
+    offset, size = _row_of_values(state, row)
+    auction.size = size
+
+    entries, values = state.entries, block.values
+    if fold(_copy_value, 0, size, False, entries, values, offset):
+        auction.gaps = True
+    # Rows come in bursts, which the processor would not fetch until they were needed.
+    for k in range(0, size, 8):
+        prefetch(values, offset + size + 128 + k)
+    if not PLAIN and state.sparse:
+        bidders = block.row_bidders
+        fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
+        for k in range(0, size, 16):
+            prefetch(bidders, offset + size + 256 + k)
+
+
+def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
+    entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
+    return gaps | bool(value == 0)
+
+
+def _copy_bidder(k: int, nothing: int, entries: Entry, bidders: Ints, offset: int) -> int:
+    entries[k].bidder = bidders[np.uint64(offset + k)]
+    return nothing
+
+
+def _row_of_values(state: EngineState, row: int) -> tuple[int, int]:
+    """Where a row of the block begins among its values, and how many it has."""
+    if not PLAIN and state.sparse:
+        starts = state.block.row_starts
+        return starts[row], starts[row + 1] - starts[row]
+    return row * state.bidder_count, state.bidder_count
+
+
+def _ask_bidders(state: EngineState, to_learn: bool) -> None:
+    """Have each cohort bid on, or learn from, its range of the auction's entries."""
+    entries, size, cohorts = state.entries, state.auction.size, state.participants.cohorts
+    if PLAIN or state.participants.one_cohort:
+        state.call.cohort, state.call.first, state.call.last = 0, 0, size
+        if kernel := cohorts.learn if to_learn else cohorts.bid:
+            call(kernel, state.address)
+        return
+    first = 0
+    while first < size:
+        state.call.cohort = state.roles[entries[first].bidder].cohort
+        cohort = cohorts[state.call.cohort]
+        last = size
+        if entries[size - 1].bidder >= cohort.end:
+            last = first + 1 if state.sparse else cohort.end
+            while entries[last].bidder < cohort.end:
+                last += 1
+        state.call.first, state.call.last = first, last
+        if kernel := cohort.learn if to_learn else cohort.bid:
+            call(kernel, state.address)
+        first = last
+
+
+def _appraise(state: EngineState, mechanism: MechanismState) -> None:
+    """Replace the values of bidders who have a valuation by their marginal values."""
+    state.auction.gaps = True
+    for k in range(state.auction.size):
+        entry = state.entries[k]
+        if state.roles[entry.bidder].valuation and entry.value > 0:
+            clicks = state.terms[entry.bidder].quality * mechanism.click_rates[0]
+            entry.value = _gain(state, entry.bidder, entry.value * clicks, False) / clicks
+
+
+def _gain(state: EngineState, bidder: int, amount: float, won: bool) -> float:
+    """What `amount` adds to the value of a bidder with a valuation. If `won`, she keeps it."""
+    state.call.cohort = state.roles[bidder].valuation
+    state.call.first, state.call.amount = bidder, amount
+    cohort = state.participants.cohorts[state.call.cohort]
+    call(cohort.learn if won else cohort.bid, state.address)
+    state.call.cohort = MECHANISM
+    return state.call.amount
+
+
+def _clear(state: EngineState, mechanism: MechanismState) -> None:
+    """Have the mechanism pick the winners and prices, and quote the bidders who need it."""
+    auction, block = state.auction, state.block
+    mechanism.round, mechanism.time = auction.round, auction.time
+    mechanism.segment, mechanism.size = auction.segment, auction.size
+    if len(block.competing_bids):
+        outside = block.competing_bids[auction.round - block.start]
+        meets_reserve = outside > mechanism.least_reserve * (1 - TOLERANCE)
+        mechanism.outside_bid = outside if meets_reserve else 0.0
+    state.call.cohort = MECHANISM
+    call(mechanism.clear, mechanism.address)
+    if mechanism.quote:
+        call(mechanism.quote, mechanism.address)
+
+
+def _settle(state: EngineState, mechanism: MechanismState) -> None:
+    """Check what the mechanism decided, and charge the winners."""
+    auction, block = state.auction, state.block
+    row, outside_wins = auction.round - block.start, 0
+    for slot in range(len(mechanism.click_rates)):
+        k, price = mechanism.winners[slot], mechanism.prices[slot]
+        outside_wins += k == OUTSIDE
+        if k == NOBODY or (k == OUTSIDE and mechanism.outside_bid > 0 and outside_wins == 1):
+            continue
+        entry = state.entries[k]
+        if not (0 <= k < auction.size and entry.bid > 0 and not entry.won):
+            raise PluginError("infeasible allocation: a slot takes one bid, and a bid one slot")
+        if unlikely(not 0 <= price <= entry.bid):
+            if not 0 <= price <= entry.bid * (1 + TOLERANCE):
+                raise PluginError("a price must lie between zero and the winner's bid")
+            price = mechanism.prices[slot] = entry.bid
+
+        i = k if PLAIN else entry.bidder
+        account, terms = state.accounts[i], state.terms[i]
+        entry.won = True
+        entry.clicks = clicks = terms.quality * mechanism.click_rates[slot]
+        entry.payment = charge(account, terms, price * clicks, auction.round)
+        value = entry.value * clicks
+        if EXTRAS and state.roles[i].valuation:
+            amount = block.values[_row_of_values(state, row)[0] + k] * clicks
+            value = _gain(state, i, amount, True)
+        credit(account, clicks, value)
+        state.trace.total_clicks += clicks
+        for column in range(block.outcomes.shape[1]):
+            block.outcome_totals[i, column] += block.outcomes[row, column]
+
+
+def _close_auction(state: EngineState, mechanism: MechanismState) -> None:
+    for slot in range(len(mechanism.click_rates)):
+        if mechanism.winners[slot] >= 0:
+            _forget_outcome(state.entries[mechanism.winners[slot]])
+        mechanism.winners[slot], mechanism.prices[slot] = NOBODY, 0.0
+
+
+def _forget_outcome(entry: Entry) -> None:
+    entry.won = False
+    entry.clicks = entry.payment = 0.0
+
+
+def _deliver_feedback(state: EngineState, time: float) -> None:
+    """Let bidders learn from the auctions whose delay has passed by `time`."""
+    while feedback_is_due(state.log, time):
+        restore_auction(state)
+        _ask_bidders(state, True)
+        for k in range(state.auction.size):
+            _forget_outcome(state.entries[k])

@@ -1,0 +1,149 @@
+"""From a scenario's table to its `Market`."""
+
+import math
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+
+from bidsim.market.events import Change
+from bidsim.market.market import Market
+from bidsim.market.values import Recorded, Values
+from bidsim.protocol.bidder import Bidder
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import schema
+from bidsim.scenarios.bidders import Draws, build_bidders
+from bidsim.scenarios.changes import changed
+from bidsim.scenarios.data import Dataset
+from bidsim.scenarios.data.clock import hours_at
+from bidsim.scenarios.data.layout import fold
+from bidsim.scenarios.data.source import check_period
+from bidsim.scenarios.data_cache import DataCache, readers
+from bidsim.scenarios.sections import Table, build, within
+
+
+def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
+    """The market that `table` describes, with files from the `cache` and one seed's `draws`."""
+    for header in ("[mechanism]", "[values]", "[[bidders]]"):
+        if not table.get(header.strip("[]")):
+            raise InputError(f"{header} is missing; add that table, with its kind")
+    scale = table.get("budget_scale", 1)
+    if type(scale) not in (int, float) or not 0 < scale < math.inf:
+        raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
+    table = _with_named_mechanisms(table)
+    files: dict[str, Any] = {}
+    origin, renewed = None, "period" in table
+    for key, reader in readers(table).items():
+        with within(f"[{key}]"):
+            context = (origin, renewed) if key == "campaigns" else ()
+            files[key] = cache.read(reader, *context)
+            if key == "values":  # which come first, so that dates can count from their first day
+                origin = files[key].origin
+                check_period(files[key].budget_header, renewed)
+
+    parts = {key: table[key] for key in schema(Market).model_fields if key in table}
+    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws, origin)
+    names = files["values"].names if "values" in files else None
+    names = names or [bidder.name for bidder in parts["bidders"]]
+    with within("[mechanism]"):
+        parts["mechanism"] = build("mechanism", _with_samples(table, "", files, names)["mechanism"])
+    parts["events"] = []
+    for index, event in enumerate(table.get("events", ())):
+        with within(f"events.{index}"):
+            event = _with_samples(event, f"events.{index}.", files, names)
+            parts["events"].append(build("events", _dated(event, origin)))
+
+    if "arrivals.curve" in files:
+        parts["arrivals"] = parts["arrivals"] | {"curve": files["arrivals.curve"]}
+    if "competing_bids" in files:
+        parts["competing_bids"] = _one_column(files["competing_bids"].values)
+    for key in ("competing_bids", "arrivals", "targeting"):
+        if isinstance(parts.get(key), dict | str):
+            with within(f"[{key}]"):
+                parts[key] = build(key, parts[key])
+    if scale != 1:
+        for key in ("bidders", "events"):
+            parts[key] = [_scaled(each, scale) for each in parts[key]]
+    return Market(**parts)
+
+
+def _values_and_bidders(
+    table: Table, files: dict[str, Any], draws: Draws, origin: datetime | None
+) -> tuple[Values, list[Bidder]]:
+    model, data = table["values"], files.get("values")
+    drawn = isinstance(model, dict) and isinstance(model.get("scales"), dict)
+    with within("[values]"):
+        values = data.values if data else build("values", model | {"scales": 1} if drawn else model)
+    names, logged = (data.names or (), data.parameters) if data else ((), {})
+    campaigns = files.get("campaigns", {})
+    bidders = build_bidders(
+        table["bidders"], values.shape[1], names, logged, campaigns, draws, origin
+    )
+    if drawn:
+        with within("[values]: scales"):
+            values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))
+    return values, bidders
+
+
+def _with_named_mechanisms(table: Table) -> Table:
+    """A change to a mechanism's bare name keeps the parameters that both kinds have."""
+    events = dict(enumerate(table.get("events", ())))
+    changes = {k: e for k, e in events.items() if isinstance(e, dict) and e.get("kind") == "change"}
+    named = [k for k, event in changes.items() if isinstance(event.get("mechanism"), str)]
+    for index in named:
+        kind, others = changes[index]["mechanism"], [e for k, e in changes.items() if k != index]
+        with within(f"events.{index}"):
+            if any("reserve" in e or isinstance(e.get("mechanism"), dict) for e in others):
+                raise InputError(
+                    "other events change the reserve or the mechanism too, so say which parameters "
+                    f'hold, as in mechanism = {{ kind = "{kind}", reserve = 0.2 }}'
+                )
+            mechanism = changed(table, {"mechanism.kind": kind})["mechanism"]
+        events[index] = changes[index] | {"mechanism": mechanism}
+    return table | {"events": list(events.values())}
+
+
+def _dated(event: Any, origin: datetime | None) -> Any:
+    """An event, with a date in its `at` turned into the market's time."""
+    at = event.get("at") if isinstance(event, dict) else None
+    time = hours_at(at, origin) if isinstance(at, str) else None
+    if time is not None and time < 0:
+        raise InputError(f"{at!r} comes before the auctions, which begin on {origin:%Y-%m-%d}")
+    return event if time is None else event | {"at": time}
+
+
+def _with_samples(holder: Any, prefix: str, files: dict[str, Any], names: Sequence[str]) -> Any:
+    """A table that holds a mechanism, with the files among its parameters read."""
+    for key, data in files.items():
+        if key.startswith(f"{prefix}mechanism."):
+            grid = {key.rpartition(".")[2]: _in_order(data, names)}
+            holder = holder | {"mechanism": holder["mechanism"] | grid}
+    return holder
+
+
+def _in_order(data: Dataset, names: Sequence[str]) -> Any:
+    """A file's columns in the market's order, if it calls the bidders by their names."""
+    columns = {fold(name): place for place, name in enumerate(data.names or ())}
+    columns |= {name: place for place, name in enumerate(data.names or ())}
+    places = [columns.get(name, columns.get(fold(name))) for name in names]
+    if set(places) == {None}:
+        return data.values.values
+    if None in places:
+        missing = names[places.index(None)]
+        raise InputError(f"its file has no values of the bidder {missing!r}; add some")
+    return data.values.values[:, places]
+
+
+def _one_column(bids: Recorded) -> Any:
+    if bids.shape[1] != 1 or bids.is_sparse or bids.resample:
+        raise InputError("[competing_bids]: give a matrix of one column, with a row for each round")
+    return bids.values[:, 0]
+
+
+def _scaled(plugin: Any, scale: float) -> Any:
+    """A bidder or an event, with its budgets multiplied."""
+    if isinstance(plugin, Change) and plugin.budgets:
+        return plugin.replace(budgets={who: old * scale for who, old in plugin.budgets.items()})
+    for key in ("budget", "budget_per_round"):
+        if isinstance(plugin, Bidder) and getattr(plugin, key) is not None:
+            return plugin.replace(**{key: getattr(plugin, key) * scale})
+    return plugin

@@ -1,0 +1,149 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+import bidsim
+from bidsim.agents import LinearShading, Truthful
+from bidsim.cli import app
+from bidsim.market.values import Recorded, Uniform
+from bidsim.mechanisms import VCG, FirstPrice, SecondPrice
+from bidsim.reporting import comparisons, sweeps
+from bidsim.studies.intervals import discoveries, estimate
+from bidsim.studies.sweeps.running import FailedRunsWarning
+
+
+def invoke(*arguments, status=0):
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    assert result.exit_code == status, result.output
+    return result
+
+
+def test_a_scenario_against_itself_differs_by_exactly_zero():
+    scenario = bidsim.load("first_market").with_changes({"rounds": 300})
+    # The second file's own seed must not part the pairs.
+    found = bidsim.compare(scenario, scenario.with_changes({"seed": 99}), seeds=4, jobs=1)
+    assert list(found.metrics.index[:4]) == ["revenue", "liquid_welfare", "poa", "fill_rate"]
+    for table in (found.metrics, found.bidders):
+        assert (table[["difference", "low", "high", "relative"]] == 0).all(axis=None)
+    assert set(found.bidders["verdict"]) == {"unchanged"}
+
+
+def test_intervals_cover_a_closed_form_95_times_in_100():
+    """Two truthful bidders on U[0, 1] pay 2/3 an auction at first price, and 1/3 at second."""
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), Uniform(), rounds=30)
+    trials, seeds = 400, 3
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, trials * seeds, jobs=1, poa=False)
+    assert found.metrics.loc["revenue", "low"] < 10 < found.metrics.loc["revenue", "high"]
+    revenue = found.sweep.runs["revenue"].to_numpy().reshape(2, trials, seeds)
+    _, low, high, _ = estimate((revenue[1] - revenue[0]).T)
+    # Three standard errors of a share of 400. Normal quantiles in place of t's would give 0.81.
+    assert np.mean((low <= 10) & (high >= 10)) == pytest.approx(0.95, abs=0.033)
+    # Those are the intervals that a comparison of each three seeds gives, and SciPy's paired test.
+    first = bidsim.compare(market, {"mechanism": FirstPrice()}, seeds, poa=False).metrics
+    paired = stats.ttest_rel(revenue[1, 0], revenue[0, 0]).confidence_interval()
+    for interval in ((low[0], high[0]), paired):
+        assert first.loc["revenue", ["low", "high"]].tolist() == pytest.approx(interval)
+
+
+def test_who_gains_and_who_loses_is_matched_by_name():
+    def market(**values):
+        bidders = [Truthful(name=name) for name in values]
+        return bidsim.Market(bidders, SecondPrice(), np.transpose(list(values.values())))
+
+    before = market(a=[5, 0, 0], b=[3, 0, 0], c=[0, 4, 0], d=[0, 0, 1])
+    after = market(d=[0, 0, 1], c=[0, 4, 0], a=[5, 0, 0], e=[0, 1, 0])
+    found = bidsim.compare(before, after, seeds=2)
+    changes = dict(zip(found.bidders["name"], found.bidders["utility_difference"], strict=True))
+    assert changes == {"a": 3, "b": 0, "c": -1, "d": 0, "e": 0}
+    assert (found.gainers["name"].tolist(), found.losers["name"].tolist()) == (["a"], ["c"])
+    assert "same recorded auctions" in found.notes[0]
+
+
+@pytest.mark.parametrize("rounds", [100, 400])
+def test_a_resampled_log_keeps_its_own_sampling_error(rounds):
+    """First price adds 1 or 3 an auction: a mean of 2, with a standard error of 1 / √100."""
+    log = Recorded([[2, 1], [4, 1]] * 50, resample=True)
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), log, rounds=rounds)
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 400, jobs=1, poa=False)
+    ends = found.metrics.loc["revenue", ["low", "high"]] / rounds
+    # 400 seeds know a spread to 3.5%, so this is three standard errors.
+    assert ends.tolist() == pytest.approx([2 - 0.196, 2 + 0.196], abs=0.025)
+
+
+def test_one_logged_auction_gives_no_verdict_however_many_seeds():
+    log = Recorded([[1, 0]] * 49 + [[1, 3]], resample=True)
+    market = bidsim.Market([Truthful(), Truthful(name="rare")], SecondPrice(), log)
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 100, jobs=1, poa=False)
+    assert found.bidders["verdict"].tolist() == ["unclear", "loses"]
+    assert "data's own sampling error" in sweeps.summarise(found.sweep).notes[-1]
+
+
+def test_a_verdict_heeds_both_objectives_and_the_table_shows_what_she_pays():
+    class Valuing(Truthful):
+        kind, objective = "", "value"
+
+    values = [[5, 0, 0], [1, 0, 0], [0, 3, 0]]
+    before = bidsim.Market([Valuing(), Valuing(), Valuing()], SecondPrice(reserve=2), values)
+    after = before.replace(bidders=[Truthful(), Valuing(), Valuing()], mechanism=FirstPrice())
+    table = pd.DataFrame(comparisons.summarise(bidsim.compare(before, after, 2)).tables[1].rows)
+    assert table[["verdict", "objective", "value", "spend", "utility"]].to_numpy().tolist() == [
+        ["mixed", "value, then utility", "+1", "+4", "-3"],
+        ["unchanged", "value", "0", "+1", "-1"],
+    ]
+
+
+def test_rounding_is_no_difference():
+    market = bidsim.Market([Truthful()], SecondPrice(reserve=0.01), [[0.1], [0.2], [0.3]])
+    found = bidsim.compare(market, {"values": [[0.3], [0.2], [0.1]]}, seeds=2)
+    assert 0.1 + 0.2 + 0.3 != 0.3 + 0.2 + 0.1
+    assert not found.metrics["difference"].any()
+    assert found.changed.empty
+
+
+@pytest.mark.parametrize(
+    ("bidder", "mechanism", "told"),
+    [(Truthful, FirstPrice, True), (Truthful, VCG, False), (LinearShading, FirstPrice, False)],
+)
+def test_the_reader_is_told_when_bidders_do_not_answer_a_new_auction(bidder, mechanism, told):
+    market = bidsim.Market([bidder(), bidder()], SecondPrice(), Uniform(), rounds=5)
+    notes = bidsim.compare(market, {"mechanism": mechanism()}, 2, jobs=1, poa=False).notes
+    assert any("bidders decide" in note for note in notes) == told
+
+
+def test_verdicts_follow_benjamini_and_hochberg():
+    p_values = np.random.default_rng(0).random(200) ** 4
+    expected = stats.false_discovery_control(p_values) <= 0.05
+    assert 0 < expected.sum() < (p_values <= 0.05).sum()
+    np.testing.assert_array_equal(discoveries(p_values), expected)
+
+
+def test_a_failed_run_takes_its_partner_out():
+    def market(seed, broken=False):
+        return bidsim.Market([Truthful()], FirstPrice(), [[-1 if broken and seed else seed + 1]])
+
+    with pytest.warns(FailedRunsWarning):
+        found = bidsim.compare(market, {"broken": True}, seeds=3)
+    assert found.seeds == [0]
+    assert found.metrics.loc["revenue", ["base", "difference"]].tolist() == [1, 0]
+    assert np.isnan(found.metrics.loc["revenue", "low"])
+
+
+def test_the_command_takes_changes_or_a_second_file(small, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    changes = {"mechanism.kind": "first_price"}
+    (tmp_path / "a.toml").write_text(small.to_toml())
+    (tmp_path / "b.toml").write_text(small.with_changes(changes).to_toml())
+    expected = bidsim.compare(small, changes, seeds=3).metrics.to_dict("index")
+    for other in (["--against", "mechanism.kind=first_price"], ["--against", "b.toml"], ["b.toml"]):
+        printed = invoke("compare", "a.toml", *other, "--seeds", 3, "--json").stdout
+        assert json.loads(printed)["metrics"] == expected
+    assert "95% interval" in invoke("compare", "a.toml", "b.toml", "--seeds", 3).stdout
+    assert "say what to compare" in invoke("compare", "a.toml", status=2).stderr
+    assert (
+        "'reserve'"
+        in invoke("compare", "a.toml", "--against", "mechanism.reserv=1", status=2).stderr
+    )
