@@ -25,6 +25,16 @@ if TYPE_CHECKING:
     from bidsim.market.simulation import Simulation
 
 
+def _budget_bound(by_period: dict[str, Any]) -> Any:
+    """Whether her budget held her back. A good pacer never runs out, but leaves little.
+
+    So it did if she ran out, or left under 5% of it, or less than her average payment.
+    """
+    budget, spend = by_period["budget"], by_period["spend"]
+    little = np.maximum(0.05 * budget, spend / np.maximum(by_period["wins"], 1))
+    return (by_period["exhausted"] >= 0) | (budget - spend < little)
+
+
 class Run:
     """Arrays have an entry for each bidder, and add up over budget periods.
 
@@ -50,6 +60,7 @@ class Run:
         self.compiled = engine.compiled  # False if some plug-in ran as plain Python
         live = self.campaigns.end_rounds > self.campaigns.first_rounds
         targets = self.campaigns.roi_targets
+        ran_out = ledger.exhausted if timeline.times is None else timeline.times[ledger.exhausted]
         self.by_period: dict[str, Any] = {
             "budget": np.where(live, ledger.budgets, 0.0),
             "value": ledger.value,
@@ -57,8 +68,9 @@ class Run:
             "wins": ledger.wins,
             "clicks": ledger.clicks,
             "liquid_welfare": np.minimum(ledger.budgets, ledger.value / targets),
-            "exhausted": np.where(live, ledger.exhausted, -1),
+            "exhausted": np.where(live & (ledger.exhausted >= 0), ran_out, -1),
         }
+        self.by_period["budget_bound"] = live & _budget_bound(self.by_period)
         self.value: Floats = ledger.value.sum(axis=0)
         self.spend: Floats = ledger.spend.sum(axis=0)
         self.wins: Ints = ledger.wins.sum(axis=0)
@@ -81,9 +93,12 @@ class Run:
 
     @property
     def exhausted(self) -> Floats:
-        """The round in which her budget first ran out, or fell under her reserve; else NaN."""
-        rounds = self.by_period["exhausted"]
-        return np.asarray(np.fmin.reduce(np.where(rounds >= 0, rounds, np.nan), axis=0))
+        """When her budget first ran out, or fell under her reserve; else NaN.
+
+        It is in hours if the auctions have times, and otherwise a round.
+        """
+        times = self.by_period["exhausted"]
+        return np.asarray(np.fmin.reduce(np.where(times >= 0, times, np.nan), axis=0))
 
     @property
     def roi_violation(self) -> Floats:

@@ -23,6 +23,7 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
         "wins": run.wins,
         "liquid_welfare": run.by_period["liquid_welfare"].sum(axis=0),
         "exhausted": run.exhausted,
+        "budget_bound": run.by_period["budget_bound"].any(axis=0),
     }
     if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
         columns |= {"roi_target": run.campaigns.roi_targets, "roi_violation": run.roi_violation}
@@ -34,12 +35,15 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
 def _frame(columns: dict[str, Any]) -> "pd.DataFrame":
     import pandas as pd
 
-    frame = pd.DataFrame(columns)
-    return frame.astype({"exhausted": "Int64"}) if "exhausted" in columns else frame
+    return pd.DataFrame(columns)
+
+
+def _bidder_frame(run: "Run", columns: dict[str, Any]) -> "pd.DataFrame":
+    return _frame(columns).astype({"exhausted": "Int64" if run.timeline.times is None else float})
 
 
 def bidders(run: "Run") -> "pd.DataFrame":
-    return _frame(bidder_columns(run))
+    return _bidder_frame(run, bidder_columns(run))
 
 
 def bidder_periods(run: "Run") -> "pd.DataFrame":
@@ -47,7 +51,7 @@ def bidder_periods(run: "Run") -> "pd.DataFrame":
     columns = {name: part.ravel() for name, part in run.by_period.items()}
     columns["exhausted"] = np.where(columns["exhausted"] >= 0, columns["exhausted"], np.nan)
     labels = {"period": np.repeat(np.arange(count), len(run.names)), "name": run.names * count}
-    return _frame(labels | columns)
+    return _bidder_frame(run, labels | columns)
 
 
 def period_columns(run: "Run") -> dict[str, Any]:
@@ -63,6 +67,7 @@ def period_columns(run: "Run") -> dict[str, Any]:
             "liquid_welfare": total["liquid_welfare"],
             "fill_rate": total["wins"] / run.hindsight.slots_offered(),
             "mean_price": total["spend"] / total["clicks"],
+            "budgets_bound": total["budget_bound"],
         }
 
 

@@ -8,6 +8,8 @@ import numpy as np
 
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.values.base import Block, Grid, Values, column_stats, csr
+from bidsim.market.values.recorded import Recorded
+from bidsim.market.values.resampling import resampling_windows
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 
@@ -24,6 +26,9 @@ class Traffic:
         self.source, self.campaigns, self.seed = market.source, campaigns, seed
         bidders = len(market.bidders)
         self._read = self.source.reader(seed, bidders)
+        if isinstance(self.source, Recorded) and self.source.resample:
+            windows = resampling_windows(market, campaigns.bounds)
+            self._read = self.source.resampler(seed, windows, campaigns.bounds[-1])
         self._outside = market.competing_bids
         if isinstance(self._outside, Values):
             self._read_outside = self._outside.reader(seed, 1, Stream.COMPETING_BIDS)

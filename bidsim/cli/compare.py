@@ -27,6 +27,10 @@ def command(
     out: study.OutOption = None,
     report: study.ReportOption = None,
     no_poa: study.NoPoaOption = False,
+    audit: Annotated[
+        bool,
+        typer.Option("--audit", help="Measure how well the bidders answer, however long it takes."),
+    ] = False,
     as_json: shared.JsonOption = False,
     plugins: shared.PluginOption = None,
 ) -> None:
@@ -39,6 +43,7 @@ def command(
         base, other = shared.open_scenario(source, changes), _other(second, against or [], changes)
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            options["audit"] = audit or None
             found = compare(base, other, seeds, poa=not no_poa, progress=progress, **options)
         summary = summarise(found)
         study.write_report(summary, report)

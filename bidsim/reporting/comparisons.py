@@ -5,25 +5,33 @@ from functools import partial
 from typing import Any
 
 from bidsim.reporting import sweeps
-from bidsim.reporting.summary import Chart, Summary, Table
+from bidsim.reporting.summary import Chart, Summary, Table, headed
 from bidsim.studies.comparison import Comparison
 from bidsim.studies.formatting import amount, change, counted, heading
+from bidsim.studies.intervals import in_reading_order
 from bidsim.studies.notes import poa_notes
 
 _MOST_BIDDERS = 20
 _HOW_TO_READ = [
     "Each difference is 'against' minus 'base', paired by seed; so are a bidder's value, "
     "spend and utility.",
-    "Verdicts allow for the number of bidders tested, so they are stricter than the intervals.",
+    "Verdicts allow for the number of bidders tested, so they are stricter than the intervals. "
+    "A change of under 0.1% is none.",
 ]
 
 
 def summarise(comparison: Comparison) -> Summary:
-    sweep = comparison.sweep
+    sweep, audit = comparison.sweep, comparison.best_responses
+    responses: list[Any] = [] if audit is None else audit.reset_index().to_dict("records")
     return Summary(
         comparison.title,
         counted(len(comparison.seeds), "seed"),
-        tables=[_metrics(comparison), _bidders(comparison), sweeps.failures(sweep)],
+        tables=[
+            _metrics(comparison),
+            _bidders(comparison),
+            Table("Share of their best fixed multipliers' objectives", headed(responses)),
+            sweeps.failures(sweep),
+        ],
         facts=[("Bidders, each by her own objective", _verdicts(comparison))],
         notes=[*_HOW_TO_READ, *poa_notes(sweep.runs), *comparison.notes],
         charts=_charts(comparison),
@@ -33,6 +41,7 @@ def summarise(comparison: Comparison) -> Summary:
             "seeds": comparison.seeds,
             "metrics": comparison.metrics.to_dict("index"),
             "bidders": comparison.bidders,
+            "best_responses": responses,
             "notes": comparison.notes,
         },
     )
@@ -40,9 +49,10 @@ def summarise(comparison: Comparison) -> Summary:
 
 def _metrics(comparison: Comparison) -> Table:
     rows = []
-    for name, row in comparison.metrics.iterrows():
+    for name in in_reading_order(comparison.metrics.index):
+        row: Any = comparison.metrics.loc[name]
         sides = {side: amount(row[side], _margin(row)) for side in ("base", "against")}
-        rows.append({"metric": heading(str(name))} | sides | _difference(row))
+        rows.append({"metric": heading(name)} | sides | _difference(row))
     return Table("Differences", rows)
 
 

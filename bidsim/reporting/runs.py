@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ _NOT_SUMMED = ("name", "kind", "exhausted", "roi_target")
 def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -> Summary:
     """`scenario` is the one that was run, if any. `audit` adds regret and the guarantees."""
     data = _data(run, scenario.name if scenario else "A run")
-    tables = _bidder_tables(data["bidders"], len(run.campaigns.period_times))
+    tables = _bidder_tables(data)
     tables.append(Table("Budget periods", headed(data.get("periods", ()))))
     facts = _facts(data)
     if audit:
@@ -57,6 +57,7 @@ def _data(run: Run, name: str) -> dict[str, Any]:
         "scenario": name,
         "seed": run.seed,
         "rounds": run.rounds,
+        "time_unit": "round" if run.timeline.times is None else "hour",
         "mechanism": run.market.mechanism.kind,
         "compiled": run.compiled,
         "outside_bids": outside,
@@ -70,8 +71,9 @@ def _data(run: Run, name: str) -> dict[str, Any]:
         "poa_range": run.poa_range,
         "bidders": _rows(bidder_columns(run) | ({"regret": _regret(run)} if outside else {})),
     }
+    moment = int if run.timeline.times is None else float
     for row in data["bidders"]:
-        row["exhausted"] = None if math.isnan(row["exhausted"]) else int(row["exhausted"])
+        row["exhausted"] = None if math.isnan(row["exhausted"]) else moment(row["exhausted"])
     if run.market.period is not None:
         data["periods"] = _rows(period_columns(run))
     return data
@@ -114,15 +116,22 @@ def _describe(run: Run) -> str:
     return ", ".join([*parts, run.market.mechanism.kind, f"seed {run.seed}"])
 
 
-def _bidder_tables(bidders: Sequence[Row], periods: int) -> list[Table]:
+def _bidder_tables(data: Row) -> list[Table]:
+    bidders = data["bidders"]
     columns = dict.fromkeys(["name", "kind", "budget", "spend", *bidders[0]])
     del columns["liquid_welfare"]
     if all(row["exhausted"] is None for row in bidders):
         del columns["exhausted"]
-    renamed = {"budget": "budget, all periods"} if periods > 1 else {}
-    rows = [{renamed.get(key, key): row[key] for key in columns} for row in bidders]
+    renamed = {"exhausted": f"ran out in {data['time_unit']}"}
+    if len(data.get("periods", ())) > 1:
+        renamed["budget"] = "budget, all periods"
+
+    def table(title: str, shown: Iterable[Row]) -> Table:
+        return Table(title, headed({renamed.get(k, k): x for k, x in r.items()} for r in shown))
+
+    rows = [{key: row[key] for key in columns} for row in bidders]
     if len(rows) <= _MOST_BIDDERS:
-        return [Table("Bidders", headed(rows))]
+        return [table("Bidders", rows)]
     rows.sort(key=lambda row: -row["spend"])
     largest, rest = rows[:_LARGEST_SPENDERS], rows[_LARGEST_SPENDERS:]
     others = {"name": f"{len(rest):,} others", "kind": ""} | _totals(rest)
@@ -136,8 +145,8 @@ def _bidder_tables(bidders: Sequence[Row], periods: int) -> list[Table]:
         for kind, group in by_kind.items()
     )
     return [
-        Table("The largest spenders (--json or --out gives all)", headed([*largest, others])),
-        Table("Bidders by kind", headed(kinds)),
+        table("The largest spenders (--json or --out gives all)", [*largest, others]),
+        table("Bidders by kind", kinds),
     ]
 
 
@@ -152,6 +161,10 @@ def _facts(data: Row) -> list[tuple[str, str]]:
         ("Liquid welfare", significant(data["liquid_welfare"], 7)),
         ("Fill rate", f"{data['fill_rate']:.1%} of slots"),
     ]
+    if bound := sum(row["budget_bound"] for row in data["bidders"]):
+        facts.append(
+            ("Budgets", f"held back {bound:,} of {counted(len(data['bidders']), 'bidder')}")
+        )
     violations = [row["roi_violation"] for row in data["bidders"] if "roi_violation" in row]
     if any(violations):
         count, excess = sum(each > 0 for each in violations), significant(sum(violations))

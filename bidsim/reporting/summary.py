@@ -58,6 +58,8 @@ def _cells(column: Sequence[Any]) -> list[str]:
     def cell(entry: Any) -> str:
         if isinstance(entry, float):
             return number(entry, places)
+        if isinstance(entry, bool):
+            return "yes" if entry else "no"
         if isinstance(entry, int):
             return f"{entry:,}"
         return "-" if entry is None else str(entry)

@@ -1,5 +1,6 @@
 """`compare`: two markets on the same traffic, seed by seed."""
 
+import functools
 import json
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -9,8 +10,10 @@ import numpy as np
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
-from bidsim.studies.intervals import discoveries, estimate, metric_names
-from bidsim.studies.notes import data_notes, shading_notes
+from bidsim.studies import bootstrap
+from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
+from bidsim.studies.intervals import ROUNDING, discoveries, estimate, metric_names
+from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
@@ -23,7 +26,8 @@ if TYPE_CHECKING:
 
 SIDES = ("base", "against")
 _AMOUNTS = ("value", "spend", "utility", "wins")
-_ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is none
+_RESAMPLED_SIDES = ("base, resampled", "against, resampled")
+_NEGLIGIBLE = 1e-3  # a bidder whose objective changes by a smaller share neither gains nor loses
 
 
 def compare(
@@ -35,13 +39,16 @@ def compare(
     scheduler: Any = None,
     out: Location | None = None,
     poa: bool = True,
+    audit: bool | None = None,
     measure: Measure | None = None,
     progress: Progress | None = None,
 ) -> "Comparison":
     """What changes if `against` takes the place of `scenario`, with both under the same seeds.
 
-    `against` is a dictionary of changes, or a second scenario or `Market`. The other parameters
-    are those of `run_sweep`.
+    - `against`: a dictionary of changes, or a second scenario or `Market`.
+    - `audit`: whether to say how close the bidders came to their best responses. By default, only
+      in a market where that is quick.
+    - The other parameters are those of `run_sweep`.
 
     >>> float(compare("first_market", {}, seeds=2).metrics.loc["revenue", "difference"])
     0.0
@@ -56,10 +63,19 @@ def compare(
     cells = [Cell(SIDES[:1], base, {}), other]
     if "seed" in other.changes:
         raise InputError("a comparison runs both sides under the same seeds; leave out seed")
-    study = Study(["side"], cells, seed_list(seeds, base), poa, measure)
-    sweep = run_study(study, jobs, scheduler, out, progress)
-    markets = [sources.maker(cell.source, cell.changes)(study.seeds[0]) for cell in cells]
-    return Comparison(sweep, f"{sources.name_of(base)} against {title}", markets)
+    chosen = seed_list(seeds, base)
+    markets = [sources.maker(cell.source, cell.changes)(chosen[0]) for cell in cells]
+    replayed = [
+        bootstrap.is_replayed(market) and not sources.takes_seed(cell.source)
+        for market, cell in zip(markets, cells, strict=True)
+    ]
+    if any(replayed) and len(chosen) > 1:
+        cells += [
+            cell._replace(labels=(side,), prepare=bootstrap.resampled)
+            for cell, side in zip(cells, _RESAMPLED_SIDES, strict=True)
+        ]
+    sweep = run_study(Study(["side"], cells, chosen, poa, measure), jobs, scheduler, out, progress)
+    return Comparison(sweep, f"{sources.name_of(base)} against {title}", markets, audit)
 
 
 def _shown(value: Any) -> str:
@@ -69,7 +85,8 @@ def _shown(value: Any) -> str:
 class Comparison:
     """Each difference is `against` less `base`: its mean over `seeds`, with a 95% interval.
 
-    On resampled data the interval is a bootstrap's, and covers the data's own sampling error.
+    On recorded data the interval is a bootstrap's, and covers the data's own sampling error. A
+    difference that does not vary at all has no interval and no verdict.
 
     - `metrics`: a row for revenue, liquid welfare, the PoA, the fill rate and the rest.
     - `bidders`: a row for each name, the greatest gain first. Her `difference` is in her own
@@ -78,14 +95,20 @@ class Comparison:
     - `sweep`: the runs of both sides.
     """
 
-    def __init__(self, sweep: Sweep, title: str, markets: list[Market]) -> None:
-        self.sweep, self.title = sweep, title
-        sides = [set(sweep.runs["seed"][sweep.runs["side"] == side]) for side in SIDES]
-        self.seeds = [seed for seed in sweep.record["seeds"] if all(seed in s for s in sides)]
+    def __init__(
+        self, sweep: Sweep, title: str, markets: list[Market], audit: bool | None = None
+    ) -> None:
+        self.sweep, self.title, self.markets = sweep, title, markets
+        self._sides = [side for (side,) in sweep.record["cells"]]
+        ran = [set(sweep.runs["seed"][sweep.runs["side"] == side]) for side in self._sides]
+        self.seeds = [seed for seed in sweep.record["seeds"] if all(seed in s for s in ran)]
         if not self.seeds:
             raise InputError(f"no seed ran on both sides: {sweep.failures['error'].iloc[0]}")
-        self._shared = max(_resampled_share(market, self.seeds[0]) for market in markets)
-        self.notes = self._notes(markets)
+        first = self._first_seed = sweep.record["seeds"][0]
+        self._auditing = all(is_cheap(each, first) for each in markets) if audit is None else audit
+        self._bootstrapped = len(self._sides) > len(SIDES)
+        varying = map(bootstrap.resampled, markets) if self._bootstrapped else markets
+        self._shared = max(bootstrap.sampling_variance(market, first) for market in varying)
         self.metrics = self._metrics()
         self.bidders = self._bidders(markets)
 
@@ -104,24 +127,47 @@ class Comparison:
         moved = (self.bidders.filter(like="_difference") != 0).any(axis=1)
         return self.bidders[moved | (self.bidders["verdict"] != "unchanged")].reset_index(drop=True)
 
-    def _notes(self, markets: list[Market]) -> list[str]:
+    @property
+    def best_responses(self) -> "pd.DataFrame | None":
+        """The `share` of their best fixed multipliers' objectives that each side's bidders reached.
+
+        It is None without an audit, and then the notes say why.
+        """
+        return self._audit[0]
+
+    @functools.cached_property
+    def _audit(self) -> tuple["pd.DataFrame | None", str]:
+        unknown = "How close the bidders came to their best responses is unknown"
+        if not self._auditing:
+            return None, f"{unknown}: ask for an audit, which takes some time here."
+        try:
+            table = best_responses(dict(zip(SIDES, self.markets, strict=True)), self._first_seed)
+        except InputError as error:  # the comparison's own results still stand
+            return None, f"{unknown}: {error}."
+        return table, best_response_note(table)
+
+    @functools.cached_property
+    def notes(self) -> list[str]:
+        """What the result rests on."""
         notes = []
         if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
             notes.append(f"Seeds left out on both sides because a run failed: {dropped:,}.")
         if len(self.seeds) == 1:
             notes.append("One seed gives no intervals; use more.")
         elif self._shared:
-            notes.append(
-                "Each seed resamples the data. The intervals and verdicts cover the data's own "
-                "sampling error, which more seeds do not remove."
-            )
-        return [*notes, *data_notes(self.sweep.record), *shading_notes(*markets)]
+            notes.append(BOOTSTRAPPED if self._bootstrapped else RESAMPLED)
+        rows = self.metrics
+        if len(self.seeds) > 1 and (rows["low"].isna() & np.isfinite(rows["difference"])).any():
+            notes.append("A difference that is the same in every run has no interval or verdict.")
+        if set(self.sweep.record["traffic"]) - {"drawn"}:
+            notes.append(RECORDED)
+        return [*notes, self._audit[1], *shading_notes(*self.markets)]
 
     def _metrics(self) -> "pd.DataFrame":
         runs, names = self.sweep.runs.set_index("seed"), metric_names(self.sweep.runs)
-        base, against = (runs[runs["side"] == side].loc[self.seeds, names] for side in SIDES)
-        sides = np.array([base, against], float)
-        table = _paired(sides, np.abs(sides).min(axis=0), self._shared, names)
+        parts = [runs[runs["side"] == side].loc[self.seeds, names] for side in self._sides]
+        sides = np.array(parts, float)
+        table = _paired(sides, np.abs(sides[:2]).min(axis=0), self._shared, names)
         return table.drop(columns="p_value").rename_axis("metric")
 
     def _bidders(self, markets: list[Market]) -> "pd.DataFrame":
@@ -135,9 +181,10 @@ class Comparison:
         names = pd.Index(list(dict.fromkeys([*first, *second, *rows["name"].unique()])))
         place = tuple(
             pd.Index(labels).get_indexer(pd.Index(rows[key]))
-            for key, labels in (("side", SIDES), ("seed", self.seeds), ("name", names))
+            for key, labels in (("side", self._sides), ("seed", self.seeds), ("name", names))
         )
-        amounts = np.zeros((len(_AMOUNTS), 2, len(self.seeds), len(names)))  # absent is nothing
+        shape = len(_AMOUNTS), len(self._sides), len(self.seeds), len(names)
+        amounts = np.zeros(shape)  # one who is absent gets nothing
         for amount, key in zip(amounts, _AMOUNTS, strict=True):
             amount[place] = rows[key]
         size = amounts[:2].max(axis=(0, 1))  # utility is value less spend, and has their rounding
@@ -154,7 +201,7 @@ class Comparison:
         objective = [a if a == b else f"{a}, then {b}" for a, b in zip(old, new, strict=True)]
         labels = pd.DataFrame({"name": names, "objective": objective, "verdict": verdict})
         table = labels.join(table.drop(columns="p_value"))
-        for (base, against), key in zip(amounts, _AMOUNTS, strict=True):
+        for (base, against, *_), key in zip(amounts, _AMOUNTS, strict=True):
             change = _denoised(against - base, 0.0 if key == "wins" else size)
             table[f"{key}_difference"] = change.mean(axis=0)
         return table.sort_values("difference", ascending=False, kind="stable", ignore_index=True)
@@ -171,21 +218,16 @@ class Comparison:
         return notebook_html(self._headline(), tables, self.notes)
 
 
-def _resampled_share(market: Market, seed: int) -> float:
-    """The variance of the data's sampling error, as a multiple of that between its resamples."""
-    data = market.recorded
-    return market.timeline(seed).rounds / data.values.shape[0] if data and data.resample else 0.0
-
-
 def _denoised(difference: Floats, size: Floats | float) -> Floats:
-    return np.where(np.abs(difference) < _ROUNDING * size, 0.0, difference)
+    return np.where(np.abs(difference) < ROUNDING * size, 0.0, difference)
 
 
 def _signs(table: "pd.DataFrame") -> Floats:
     """The sign of each difference, or NaN where that is unclear."""
-    same = (table["difference"] == 0) & ~(table["high"] > 0)
-    sure = discoveries(table["p_value"].to_numpy()) | same
-    return np.where(sure, np.sign(table["difference"]), np.nan)
+    least, size = _NEGLIGIBLE * table["base"].abs(), table["difference"].abs()
+    same = (size <= least) & ~(table["high"] > least) & ~(table["low"] < -least)
+    sure = discoveries(table["p_value"].to_numpy()) & (size > least)
+    return np.select([sure, same], [np.sign(table["difference"]), 0.0], np.nan)
 
 
 def _verdicts(old: Floats, new: Floats) -> Any:
@@ -195,13 +237,17 @@ def _verdicts(old: Floats, new: Floats) -> Any:
 
 
 def _paired(sides: Floats, size: Floats, shared: float, index: Any = None) -> "pd.DataFrame":
-    """From an array of sides × seeds × things, a row for each thing."""
+    """From an array of sides × seeds × things, a row for each thing.
+
+    A third and a fourth side are the first two on resampled data.
+    """
     import pandas as pd
 
-    base, against = sides
+    base, against = sides[:2]
     with np.errstate(invalid="ignore", divide="ignore"):
-        change = np.where(against == base, 0.0, against - base)  # a PoA can be infinite
-        found = estimate(_denoised(change, size), shared)
+        old, new = sides[::2], sides[1::2]
+        changes = _denoised(np.where(new == old, 0.0, new - old), size)  # a PoA can be infinite
+        found = estimate(changes[0], shared, *changes[1:])
         start = base.mean(axis=0)
         relative = np.where(found.mean == 0, 0.0, found.mean / np.abs(start))
     columns = {"base": start, "against": against.mean(axis=0), "difference": found.mean}

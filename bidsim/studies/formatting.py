@@ -2,7 +2,7 @@
 
 import math
 
-_HEADINGS = {"name": "bidder", "exhausted": "ran out at"}
+_HEADINGS = {"name": "bidder"}
 _ACRONYMS = {"poa": "PoA", "roi": "ROI"}
 
 

@@ -1,6 +1,6 @@
 """Means over seeds, with Student's t intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 CONFIDENCE = 0.95
 HEADLINES = ("revenue", "liquid_welfare", "poa", "fill_rate")
+ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is none
 _DETAILS = {"seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
 
 
@@ -23,19 +24,25 @@ class Estimate(NamedTuple):
     p_value: Floats  # of the two-sided test against a mean of zero
 
 
-def estimate(samples: Floats, shared: float = 0.0) -> Estimate:
-    """Along the first axis. One sample has no interval, and a NaN is never skipped.
+def estimate(samples: Floats, shared: float = 0.0, resamples: Floats | None = None) -> Estimate:
+    """Along the first axis. A NaN is never skipped.
 
-    `shared` is the variance of an error that all samples have in common, as a multiple of their
-    own. It is 1 for bootstrap resamples as long as the data, and no number of them removes it.
+    Samples that do not vary say nothing of their error. They get no interval, unless all are zero.
+
+    - `shared`: the variance of an error that all samples have in common, as a multiple of their
+      own. It is 1 for bootstrap resamples as long as the data, and no number of them removes it.
+    - `resamples`: for samples that all replay the same data, the same on resamples of it. Then
+      `shared` multiplies the mean square of their distance from the samples.
     """
     from scipy import special
 
     count = len(samples)
     with np.errstate(invalid="ignore", divide="ignore"):
-        alike = (samples == samples[0]).all(axis=0)  # then rounding must not make a spread
-        mean = np.where(alike, samples[0], samples.mean(axis=0))
-        error = np.sqrt(((samples - mean) ** 2).sum(axis=0) / (count - 1) * (shared + 1 / count))
+        mean = np.where((samples == samples[0]).all(axis=0), samples[0], samples.mean(axis=0))
+        spread = ((samples - mean) ** 2).sum(axis=0) / (count - 1)
+        common = spread if resamples is None else ((resamples - samples) ** 2).mean(axis=0)
+        error = np.sqrt(spread / count + shared * common)
+        error = np.where(error < ROUNDING * np.abs(mean), np.nan, error)
         margin = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error
         p_value = 2 * special.stdtr(count - 1, -np.abs(mean / error))
         return Estimate(mean, mean - margin, mean + margin, np.where(mean == 0, 1.0, p_value))
@@ -61,8 +68,13 @@ def metric_names(runs: "pd.DataFrame") -> list[str]:
     return [name for name in names if name in runs and name not in hidden]
 
 
+def in_reading_order(metrics: Iterable[str]) -> list[str]:
+    """With welfare beside liquid welfare, which can stand still while welfare falls."""
+    return sorted(metrics, key=lambda name: {"revenue": 0, "welfare": 1}.get(name, 2))
+
+
 def shown_metrics(runs: "pd.DataFrame") -> list[str]:
-    return [name for name in metric_names(runs) if name != "welfare" and runs[name].notna().any()]
+    return in_reading_order(name for name in metric_names(runs) if runs[name].notna().any())
 
 
 def listed(names: str | Sequence[str]) -> list[str]:

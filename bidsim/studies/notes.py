@@ -15,6 +15,14 @@ RECORDED = (
     "The data is taken as values. If it holds logged bids, they do not say how bidders would bid "
     "under other rules."
 )
+BOOTSTRAPPED = (
+    "The differences are those of the data as it was recorded. Their intervals and verdicts come "
+    "from running both sides again on resamples of it, so they cover its sampling error."
+)
+RESAMPLED = (
+    "Each seed resamples the data. The intervals and verdicts cover the data's own sampling "
+    "error, which more seeds do not remove."
+)
 REPLAYED = (
     "Every seed replays the same recorded auctions, so the intervals cover only ties and random "
     "draws, not other traffic. Set resample on the values to cover that."

@@ -22,8 +22,8 @@ class Recorded(Values):
     Zero means that the bidder is not eligible. `segments` are whole numbers from 0, which index
     `segment_names`. `times` are in hours. `outcomes` maps a name, such as clicks, to amounts that
     are totalled over each bidder's wins. Columns with `names`, such as a DataFrame's, go to the
-    bidders of those names. With `resample`, a run draws its rounds from these with replacement. It
-    has as many by default, and any number of them spreads over the same times.
+    bidders of those names. With `resample`, a run draws its rounds from these with replacement,
+    each from the same hour. It has as many by default, and any number spreads over the same times.
     """
 
     kind = ""
@@ -102,10 +102,19 @@ class Recorded(Values):
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
         if not self.resample:
             return lambda start, stop: self._all.take(slice(start, stop))
+        return self.resampler(seed, np.array([0, self.values.shape[0]]), 1, stream)
+
+    def resampler(
+        self, seed: int, windows: Ints, rounds: int, stream: Stream = Stream.VALUES
+    ) -> Reader:
+        """For a run of `rounds`, each drawn from the window of rows at its place in the data."""
 
         def draw(start: int, stop: int) -> Ints:
+            places = np.arange(start, stop) * windows[-1] // rounds
+            window = np.searchsorted(windows[:-1], places, "right") - 1
+            first, end = windows[window], windows[window + 1]
             uniform = uniform_by_round(seed, stream, start, stop)
-            return np.asarray(uniform * self.values.shape[0], np.int64)
+            return np.asarray(first + (uniform * (end - first)).astype(np.int64))
 
         return lambda start, stop: self._all.take(draw(start, stop))
 

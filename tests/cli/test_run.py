@@ -117,12 +117,26 @@ def test_output_and_report_say_that_data_is_taken_as_values(command):
     )
     for text in invoke(f"{command} s.toml --report r.html").stdout, Path("r.html").read_text():
         assert "taken as values" in text
-        assert ("replays the same" in text) == (command != "run")
+        assert ("replays the same" in text) == command.startswith("sweep")
 
 
 def test_the_header_gives_the_time_span():
     text = invoke("run price_switch --set arrivals.rate=5").stdout
     assert "over 168 hours, 7 budget periods (daily)" in text
+
+
+def test_running_out_is_a_time_and_a_bound_budget_is_named():
+    Path("v.csv").write_text("auction,time,bidder,value\n0,0.5,a,1\n1,7.25,a,1\n2,30,a,1\n")
+    Path("t.toml").write_text("""
+        period = "daily"
+        mechanism = { kind = "first_price" }
+        values = { kind = "log", path = "v.csv", time_unit = "hours" }
+        bidders = [{ kind = "truthful", budget = 2 }]
+    """)
+    found = summary("run t.toml")
+    assert (found["time_unit"], found["bidders"][0]["exhausted"]) == ("hour", 7.25)
+    assert [row["budgets_bound"] for row in found["periods"]] == [1, 0]
+    assert "ran out in hour" in invoke("run t.toml").stdout
 
 
 def test_a_wide_bracket_is_pointed_out(monkeypatch):

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from typer.testing import CliRunner
@@ -19,6 +20,7 @@ def test_it_writes_a_row_for_each_run(sweep):
     result = sweep(*vary, "--out", "out")
     assert result.exit_code == 0
     assert "not a worst case" in result.stdout
+    assert re.search("revenue +welfare +liquid welfare", result.stdout)
     runs = read_csv("out/runs.csv")
     assert list(runs)[:4] == ["mechanism.kind", "rounds", "seed", "revenue"]
     assert runs["rounds"].tolist() == [10, 10, 100, 100] * 2

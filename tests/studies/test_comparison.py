@@ -7,9 +7,9 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import bidsim
-from bidsim.agents import LinearShading, Truthful
+from bidsim.agents import AdaptivePacing, BGPacing, LinearShading, Truthful
 from bidsim.cli import app
-from bidsim.market.values import Recorded, Uniform
+from bidsim.market.values import Constant, Recorded, Uniform
 from bidsim.mechanisms import VCG, FirstPrice, SecondPrice
 from bidsim.reporting import comparisons, sweeps
 from bidsim.studies.intervals import discoveries, estimate
@@ -59,8 +59,13 @@ def test_who_gains_and_who_loses_is_matched_by_name():
     found = bidsim.compare(before, after, seeds=2)
     changes = dict(zip(found.bidders["name"], found.bidders["utility_difference"], strict=True))
     assert changes == {"a": 3, "b": 0, "c": -1, "d": 0, "e": 0}
+    assert set(found.bidders["verdict"]) <= {"unclear", "unchanged"}  # three auctions prove nothing
+    longer = (
+        each.replace(values=np.tile(each.values.values, (100, 1))) for each in (before, after)
+    )
+    found = bidsim.compare(*longer, seeds=10, jobs=1, poa=False)
     assert (found.gainers["name"].tolist(), found.losers["name"].tolist()) == (["a"], ["c"])
-    assert "same recorded auctions" in found.notes[0]
+    assert found.gainers["difference"].tolist() == [300]
 
 
 @pytest.mark.parametrize("rounds", [100, 400])
@@ -86,19 +91,75 @@ def test_a_verdict_heeds_both_objectives_and_the_table_shows_what_she_pays():
     class Valuing(Truthful):
         kind, objective = "", "value"
 
-    values = [[5, 0, 0], [1, 0, 0], [0, 3, 0]]
+    values = [[5, 0, 0], [1, 0, 0], [0, 3, 0]] * 100
     before = bidsim.Market([Valuing(), Valuing(), Valuing()], SecondPrice(reserve=2), values)
     after = before.replace(bidders=[Truthful(), Valuing(), Valuing()], mechanism=FirstPrice())
-    table = pd.DataFrame(comparisons.summarise(bidsim.compare(before, after, 2)).tables[1].rows)
+    table = pd.DataFrame(comparisons.summarise(bidsim.compare(before, after, 10)).tables[1].rows)
     assert table[["verdict", "objective", "value", "spend", "utility"]].to_numpy().tolist() == [
-        ["mixed", "value, then utility", "+1", "+4", "-3"],
-        ["unchanged", "value", "0", "+1", "-1"],
+        ["mixed", "value, then utility", "+100", "+400", "-300"],
+        ["unchanged", "value", "0", "+100", "-100"],
     ]
+
+
+def traffic(kind, seed, bidders=6, rounds=600):
+    """Values that are generated, or those of a log with a new `seed`, replayed or resampled."""
+    if kind == "generated":
+        return Uniform()
+    return Recorded(
+        np.random.default_rng(seed).random((rounds, bidders)), resample=kind == "resampled"
+    )
+
+
+@pytest.mark.parametrize("kind", ["generated", "replayed", "resampled"])
+def test_a_placebo_names_no_winner_or_loser(kind):
+    """Tiny steps grow: the pacers end up apart, and their neighbours do pay a millionth more."""
+    bidders, named, apart = [BGPacing(20, step=1.0)] * 4 + [AdaptivePacing(1000)] * 2, 0, 0
+    for trial in range(8):
+        market = bidsim.Market(bidders, SecondPrice(reserve=0.6), traffic(kind, trial), rounds=600)
+        seeds = range(5 * trial, 5 * trial + 5)
+        found = bidsim.compare(market, {"mechanism.reserve": 0.6001}, seeds, jobs=1, poa=False)
+        named += len(found.gainers) + len(found.losers) > 0
+        apart += found.bidders["relative"].abs().max() > 1e-3
+    assert named <= 1
+    assert apart
+
+
+def test_a_difference_that_never_varies_has_no_interval_or_verdict():
+    market = bidsim.Market(
+        [Truthful(), Truthful()], SecondPrice(), Constant(value=[3, 2]), rounds=9
+    )
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 3, jobs=1, poa=False)
+    assert found.metrics.loc["revenue", "difference"] == 9
+    assert found.metrics.loc["revenue", ["low", "high"]].isna().all()
+    assert found.bidders["verdict"].tolist() == ["unchanged", "unclear"]
+    assert "no interval" in found.notes[0]
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_a_log_with_dayparts_gets_the_error_of_its_own_hours(resample):
+    """First price adds 1 or 3 an auction by night and 11 or 13 by day: ± 1 each, not ± 5.1."""
+    times = np.arange(960) / 20
+    values = np.column_stack([np.tile([2, 4], 480) + 10 * (times % 24 >= 12), np.ones(960)])
+    log = Recorded(values, times=times, resample=resample)
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), log, period="daily")
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 100, jobs=1, poa=False)
+    low, high = found.metrics.loc["revenue", ["low", "high"]]
+    assert low < 7 * 960 < high
+    assert (high - low) / 2 == pytest.approx(1.98 * 960**0.5, rel=0.21)  # three standard errors
+
+
+def test_it_says_how_close_the_bidders_came_to_their_best_responses():
+    """Truthful bids are best at second price, and get no utility at first price."""
+    market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), Uniform(), rounds=50)
+    found = bidsim.compare(market, {"mechanism": FirstPrice()}, 2, jobs=1, poa=False)
+    assert found.best_responses["share"].tolist() == pytest.approx([1, 0], abs=1e-6)
+    assert "100.0% (base) and 0.0% (against)" in repr(found)
+    assert bidsim.compare(market, {}, 2, jobs=1, poa=False, audit=False).best_responses is None
 
 
 def test_rounding_is_no_difference():
     market = bidsim.Market([Truthful()], SecondPrice(reserve=0.01), [[0.1], [0.2], [0.3]])
-    found = bidsim.compare(market, {"values": [[0.3], [0.2], [0.1]]}, seeds=2)
+    found = bidsim.compare(market, {"values": [[0.3], [0.2], [0.1]]}, seeds=1)
     assert 0.1 + 0.2 + 0.3 != 0.3 + 0.2 + 0.1
     assert not found.metrics["difference"].any()
     assert found.changed.empty

@@ -8,6 +8,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bidsim.studies.figures import style
 from bidsim.studies.formatting import heading
+from bidsim.studies.intervals import in_reading_order
 
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
@@ -24,7 +25,8 @@ _VERDICTS = {
 
 def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     """Each metric's paired difference and its 95% interval, as a share of the base's mean."""
-    rows = comparison.metrics[np.isfinite(comparison.metrics["relative"])]
+    rows = comparison.metrics.loc[in_reading_order(comparison.metrics.index)]
+    rows = rows[np.isfinite(rows["relative"])]
     ax, change = _forest(ax), rows["relative"].to_numpy()
     margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
     ax.errorbar(change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3)

@@ -21,6 +21,12 @@ from bidsim.studies.figures import style
 from bidsim.studies.formatting import amount
 
 _MOST_PERIOD_LINES = 31
+_BAR_COLOURS = {
+    "revenue": "#BBBBBB",
+    "liquid\nwelfare": "#33506B",
+    "hindsight\noptimum": style.GREY,
+    "welfare": "#A9C4DB",
+}
 
 
 def overview(run: Run) -> Figure:
@@ -125,7 +131,7 @@ def prices(run: Run, ax: Axes | None = None) -> Axes:
 
 
 def welfare(run: Run, ax: Axes | None = None) -> Axes:
-    """Revenue and liquid welfare beside the hindsight optimum, which it solves."""
+    """Revenue, liquid welfare, its hindsight optimum, which it solves, and welfare."""
     ax = style.axes(ax)
     bars = {"revenue": run.revenue, "liquid\nwelfare": run.liquid_welfare}
     if math.isnan(run.optimum.upper):
@@ -133,12 +139,13 @@ def welfare(run: Run, ax: Axes | None = None) -> Axes:
     else:
         bars["hindsight\noptimum"] = run.optimum.upper
         title = "Welfare" if math.isnan(run.poa) else f"Welfare: this run's PoA is {run.poa:.3f}"
+    bars["welfare"] = run.welfare
     heights = list(bars.values())
-    drawn = ax.bar(list(bars), heights, 0.62, color=["#BBBBBB", "#33506B", style.GREY])
+    drawn = ax.bar(list(bars), heights, 0.62, color=[_BAR_COLOURS[name] for name in bars])
     ax.bar_label(drawn, [amount(each) for each in heights], padding=2, fontsize=9)
     ax.set_ylim(0, 1.1 * max(heights) or 1)
     ax.grid(False, axis="x")
-    return style.label(ax, title)
+    return style.label(ax, title, y="money, over the whole run")
 
 
 def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:

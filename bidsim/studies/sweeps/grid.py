@@ -4,11 +4,12 @@ import itertools
 import json
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.sweeps.sources import Opened
@@ -25,6 +26,7 @@ class Cell(NamedTuple):
     labels: tuple[Any, ...]  # what the tables show under the varied keys
     source: Opened
     changes: dict[str, Any]
+    prepare: Callable[[Market], Market] | None = None  # what to run in place of the cell's market
 
 
 def seed_list(seeds: Seeds | None, source: Opened) -> list[int]:

@@ -8,6 +8,7 @@ import pickle
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -94,6 +95,8 @@ class Worker:
             return self._makers[index](seed)
         cell = self.study.cells[index]
         maker = sources.maker(cell.source, cell.changes)
+        if cell.prepare:
+            maker = _then(maker, cell.prepare)
         market = maker(seed)
         size = 200 * len(market.bidders) + (market.recorded.values.size if market.recorded else 0)
         # The cells come round in a cycle, so evicting the oldest would keep none of any use.
@@ -118,6 +121,11 @@ class Worker:
             run.optimum = optima[key]
         elif len(optima) * (run.optimum.multipliers.size + 100) < _OPTIMA_SIZE:
             optima[key] = run.optimum
+
+
+def _then(maker: sources.Maker, prepare: Callable[[Market], Market]) -> sources.Maker:
+    once = functools.lru_cache(maxsize=1)(prepare)  # most markets serve every seed
+    return lambda seed: once(maker(seed))
 
 
 def _columns(measured: Any) -> dict[str, float]:

@@ -7,7 +7,7 @@ import pytest
 
 from bidsim import Change, Market
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
-from bidsim.market.values import Constant
+from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 
@@ -91,3 +91,10 @@ def test_a_budget_under_the_reserve_has_run_out():
 def test_without_budgets_whole_auctions_cost_nothing():
     run = Market([FixedMultiplier(multiplier=0.1), Truthful()], SecondPrice(), [[4, 1]]).run()
     assert run.poa_range == pytest.approx((4, 4))
+
+
+def test_a_budget_binds_a_pacer_who_never_runs_out():
+    bidders = [BGPacing(50), BGPacing(5000), BGPacing(50, flight_start=1000)]
+    values = Uniform()
+    run = Market(bidders, SecondPrice(), values, rounds=2000, period=1000).run()
+    assert run.by_period["budget_bound"].tolist() == [[True, False, False], [True, False, True]]
