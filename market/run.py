@@ -11,6 +11,7 @@ from bidsim.market import tables
 from bidsim.market.engine.log import Observer
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.metrics.optimum import Optimum
+from bidsim.market.metrics.optimum.bracket import check_bound
 from bidsim.market.timeline import Timeline
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
@@ -118,11 +119,14 @@ class Run:
 
         If a bidder has a valuation, it is the best over whole auctions.
         """
-        return self.hindsight.optimum(reached=self.by_period["liquid_welfare"].sum(axis=1))
+        optimum = self.hindsight.optimum(reached=self.by_period["liquid_welfare"].sum(axis=1))
+        check_bound(self.liquid_welfare, optimum.upper)
+        return optimum
 
     @property
     def poa(self) -> float:
         """The optimum's upper bound over the liquid welfare: this run's ratio, not a worst case."""
+        check_bound(self.liquid_welfare, self.optimum.upper)  # another run may have solved it
         return self._ratio(self.optimum.upper)
 
     @cached_property

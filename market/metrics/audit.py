@@ -19,7 +19,6 @@ from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
 from bidsim.market.metrics.regret.history import History, histories
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
 from bidsim.market.metrics.regret.pacing import Interval, knapsack, perfect_pacing
-from bidsim.market.metrics.regret.submodular import best_fixed_submodular
 from bidsim.market.metrics.regret.winnable import ROUND, SpendCurve, winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
@@ -28,8 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bidsim.market.run import Run
-
-Row = dict[str, float]
 
 _ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is zero
 
@@ -54,13 +51,13 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     further = _further_columns(run, [benchmarks] if isinstance(benchmarks, str) else benchmarks)
     bests: dict[int, Best] = {}
     paced = _columns(len(bidders))
-    additive = [i for i, bidder in enumerate(bidders) if not bidder.valuation]
-    for history in histories(run, additive, winnable=True):
-        bests[history.index], row = _additive(history)
-        for name, amount in row.items():
-            paced[name][history.index] = amount
-    for history in histories(run, [i for i, bidder in enumerate(bidders) if bidder.valuation]):
-        bests[history.index] = best_fixed_submodular(history)
+    for history in histories(run, winnable=True):
+        table = winnable_slots(history)
+        curve = SpendCurve(table)
+        bests[history.index] = best_fixed(history, table, curve)
+        if not history.bidder.valuation:
+            for name, amount in _pacing_columns(history, table, curve).items():
+                paced[name][history.index] = amount
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
 
@@ -102,6 +99,21 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     return Audit(columns | further, float(gammas.max(initial=1.0)), guarantees)
 
 
+def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
+    """For these bidders alone, the audit's `utility`, `value` and their `best_fixed_` columns."""
+    bests = {}
+    for history in histories(run, bidders, winnable=True):
+        table = winnable_slots(history)
+        bests[history.index] = best_fixed(history, table, SpendCurve(table))
+    chosen, targets = list(bidders), run.campaigns.roi_targets
+    return {
+        "utility": _excess(run.value / targets, run.spend)[chosen],
+        "value": run.value[chosen],
+        "best_fixed_utility": np.array([bests[i].utility for i in chosen]),
+        "best_fixed_value": np.array([bests[i].value * targets[i] for i in chosen]),
+    }
+
+
 def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     """The estimate of a bidder's perfect pacing multipliers that the audit uses."""
     i = bidder_index(run.market, bidder)
@@ -121,9 +133,7 @@ def _columns(bidders: int) -> dict[str, Floats]:
     return defaultdict(lambda: np.full(bidders, np.nan))
 
 
-def _additive(history: History) -> tuple[Best, Row]:
-    table = winnable_slots(history)
-    curve = SpendCurve(table)
+def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[str, float]:
     path: list[Interval] = []
     whole = fractional = 0.0 if history.second_price else math.nan
     for part, part_curve, budget, start, stop in _periods(history, table, curve):
@@ -131,7 +141,7 @@ def _additive(history: History) -> tuple[Best, Row]:
         if history.second_price:
             lower, upper = knapsack(part, part_curve, budget)
             whole, fractional = whole + lower, fractional + upper
-    row = {
+    return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
         "value": sum(each.value for each in path),
@@ -139,7 +149,6 @@ def _additive(history: History) -> tuple[Best, Row]:
             abs(a.pacing_multiplier - b.pacing_multiplier) for a, b in pairwise(path)
         ),
     }
-    return best_fixed(history, table, curve), row
 
 
 def _periods(

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from bidsim.market.metrics.regret.bid_paths import NEVER, Paths, read_auctions
+from bidsim.market.metrics.bid_paths import NEVER, Paths, read_auctions
 from bidsim.market.values.recorded import per_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats

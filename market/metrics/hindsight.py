@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bidsim.market.metrics.optimum import Optimum, solve, submodular
+from bidsim.market.metrics.optimum.bracket import total
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block, Grid, column_stats, scaled
 from bidsim.protocol.errors import InputError
@@ -109,11 +110,3 @@ class Hindsight:
         periods = range(len(self.budgets))
         counts = (sum((b - a) * len(rates) for a, b, rates in self.intervals(p)) for p in periods)
         return np.fromiter(counts, np.float64)
-
-
-def total(parts: list[Optimum]) -> Optimum:
-    """The optimum of a run from those of its periods."""
-    if len(parts) == 1:
-        return parts[0]
-    lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
-    return Optimum(lower, upper, np.array([part.multipliers for part in parts]), parts[0].tolerance)

@@ -80,7 +80,9 @@ class IntegerProgram:
             self._cells.append((factors, np.full(len(columns), len(self._limits)), columns))
         self._limits.append((low, high))
 
-    def minimise(self, term: tuple[Any, Any], gap: float, seconds: float) -> Any:
+    def minimise(
+        self, term: tuple[Any, Any], gap: float, seconds: float, presolve: bool = False
+    ) -> Any:
         """SciPy's result. Its `x` is None if time ran out before a solution was found."""
         from scipy.optimize import milp
 
@@ -90,7 +92,7 @@ class IntegerProgram:
         matrix = sparse.csr_array((factors, (rows, columns)), (len(self._limits), len(cost)))
         constraints = (matrix, *np.transpose(self._limits))
         # Presolve is slower on these, and far more often makes HiGHS print a stray line.
-        options = {"mip_rel_gap": gap, "time_limit": seconds, "presolve": False}
+        options = {"mip_rel_gap": gap, "time_limit": seconds, "presolve": presolve}
         bounds = np.array([np.zeros(len(cost)), self._tops])
         found = milp(
             cost, integrality=whole, bounds=tuple(bounds), constraints=constraints, options=options

@@ -147,9 +147,21 @@ class Generated(Values):
         return _CHUNK if self.chunked else 1
 
     def profile(self, bidders: int) -> Profile:
+        if not is_built_in(type(self)):
+            self._check_seeded(bidders)
         eligible, top = self.outline(bidders)
         tops = np.zeros(bidders) + top * np.asarray(self.scales)
         return Profile(eligible * (tops > 0), tops)
+
+    def _check_seeded(self, bidders: int) -> None:
+        """The optimum and the audit draw the values again, so they must come out the same."""
+        rounds = _CHUNK if self.chunked else min(_CHUNK, max(1, 2**20 // bidders))
+        first = self._checked(Cells(0, Stream.VALUES, 0, rounds, bidders)).copy()
+        if not np.array_equal(first, self._checked(Cells(0, Stream.VALUES, 0, rounds, bidders))):
+            raise InputError(
+                f"{type(self).__name__} drew other values for the same seed and rounds; draw only "
+                "from `cells`, as with cells.uniform() or cells.generator()"
+            )
 
     def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
         # A user's model is profiled from its first rounds, which say nothing of the later ones.

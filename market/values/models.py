@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from bidsim.market.values.generated import Cells, Generated
-from bidsim.protocol.distributions import scipy_law
+from bidsim.protocol.distributions import SciPyDistribution
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, NonNegative, Share
 
@@ -106,19 +106,16 @@ class Distribution(Generated):
     args: tuple[float, ...] | dict[str, float] = ()
 
     def validate(self) -> None:
-        self._law = scipy_law(self.distribution, self.args)
+        self.scipy = SciPyDistribution(self.distribution, self.args)
 
     @property
     def is_bounded(self) -> bool:
-        return bool(self._law.support()[1] < math.inf)
+        return bool(self.scipy.high < math.inf)
 
     def draw(self, cells: Cells) -> Any:
         # Drawing bidder by bidder leaves the others' values alone when one is added.
-        law, shape, rng = self._law, cells.shape[::-1], cells.generator()
-        classic = hasattr(law, "rvs")
-        return (law.rvs(size=shape, random_state=rng) if classic else law.sample(shape, rng=rng)).T
+        return self.scipy.sample(cells.shape[::-1], cells.generator()).T
 
     def outline(self, bidders: int) -> tuple[float, float]:
-        law, top = self._law, self._law.support()[1]
-        quantile = law.ppf if hasattr(law, "ppf") else law.icdf
-        return 1 - float(law.cdf(0)), float(top if top < math.inf else quantile(_TOP_QUANTILE))
+        top = self.scipy.high if self.is_bounded else self.scipy.quantile(_TOP_QUANTILE)
+        return 1 - float(self.scipy.frozen.cdf(0)), float(top)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bidsim.mechanisms.samples.marginals import Continuous, Discrete, Marginal, numbers
-from bidsim.protocol.distributions import is_distribution, scipy_law
+from bidsim.protocol.distributions import SciPyDistribution, is_distribution
 from bidsim.protocol.errors import InputError, unknown
 
 _MAX_ATOMS = 10**7
@@ -67,21 +67,12 @@ def _lognormal(mu: float = 0.0, sigma: float = 1.0) -> Marginal:
 
 
 def _scipy(distribution: Any, args: Any = ()) -> Marginal:
-    marginal = scipy_law(distribution, args)
-    if not hasattr(marginal, "pmf") or marginal.pmf(marginal.median()) == 0:
-        return Continuous(marginal)
-    low, high = marginal.support()
-    family = getattr(marginal, "dist", marginal)
-    if hasattr(family, "xk"):  # made from a list of values
-        return Discrete(family.xk + (low - family.xk[0]), family.pk)
-    tail = marginal.sf if hasattr(marginal, "sf") else marginal.ccdf
-    atoms = 1
-    while low + atoms <= high and tail(low + atoms - 1) > 1e-15:
-        atoms *= 2
-        if atoms > _MAX_ATOMS:
-            raise InputError(f"a discrete distribution may have at most {_MAX_ATOMS:,} values")
-    support = low + np.arange(atoms)
-    return Discrete(support, marginal.pmf(support))
+    given = SciPyDistribution(distribution, args)
+    if not given.is_discrete:
+        return Continuous(given)
+    if atoms := given.atoms(_MAX_ATOMS):
+        return Discrete(*atoms)
+    raise InputError(f"a discrete distribution may have at most {_MAX_ATOMS:,} values")
 
 
 _KINDS: dict[str, Callable[..., Marginal]] = {

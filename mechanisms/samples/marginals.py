@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.distributions import SciPyDistribution
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
@@ -91,12 +92,11 @@ class Discrete:
 class Continuous:
     """A SciPy distribution without atoms, times `scale`, with the methods of `Discrete`."""
 
-    def __init__(self, distribution: Any, scale: float = 1.0) -> None:
+    def __init__(self, distribution: SciPyDistribution, scale: float = 1.0) -> None:
         self.distribution, self.scale = distribution, scale
 
     def above(self, x: ArrayLike) -> Any:
-        marginal = self.distribution
-        return (marginal.sf if hasattr(marginal, "sf") else marginal.ccdf)(np.divide(x, self.scale))
+        return self.distribution.above(np.divide(x, self.scale))
 
     tail = above
 
@@ -107,17 +107,14 @@ class Continuous:
         return Continuous(self.distribution, self.scale * factor)
 
     def _quantiles(self, tails: Floats) -> Floats:
-        marginal = self.distribution
-        points = np.append(
-            (marginal.isf if hasattr(marginal, "isf") else marginal.iccdf)(tails),
-            marginal.support(),
-        )
+        given = self.distribution
+        points = np.append(given.exceeded_with(tails), [given.low, given.high])
         return np.asarray(np.unique(points[np.isfinite(points)]) * self.scale)
 
     @cached_property
     def knots(self) -> Floats:
         """Points between which its tail is smooth, and beyond which it adds nothing to a mean."""
-        if not np.isfinite(self.distribution.mean()):
+        if not np.isfinite(self.distribution.frozen.mean()):
             raise InputError("a distribution has no finite mean; give it an upper bound")
         knots = self._quantiles(_GRID[::8])
         far = knots[-1] * 2.0 ** np.arange(200)  # for power tails

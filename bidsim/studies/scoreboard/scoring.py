@@ -10,6 +10,7 @@ import pandas as pd
 
 import bidsim.agents  # noqa: F401  (importing it registers the built-in kinds)
 from bidsim.market.market import Market
+from bidsim.market.metrics.audit import best_fixed_results
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.plugin import refuse_class, schema
@@ -139,11 +140,11 @@ def _results(bidder: Bidder, template: Template) -> dict[str, Any]:
         for each in market.bidders[own]
     ]
     run = market.replace(bidders=copies + market.bidders[own.stop :]).run(template.seed, trace=1)
-    audit, objective = run.audit()[own], bidder.objective
+    audit, objective = best_fixed_results(run, range(template.copies)), bidder.objective
     budgets, spend = run.budgets[own], run.spend[own]
     limited = budgets < math.inf
     return {
-        "share": _ratio(audit[objective].sum(), audit[f"best_fixed_{objective}"].sum(skipna=False)),
+        "share": _ratio(audit[objective].sum(), audit[f"best_fixed_{objective}"].sum()),
         "delivery": _ratio(spend[limited].sum(), budgets[limited].sum()),
         "roi_violation": run.roi_violation[own].sum() / (spend.sum() or 1.0),
         "objective": objective,

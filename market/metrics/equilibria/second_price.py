@@ -108,10 +108,14 @@ class Equilibria:
         multipliers, spend = self._funded.astype(np.float64), np.zeros(len(self._funded))
         if not len(self._players):
             return multipliers, spend, 0.0
-        found = self._program.minimise(cost, 1e-6, seconds)
-        if found.status == 1:
-            raise InputError(f"the search did not end in {seconds:g} s; allow it more seconds")
-        if found.status or not self._holds(found.x[self._multipliers], found.x[self._spend]):
+        # An equilibrium always exists, but it is often a single point, which rounding can cut off.
+        for presolve in (False, True):
+            found = self._program.minimise(cost, 1e-6, seconds, presolve)
+            if found.status == 1:
+                raise InputError(f"the search did not end in {seconds:g} s; allow it more seconds")
+            if not found.status and self._holds(found.x[self._multipliers], found.x[self._spend]):
+                break
+        else:
             raise InputError("the values and budgets span too many orders of magnitude to solve")
         multipliers[self._players] = found.x[self._multipliers].clip(0, 1)
         paid, surplus = (found.x[part].sum(axis=0) for part in (self._spend, self._surplus))

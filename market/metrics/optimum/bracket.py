@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from numbers import Real
 
-from bidsim.protocol.errors import InputError
+import numpy as np
+
+from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.plugin import Floats
 
 
@@ -31,6 +33,24 @@ class Optimum:
             return f"Optimum({bounds})"
         width = 1 - self.lower / self.upper
         return f"Optimum({bounds}; not converged: {width:.1e} wide, asked for {self.tolerance:g})"
+
+
+def total(parts: list[Optimum]) -> Optimum:
+    """The optimum of a run from those of its periods."""
+    if len(parts) == 1:
+        return parts[0]
+    lower, upper = sum(part.lower for part in parts), sum(part.upper for part in parts)
+    return Optimum(lower, upper, np.array([part.multipliers for part in parts]), parts[0].tolerance)
+
+
+def check_bound(reached: float, upper: float) -> None:
+    """Refuse an optimum that some allocation has beaten by more than rounding."""
+    if reached > upper * (1 + 1e-6):
+        raise PluginError(
+            f"a liquid welfare of {reached:.6g} was reached, which is above the optimum's bound of "
+            f"{upper:.6g}. Either the values differ each time that they are read, or a valuation "
+            "is not monotone and submodular"
+        )
 
 
 def check_tolerance(tolerance: float) -> None:

@@ -11,12 +11,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from scipy import sparse
 
-from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import offline_optimum, solve
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
@@ -27,6 +26,9 @@ from bidsim.market.values.base import Grid, rows, scaled
 from bidsim.market.values.recorded import per_round
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.market.metrics.hindsight import Hindsight
 
 _BATCHES = 8
 _STUDENT = 4.03  # Student's t with 7 degrees of freedom exceeds it with probability 0.0025
@@ -73,7 +75,7 @@ def ex_ante_optimum(
     return ExAnte(best.lower, best.upper)
 
 
-def ex_ante_of_run(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
+def ex_ante_of_run(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     hindsight.require_plain("the ex-ante optimum", "use run.optimum")
     if not samples >= 1:
         raise InputError(f"samples must be a positive number of auctions, not {samples!r}")
@@ -88,7 +90,7 @@ def _weighted(profiles: Grid, probability: Floats) -> Grid:
     return sparse.csr_array(profiles.multiply(probability[:, None]))
 
 
-def _expected_round(hindsight: Hindsight) -> Grid | None:
+def _expected_round(hindsight: "Hindsight") -> Grid | None:
     """Each profile times its probability, if there are few enough to list."""
     market, source = hindsight.market, hindsight.market.source
     model, bidders = market.values, len(market.bidders)
@@ -102,28 +104,16 @@ def _expected_round(hindsight: Hindsight) -> Grid | None:
         if market.eligibility is None:
             return profile[None]
         return _weighted(scaled(market.eligibility.weights, profile), market.eligibility.shares)
-    if type(model) is Distribution and market.eligibility is None and hasattr(model._law, "pmf"):
-        return _product(model._law, bidders, model.scales)
+    if type(model) is Distribution and market.eligibility is None and model.scipy.is_discrete:
+        atoms = model.scipy.atoms(int(_MAX_PROFILES ** (1 / bidders) + 1e-9))
+        if atoms and model.is_bounded:
+            points, masses = atoms
+            picks = np.array(list(itertools.product(range(len(points)), repeat=bidders)))
+            return _weighted(points[picks] * np.asarray(model.scales), masses[picks].prod(axis=1))
     return None
 
 
-def _product(distribution: Any, bidders: int, scales: Any) -> Grid | None:
-    """The same for independent draws from a discrete SciPy distribution."""
-    low, high = distribution.support()
-    listed = getattr(
-        getattr(distribution, "dist", distribution), "xk", None
-    )  # if it was given as a table
-    count = high - low + 1 if listed is None else len(listed)
-    if bidders * math.log(count) > math.log(_MAX_PROFILES):
-        return None
-    points = np.arange(low, high + 1.0) if listed is None else listed - listed[0] + low
-    picks = np.array(list(itertools.product(range(len(points)), repeat=bidders)))
-    probability = distribution.pmf(points)[picks].prod(axis=1)
-    complete = math.isclose(probability.sum(), 1)
-    return _weighted(points[picks] * np.asarray(scales), probability) if complete else None
-
-
-def _exact(hindsight: Hindsight, expected: Grid) -> ExAnte:
+def _exact(hindsight: "Hindsight", expected: Grid) -> ExAnte:
     campaigns = hindsight.traffic.campaigns
     first, end = campaigns.flights
     weights = campaigns.qualities / campaigns.roi_targets
@@ -157,7 +147,7 @@ def _exact(hindsight: Hindsight, expected: Grid) -> ExAnte:
     return ExAnte(lower, upper)
 
 
-def _sampled(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
+def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     """Each batch pools copies of the run under other seeds, so values need not be stationary.
 
     A batch's optimum is on average too low. The dual bound of fixed multipliers, measured on
@@ -187,7 +177,7 @@ def _sampled(hindsight: Hindsight, seed: int, samples: int) -> ExAnte:
     return ExAnte(low, high, len(seeds) * rounds)
 
 
-def _pooled(batch: list[Hindsight], period: int) -> Iterator[tuple[Grid, Floats]]:
+def _pooled(batch: list["Hindsight"], period: int) -> Iterator[tuple[Grid, Floats]]:
     for same_rounds in zip(*(copy.blocks(period) for copy in batch), strict=True):
         grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
         dense = isinstance(grids[0], np.ndarray)

@@ -8,16 +8,18 @@ counts add up to more than the good's `copies`.
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.market.metrics.hindsight import Hindsight, total
 from bidsim.market.metrics.inputs import checked
-from bidsim.market.metrics.optimum import Optimum
+from bidsim.market.metrics.optimum.bracket import Optimum, total
 from bidsim.market.metrics.programs import IntegerProgram, distinct_goods
 from bidsim.market.values.base import Grid
 from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.market.metrics.hindsight import Hindsight
 
 MAX_BIDS = 2_000
 TOLERANCE = 1e-6
@@ -40,7 +42,7 @@ def integral_optimum(
     return _solve([(grid, rates)], limits, seconds)
 
 
-def integral_of_run(hindsight: Hindsight, seconds: float) -> Optimum:
+def integral_of_run(hindsight: "Hindsight", seconds: float) -> Optimum:
     hindsight.require_plain("the integral optimum", "run.optimum already sells their slots whole")
     periods = list(enumerate(hindsight.budgets))
     every_block = (block for period, _ in periods for block in hindsight.blocks(period))

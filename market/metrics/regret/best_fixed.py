@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.history import History
-from bidsim.market.metrics.regret.replay import LANES, condense, replay
-from bidsim.market.metrics.regret.winnable import REQUIRED, ROUND, SpendCurve
-from bidsim.protocol.plugin import Floats
+from bidsim.market.metrics.regret.history import History, may_overbid
+from bidsim.market.metrics.regret.replay import LANES, ROI_TOLERANCE, condense, replay
+from bidsim.market.metrics.regret.submodular import best_fixed_submodular
+from bidsim.market.metrics.regret.winnable import REQUIRED, ROUND, SpendCurve, winnable_slots
+from bidsim.protocol.plugin import Floats, Ints
 
 _RANGES = LANES // 2  # in one pass; the other lanes replay their lowest multipliers
 _PARENTS = 4  # the most ranges that one pass divides
@@ -23,6 +24,7 @@ _FINE, _COARSE, _EFFORT, _NARROW = 1e-6, 1e-4, 2**20, 2.0**-36
 # A search that is slow to settle may go on for this many passes or, in a small market, for her
 # share of this much work, counted in slots. So time stays linear in the number of winnable slots.
 _LEAST_PASSES, _WORK, _WORK_OF_A_PASS = 64, 2**26, 4_000
+_IGNORED = 1e300  # as the best result so far, it leaves nothing to search for
 
 
 class Best(NamedTuple):
@@ -43,14 +45,33 @@ class _Range(NamedTuple):
 
 def best_fixed(history: History, table: Floats, curve: SpendCurve) -> Best:
     """The most utility, and the most value, that bidding λ × value / ROI target throughout would
-    have had under her budgets, over λ in (0, 1]. `table` holds her winnable slots."""
+    have had under her budgets. `table` holds the slots that λ ≤ 1 wins.
+
+    Utility is over λ ≤ 1. So is value, unless she has an ROI target: then it is over every λ that
+    keeps the target in each budget period.
+    """
+    if history.bidder.valuation:
+        return Best(*best_fixed_submodular(history))
+    best = _search(history, table, curve, with_target=False)
+    if not may_overbid(history.bidder):
+        return best
+    table = winnable_slots(history, overbid=True)
+    higher = _search(history, table, SpendCurve(table), with_target=True)
+    return Best(*best[:2], *higher[2:4], max(best.accuracy, higher.accuracy))
+
+
+def _search(history: History, table: Floats, curve: SpendCurve, with_target: bool) -> Best:
+    """`with_target`, it seeks only value, and only from multipliers that keep her ROI target."""
     if not len(table):
         return Best(0.0, 0.0, 0.0, 0.0, 0.0)
-    run, budgets, caps = history.run, history.budgets, history.bidder.when_short == "cap"
-    starts = table[:, ROUND].searchsorted(run.campaigns.bounds)
-    most_passes = max(_LEAST_PASSES, _WORK // len(run.names) // (len(table) + _WORK_OF_A_PASS))
-    best = [(0.0, 0.0), (0.0, 0.0)]  # for utility and for value: the result, and its multiplier
+    budgets, caps = history.budgets, history.bidder.when_short == "cap"
+    starts = table[:, ROUND].searchsorted(history.bounds)
+    work = _WORK // len(history.run.names)
+    most_passes = max(_LEAST_PASSES, work // (len(table) + _WORK_OF_A_PASS))
+    # For utility and for value: the result, and its multiplier.
+    best = [(_IGNORED if with_target else 0.0, 0.0), (0.0, 0.0)]
     rounding = 1e-12 * float(curve.value.max())
+    worth = curve.value * _keeps_target(table, starts, curve) if with_target else curve.value
 
     def note(objective: int, result: float, multiplier: float) -> None:
         # Gains the size of rounding would only move the multiplier to the very edge of a jump.
@@ -69,16 +90,19 @@ def best_fixed(history: History, table: Floats, curve: SpendCurve) -> Best:
         lows, highs = zip(*fresh, *fresh[-1:] * (_RANGES - len(fresh)), strict=True)
         firsts = condense(table, starts, budgets, min(lows), max(highs), room)
         found = replay(room, firsts, budgets, caps, np.array(lows * 2), np.array(highs + lows))
-        utility, value, short = found.tolist()
+        utility, value, short, margin = found.tolist()
         for k, (low, high) in enumerate(fresh):
             note(0, utility[_RANGES + k], low)
-            note(1, value[_RANGES + k], low)
+            if not with_target or margin[_RANGES + k] >= 0:
+                note(1, value[_RANGES + k], low)
+            if with_target and margin[k] < 0:
+                continue
             if short[k] and _is_divisible(curve, low, high):
                 ranges.append(_Range(low, high, (utility[k], value[k])))
             elif (part := _inside(curve, low, high)).start < part.stop:
                 # The budget never binds here. Between two ratios a higher bid only costs more.
-                worth = curve.value[part]
-                for objective, results in enumerate([worth - curve.spend[part], worth]):
+                surplus = curve.value[part] - curve.spend[part]
+                for objective, results in enumerate([surplus, worth[part]]):
                     note(objective, results.max(), curve.ratios[part][results.argmax()])
         # Oldest first: by the highest bound, a few jumps would keep the rest from being tried.
         enough = _FINE if passes * len(table) < _EFFORT else _COARSE
@@ -92,13 +116,30 @@ def best_fixed(history: History, table: Floats, curve: SpendCurve) -> Best:
     return Best(*best[0], *best[1], max([0.0, *map(gap, settled), *map(gap, ranges)]))
 
 
+def _keeps_target(table: Floats, starts: Ints, curve: SpendCurve) -> Floats:
+    """1 for each of the curve's ratios that, with no budget, keeps her target in every period."""
+    changes = np.zeros(len(curve.ratios) + 1, np.int64)  # in the number of periods that miss it
+    for first, end in pairwise(np.unique(starts).tolist()):
+        own = curve if end - first == len(table) else SpendCurve(table[first:end])
+        spare = own.value * (1 + ROI_TOLERANCE) - own.base
+        # Entry j misses it from the multiplier that pays all of `spare` up to the next entry.
+        limits = np.divide(spare, own.slope, np.copysign(np.inf, spare), where=own.slope > 0)
+        edges = np.append(curve.ratios.searchsorted(own.ratios), len(curve.ratios))
+        misses = np.clip(curve.ratios.searchsorted(limits, "right"), edges[:-1], edges[1:])
+        np.add.at(changes, misses, 1)
+        changes[edges[1:]] -= 1
+    return np.where(changes.cumsum()[:-1] > 0, 0.0, 1.0)
+
+
 def _first_ranges(curve: SpendCurve, affordable: float) -> list[tuple[float, float]]:
     """One range for the multipliers that spend at most `affordable`, then ever wider ones."""
     ratios = curve.ratios
     kink = max(int(np.searchsorted(curve.spend, affordable)) - 1, 0)
     above = len(ratios) - kink
     steps = {int(above ** (k / (_RANGES - 1))) - 1 for k in range(_RANGES - 1)}
-    return _between(ratios[sorted({0, *(kink + step for step in steps)})].tolist(), 1.0)
+    return _between(
+        ratios[sorted({0, *(kink + step for step in steps)})].tolist(), max(ratios[-1], 1.0)
+    )
 
 
 def _inside(curve: SpendCurve, low: float, high: float) -> slice:

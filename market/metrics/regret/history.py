@@ -9,6 +9,7 @@ from bidsim.compiler.functions import kernel
 from bidsim.market.engine.log import Bids
 from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.gather import by_bidder
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import quoted_price
@@ -35,6 +36,7 @@ class History:
         self.second_price = second_price  # whether every auction sold one slot at its threshold
         self.bidder = run.market.bidders[index]
         self.roi_target = float(run.campaigns.roi_targets[index])
+        self.bounds = run.campaigns.bounds  # of her budget periods, in rounds
         self.budgets = run.hindsight.budgets[:, index].copy()  # by budget period
         self.rounds, self.segments, self.values = rows[:, :FIRST_TERM].T
         self.thresholds, self.clicks, self.bases, self.shares = (
@@ -44,7 +46,12 @@ class History:
     @property
     def periods(self) -> Ints:
         """Each auction's budget period."""
-        return np.asarray(self.run.campaigns.bounds.searchsorted(self.rounds, "right") - 1)
+        return np.asarray(self.bounds.searchsorted(self.rounds, "right") - 1)
+
+
+def may_overbid(bidder: Bidder) -> bool:
+    """Whether an ROI target limits her bids on average, and not each bid to her value."""
+    return bool(bidder.roi_target or bidder.cpa_target)
 
 
 def histories(
@@ -52,12 +59,14 @@ def histories(
 ) -> Iterator[History]:
     """The history of each bidder, or of those with these indices, from a replay of the run.
 
-    With `winnable`, it keeps only the auctions in which a bid of value / ROI target wins a slot.
+    With `winnable`, additive bidders with no ROI target keep only auctions that their value wins.
     """
     width = FIRST_TERM + len(TERMS) * max(len(rates) for _, rates in run.hindsight.slots)
     bidders = range(len(run.names)) if bidders is None else bidders
     marginal = any(run.market.bidders[i].valuation for i in bidders)
-    targets = run.campaigns.roi_targets if winnable else np.empty(0)
+    limited = np.array(
+        [winnable and not (may_overbid(each) or each.valuation) for each in run.market.bidders]
+    )
     # A last payment may fall short of its price by the rounding that a budget forgives.
     budgets = np.concatenate([run.campaigns.budgets, run.hindsight.budgets])
     slack = 2 * BUDGET_EPSILON * budgets.max(axis=0, where=np.isfinite(budgets), initial=0.0)
@@ -71,7 +80,7 @@ def histories(
         terms: Any = tuple(bids.quotes[term] for term in TERMS)
         owners, rows = np.empty(len(values), np.int64), np.empty((len(values), width))
         count, plain, misquoted = _extract(
-            auctions, entries, terms, wanted, targets, slack, owners, rows
+            auctions, entries, terms, wanted, limited, slack, owners, rows
         )
         if misquoted >= 0:
             raise InputError(
@@ -91,7 +100,7 @@ def _extract(
     entries: tuple[Ints, Floats, Floats, Floats, Floats],
     terms: tuple[Floats, Floats, Floats, Floats],
     wanted: Any,
-    targets: Floats,
+    limited: Any,
     slack: Floats,
     owners: Ints,
     rows: Floats,
@@ -116,8 +125,7 @@ def _extract(
                     cheapest = min(cheapest, threshold)
             if not quoted:
                 return count, plain, rounds[auction]
-            kept = len(targets) == 0 or cheapest <= values[k] / targets[i] * (1 + TOLERANCE)
-            if wanted[i] & kept:
+            if wanted[i] & ((not limited[i]) | (cheapest <= values[k] * (1 + TOLERANCE))):
                 owners[count], rows[count, 0] = i, rounds[auction]
                 rows[count, 1], rows[count, 2] = segments[auction], values[k]
                 for slot in range((rows.shape[1] - FIRST_TERM) // len(TERMS)):

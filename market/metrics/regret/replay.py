@@ -15,24 +15,27 @@ from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, REQUIRED, R
 from bidsim.protocol.plugin import Floats, Ints
 
 LANES = 32  # ranges replayed at once
+ROI_TOLERANCE = 1e-9  # spend may exceed value / ROI target by this share, for rounding
 
 _JUST_UNDER, _TINY = 1 - 2.0**-44, 2.0**-500
 
 # Each range's state lies in one array at these offsets, which lets the loop over them vectorise.
-(_UTILITY, _VALUE, _SHORT, _LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(0, 8 * LANES, LANES)
+(_UTILITY, _VALUE, _SHORT, _MARGIN) = range(0, 4 * LANES, LANES)
+(_LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(4 * LANES, 9 * LANES, LANES)
 # The extremes over the slots of the auction at hand.
-(_NEXT_LEAST, _NEXT_MOST, _PROFIT, _GAIN) = range(8 * LANES, 12 * LANES, LANES)
+(_NEXT_LEAST, _NEXT_MOST, _PROFIT, _GAIN) = range(9 * LANES, 13 * LANES, LANES)
 # Of the wins that are sure to use up the budget she can have only one, so only the best counts.
-(_FINAL_PROFIT, _FINAL_GAIN) = range(12 * LANES, 14 * LANES, LANES)
+(_FINAL_PROFIT, _FINAL_GAIN) = range(13 * LANES, 15 * LANES, LANES)
 
 
 @kernel
 def replay(
     table: Floats, starts: Ints, budgets: Floats, caps: bool, lows: Floats, highs: Floats
 ) -> Floats:
-    """Three rows, with a column for each range: its utility, its value, and whether a bid of it
-    may have been more than she could afford. Period p has the slots from `starts[p]`."""
-    state = np.zeros(14 * LANES)
+    """Four rows, with a column for each range: its utility; its value; whether a bid of it may
+    have been more than she could afford; and a margin that is negative only if all of the range
+    misses her ROI target in some period. Period p has the slots from `starts[p]`."""
+    state, totals = np.zeros(15 * LANES), np.zeros((2, LANES))
     for k in range(LANES):
         state[_LOW + k], state[_HIGH + k] = lows[k], highs[k]
         # Whether a bidder skips depends on money / λ, so that is what her _MOST bounds, times _LOW.
@@ -53,10 +56,19 @@ def replay(
                 _step(state, slot, epsilon, caps, ceiling == math.inf, last)
             ceiling = math.inf if last else ratio
         for k in range(LANES):
-            state[_UTILITY + k] += state[_FINAL_PROFIT + k]
-            state[_VALUE + k] += state[_FINAL_GAIN + k]
+            utility = state[_UTILITY + k] + state[_FINAL_PROFIT + k]
+            value = state[_VALUE + k] + state[_FINAL_GAIN + k]
+            if budget < math.inf:  # the same from the least that she spends, which can be tighter
+                spent = budget - state[_MOST + k] / state[_SPREAD + k]
+                utility = min(utility, value - spent + 2 * epsilon)
+            totals[0, k], totals[1, k] = totals[0, k] + utility, totals[1, k] + value
+            margin = utility + ROI_TOLERANCE * value
+            state[_MARGIN + k] = min(state[_MARGIN + k], margin)
+            state[_UTILITY + k] = state[_VALUE + k] = 0.0
             state[_FINAL_PROFIT + k] = state[_FINAL_GAIN + k] = 0.0
-    return state[: 3 * LANES].reshape(3, LANES)
+    for k in range(LANES):
+        state[_UTILITY + k], state[_VALUE + k] = totals[0, k], totals[1, k]
+    return state[: 4 * LANES].reshape(4, LANES)
 
 
 def _step(

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bidsim.market.events import Change
-from bidsim.market.metrics.regret.best_fixed import Best
-from bidsim.market.metrics.regret.history import History
+from bidsim.market.metrics.regret.history import History, may_overbid
+from bidsim.market.metrics.regret.replay import ROI_TOLERANCE
 from bidsim.market.metrics.regret.winnable import LEAST
 from bidsim.market.values import Recorded
 from bidsim.protocol.bidder import Auction, Bidder
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 # Even steps, and finer ones towards 0, where tight budgets have their best multiplier.
 _GRID = sorted({LEAST, *(k / 32 for k in range(1, 33)), *(2 ** (-k / 2) for k in range(7, 24))})
+_OVERBIDS = [2 ** (k / 4) for k in range(1, 25)]
 _ZOOMS = 4
 
 
@@ -54,30 +55,33 @@ class _Rerun(Mechanism):
                 break
 
 
-def best_fixed_submodular(history: History) -> Best:
-    """The best on a grid that is refined around its best points. Its accuracy is not known."""
+def best_fixed_submodular(history: History) -> tuple[float, ...]:
+    """The fields of `Best`, from a grid refined around its best points, of unknown accuracy."""
     if not len(history.rounds):
-        return Best(0.0, 0.0, 0.0, 0.0, 0.0)
+        return (0.0,) * 5
     if len(history.run.hindsight.slots) > 1:  # a change of slots changes her marginal values
-        return Best(*[math.nan] * 5)
+        return (math.nan,) * 5
     market, target = _alone(history), history.roi_target
     results: dict[float, tuple[float, float]] = {}
 
     def best(objective: int) -> float:
         return max(sorted(results), key=lambda multiplier: results[multiplier][objective])
 
-    trials = set(_GRID)
+    trials = {*_GRID, *(_OVERBIDS if may_overbid(history.bidder) else ())}
     for _ in range(1 + _ZOOMS):
         for multiplier in trials - results.keys():
             shading = market.bidders[0].replace(share=multiplier / target)
             market.bidders[0] = shading
             run = market.run(trace=1)
-            results[multiplier] = run.welfare / target - run.revenue, run.welfare / target
+            worth, spend = run.by_period["value"] / target, run.by_period["spend"]
+            kept = (spend <= worth * (1 + ROI_TOLERANCE)).all()
+            utility = run.welfare / target - run.revenue if multiplier <= 1 else 0.0
+            results[multiplier] = utility, run.welfare / target if kept else 0.0
         tried, trials = sorted(results), set()
         for k in (tried.index(best(0)), tried.index(best(1))):
             around = tried[max(k - 1, 0)], tried[min(k + 1, len(tried) - 1)]
             trials.update(np.linspace(*around, 9).tolist())
-    return Best(results[best(0)][0], best(0), results[best(1)][1], best(1), math.nan)
+    return results[best(0)][0], best(0), results[best(1)][1], best(1), math.nan
 
 
 def _alone(history: History) -> "Market":

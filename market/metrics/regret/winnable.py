@@ -1,4 +1,4 @@
-"""The slots that a bidder could have won by bidding some share λ ≤ 1 of her value.
+"""The slots that a bidder could have won by bidding some multiple λ of her value.
 
 A table of them has a row for each, in the order of time and then from the best slot down. All
 amounts in it are money: values are divided by her ROI target.
@@ -18,24 +18,26 @@ ROUND, RATIO, GAIN, BASE, SLOPE, REQUIRED = range(6)
 LEAST = 2.0**-60  # a bid of zero abstains, so this multiplier stands for the smallest bid
 
 
-def winnable_slots(history: History) -> Floats:
+def winnable_slots(history: History, overbid: bool = False) -> Floats:
+    """Those that λ ≤ 1 wins or, with `overbid`, any λ."""
     table = np.empty((history.thresholds.size, 6))
-    return table[: _tabulate(history.rows, history.roi_target, table)]
+    return table[: _tabulate(history.rows, history.roi_target, overbid, table)]
 
 
 @kernel
-def _tabulate(rows: Floats, target: float, table: Floats) -> int:
+def _tabulate(rows: Floats, target: float, overbid: bool, table: Floats) -> int:
     count = 0
     for t in range(len(rows)):
         value, ceiling = rows[t, FIRST_TERM - 1] / target, np.inf
         for at in range(FIRST_TERM, rows.shape[1], len(TERMS)):
             threshold, clicks = rows[t, at], rows[t, at + 1]
-            ratio = min(max(threshold / value, LEAST), 1.0)
+            ratio, within = max(threshold / value, LEAST), threshold <= value * (1 + TOLERANCE)
+            ratio = min(ratio, 1.0) if within else ratio
             table[count, ROUND], table[count, RATIO] = rows[t, 0], ratio
             table[count, GAIN], table[count, BASE] = clicks * value, clicks * rows[t, at + 2]
             table[count, SLOPE] = clicks * rows[t, at + 3] * value
             table[count, REQUIRED] = rows[t, FIRST_TERM + 1] * value
-            if (threshold <= value * (1 + TOLERANCE)) & (ratio < ceiling):
+            if (within | overbid) & (ratio < ceiling):
                 count, ceiling = count + 1, ratio
     return count
 

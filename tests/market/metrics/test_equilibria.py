@@ -161,3 +161,9 @@ def test_refusals(mechanism, options, reason):
     market = bidsim.Market([Truthful(5)] * 2, mechanism, Uniform(), **{"rounds": 100} | options)
     with pytest.raises(bidsim.InputError, match=reason):
         market.run().equilibrium()
+
+
+def test_an_equilibrium_that_the_first_search_cuts_off_is_found():
+    values = np.array([[0.29, 0], [3.21, 2.2], [2.62, 2.23], [0.19, 0.46], [4.64, 0.35]])
+    found = pacing_equilibrium(values, [3.83, 1.03], SecondPrice(), "worst", "liquid_welfare")
+    assert_equilibrium(found, values, [3.83, 1.03], 2)

@@ -20,6 +20,8 @@ from bidsim.market.metrics.optimum.fractional.kernels import (
 from bidsim.market.metrics.optimum.ranking import rank_bids
 from bidsim.protocol.plugin import Floats, Ints
 
+_FIRST_ROOM = 2**23  # candidates
+
 
 class Contests(NamedTuple):
     """Contested slots. A *candidate* is a bidder who may win one of them."""
@@ -52,9 +54,11 @@ def screen(
     recent = np.zeros(min(capacity, 2**18), np.int64)
     contests = 0
     for block in auctions:
-        room = capacity + int(np.diff(block.starts).max(initial=0)) * len(block.drops)
+        # Room for all that this block may add, or for one auction beyond the capacity.
+        most = capacity + int(np.diff(block.starts).max(initial=0)) * len(block.drops)
+        room = min(most, int(store.starts[contests]) + len(block.values) * len(block.drops))
         if room > len(store.values):
-            store = _allocate(room + n, _head(store, contests))
+            store = _allocate(min(most, max(2 * room, _FIRST_ROOM)), _head(store, contests))
         bids, values, floors, ceilings = np.empty((4, max(n, len(block.drops) + 1)))
         scratch = _Scratch(bids, values, np.empty(n, np.uint32), floors, ceilings)
         t, rounds = 0, len(block.starts) - 1

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.metrics.optimum import Optimum, solve
+from bidsim.market.metrics.optimum.bracket import check_bound
 from bidsim.market.metrics.optimum.submodular.problem import Problem
 from bidsim.market.metrics.programs import bids_by_auction
 from bidsim.protocol.errors import InputError, PluginError
@@ -125,6 +126,7 @@ def bracket(problem: Problem, tolerance: float) -> Optimum:
                 holders[i].add(segment, amounts.pop(i) * rate)
     greedy = float(np.minimum(budgets, [holder.value for holder in holders]).sum())
     lower, upper = max(greedy, problem.reached), min(upper, _bound(problem, holders))
+    check_bound(lower, upper)
     return Optimum(lower, max(lower, upper), none, tolerance)
 
 

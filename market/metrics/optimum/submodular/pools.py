@@ -16,7 +16,7 @@ from scipy.special import xlogy
 from bidsim.agents.valuations.cap import Cap
 from bidsim.agents.valuations.pooled import CAPPED, EXPONENTIAL, LOGARITHMIC, Pooled, rise
 from bidsim.compiler.functions import kernel
-from bidsim.market.metrics.optimum.bracket import Optimum
+from bidsim.market.metrics.optimum.bracket import Optimum, check_bound
 from bidsim.market.metrics.optimum.fractional.auctions import NO_WEIGHTS, FlatBlock, flatten
 from bidsim.market.metrics.optimum.ranking import insert_ranked
 from bidsim.market.metrics.optimum.submodular.problem import Problem
@@ -103,6 +103,7 @@ def bracket(problem: Problem, tolerance: float) -> Optimum:
         for _ in range(3):
             sweep(_POLISH)
             lower = max(lower, welfare())
+    check_bound(lower, upper)
     return Optimum(lower * (1 - 1e-9), max(lower, upper) * (1 + 1e-9), multipliers, tolerance)
 
 

@@ -1,3 +1,5 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -281,3 +283,14 @@ def test_first_price_meets_the_equilibrium_conditions(kind):
 
 def test_first_price_on_adwords(adwords):
     assert first_price(*adwords).spend.sum() == pytest.approx(16_153.25, abs=0.1)
+
+
+def test_memory_follows_the_values_and_not_the_limit_on_contests():
+    """Room for 1,000 contested bids a bidder would be 2 GB here."""
+    values = np.random.default_rng(0).random((3, 100_000))
+    tracemalloc.start()
+    optimum = offline_optimum(values, np.full(100_000, 0.5))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert optimum.upper == pytest.approx(3, abs=1e-3)
+    assert peak < 400e6

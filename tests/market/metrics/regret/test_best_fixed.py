@@ -37,7 +37,8 @@ def rerun(run, multiplier):
     for each in np.atleast_1d(multiplier):
         fixed = FixedMultiplier(**own.parameters() | {"multiplier": each / target})
         again = market.replace(bidders=[fixed, *rivals[1:]]).run(run.seed, trace=1)
-        results.append((again.value[0] / target - again.spend[0], again.value[0]))
+        utility = again.value[0] / target - again.spend[0] if each <= 1 + 1e-9 else 0.0
+        results.append((utility, again.value[0] if again.roi_violation[0] == 0 else 0.0))
     return np.array(results).T
 
 
@@ -50,7 +51,7 @@ def random_run(seed, mechanism, when_short, **terms):
         0.7,
         when_short=when_short,
         quality=rng.choice([1, 1.4]),
-        roi_target=rng.choice([1, 1.25]),
+        roi_target=rng.choice([None, 1, 1.25, 3]),
         flight_start=rng.choice([0, 7]),
         **terms,
     )
@@ -81,8 +82,30 @@ def test_it_is_reached_and_never_beaten(seed, mechanism, when_short):
     run = random_run(seed, mechanism, when_short)
     (history,) = histories(run, [0])
     ratios = (history.thresholds / history.values[:, None]).ravel() * run.campaigns.roi_targets[0]
-    trials = [*(ratios[ratios < 1] + 1e-10), *np.linspace(0.01, 1, 15)]
+    top = ratios[np.isfinite(ratios)].max() if history.bidder.roi_target else 1
+    trials = [*(ratios[ratios < top] + 1e-10), *np.linspace(0.01, min(top, 3), 15)]
     assert check_against_engine(run, trials).accuracy <= 1e-4
+
+
+def test_with_an_roi_target_the_best_multiplier_may_overbid():
+    """Against uniform rivals a bid of v pays v / 2, so keeps a target of 2, and wins 1/3."""
+    uniform, pacer = bidsim.values.Uniform(), FixedMultiplier(multiplier=0.5, roi_target=2)
+    run = bidsim.Market(
+        [pacer], SecondPrice(), uniform, rounds=50_000, competing_bids=uniform
+    ).run()
+    row = run.audit().iloc[0]
+    assert row.value_multiplier == pytest.approx(2, rel=0.02)
+    assert row.best_fixed_value / run.rounds == pytest.approx(1 / 3, rel=0.02)
+    assert row.utility_multiplier == pytest.approx(1, abs=0.01)
+
+
+def test_the_target_must_hold_in_each_period():
+    """The first day's surplus would pay for the second day's dear auction, but cannot."""
+    market = bidsim.Market(
+        [FixedMultiplier(roi_target=1)], SecondPrice(), np.ones((4, 1)), competing_bids=[0, 0, 1, 2]
+    )
+    assert market.run().audit().best_fixed_value[0] == 4
+    assert market.replace(period=2).run().audit().best_fixed_value[0] == 3
 
 
 def test_the_mechanism_and_its_slots_may_change():
