@@ -26,6 +26,7 @@ def command(
     scheduler: study.SchedulerOption = None,
     out: study.OutOption = None,
     report: study.ReportOption = None,
+    warmup: study.WarmupOption = None,
     no_poa: study.NoPoaOption = False,
     audit: Annotated[
         bool,
@@ -43,6 +44,7 @@ def command(
         base, other = shared.open_scenario(source, changes), _other(second, against or [], changes)
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            options["warmup"] = study.duration(warmup)
             options["audit"] = audit or None
             found = compare(base, other, seeds, poa=not no_poa, progress=progress, **options)
         summary = summarise(found)

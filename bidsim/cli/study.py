@@ -1,7 +1,7 @@
 """What `sweep` and `compare` share, and the `--report` of those and of `run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -28,11 +28,22 @@ OutOption = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="Save the runs here. The same command resumes."),
 ]
+WarmupOption = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help='Leave out a first "1 day" or "500 rounds" of each run.'),
+]
 NoPoaOption = Annotated[bool, typer.Option("--no-poa", help="Do not solve the optimum.")]
 ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE.html", help="Write one self-contained page."),
 ]
+
+
+def duration(text: str | None) -> Any:
+    """A bare number is in the market's own unit of time."""
+    from bidsim.scenarios.changes import parse_value
+
+    return text and parse_value(text)
 
 
 def check_report(path: Path | None) -> None:

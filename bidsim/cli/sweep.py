@@ -29,6 +29,7 @@ def command(
     scheduler: study.SchedulerOption = None,
     out: study.OutOption = None,
     report: study.ReportOption = None,
+    warmup: study.WarmupOption = None,
     no_poa: study.NoPoaOption = False,
     audit: Annotated[
         bool, typer.Option("--audit", help="Add the bidders' largest regret and gamma.")
@@ -45,6 +46,7 @@ def command(
         scenario, axes = shared.open_scenario(source, changes), _axes(vary or [])
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
+            options["warmup"] = study.duration(warmup)
             options["measure"] = _audited if audit else None
             sweep = run_sweep(scenario, axes, seeds, poa=not no_poa, progress=progress, **options)
         summary = summarise(sweep)

@@ -10,7 +10,7 @@ import pandas as pd
 from bidsim.reporting.summary import Chart, Summary, Table
 from bidsim.studies.formatting import heading, with_margin
 from bidsim.studies.intervals import shown_metrics
-from bidsim.studies.notes import data_notes, poa_notes, whole_slots_matter
+from bidsim.studies.notes import data_notes, poa_notes, warmup_notes, whole_slots_matter
 from bidsim.studies.sweeps import Sweep
 
 _MOST_HEAT_MAPS = 8
@@ -56,7 +56,7 @@ def _cells(sweep: Sweep, cells: pd.DataFrame) -> Table:
 
 
 def _notes(sweep: Sweep) -> list[str]:
-    notes = [*poa_notes(sweep.runs), *data_notes(sweep.record)]
+    notes = [*poa_notes(sweep.runs), *data_notes(sweep.record), *warmup_notes(sweep.record)]
     if "resampled" in sweep.record.get("traffic", ()):
         notes.append(
             "The intervals leave out the data's own sampling error, so more seeds narrow them "

@@ -13,12 +13,13 @@ from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, metric_names
-from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes
+from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes, warmup_notes
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
 from bidsim.studies.sweeps.sources import Source
 from bidsim.studies.sweeps.study import Measure, Study
+from bidsim.studies.sweeps.warmup import Warmup
 from bidsim.studies.tables import Location, notebook_html
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def compare(
     poa: bool = True,
     audit: bool | None = None,
     measure: Measure | None = None,
+    warmup: Warmup = None,
     progress: Progress | None = None,
 ) -> "Comparison":
     """What changes if `against` takes the place of `scenario`, with both under the same seeds.
@@ -74,7 +76,8 @@ def compare(
             cell._replace(labels=(side,), prepare=bootstrap.resampled)
             for cell, side in zip(cells, _RESAMPLED_SIDES, strict=True)
         ]
-    sweep = run_study(Study(["side"], cells, chosen, poa, measure), jobs, scheduler, out, progress)
+    study = Study(["side"], cells, chosen, poa, measure, warmup)
+    sweep = run_study(study, jobs, scheduler, out, progress)
     return Comparison(sweep, f"{sources.name_of(base)} against {title}", markets, audit)
 
 
@@ -161,6 +164,7 @@ class Comparison:
             notes.append("A difference that is the same in every run has no interval or verdict.")
         if set(self.sweep.record["traffic"]) - {"drawn"}:
             notes.append(RECORDED)
+        notes += warmup_notes(self.sweep.record)
         return [*notes, self._audit[1], *shading_notes(*self.markets)]
 
     def _metrics(self) -> "pd.DataFrame":

@@ -69,6 +69,12 @@ def data_notes(record: Mapping[str, Any]) -> list[str]:
     return [RECORDED] if traffic - {"drawn"} else []
 
 
+def warmup_notes(record: Mapping[str, Any]) -> list[str]:
+    if not record["warmup"]:
+        return []
+    return [f"A warmup of {record['warmup']} is left out. So is the PoA, which is of a whole run."]
+
+
 def shading_notes(base: Market, other: Market) -> list[str]:
     """A warning, if the auction changes to or from one that rewards shading, and some never do."""
     old, new = base.mechanism, other.mechanism

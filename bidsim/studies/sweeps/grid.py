@@ -27,6 +27,7 @@ class Cell(NamedTuple):
     source: Opened
     changes: dict[str, Any]
     prepare: Callable[[Market], Market] | None = None  # what to run in place of the cell's market
+    simulate: Callable[[Market, int], dict[str, float]] | None = None  # in place of a plain run
 
 
 def seed_list(seeds: Seeds | None, source: Opened) -> list[int]:

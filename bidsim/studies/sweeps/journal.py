@@ -31,6 +31,8 @@ _IDENTITY = {
     "changes": "other changes to the scenario",
     "seeds": "other seeds",
     "poa": "another choice of whether to compute the PoA",
+    "warmup": "another warmup",
+    "settings": "other settings",
     "data_files": "other contents in its data files",
     "plugins": "other plug-in code",
     "python_objects": "other markets or Python code",
@@ -56,6 +58,7 @@ def read_record(folder: Path) -> dict[str, Any]:
             f"{path} has format version {record.get('format_version')}, and this bidsim reads "
             f"{FORMAT_VERSION}; open it with bidsim {record.get('bidsim_version')}"
         )
+    record = {"warmup": None, "settings": None} | record  # a study may leave these out
     if missing := sorted(_IDENTITY.keys() - record.keys()):
         raise InputError(f"{path} is damaged: {missing[0]!r} is missing; restore it or start anew")
     return record
@@ -145,6 +148,17 @@ class Journal:
         for (number,) in self._select("number FROM runs WHERE error IS NULL"):
             done.flat[number] = True
         return done
+
+    def metrics(self, cell: int) -> dict[int, dict[str, float]]:
+        """Of one cell's finished runs, by seed."""
+        seeds = self.record["seeds"]
+        first = cell * len(seeds)
+        span = f"number >= {first} AND number < {first + len(seeds)}"
+        found = self._select(f"number, layout, metrics FROM runs WHERE error IS NULL AND {span}")
+        return {
+            seeds[number - first]: dict(zip(json.loads(layout)[0], json.loads(text), strict=True))
+            for number, layout, text in found
+        }
 
     def _select(self, query: str) -> Iterator[Any]:
         with self._explained():

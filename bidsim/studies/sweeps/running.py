@@ -3,18 +3,21 @@
 import contextlib
 import time
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from bidsim.protocol.errors import InputError
 from bidsim.studies.sweeps.grid import Seeds, grid, seed_list
 from bidsim.studies.sweeps.journal import Journal, claim
 from bidsim.studies.sweeps.results import Sweep
-from bidsim.studies.sweeps.schedule import Backlog, check_jobs, execute
+from bidsim.studies.sweeps.schedule import Backlog, Executor, check_jobs
 from bidsim.studies.sweeps.sources import Source, opened
 from bidsim.studies.sweeps.study import Measure, Study
-from bidsim.studies.sweeps.work import Result
+from bidsim.studies.sweeps.warmup import Warmup
+from bidsim.studies.sweeps.work import Changes, Result
 from bidsim.studies.tables import Location
 
 if TYPE_CHECKING:
@@ -37,6 +40,7 @@ def sweep(
     out: Location | None = None,
     poa: bool = True,
     measure: Measure | None = None,
+    warmup: Warmup = None,
     progress: Progress | None = None,
 ) -> "pd.DataFrame":
     """Run every combination of the values in `vary` under each seed, and return a row for each run.
@@ -50,6 +54,8 @@ def sweep(
     - `out`: a folder for the results. The same call resumes it.
     - `poa`: False skips the optimum.
     - `measure`: a function from a `Run` to a dictionary of more columns.
+    - `warmup`: a time to leave out of the totals while the bidders adapt, such as `"1 day"`. There
+      is then no PoA. `measure` still gets the whole run.
     - `progress`: called now and then with the runs done and the runs in all.
 
     >>> runs = sweep("first_market", {"rounds": [100, 200]}, seeds=3)
@@ -57,7 +63,9 @@ def sweep(
     [[100, 1], [100, 2], [100, 3], [200, 1], [200, 2], [200, 3]]
     """
     options: dict[str, Any] = {"out": out, "poa": poa, "measure": measure, "progress": progress}
-    return run_sweep(scenario, vary, seeds, jobs=jobs, scheduler=scheduler, **options).runs
+    return run_sweep(
+        scenario, vary, seeds, jobs=jobs, scheduler=scheduler, warmup=warmup, **options
+    ).runs
 
 
 def run_sweep(
@@ -70,6 +78,7 @@ def run_sweep(
     out: Location | None = None,
     poa: bool = True,
     measure: Measure | None = None,
+    warmup: Warmup = None,
     progress: Progress | None = None,
 ) -> Sweep:
     """`sweep`, with the same parameters, giving also each bidder's results and the failures."""
@@ -79,13 +88,55 @@ def run_sweep(
     if "seed" in axes and seeds is not None:
         raise InputError("give seeds or vary seed, not both")
     chosen = seed_list(axes.pop("seed", seeds), source)
-    study = Study(list(axes), grid(source, axes), chosen, poa, measure)
+    study = Study(list(axes), grid(source, axes), chosen, poa, measure, warmup)
     return run_study(study, jobs, scheduler, out, progress)
 
 
 def run_study(
     study: Study, jobs: int | None, scheduler: Any, out: Location | None, progress: Progress | None
 ) -> Sweep:
+    with opened_study(study, jobs, scheduler, out, progress) as runner:
+        runner.run()
+    return runner.results
+
+
+class Runner:
+    """Does the runs of a study that its journal lacks, and saves them."""
+
+    def __init__(self, journal: Journal, executor: Executor, progress: Progress | None) -> None:
+        self.journal, self.results = journal, Sweep(journal)
+        self._executor, self._progress = executor, progress
+        self._finished = journal.finished()
+        self._done, self._export_due = int(self._finished.sum()), 0.0
+
+    def run(self, changes: Changes | None = None, later: int = 0) -> None:
+        """All cells, or only those that get `changes` now. About `later` more runs will follow."""
+        wanted = ~self._finished
+        if changes is not None:
+            wanted[~np.isin(np.arange(len(wanted)), list(changes))] = False
+        self._executor.run(Backlog(wanted, changes), self._save, later)
+
+    def _save(self, batch: list[Result]) -> None:
+        self.journal.add(batch)
+        self._done += len(batch)
+        under_way = self._done < self.results.planned
+        if (
+            self.journal.folder
+            and batch
+            and under_way
+            and (now := time.monotonic()) > self._export_due
+        ):
+            self.journal.export()
+            self._export_due = now + 100 * (time.monotonic() - now)  # so it takes 1% of the time
+        if self._progress:
+            self._progress(self._done, self.results.planned)
+
+
+@contextlib.contextmanager
+def opened_study(
+    study: Study, jobs: int | None, scheduler: Any, out: Location | None, progress: Progress | None
+) -> Iterator[Runner]:
+    """Check the study and claim its folder. On leaving, write its tables and report failures."""
     check_jobs(jobs, scheduler)
     folder, record = None if out is None else Path(out).absolute(), study.record()
     if folder:
@@ -94,21 +145,9 @@ def run_study(
     if folder:
         claim(folder, record)
     journal = Journal(record, folder)
-    results, backlog = Sweep(journal), Backlog(~journal.finished())
-    done, export_due = len(study) - backlog.waiting, 0.0
-
-    def save(batch: list[Result]) -> None:
-        nonlocal done, export_due
-        journal.add(batch)
-        done += len(batch)
-        if folder and batch and backlog.waiting and (now := time.monotonic()) > export_due:
-            journal.export()
-            export_due = now + 100 * (time.monotonic() - now)  # so it takes 1% of the time
-        if progress:
-            progress(done, len(study))
-
     try:
-        execute(study, backlog, save, jobs, scheduler, bids)
+        with Executor(study, jobs, scheduler, bids) as executor:
+            yield Runner(journal, executor, progress)
     except BaseException:
         if folder:
             with contextlib.suppress(OSError):  # the first error is the one to show
@@ -116,17 +155,17 @@ def run_study(
         raise
     if folder:
         journal.export()
-    _report_failures(journal, len(study))
-    return results
+    _report_failures(journal)
 
 
-def _report_failures(journal: Journal, planned: int) -> None:
+def _report_failures(journal: Journal) -> None:
     header, rows = journal.rows("failures")
     if first := next(rows, None):
         count, (*place, error) = 1 + sum(1 for _ in rows), first
+        planned = count + int(journal.finished().sum())
         where = ", ".join(f"{key}={value}" for key, value in zip(header, place, strict=False))
         if count == planned:
             journal.discard()  # the fix will make it a different study
             raise InputError(f"every run failed; the first, with {where}: {error}")
         message = f"{count:,} of {planned:,} runs failed; the first, with {where}: {error}"
-        warnings.warn(message, FailedRunsWarning, stacklevel=4)
+        warnings.warn(message, FailedRunsWarning, stacklevel=6)

@@ -1,13 +1,12 @@
 """Hand out the runs that are still to do, in short batches, and save what comes back."""
 
-import functools
+import contextlib
 import itertools
 import math
 import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,7 @@ from numpy.typing import NDArray
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.studies.sweeps import pools
 from bidsim.studies.sweeps.study import Study
-from bidsim.studies.sweeps.work import Batch, Optima, Result, Task, Worker, pack
+from bidsim.studies.sweeps.work import Batch, Changes, Optima, Result, Task, Worker, pack
 
 _START_UP_SECONDS = 1.5  # about what starting worker processes costs
 _SMALL_RUN = 2e7  # bids
@@ -33,7 +32,8 @@ class Backlog:
     worker would otherwise stand idle.
     """
 
-    def __init__(self, wanted: NDArray[np.bool_]) -> None:
+    def __init__(self, wanted: NDArray[np.bool_], changes: Changes | None = None) -> None:
+        self._changes = changes
         self.waiting = int(wanted.sum())  # runs that are neither done nor handed out
         self.optima: Optima = {}
         self._wanted, self._tasks = wanted, deque[Task]()  # cells × seeds
@@ -55,7 +55,9 @@ class Backlog:
         while self.waiting and (not tasks or (size < min(self._batch_size, share) and spare >= 0)):
             task = self._next_task()
             if spare < 0 and len(task.cells) > share:
-                self._tasks.append(Task(task.seed_index, task.cells[share:], dict(task.optima)))
+                self._tasks.append(
+                    task._replace(cells=task.cells[share:], optima=dict(task.optima))
+                )
                 task = task._replace(cells=task.cells[:share])
             tasks.append(task)
             size, spare = size + len(task.cells), spare - 1
@@ -66,7 +68,7 @@ class Backlog:
         if self._tasks:
             return self._tasks.popleft()
         index = self._unopened.popleft()
-        return Task(index, np.flatnonzero(self._wanted[:, index]).tolist(), {})
+        return Task(index, np.flatnonzero(self._wanted[:, index]).tolist(), {}, self._changes)
 
     def put_back(self, batch: Batch) -> None:
         self._tasks.extendleft(reversed(batch.rest))
@@ -93,54 +95,57 @@ def check_jobs(jobs: int | None, scheduler: Any) -> None:
         raise InputError("give jobs or a scheduler, not both: a cluster uses all of its workers")
 
 
-def execute(
-    study: Study, backlog: Backlog, save: Save, jobs: int | None, scheduler: Any, bids: float
-) -> None:
-    """`bids` is the size of the largest run."""
-    if scheduler is not None:
-        _on_pools(functools.partial(pools.cluster, pack(study), scheduler), backlog, save)
-        return
-    if jobs is None or jobs < 0:
-        import joblib
+class Executor(contextlib.ExitStack):
+    """Does a study's runs, here or on workers, which stay from one backlog to the next.
 
-        jobs = int(joblib.cpu_count())
-        if bids < _SMALL_RUN and jobs > 1:  # it may all be over before workers could start
-            _here(study, backlog, save, _START_UP_SECONDS)
-    if jobs > 1 and backlog.waiting and len(study) > 1:
-        width = min(int(jobs), backlog.waiting)
-        _on_pools(functools.partial(pools.processes, pack(study), width), backlog, save)
-    else:
-        _here(study, backlog, save, math.inf)
+    `bids` is the size of the largest run.
+    """
+
+    def __init__(self, study: Study, jobs: int | None, scheduler: Any, bids: float) -> None:
+        super().__init__()
+        self._study, self._scheduler, self._worker = study, scheduler, Worker(study)
+        self._pool: pools.Pool | None = None
+        self._slow = 0  # how many batches in a row were too slow for this process alone
+        self._seconds = 0.0  # what may be left for it to do
+        if scheduler is None and (jobs is None or jobs < 0):
+            import joblib
+
+            jobs = int(joblib.cpu_count())
+            if bids < _SMALL_RUN:  # it may all be over before workers could start
+                self._seconds = 2 * _START_UP_SECONDS
+        if scheduler is None and (jobs == 1 or len(study) == 1):
+            self._seconds = math.inf
+        self._jobs = int(jobs or 1)
+
+    def run(self, backlog: Backlog, save: Save, later: int = 0) -> None:
+        """`later` is about how many runs will follow this backlog."""
+        # One or two slow batches may only have been compiling.
+        while backlog.waiting and self._seconds and self._slow < 3:
+            results: list[Result] = []
+            start = time.monotonic()
+            try:
+                backlog.put_back(self._worker.work(backlog.take(), backlog.optima, results))
+            finally:
+                save(results)
+            left = (time.monotonic() - start) / len(results) * (backlog.waiting + later)
+            self._slow = self._slow + 1 if left > self._seconds else 0
+        deaths = 0
+        while backlog.waiting:
+            if deaths == _MOST_DEATHS:
+                raise PluginError(f"{deaths} times a worker failed: {_DIED}; try fewer jobs")
+            self._pool = self._pool or self.enter_context(self._start(backlog.waiting + later))
+            if not _on_pool(self._pool, backlog, save):
+                self.close()
+                self._pool, deaths = None, deaths + 1
+
+    def _start(self, runs: int) -> contextlib.AbstractContextManager[pools.Pool]:
+        if self._scheduler is not None:
+            return pools.cluster(pack(self._study), self._scheduler)
+        return pools.processes(pack(self._study), min(self._jobs, runs))
 
 
-def _here(study: Study, backlog: Backlog, save: Save, seconds: float) -> None:
-    """Work in this process, until what is left looks like taking longer than `seconds`."""
-    worker, slow = Worker(study), 0
-    while backlog.waiting and slow < 3:  # one or two slow batches may only have been compiling
-        results: list[Result] = []
-        start = time.monotonic()
-        try:
-            backlog.put_back(worker.work(backlog.take(), backlog.optima, results))
-        finally:
-            save(results)
-        left = (time.monotonic() - start) / len(results) * backlog.waiting
-        slow = slow + 1 if left > 2 * seconds else 0
-
-
-def _on_pools(
-    start: Callable[[], AbstractContextManager[pools.Pool]], backlog: Backlog, save: Save
-) -> None:
-    deaths = 0
-    while backlog.waiting:
-        if deaths == _MOST_DEATHS:
-            raise PluginError(f"{deaths} times a worker failed: {_DIED}; try fewer jobs")
-        with start() as pool:
-            _on_pool(pool, backlog, save)
-        deaths += 1
-
-
-def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> None:
-    """Until all is done, or a process dies."""
+def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> bool:
+    """Until all is done, or a process dies: then False."""
     running: dict[Future[Batch], list[Task]] = {}
     results: list[Result] = []
     tasks: list[Task] = []  # taken, and not yet accepted by the pool
@@ -159,5 +164,7 @@ def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> None:
                 del running[future]
     except pool.crash:
         results += backlog.lose([*itertools.chain(*running.values()), *tasks])
+        return False
     finally:
         save(results)
+    return True

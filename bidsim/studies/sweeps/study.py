@@ -1,6 +1,7 @@
 """`Study`: which runs a sweep or a comparison holds, and the record that tells it from others."""
 
 import functools
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from bidsim.studies.sweeps import sources
 from bidsim.studies.sweeps.grid import Cell, as_json
 from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Opened
+from bidsim.studies.sweeps.warmup import Warmup, warmup_time
 
 FORMAT = "bidsim study"
 FORMAT_VERSION = 1
@@ -37,8 +39,11 @@ class Study:
     seeds: list[int]
     poa: bool = True
     measure: Measure | None = None
+    warmup: Warmup = None
+    settings: Any = None  # whatever else decides its results, as plain data
 
     def __post_init__(self) -> None:
+        self.poa = self.poa and not self.warmup  # the optimum is of a whole run
         if len(self) > MAX_RUNS:
             raise InputError(f"{len(self):,} runs are above the limit of {MAX_RUNS:,}; use fewer")
 
@@ -79,7 +84,7 @@ class Study:
 
     def code(self) -> list[Any]:
         """All that may hold the user's own code or Python objects."""
-        live = [cell[1:] for cell in self.cells if not isinstance(cell.source, Scenario)]
+        live = [cell[1:3] for cell in self.cells if not isinstance(cell.source, Scenario)]
         return [self.classes, self.measure, live]
 
     def check(self) -> tuple[float, list[str]]:
@@ -99,6 +104,8 @@ class Study:
             try:
                 market = sources.maker(cell.source, cell.changes)(self.seeds[0])
                 bids = max(bids, _bids(market, self.seeds[0]))
+                if self.warmup is not None:
+                    warmup_time(self.warmup, market.timeline(self.seeds[0]))
                 traffic.add(_traffic(market, cell.source))
             except InputError as error:
                 errors = dict.fromkeys(pairs, error) | errors
@@ -122,6 +129,8 @@ class Study:
             "cells": [list(cell.labels) for cell in self.cells],
             "seeds": self.seeds,
             "poa": self.poa,
+            "warmup": self.warmup,
+            "settings": json.loads(as_json(self.settings)),
         }
 
     def digests(self) -> dict[str, Any]:

@@ -25,12 +25,14 @@ from bidsim.protocol.plugin import Plugin
 from bidsim.studies.sweeps import sources
 from bidsim.studies.sweeps.sharing import OptimumKeys, is_seedless
 from bidsim.studies.sweeps.study import Study, simulator_digest
+from bidsim.studies.sweeps.warmup import Checkpoint, warmup_time
 
 BATCH_SECONDS = 0.25  # the most work, beyond one run, that a worker holds back from the folder
 _CACHE_SIZE = 2**25  # numbers in the markets that a process keeps from seed to seed
 _OPTIMA_SIZE = 2**18  # multipliers in the optima that travel with a task
 
 Optima = dict[str, Optimum]
+Changes = dict[int, dict[str, Any]]  # by cell, for a study that chooses them as it goes
 
 
 class Task(NamedTuple):
@@ -39,6 +41,7 @@ class Task(NamedTuple):
     seed_index: int
     cells: list[int]
     optima: Optima
+    changes: Changes | None = None
 
 
 class Result(NamedTuple):
@@ -78,10 +81,12 @@ class Worker:
         seeds = self.study.seeds
         number, seed = cell * len(seeds) + task.seed_index, seeds[task.seed_index]
         try:
-            market = self._market(cell, seed)
-            run = market.run(seed) if self.study.measure else market.run(seed, trace=1)
-            metrics = self._metrics(run, optima if is_seedless(market) else task.optima)
-            columns = bidder_columns(run)
+            market = self._market(cell, seed, task.changes)
+            if simulate := self.study.cells[cell].simulate:
+                metrics, columns = simulate(market, seed), {}
+            else:
+                shared = optima if is_seedless(market) else task.optima
+                metrics, columns = self._run(market, seed, shared)
             lists = [x.tolist() if isinstance(x, np.ndarray) else x for x in columns.values()]
             parts = [list(metrics), list(columns)], list(metrics.values()), lists
             return Result(number, *map(json.dumps, parts))
@@ -90,11 +95,13 @@ class Worker:
         except Exception as error:
             return Result(number, error=f"{type(error).__name__}: {error}")
 
-    def _market(self, index: int, seed: int) -> Market:
+    def _market(self, index: int, seed: int, changes: Changes | None) -> Market:
         if index in self._makers:
             return self._makers[index](seed)
         cell = self.study.cells[index]
-        maker = sources.maker(cell.source, cell.changes)
+        if changes and not self._makers.keys() <= changes.keys():  # those cells are finished
+            self._makers, self._free = {}, _CACHE_SIZE
+        maker = sources.maker(cell.source, changes[index] if changes else cell.changes)
         if cell.prepare:
             maker = _then(maker, cell.prepare)
         market = maker(seed)
@@ -104,16 +111,25 @@ class Worker:
             self._makers[index], self._free = maker, self._free - size
         return market
 
-    def _metrics(self, run: Run, optima: Optima) -> dict[str, float]:
-        if not self.study.poa:
-            metrics = run.summary(optimum=False)
+    def _run(self, market: Market, seed: int, optima: Optima) -> tuple[dict[str, float], Any]:
+        """Its metrics, and its bidders' columns."""
+        study, trace = self.study, 200 if self.study.measure else 1
+        if study.warmup:
+            simulation = market.start(seed, trace)
+            checkpoint = Checkpoint(simulation, warmup_time(study.warmup, simulation.timeline))
+            run = simulation.finish()
+            counted = checkpoint.after(run)
+            metrics = counted.summary(optimum=False) | {"fill_rate": checkpoint.fill_rate(counted)}
         else:
-            if len(self.study.cells) > 1 or is_seedless(run.market):
+            run = counted = market.run(seed, trace)
+            metrics = run.summary(optimum=False)
+        if study.poa:
+            if len(study.cells) > 1 or is_seedless(market):
                 self._share(run, optima)
             metrics = run.summary() | {"poa_whole_lower": run.poa_range[0]}
-        if self.study.measure:
-            metrics |= _columns(self.study.measure(run))
-        return metrics
+        if study.measure:
+            metrics |= _columns(study.measure(run))
+        return metrics, bidder_columns(counted)
 
     def _share(self, run: Run, optima: Optima) -> None:
         key = self._key(run)
