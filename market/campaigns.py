@@ -1,6 +1,6 @@
 """The terms on which each bidder takes part: budget, flight, quality and ROI target."""
 
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,17 +9,23 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
+if TYPE_CHECKING:
+    from bidsim.market.market import Market
+
 MAX_ACCOUNTS = 20_000_000  # budget periods × bidders
 
 
 class Campaigns:
     """The bidders' parameters as arrays, on one run's timeline."""
 
-    def __init__(
-        self, bidders: Sequence[Bidder], timeline: Timeline, period: float | str | None
-    ) -> None:
+    def __init__(self, market: "Market", timeline: Timeline) -> None:
+        bidders, period = market.bidders, market.period
+        self.max_bids = np.array([bidder.max_bid or np.inf for bidder in bidders])
+        # With `cvr`, a CPA target is an ROI target on conversions that all have her mean value.
+        self.conversion_values = worth = market.mean_rates.conversion_values
         self.qualities = np.array([bidder.quality for bidder in bidders])
         self.roi_targets = np.array([roi_target(bidder) for bidder in bidders])
+        self.roi_targets *= np.where(worth > 0, worth, 1.0)
         self.flights = np.zeros((2, len(bidders)), np.int64)  # first round; round after the last
         self.flights[1] = timeline.rounds
         self.all_in_flight = True
@@ -38,12 +44,17 @@ class Campaigns:
                 f"of {MAX_ACCOUNTS:,} in all; lengthen the period"
             )
         self.bounds = np.append(firsts, timeline.rounds)  # of the periods, in rounds
+        # Whether one budget spans several periods. Each of her rows of `budgets` then holds it all.
+        self.is_total = np.array(
+            [len(firsts) > 1 and each.budget_type == "total" for each in bidders]
+        )
 
         # By period and bidder.
         low, high = self.bounds[:-1, None], self.bounds[1:, None]
         self.first_rounds = np.minimum(np.maximum(self.flights[0], low), high)
         self.end_rounds = np.minimum(np.maximum(self.flights[1], self.first_rounds), high)
         rounds = self.end_rounds - self.first_rounds
+        rounds[:, self.is_total] = rounds[:, self.is_total].sum(axis=0)
         self.budgets = np.empty(rounds.shape)
         self.budgets[:] = [np.inf if each.budget is None else each.budget for each in bidders]
         for i, bidder in enumerate(bidders):
@@ -51,6 +62,11 @@ class Campaigns:
                 self.budgets[:, i] = bidder.budget_per_round * np.maximum(rounds[:, i], 1)
         if not (self.budgets >= 0).all():
             raise InputError("a bidder's budget was set to a negative number or NaN")
+
+    def budget_rounds(self, period: int) -> tuple[Ints, Ints]:
+        """By bidder: the first round that her budget of this period is for, and the one after."""
+        first = np.where(self.is_total, self.flights[0], self.first_rounds[period])
+        return first, np.where(self.is_total, self.flights[1], self.end_rounds[period])
 
 
 def roi_target(bidder: Bidder) -> float:

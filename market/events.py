@@ -8,8 +8,9 @@ import simpy
 from bidsim.market.compatibility import check_fit
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.levers import Lever
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Budget, NonNegative, Plugin
+from bidsim.protocol.plugin import Budget, Plugin
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -40,7 +41,7 @@ class Change(Event):
 
     at: Duration
     mechanism: Mechanism | None = None
-    reserve: NonNegative | tuple[NonNegative, ...] | None = None
+    reserve: Lever | None = None
     budgets: dict[int | str, Budget] | None = None
 
     def check(self, market: "Market") -> None:

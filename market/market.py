@@ -1,5 +1,6 @@
 """`Market`: the description of a market, checked once and run for any seed."""
 
+import functools
 import math
 import numbers
 from collections import Counter
@@ -11,10 +12,12 @@ import pydantic
 
 from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
-from bidsim.market.compatibility import check_fit
+from bidsim.market.compatibility import check_campaigns, check_fit
 from bidsim.market.events import Event
+from bidsim.market.rates import RATES, MeanRates, as_rate, mean_rates
 from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
+from bidsim.market.split import Split
 from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline
 from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
 from bidsim.market.values.recorded import per_round
@@ -24,11 +27,14 @@ from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Plugin, refuse_class
+from bidsim.protocol.plugin import NonNegative, Plugin, refuse_class
 
 MAX_BIDDERS = 1_000_000
 MAX_ROUNDS = 10**12
 MAX_CHUNK_ENTRIES = 2**26  # what a chunked value model must draw at once
+BLOCK_ENTRIES = 2**19  # few enough to stay in the processor's cache
+
+Delay = Annotated[Duration, pydantic.BeforeValidator(lambda given: 0.0 if given is None else given)]
 
 
 class Market(Plugin):
@@ -46,6 +52,14 @@ class Market(Plugin):
       times a period. `delay`: how long feedback takes. Each is a number in the market's unit of
       time, or text such as `"daily"`, `"30 min"` or `"1000 rounds"`.
     - `events`: scheduled `Change`s, and SimPy processes as functions of `(env, simulation)`.
+    - `ctr`, `cvr`: each bid's true click rate, and true conversions per click. Each is a number,
+      one for each bidder, an array or sparse matrix like the values, or a value model.
+    - `pctr`, `pcvr`: their predictions, which are the truth by default. They take the same forms,
+      or are `Noisy` or `Learned`.
+    - `clicks`: whether clicks and conversions are `"expected"` or `"drawn"`.
+    - `billing`: by `"click"`, or by `"impression"` at the price × the predicted clicks.
+    - `conversion_delay`, `billing_delay`: how late conversions are reported, and spend is known.
+    - `forecast_error`: the log-normal σ of each bidder's forecast of her own traffic.
 
     >>> from bidsim.agents import Truthful
     >>> from bidsim.mechanisms import SecondPrice
@@ -66,8 +80,17 @@ class Market(Plugin):
     arrivals: Any = None
     period: Duration | None = None
     tick: Duration | None = None
-    delay: Duration = 0.0
+    delay: Delay = 0.0
     events: Sequence[Event | Callable[..., Any]] = ()
+    ctr: Any = None
+    pctr: Any = None
+    cvr: Any = None
+    pcvr: Any = None
+    clicks: Literal["expected", "drawn"] = "expected"
+    billing: Literal["click", "impression"] = "click"
+    conversion_delay: Delay = 0.0
+    billing_delay: Delay = 0.0
+    forecast_error: Annotated[NonNegative, pydantic.Field(le=5)] = 0.0
 
     def validate(self) -> None:
         count = len(self.bidders)
@@ -82,20 +105,27 @@ class Market(Plugin):
                 "give one column of values for each bidder"
             )
         self.recorded: Recorded | None = None
+        self.value_columns: tuple[str, ...] = ()  # as given; unnamed rates are in the same order
         if isinstance(self.values, Recorded):
+            self.value_columns = self.values.names
             self.values = self.recorded = self.values.for_bidders(self.names)
         self.eligibility = self._eligibility()
         self.source: Values = (
             targeted(self.values, self.eligibility) if self.eligibility else self.values
         )
         self.profile = self.source.profile(count)
-        width = self.profile.eligible.sum() if self.source.is_sparse else count
-        if self.source.chunk * width > MAX_CHUNK_ENTRIES:
+        # The mean number of entries in an auction, and how many rounds to read at once.
+        self.width = max(1.0, self.profile.eligible.sum()) if self.source.is_sparse else count
+        chunks = max(1, int(BLOCK_ENTRIES / self.width) // self.source.chunk)
+        self.block_length = chunks * self.source.chunk
+        if self.source.chunk * self.width > MAX_CHUNK_ENTRIES:
             limit = MAX_CHUNK_ENTRIES // self.source.chunk
             raise InputError(f"this value model serves at most {limit:,} bidders in an auction")
         self._settle_rounds()
         self._settle_competing_bids()
         self._check_durations()
+        self._settle_rates()
+        check_campaigns(self)
         check_fit(self, self.mechanism)
         self.mechanism = self.mechanism.for_bidders(self.names)
         for event in self.events:
@@ -146,7 +176,7 @@ class Market(Plugin):
                 raise InputError(f"round {t + 1} arrives before round {t}; sort the rounds by time")
 
     def _check_durations(self) -> None:
-        for name in ("period", "tick", "delay"):
+        for name in ("period", "tick", "delay", "conversion_delay", "billing_delay"):
             duration = getattr(self, name)
             amount, unit = (1.0, None) if duration is None else parse(duration)
             if unit == "hours" and self._times is None:
@@ -154,7 +184,7 @@ class Market(Plugin):
                     f"{name} {duration!r} needs times: give the market arrivals, or its data a "
                     "column of times"
                 )
-            if amount == 0 and name != "delay":
+            if amount == 0 and name in ("period", "tick"):
                 raise InputError(f"{name} is too short: it must be above zero")
 
     def _first_rounds(self, name: str, given: Any) -> Any:
@@ -176,6 +206,29 @@ class Market(Plugin):
                 raise InputError("arrivals with a rate need a value model as competing_bids")
             self.competing_bids = self._first_rounds("competing_bids", bids)
 
+    def _settle_rates(self) -> None:
+        for name in RATES:
+            setattr(self, name, as_rate(name, self))
+        self.value_columns = tuple(self.recorded.names) if self.recorded else ()
+        if self.cvr is None and (self.pcvr is not None or parse(self.conversion_delay)[0]):
+            name = "conversion_delay" if self.pcvr is None else "pcvr"
+            raise InputError(f"{name} needs conversions: give the market cvr, their true rate")
+
+    @functools.cached_property
+    def mean_rates(self) -> MeanRates:
+        return mean_rates(self)
+
+    @property
+    def known_rounds(self) -> int | None:
+        """The number of rounds, unless each seed draws its own."""
+        return self._rounds
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether what a win brings or costs can differ from quality × the slot's click rate."""
+        given = any(getattr(self, name) is not None for name in RATES)
+        return given or self.clicks == "drawn" or parse(self.billing_delay)[0] > 0
+
     @property
     def has_outside_bids(self) -> bool:
         logged = self.recorded is not None and self.recorded.competing_bids is not None
@@ -188,7 +241,7 @@ class Market(Plugin):
 
     @property
     def is_delayed(self) -> bool:
-        return parse(self.delay)[0] > 0
+        return parse(self.delay)[0] > 0 or parse(self.billing_delay)[0] > 0
 
     def targeting_graph(self) -> Any:
         """Who targets what, as a bipartite networkx graph."""
@@ -206,9 +259,11 @@ class Market(Plugin):
             times = np.append(self._times, math.floor(self._times[-1]) + 1)
         return Timeline(len(times) - 1, times, float(times[-1]))
 
-    def start(self, seed: int = 0, trace: int | Literal["full"] = 200) -> Simulation:
-        """A run that has not begun, to be advanced step by step."""
-        return Simulation(self, seed, trace, stepped=True)
+    def start(
+        self, seed: int = 0, trace: int | Literal["full"] = 200, split: Split | None = None
+    ) -> Simulation:
+        """A run that has not begun, to be advanced step by step. `split` makes it an experiment."""
+        return Simulation(self, seed, trace, stepped=True, split=split)
 
     def run(
         self,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from bidsim.market import tables
+from bidsim.market import results, tables
 from bidsim.market.engine.log import Observer
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.metrics.optimum import Optimum
@@ -24,16 +24,6 @@ if TYPE_CHECKING:
     from bidsim.market.metrics.equilibria.pacing import Equilibrium
     from bidsim.market.metrics.optimum.ex_ante import ExAnte
     from bidsim.market.simulation import Simulation
-
-
-def _budget_bound(by_period: dict[str, Any]) -> Any:
-    """Whether her budget held her back. A good pacer never runs out, but leaves little.
-
-    So it did if she ran out, or left under 5% of it, or less than her average payment.
-    """
-    budget, spend = by_period["budget"], by_period["spend"]
-    little = np.maximum(0.05 * budget, spend / np.maximum(by_period["wins"], 1))
-    return (by_period["exhausted"] >= 0) | (budget - spend < little)
 
 
 class Run:
@@ -59,30 +49,43 @@ class Run:
         # Logged amounts, such as clicks, totalled over her wins.
         self.outcomes = dict(zip(engine.outcomes, engine.state.block.outcome_totals.T, strict=True))
         self.compiled = engine.compiled  # False if some plug-in ran as plain Python
-        live = self.campaigns.end_rounds > self.campaigns.first_rounds
-        targets = self.campaigns.roi_targets
-        ran_out = ledger.exhausted if timeline.times is None else timeline.times[ledger.exhausted]
-        self.by_period: dict[str, Any] = {
-            "budget": np.where(live, ledger.budgets, 0.0),
-            "value": ledger.value,
-            "spend": ledger.spend,
-            "wins": ledger.wins,
-            "clicks": ledger.clicks,
-            "liquid_welfare": np.minimum(ledger.budgets, ledger.value / targets),
-            "exhausted": np.where(live & (ledger.exhausted >= 0), ran_out, -1),
-        }
-        self.by_period["budget_bound"] = live & _budget_bound(self.by_period)
-        self.value: Floats = ledger.value.sum(axis=0)
-        self.spend: Floats = ledger.spend.sum(axis=0)
-        self.wins: Ints = ledger.wins.sum(axis=0)
+        self.by_period = results.by_period(ledger, timeline, market)
+        self.by_group = engine.by_group()  # empty but in an experiment
+        # By period too: value as her ROI or CPA target counts it, expected and realised, and the
+        # spend that her wins would bring on average.
+        self.target_value = results.target_value(ledger)
+        self.realised_target_value = results.target_value(ledger, realised=True)
+        self.expected_spend = ledger.totals.get("expected_spend", ledger.totals["spend"])
+        total = self.campaigns.is_total
+        self.value: Floats = self._summed("value")
+        self.spend: Floats = self._summed("spend")
+        self.wins: Ints = self._summed("wins")
+        self.budgets: Floats = self._summed("budget")  # of the periods in which she was in flight
+        if total.any():
+            self.spend[total], self.budgets[total] = ledger.spent()[total], ledger.budgets[0, total]
         self.revenue = float(self.spend.sum())
         self.welfare = float(self.value.sum())
         self.liquid_welfare = float(self.by_period["liquid_welfare"].sum())
 
+    def _summed(self, name: str) -> Any:
+        if name not in self.by_period:
+            return np.zeros(len(self.names))
+        return self.by_period[name].sum(axis=0)
+
     @property
-    def budgets(self) -> Floats:
-        """Over the periods in which she was in flight."""
-        return np.asarray(self.by_period["budget"].sum(axis=0))
+    def conversions(self) -> Floats:
+        """They count in the period of their click, however late they come. Zero without `cvr`."""
+        return np.asarray(self._summed("conversions"))
+
+    @property
+    def realised_value(self) -> Floats:
+        """What her drawn clicks or conversions were worth. `value` is its expectation."""
+        return self._summed("realised_value") if "realised_value" in self.by_period else self.value
+
+    @property
+    def unbilled(self) -> Floats:
+        """The cost of what was delivered beyond her budget, under a `billing_delay`."""
+        return np.asarray(self._summed("unbilled"))
 
     @property
     def clicks(self) -> Floats:
@@ -103,10 +106,12 @@ class Run:
 
     @property
     def roi_violation(self) -> Floats:
-        """What she spent beyond value / ROI target, summed over the periods in which she did."""
-        spend = self.by_period["spend"]
-        excess = spend - self.by_period["value"] / self.campaigns.roi_targets
-        return np.asarray(np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0))
+        """What she spent beyond realised value / ROI target, under each budget, added up."""
+        spend, total = self.by_period["spend"], self.campaigns.is_total
+        excess = spend - self.realised_target_value / self.campaigns.roi_targets
+        daily = np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0)
+        whole = excess.sum(axis=0)
+        return np.where(total, np.where(whole > 1e-9 * self.spend, whole, 0.0), daily)
 
     @property
     def fill_rate(self) -> float:

@@ -14,9 +14,11 @@ from bidsim.market.engine.log import Observer
 from bidsim.market.engine.participants import overrides
 from bidsim.market.engine.runner import Engine, Progress
 from bidsim.market.engine.state import TICK
+from bidsim.market.environment import Environment
 from bidsim.market.events import Event, bidder_index
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.run import Run
+from bidsim.market.split import Split
 from bidsim.market.timeline import MAX_MOMENTS
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import read_only
@@ -33,8 +35,8 @@ TICKS_PER_PERIOD = 100  # unless the market says otherwise
 class Simulation:
     """What a SimPy process, or a caller who steps through a run, can read and change.
 
-    `spend`, `value`, `wins`, `budgets` and `remaining` are by bidder, for the current period, and
-    never delayed. A bidder is given by her name or index.
+    `spend`, `value`, `wins`, `budgets` and `remaining` are by bidder, for the current period or a
+    total budget, and never delayed. A bidder is given by her name or index.
     """
 
     def __init__(
@@ -46,15 +48,16 @@ class Simulation:
         stepped: bool = False,
         quote_all: bool = False,
         progress: Progress | None = None,
+        split: Split | None = None,
     ) -> None:
         if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
             raise InputError(f"seed must be a whole number from 0, not {seed!r}")
         self.market, self.seed = market, int(seed)
         self.timeline = timeline = market.timeline(self.seed)
-        self.env = simpy.Environment()
         bidders = market.bidders
-        campaigns = Campaigns(bidders, timeline, market.period)
-        self._traffic = Traffic(market, self.seed, campaigns)
+        campaigns = Campaigns(market, timeline)
+        self.env = Environment(campaigns.period_times.tolist())
+        self._traffic = Traffic(market, self.seed, campaigns, split)
         ticking = {cls for cls in set(map(type, bidders)) if overrides(cls, "tick")}
 
         notifies = stepped or bool(market.events or market.period is not None or ticking)
@@ -120,6 +123,11 @@ class Simulation:
         value, spend = (self._ledger.current(f"earlier_{x}") for x in ("value", "spend"))
         return value + self.value, spend + self.spend
 
+    def so_far(self, name: str) -> Floats:
+        """By bidder, over all periods so far: her `"spend"`, `"value"`, `"wins"`, `"clicks"`,
+        `"conversions"`, `"realised_value"` or `"unbilled"` spend."""
+        return self._ledger.so_far(name)
+
     def state(self, bidder: int | str) -> Any:
         """The run's copy of a bidder, with her present state as attributes."""
         group, row = self._engine.participants.find(bidder_index(self.market, bidder))
@@ -139,12 +147,11 @@ class Simulation:
             raise InputError(f"a budget must be zero or more, not {budget}")
         self._engine.set_budget(bidder_index(self.market, bidder), budget)
 
-    def set_reserve(self, reserve: float | tuple[float, ...]) -> None:
+    def set_reserve(self, reserve: Any) -> None:
         """Change the reserve, and leave the mechanism's state as it is."""
         mechanism = self.mechanism.replace(reserve=reserve)
         check_fit(self.market, mechanism)
-        self._engine.auctioneer.set_terms(mechanism)
-        self._ledger.balance()
+        self._engine.set_mechanism(mechanism, levers_only=True)
 
     def set_mechanism(self, mechanism: Mechanism) -> None:
         """Hold the coming auctions under another mechanism, with its own reserve."""
@@ -174,11 +181,11 @@ class Simulation:
         """Run to the end."""
         self.advance(math.inf)
         engine = self._engine
-        engine.ledger.close()
+        engine.ledger.finish()
         engine.trace.close()
         slots, market = engine.auctioneer.slots, self.market
         hindsight = Hindsight(market, self._traffic, engine.ledger.budgets, slots)
-        restart = functools.partial(Simulation, market, self.seed, 1)
+        restart = functools.partial(Simulation, market, self.seed, 1, split=self._traffic.split)
         return Run(market, self.seed, self.timeline, engine, hindsight, restart)
 
     def _renew(self, period: int, _: simpy.Event) -> None:

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bidsim.market.campaigns import Campaigns
+from bidsim.market.predictors import NORMALS, Noisy
+from bidsim.market.split import NOT_HELD, Split
 from bidsim.market.values.base import Block, Grid, Values, column_stats, csr
+from bidsim.market.values.by_bid import ByBid, bidders_of, by_bid, flat, like
 from bidsim.market.values.recorded import Recorded
 from bidsim.market.values.resampling import resampling_windows
 from bidsim.protocol.plugin import Floats
@@ -16,15 +19,15 @@ from bidsim.protocol.seeds import Stream
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
-BLOCK_ENTRIES = 2**19  # few enough to stay in the processor's cache
-
 
 class Traffic:
     """The values as bidders meet them: targeted, and zero outside their flights."""
 
-    def __init__(self, market: "Market", seed: int, campaigns: Campaigns) -> None:
+    def __init__(
+        self, market: "Market", seed: int, campaigns: Campaigns, split: Split | None = None
+    ) -> None:
         self.source, self.campaigns, self.seed = market.source, campaigns, seed
-        bidders = len(market.bidders)
+        self.market, self.split, bidders = market, split, len(market.bidders)
         self._read = self.source.reader(seed, bidders)
         if isinstance(self.source, Recorded) and self.source.resample:
             windows = resampling_windows(market, campaigns.bounds)
@@ -32,16 +35,29 @@ class Traffic:
         self._outside = market.competing_bids
         if isinstance(self._outside, Values):
             self._read_outside = self._outside.reader(seed, 1, Stream.COMPETING_BIDS)
-        width = max(1.0, market.profile.eligible.sum()) if self.source.is_sparse else bidders
-        self._length = self.source.chunk * max(1, int(BLOCK_ENTRIES / width) // self.source.chunk)
+        self._length = market.block_length
+        self._holds_all = split is None or bool((split.arm_of_group != NOT_HELD).all())
         periods = pairwise(campaigns.bounds.tolist())
         self.auctions = np.array([self.count_auctions(*period) for period in periods])
+        self.forecasts = self._forecasts(market.forecast_error)
+
+    def _forecasts(self, error: float) -> Floats:
+        """Periods × bidders: how many auctions she expects under her budget of that period."""
+        forecasts, total = self.auctions, self.campaigns.is_total
+        if total.any():
+            forecasts = np.where(total, forecasts.sum(axis=0), forecasts)
+        if error:
+            periods, bidders = forecasts.shape
+            normals = NORMALS.read(self.seed, Stream.FORECASTS, 0, periods, bidders, None)
+            normals[:, total] = normals[0, total]
+            forecasts = Noisy(error).predict(forecasts, normals)
+        return forecasts
 
     def count_auctions(self, start: int, stop: int) -> Floats:
         """How many of the rounds from `start` up to `stop` each bidder is eligible for."""
         first, end = self.campaigns.flights.clip(start, stop)
         counts = self.source.count_eligible(self.seed, len(first), start, stop)
-        if counts is not None:
+        if counts is not None and self._holds_all:
             whole, absent = end - first == stop - start, end == first
             if (whole | absent | (counts == stop - start)).all():
                 return np.where(whole, counts, end - first)
@@ -59,8 +75,41 @@ class Traffic:
                 block = block._replace(competing_bids=self._read_outside(start, end).values.ravel())
             elif self._outside is not None:
                 block = block._replace(competing_bids=self._outside[start:end])
+            if self.split:
+                block = self._in_groups(self.split, block, start, end)
             yield start, block
             start = end
+
+    def by_bid(self, start: int, block: Block) -> ByBid:
+        """Reads other numbers for the bids of one of the `blocks`."""
+        return by_bid(self._read, int(self.campaigns.bounds[-1]), self.seed, start, block)
+
+    def target_blocks(self, start: int, stop: int, per_click: bool) -> Iterator[tuple[int, Block]]:
+        """The `blocks`, with true values as the bidders' ROI and CPA targets count them.
+
+        Unless `per_click`, they are multiplied by the true click rates.
+        """
+        worth = self.campaigns.conversion_values
+        if self.market.ctr is None and not worth.any():
+            yield from self.blocks(start, stop)
+            return
+        for first, block in self.blocks(start, stop):
+            numbers, values = self.by_bid(first, block), flat(block.values)
+            if worth.any():
+                own = worth[bidders_of(block.values)]
+                counted = own * numbers(self.market.cvr, Stream.CVR)
+                values = np.where((own > 0) & (values > 0), counted, values)
+            if self.market.ctr is not None and not per_click:
+                values = values * numbers(self.market.ctr, Stream.CTR)
+            yield first, block._replace(values=like(block.values, values))
+
+    def _in_groups(self, split: Split, block: Block, start: int, stop: int) -> Block:
+        groups, values = split.groups(start, stop), block.values
+        if not self._holds_all:
+            sizes = values.shape[1] if isinstance(values, np.ndarray) else np.diff(values.indptr)
+            held = np.repeat(split.arm_of_group[groups] != NOT_HELD, sizes)
+            values = like(values, flat(values) * held)
+        return block._replace(values=values, groups=groups)
 
     def _in_flight(self, values: Grid, start: int, stop: int) -> Grid:
         (first, end), rounds = self.campaigns.flights, np.arange(start, stop)

@@ -186,10 +186,12 @@ def _getitem(row: Any, offset: Any) -> Any:
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_rows(_: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy `count` rows of numbers from one table to another with the same fields."""
+    """Copy `count` rows of numbers between tables, one of whose fields begin the other's."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        with cgutils.for_range(builder, _CELL(source.record._width)) as cell:
+        with cgutils.for_range(
+            builder, _CELL(min(source.record._width, target.record._width))
+        ) as cell:
             rows = (cgutils.unpack_tuple(builder, row, 2) for row in (args[1], args[0]))
             ends = [builder.gep(first, [builder.mul(stride, cell.index)]) for first, stride in rows]
             cgutils.raw_memcpy(builder, *ends, args[2], 8)

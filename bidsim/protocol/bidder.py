@@ -1,5 +1,6 @@
 """What a bidder is: her parameters, what she is told, and the rules that she defines."""
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar, Literal, NamedTuple
 
@@ -31,6 +32,8 @@ class Setting:
     segments: int  # how many segments the market has
     seed: int
     delay: float = 0.0  # how many of her auctions pass, on average, before she hears of one
+    drawn: bool = False  # whether clicks and conversions are drawn, and not expected
+    conversions: bool = False  # whether the market has them, and so reports them to `convert`
 
     def generator(self) -> np.random.Generator:
         """Her own random stream. Keep it in `start`, and draw from nothing else."""
@@ -40,12 +43,14 @@ class Setting:
 class Auction(NamedTuple):
     """What a bidder knows when she bids."""
 
-    value: float  # per click
+    value: float  # per click, as predicted
     round: int  # from 0
     time: float
     segment: int
     remaining: float  # of this period's budget
     rounds_left: int  # in this period, this one included
+    pctr: float = 1.0  # her predicted click rate
+    pcvr: float = math.nan  # her predicted conversions per click
 
 
 class Outcome(NamedTuple):
@@ -63,6 +68,18 @@ class Outcome(NamedTuple):
     threshold: float  # under full feedback, the least bid that would have won a slot
     slots: int  # how many `quotes` she is shown: none without full feedback
     quotes: Quote  # quotes[slot] says what that slot would have taken and given
+
+
+class Conversions(NamedTuple):
+    """What the clicks of one win came to, even if nothing. It comes after the conversion delay."""
+
+    round: int  # of the win
+    segment: int
+    clicks: float
+    payment: float
+    conversions: float
+    value: float  # of the conversions
+    predicted_value: float  # the value that she was shown × the clicks
 
 
 class Gap(NamedTuple):
@@ -98,11 +115,15 @@ class Bidder(Plugin):
     Parameters of every bidder:
 
     - `budget` or `budget_per_round`: her hard limit in each budget period. Unlimited by default.
+    - `budget_type`: `"daily"` renews the budget in each period, however long that is. `"total"`
+      makes it one budget for her whole flight.
+    - `max_bid`: the most that she bids per click.
     - `name`: how results call her.
     - `when_short`: whether a bid that she cannot afford is lowered (`"cap"`) or withheld.
     - `quality`: her clicks relative to the slot's click rate. It multiplies her rank.
-    - `roi_target`: the value that she requires per unit spent. Where values are conversions per
-      click, `cpa_target` gives its inverse, the most that she will pay for one.
+    - `roi_target`: the value that she requires per unit spent. `cpa_target` is instead the most
+      that she will pay for a conversion. In a market without `cvr`, values must then be conversions
+      per click.
     - `flight_start`, `flight_end`: when her campaign runs.
     - `plan`: whether her spend plan spreads the budget over her own eligible `"traffic"`, over all
       the market's `"rounds"` as in the papers, or is `"even"` over time.
@@ -120,6 +141,8 @@ class Bidder(Plugin):
 
     budget: Budget | None = None
     budget_per_round: Budget | None = None
+    budget_type: Literal["daily", "total"] = "daily"
+    max_bid: Positive | None = None
     name: str | None = None
     when_short: Literal["cap", "skip"] = "cap"
     quality: Positive = 1.0
@@ -154,6 +177,9 @@ class Bidder(Plugin):
 
     def learn(self, outcome: Outcome) -> None:
         """Update after an auction that she was eligible for."""
+
+    def convert(self, report: Conversions) -> None:
+        """Learn what the clicks of an earlier win came to, in a market with `cvr`."""
 
     def idle(self, gap: Gap) -> None:
         """Catch up on rounds that she was not eligible for, before her next bid or tick.

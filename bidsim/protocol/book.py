@@ -31,10 +31,13 @@ class Book(Record):
     size: int  # the number of entries
     bids: Annotated[Floats, Array("f8", length="size")]  # by entry; zero abstains
     bidders: Annotated[Ints, Array("i8", length="size")]  # by entry: the bidder's index
-    scores: Annotated[Floats, Array("f8", length="size")]  # quality × bid; zero under the reserve
+    scores: Annotated[Floats, Array("f8", length="size")]  # zero under the reserve
     outside_bid: float  # zero if there is none, or if it is under the reserve
-    qualities: Annotated[Floats, Array("f8", step=1)]  # by bidder
-    reserves: Annotated[Floats, Array("f8", step=1)]  # by bidder
+    # By bidder, for this auction. A score is her quality × her bid + her boost.
+    qualities: Annotated[Floats, Array("f8", step=1)]  # with her predicted click rate, squashed
+    reserves: Annotated[Floats, Array("f8", step=1)]
+    boosts: Annotated[Floats, Array("f8", step=1)]
+    boosted: bool  # whether any boost may be above zero
     click_rates: _FloatsByPlace  # by slot
     rng: np.random.Generator  # the market's stream for ties
 
@@ -135,14 +138,24 @@ def _break_tie(book: Book, floor: int, level: int, place: int, random_ties: bool
     return place + count
 
 
+def ranked_score(book: Book, place: int) -> float:
+    """After `rank`, the score in that place."""
+    score: float = np.int64(book.ranked_keys[place]).view(np.float64)
+    return score
+
+
+def least_bid(book: Book, entry: int, score: float) -> float:
+    """The least bid with which `entry` reaches `score` and meets her reserve."""
+    bidder = np.uint64(book.bidders[np.uint64(entry)])
+    quality = book.qualities[bidder]
+    if unlikely((quality != 1) | book.boosted):  # a division would hold up everything that follows
+        score = (score - book.boosts[bidder]) / quality
+    return at_least(score, book.reserves[bidder])
+
+
 def find_thresholds(book: Book, entry: int) -> None:
     """After `rank`, put in `thresholds` the least bid with which `entry` would take each place."""
-    bidder = np.uint64(book.bidders[np.uint64(entry)])
-    quality, reserve, thresholds = book.qualities[bidder], book.reserves[bidder], book.thresholds
     own = 0
-    for place in range(len(thresholds)):
+    for place in range(len(book.thresholds)):
         own |= book.ranked[place] == entry
-        rival: float = np.int64(book.ranked_keys[place + own]).view(np.float64)
-        if unlikely(quality != 1):  # a division would hold up everything that follows
-            rival /= quality
-        thresholds[place] = at_least(rival, reserve)
+        book.thresholds[place] = least_bid(book, entry, ranked_score(book, place + own))

@@ -10,7 +10,8 @@ from bidsim.compiler.records import Record
 from bidsim.compiler.vectors import at_most
 from bidsim.protocol.book import TOLERANCE, Book, find_thresholds, rank
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.plugin import Floats, NonNegative, Plugin, Positive
+from bidsim.protocol.levers import Lever, is_by_bid
+from bidsim.protocol.plugin import Floats, Plugin, Positive
 
 
 def check_click_rates(rates: Sequence[float]) -> Sequence[float]:
@@ -29,7 +30,8 @@ class Quote(Record):
 
     threshold: float  # the least bid that wins it; infinite if none does
     ceiling: float  # the least bid that wins a better one
-    clicks: float
+    chance: float  # that such a bid wins it; 1 unless the mechanism draws lots and says otherwise
+    clicks: float  # expected, with that chance
     share: float  # a bid b would pay base + share × b per click
     base: float
 
@@ -57,13 +59,16 @@ class Offer(NamedTuple):
 class Mechanism(Plugin):
     """An auction. Subclass it, annotate your parameters, and define `price`.
 
-    By default bids under their reserve are dropped and the slots go in order of quality × bid. For
+    By default bids under their reserve are dropped and the slots go in order of their scores. For
     another allocation define `clear` instead, and with it `quote` if bidders are to learn more than
     whether they won. State and compilation work as for a bidder.
 
     Parameters of every mechanism:
 
-    - `reserve`: the least bid per click that counts; one number, or one for each bidder.
+    - `reserve`: the least bid per click that counts. One number, a list by bidder, a table by
+      segment, or one for each bid: a `Signal` of its value, a value model, or rounds × bidders.
+    - `boosts`: what is added to a bid's score. It takes the same forms, but a table is by bidder.
+    - `squash`: scores are (quality × predicted click rate) ** `squash` × bid.
     - `ties`: broken at `"random"` from the run's seed, or for the `"first"` bidder.
     - `click_rates`: each slot's expected clicks, from the best down. One slot by default.
     """
@@ -72,7 +77,9 @@ class Mechanism(Plugin):
     truthful: ClassVar[bool] = False  # whether bidding one's value is dominant; checked by tests
     extra_ranks: ClassVar[int] = 0  # how many places below the last slot `price` looks at
 
-    reserve: NonNegative | tuple[NonNegative, ...] = 0.0
+    reserve: Lever = 0.0
+    boosts: Lever = 0.0
+    squash: Annotated[float, pydantic.Field(ge=0, le=10)] = 1.0
     ties: Literal["random", "first"] = "random"
     click_rates: ClickRates = (1.0,)
     _random_ties: bool = True  # `ties`, in a form that compiled rules can read
@@ -81,6 +88,17 @@ class Mechanism(Plugin):
         if type(self).price is Mechanism.price and type(self).clear is Mechanism.clear:
             raise InputError("define price(self, offer) or clear(self, book)")
         self._random_ties = self.ties == "random"
+
+    @property
+    def levers(self) -> list[str]:
+        """Those that it uses beyond a reserve for all or by bidder, in words."""
+        used = {
+            "reserves by segment": isinstance(self.reserve, dict),
+            "reserves by bid": is_by_bid(self.reserve),
+            "boosts": not isinstance(self.boosts, float) or self.boosts > 0,
+            "squashing": self.squash != 1,
+        }
+        return [lever for lever, present in used.items() if present]
 
     @property
     def quotes(self) -> bool:
@@ -115,7 +133,7 @@ class Mechanism(Plugin):
                 book.prices[slot] = self.price(offer)
 
     def quote(self, book: Book, entry: int, quotes: Quote) -> None:
-        """After `clear`, give `quotes[slot]` its threshold, share and base for one entry."""
+        """After `clear`, give each of `quotes` its threshold, share and base, and any chance."""
         find_thresholds(book, entry)
         for slot in range(len(book.click_rates)):
             low = book.thresholds[slot]

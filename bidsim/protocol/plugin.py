@@ -41,7 +41,8 @@ class Plugin(Inlined):
 
     kind: ClassVar[str]
     positional: ClassVar[tuple[str, ...]] = ()  # parameters that may be given without their name
-    money: ClassVar[tuple[str, ...]] = ("reserve", "max_value")  # parameters that are amounts of it
+    # The parameters that are amounts of money.
+    money: ClassVar[tuple[str, ...]] = ("reserve", "boosts", "max_value", "max_bid")
     constant_flags: ClassVar[tuple[str, ...]] = ()  # booleans that `start` sets and no rule changes
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
     traits: ClassVar[tuple[str, ...]] = ()  # facts about its rule that a theorem or a solver needs

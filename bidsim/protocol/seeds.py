@@ -14,6 +14,15 @@ class Stream(enum.IntEnum):
     BUDGETS = 5
     TARGETING = 6
     COMPETING_BIDS = 7
+    CTR = 20
+    PCTR = 21
+    CVR = 22
+    PCVR = 23
+    CLICKS = 24
+    CONVERSIONS = 25
+    RESERVES = 26
+    BOOSTS = 27
+    FORECASTS = 28
 
 
 def sequence(seed: int, stream: Stream, *key: int) -> np.random.SeedSequence:

@@ -4,6 +4,8 @@ import numpy as np
 
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.market import Market
+from bidsim.market.rates import RATES
+from bidsim.market.values import Recorded
 from bidsim.market.values.resampling import resampling_windows
 
 
@@ -28,7 +30,14 @@ def resampled(market: Market) -> Market:
     values = data.replace(resample=True, outcomes=outcomes or None, **used)
     arrivals = market.arrivals[rows] if np.ndim(market.arrivals) else market.arrivals
     count = values.values.shape[0]
-    return market.replace(values=values, rounds=count, competing_bids=rivals, arrivals=arrivals)
+    rates = {name: getattr(market, name) for name in RATES}
+    rates = {
+        name: rate.replace(values=rate.values[rows]) if isinstance(rate, Recorded) else rate
+        for name, rate in rates.items()
+    }
+    return market.replace(
+        values=values, rounds=count, competing_bids=rivals, arrivals=arrivals, **rates
+    )
 
 
 def sampling_variance(market: Market, seed: int) -> float:
@@ -40,5 +49,5 @@ def sampling_variance(market: Market, seed: int) -> float:
     if market.recorded is None or not market.recorded.resample:
         return 0.0
     timeline = market.timeline(seed)
-    windows = resampling_windows(market, Campaigns([], timeline, market.period).bounds)
+    windows = resampling_windows(market, Campaigns(market, timeline).bounds)
     return float(timeline.rounds / max(windows[-1] - (len(windows) - 1), 1))

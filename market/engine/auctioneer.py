@@ -1,9 +1,13 @@
-"""The mechanism in force: its book, its kernels, and the terms that it sets for each bidder."""
+"""The mechanisms in force: each one's book, kernels, levers and click model."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bidsim.compiler.records import column, fill, laid_out, location
 from bidsim.compiler.vectors import MOST_LEADING
+from bidsim.market.engine.clicks import click_state
 from bidsim.market.engine.groups import Group
 from bidsim.market.engine.programs import rules_of
 from bidsim.market.engine.state import (
@@ -13,32 +17,35 @@ from bidsim.market.engine.state import (
     entry_table,
     layout_of,
 )
-from bidsim.protocol.book import NOBODY, TOLERANCE
+from bidsim.market.levers import Levers
+from bidsim.market.rates import read_rates
+from bidsim.market.traffic import Traffic
+from bidsim.market.values.base import Block
+from bidsim.protocol import seeds
+from bidsim.protocol.book import NOBODY
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, Quote
-from bidsim.protocol.plugin import Floats
+
+if TYPE_CHECKING:
+    from bidsim.market.market import Market
 
 
-class Auctioneer:
-    def __init__(
-        self, state: EngineState, qualities: Floats, caps: list[bool], ties: np.random.Generator
-    ) -> None:
-        self.state, self._qualities, self._ties = state, qualities, ties
-        self.slots: list[tuple[int, tuple[float, ...]]] = []  # from which round, which click rates
-        self._most_slots = 0
-        count, layout = state.bidder_count, layout_of(state)
-        state.terms, state.entries = laid_out(Terms, layout)(count), entry_table(layout)(count)
-        fill(state.terms, caps=caps)
-        fill(state.entries, bidder=np.arange(count))
+class Arm:
+    """One way of holding an auction. Only an experiment has more than one."""
+
+    def __init__(self, state: EngineState, market: "Market", traffic: Traffic) -> None:
+        self._state, self._market, self._traffic = state, market, traffic
+        self._model = click_state(market)
+        self._ties = seeds.generator(traffic.seed, seeds.Stream.TIES)
 
     def install(self, mechanism: Mechanism) -> None:
-        """Hold the coming auctions under a fresh copy of `mechanism`."""
-        state, needs_prices = self.state, self.state.participants.needs_prices
+        """Hold its auctions under a fresh copy of `mechanism`."""
+        state, needs_prices = self._state, self._state.participants.needs_prices
         if needs_prices and not mechanism.quotes:
             name = type(mechanism).__name__
             raise InputError(f"{name} defines no quote method to replay bids by")
         started = mechanism.copy_for_run()
-        started.qualities = self._qualities.copy()
+        started.qualities = self._traffic.campaigns.qualities.copy()
         started.start(state.bidder_count)
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
@@ -48,33 +55,70 @@ class Auctioneer:
         self.group = Group(state, [started], rules_of(type(started)), kernels, constants, book)
         book.states, book.stride = location(self.group.table)
         book.clear, book.quote = (self.group.kernels.get(name, 0) for name in ("clear", "quote"))
-        state.mechanisms = np.array([book.address])
+        self.set_levers(mechanism)
 
-        if slots > self._most_slots:  # late feedback may still bring an earlier mechanism's quotes
-            self._most_slots = slots
-            state.no_quotes = blank = Quote(slots)
-            blank._cells[:] = np.nan
-            state.quotes = Quote(state.bidder_count * slots) if needs_prices else blank
-        if not self.slots or self.slots[-1][1] != mechanism.click_rates:
-            self.slots.append((state.block.next_round, mechanism.click_rates))
-        self.set_terms(mechanism)
+    def set_levers(self, mechanism: Mechanism) -> None:
+        """Take the levers of `mechanism`, which otherwise equals the one in force."""
+        self.mechanism, self._levers = mechanism, Levers(mechanism, self._market)
+        book, levers = self.book, self._levers
+        book.bidder_reserves, book.bidder_boosts = levers.reserves, levers.boosts
+        book.segment_reserves, book.least_reserve = levers.segment_reserves, levers.reserves.min()
+        book.squash, book.boosted = mechanism.squash, levers.boosted
+        book.signals_boosts = levers.signals_boosts
+        has_click_rates = self._market.ctr is not None or self._market.pctr is not None
+        book.terms_vary = levers.vary or levers.boosted or has_click_rates
 
-    def set_terms(self, mechanism: Mechanism) -> None:
-        """Take the reserve of `mechanism`, which otherwise equals the one in force."""
-        self.mechanism, reserve = mechanism, mechanism.reserve
-        self.book.least_reserve = min(reserve) if isinstance(reserve, tuple) else reserve
-        terms, top_clicks = self.state.terms, self._qualities * mechanism.click_rates[0]
-        fill(terms, quality=self._qualities, reserve=reserve, bid_per_money=1 / top_clicks)
-        fill(terms, too_low=np.multiply(reserve, 1 - TOLERANCE))
+    def load(self, start: int, block: Block) -> None:
+        """Read the rates and levers of each bid in a block."""
+        numbers, model = self._traffic.by_bid(start, block), self._model
+        top_clicks = self._traffic.campaigns.qualities.max() * self.mechanism.click_rates[0]
+        rates = read_rates(self._market, block.values, numbers, top_clicks)
+        model.ctr, model.pctr, model.cvr, model.pcvr = rates
+        self.book.bid_reserves, self.book.bid_boosts = self._levers.read(block.values, numbers)
 
     def _new_book(self, click_rates: tuple[float, ...], places: int) -> MechanismState:
-        book, entries, terms = MechanismState(), self.state.entries, self.state.terms
-        book.address, book.engine, book.rng = location(book)[0], self.state.address, self._ties
+        book, entries, terms = MechanismState(), self._state.entries, self._state.terms
+        book.address, book.engine = location(book)[0], self._state.address
+        book.model, book.rng = self._model, self._ties
         book.bids, book.bidders = column(entries, "bid"), column(entries, "bidder")
         book.scores, book.keys = column(entries, "score"), column(entries, "score").view(np.int64)
-        book.qualities, book.reserves = column(terms, "quality"), column(terms, "reserve")
+        book.qualities, book.reserves = column(terms, "weight"), column(terms, "reserve")
+        book.boosts = column(terms, "boost")
         book.click_rates = np.array(click_rates)
         book.winners, book.prices = np.full(len(click_rates), NOBODY), np.zeros(len(click_rates))
         book.ranked, book.ranked_keys = np.zeros((2, places + 1), np.int64)
-        book.thresholds, book.tied = np.zeros(places), np.empty(self.state.bidder_count, np.int64)
+        book.thresholds, book.tied = np.zeros(places), np.empty(self._state.bidder_count, np.int64)
         return book
+
+
+class Auctioneer:
+    def __init__(self, state: EngineState, markets: Sequence["Market"], traffic: Traffic) -> None:
+        """`markets` has one for each arm."""
+        self.state, self.most_slots = state, 0
+        self.slots: list[tuple[int, tuple[float, ...]]] = []  # from which round, which click rates
+        count, layout = state.bidder_count, layout_of(state)
+        state.terms, state.entries = laid_out(Terms, layout)(count), entry_table(layout)(count)
+        fill(state.entries, bidder=np.arange(count), pctr=1.0, pcvr=np.nan)
+        self.arms = [Arm(state, market, traffic) for market in markets]
+        self.install([market.mechanism for market in markets])
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return self.arms[0].mechanism
+
+    def install(self, mechanisms: Sequence[Mechanism]) -> None:
+        """Hold the coming auctions under these, one for each arm."""
+        state = self.state
+        for arm, mechanism in zip(self.arms, mechanisms, strict=True):
+            arm.install(mechanism)
+            arm.book.terms_vary |= len(self.arms) > 1
+        state.mechanisms = np.array([arm.book.address for arm in self.arms])
+        slots = max(len(mechanism.click_rates) for mechanism in mechanisms)
+        if slots > self.most_slots:  # late feedback may still bring an earlier mechanism's quotes
+            self.most_slots = slots
+            state.no_quotes = blank = Quote(slots)
+            blank._cells[:] = np.nan
+            needs_prices = state.participants.needs_prices
+            state.quotes = Quote(state.bidder_count * slots) if needs_prices else blank
+        if not self.slots or self.slots[-1][1] != self.mechanism.click_rates:
+            self.slots.append((state.block.next_round, self.mechanism.click_rates))

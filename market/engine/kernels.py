@@ -8,10 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import fold, narrow_vectors, prefetch
-from bidsim.market.engine.state import RENEW, TICK, Account, EngineState, Entry, Terms
+from bidsim.compiler.vectors import fold, narrow_vectors, prefetch, unlikely
+from bidsim.market.engine.state import (
+    RENEW,
+    TICK,
+    Account,
+    EngineState,
+    Entry,
+    MechanismState,
+    Terms,
+)
 from bidsim.market.engine.terms import submit
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome
+from bidsim.protocol.bidder import Auction, Bidder, Clock, Conversions, Gap, Outcome
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
 
@@ -96,7 +104,9 @@ def _bid(k: int, faults: np.uint64, everyone: bool, now: _Now, bidders: Any) -> 
     account, value, offer = now.accounts[i], entry.value, 0.0
     if everyone or value > 0:
         left = account.end_round - now.round
-        auction = Auction(value, now.round, now.time, now.segment, account.remaining, left)
+        auction = Auction(
+            value, now.round, now.time, now.segment, account.remaining, left, entry.pctr, entry.pcvr
+        )
         offer = bidders[i].bid(auction)
         if IDLES:
             account.seen = now.round + 1
@@ -189,6 +199,13 @@ def notify(address: int) -> None:
             bidders[i].renew(clock)
 
 
+def convert(address: int) -> None:
+    state, bidders = _open(address)
+    due = state.reports.rows[state.reports.head]
+    amounts = due.clicks, due.payment, due.conversions, due.value, due.predicted_value
+    bidders[due.bidder].convert(Conversions(due.round, due.segment, *amounts))
+
+
 def clear(address: int) -> None:
     book = open_mechanism(address, 1)
     open_plugins(book.states, book.stride)[0].clear(book)
@@ -203,12 +220,27 @@ def quote(address: int) -> None:
         role = state.roles[i]
         if role.needs_prices and (entries[k].value > 0 or role.valuation > 0):
             quotes = state.quotes[k * slots]
-            mechanism.quote(book, k, quotes)
-            ceiling = math.inf
             for slot in range(slots):
-                quotes[slot].clicks = state.terms[i].quality * book.click_rates[slot]
-                quotes[slot].ceiling = ceiling
-                ceiling = min(ceiling, quotes[slot].threshold)
+                quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0
+            if state.terms[i].weight > 0:
+                mechanism.quote(book, k, quotes)
+            _complete_quotes(quotes, state.terms[i], book)
+
+
+def _complete_quotes(quotes: Quote, terms: Terms, book: MechanismState) -> None:
+    """Add the clicks and ceilings to what a mechanism has quoted."""
+    ceiling = math.inf
+    for slot in range(len(book.click_rates)):
+        quote = quotes[slot]
+        if not 0 <= quote.chance <= 1:
+            raise PluginError("a quote's chance must lie between 0 and 1")
+        quote.clicks = terms.clicks * book.click_rates[slot] * quote.chance
+        if unlikely(terms.billed_clicks != terms.clicks):  # so that prices are per true click
+            clicks = max(terms.clicks, terms.billed_clicks * 2.0**-200)
+            quote.clicks = clicks * book.click_rates[slot] * quote.chance
+            quote.base *= terms.billed_clicks / clicks
+            quote.share *= terms.billed_clicks / clicks
+        quote.ceiling, ceiling = ceiling, min(ceiling, quote.threshold)
 
 
 def appraise(address: int) -> None:

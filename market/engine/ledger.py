@@ -8,24 +8,70 @@ import numpy as np
 
 from bidsim.compiler.functions import compile_function, specialised
 from bidsim.compiler.records import Layout, column, fill, laid_out
-from bidsim.compiler.vectors import at_most, unlikely
-from bidsim.market.engine.state import Account, EngineState, Terms, layout_of, state_opener
-from bidsim.market.engine.terms import budget_epsilon, set_budget_terms
+from bidsim.compiler.vectors import unlikely
+from bidsim.market.engine.clicks import is_due, push
+from bidsim.market.engine.state import (
+    Account,
+    EngineState,
+    Terms,
+    layout_of,
+    mechanism_opener,
+    state_opener,
+)
+from bidsim.market.engine.terms import budget_epsilon, set_budget_terms, set_mechanism_terms
 from bidsim.market.traffic import Traffic
+from bidsim.market.values.draws import stream_keys
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.seeds import Stream
 
-open_state: Any = None  # replaced for each layout
+# Replaced for each layout.
+open_state: Any = None
+open_mechanism: Any = None
+
+_TOTALS = ("spend", "value", "clicks", "wins")
+_TOTALS_WITH_RATES = (
+    "conversions",
+    "realised_value",
+    "unbilled",
+    "expected_spend",
+    "expected_conversions",
+)
 
 
 def charge(account: Account, terms: Terms, cost: float, now: int) -> float:
     """Take a winner's payment from her budget, and return it."""
-    payment = at_most(cost, account.remaining)  # a bid stands if she is short of it by epsilon
+    payment = cost
+    if unlikely(cost > account.remaining):  # a bid stands if she is short of it by epsilon
+        if cost > account.remaining + 2 * account.epsilon:
+            raise AssertionError("a payment is above what is left of the budget")
+        payment = account.remaining
     spend = account.spend + payment
     account.spend_error += payment - (spend - account.spend)
     account.spend = spend
     balance(account, terms, now)
     return payment
+
+
+def bill_later(state: EngineState, bidder: int, cost: float) -> float:
+    """Bill her no more than her budget allows, which the engine learns only late. Returns that."""
+    account = state.accounts[bidder]
+    left = account.remaining - account.pending
+    payment = min(cost, left) if left > account.epsilon else 0.0
+    account.unbilled += cost - payment
+    if payment > 0:
+        account.pending += payment
+        push(state.bills, state.auction.time, bidder).payment = payment
+    return payment
+
+
+def charge_due_bills(state: EngineState, time: float, now: int) -> None:
+    while is_due(state.bills, time):
+        bill = state.bills.rows[state.bills.head]
+        account = state.accounts[bill.bidder]
+        account.pending -= bill.payment
+        charge(account, state.terms[bill.bidder], bill.payment, now)
+        state.bills.head += 1
 
 
 def credit(account: Account, clicks: float, value: float) -> None:
@@ -36,56 +82,82 @@ def credit(account: Account, clicks: float, value: float) -> None:
 
 def balance(account: Account, terms: Terms, now: int) -> None:
     """Work out what is left of a budget, and so how high its owner may bid."""
-    remaining, epsilon = account.budget - account.spend - account.spend_error, account.epsilon
-    if unlikely(remaining <= epsilon):
-        remaining = epsilon = 0.0
-    account.remaining = remaining
-    if not set_budget_terms(terms, remaining, epsilon) and account.exhausted < 0:
+    remaining = account.budget - account.spend - account.spend_error
+    account.remaining = 0.0 if unlikely(remaining <= account.epsilon) else remaining
+    if not set_budget_terms(terms, account) and account.exhausted < 0:
         account.exhausted = now
 
 
 def _balance_again(address: int, first: int, last: int) -> None:
-    """After a change of budget or terms, which can let an exhausted bidder buy again."""
+    """After a change of budget or mechanism, which can let an exhausted bidder buy again."""
     state = open_state(address, 1)
+    mechanism = open_mechanism(state.mechanisms[0], 1)
     for i in range(first, last):
-        account = state.accounts[i]
+        account, terms = state.accounts[i], state.terms[i]
+        # Terms that vary are set again for each bid, and until then any money may buy something.
+        reserve, terms.boost = 0.0 if mechanism.terms_vary else mechanism.bidder_reserves[i], 0.0
+        set_mechanism_terms(terms, mechanism, account.quality, account.quality, reserve)
         account.epsilon = budget_epsilon(account.budget)
         since, account.exhausted = account.exhausted, -1
         if since < 0:
             since = max(state.block.next_round, account.first_round)
-        balance(account, state.terms[i], since)
+        balance(account, terms, since)
 
 
 @functools.cache
 def _compiled_balance(layout: Layout) -> Any:
-    return compile_function(specialised(_balance_again, {"open_state": state_opener(layout)}))
+    openers = {"open_state": state_opener(layout), "open_mechanism": mechanism_opener(layout, None)}
+    return compile_function(specialised(_balance_again, openers))
 
 
 class Ledger:
-    """Each result is an array of periods × bidders."""
+    """`budgets`, `exhausted` and each of `totals` are arrays of periods × bidders.
+
+    The account of a total budget stays open from one period to the next.
+    """
 
     def __init__(self, state: EngineState, traffic: Traffic, bidders: Sequence[Bidder]) -> None:
-        self.state, self.campaigns, self._traffic = state, traffic.campaigns, traffic
-        self.period, self.budgets = 0, self.campaigns.budgets.copy()
-        self.spend, self.value, self.clicks = np.zeros((3, *self.budgets.shape))
-        self.wins, self.exhausted = np.zeros((2, *self.budgets.shape), np.int64)
+        campaigns = traffic.campaigns
+        self.state, self.campaigns, self._traffic = state, campaigns, traffic
+        self.period, self.budgets = 0, campaigns.budgets.copy()
+        self.totals = {name: np.zeros(self.budgets.shape) for name in _TOTALS}
+        self.exhausted, self.totals["wins"] = np.zeros((2, *self.budgets.shape), np.int64)
         self._plans = np.array([bidder.plan_followed() for bidder in bidders])
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
+        fill(self.accounts, quality=campaigns.qualities, max_bid=campaigns.max_bids)
+        fill(self.accounts, caps=[bidder.when_short == "cap" for bidder in bidders])
+
+    def count_rates(self) -> None:
+        """Get ready for drawn outcomes, conversions and late bills."""
+        self.totals |= {name: np.zeros(self.budgets.shape) for name in _TOTALS_WITH_RATES}
+        fill(self.accounts, conversion_value=self.campaigns.conversion_values)
+        for name, stream in (("click_key", Stream.CLICKS), ("conversion_key", Stream.CONVERSIONS)):
+            keys = stream_keys(self._traffic.seed, stream, 0, self.state.bidder_count)
+            column(self.accounts, name)[:] = keys.view(np.int64)
 
     def open(self, period: int) -> None:
         self.period, campaigns = period, self.campaigns
-        first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
-        budgets, auctions = self.budgets[period], self._traffic.auctions[period]
-        fill(self.accounts, budget=budgets, first_round=first, seen=first, end_round=end)
-        fill(self.accounts, rate=budgets / self._plan_length(first, end, auctions, slice(None)))
-        fill(self.accounts, auctions=np.maximum(auctions, 1.0), exhausted=-1)
-        # Each bidder's auctions of this period before some round, counted when a budget changes.
+        first, end = campaigns.budget_rounds(period)
+        budgets, auctions = self.budgets[period], self._traffic.forecasts[period]
+        fresh: dict[str, Any] = {"budget": budgets, "auctions": np.maximum(auctions, 1.0)}
+        fresh |= {"first_round": first, "seen": first, "end_round": end, "exhausted": -1}
+        fresh["rate"] = budgets / self._plan_length(first, end, auctions, slice(None))
+        # Each bidder's auctions under this budget before some round, counted when one changes.
         self._counted_until, self._counted = int(campaigns.bounds[period]), np.zeros(len(budgets))
         if period:
-            column(self.accounts, "earlier_spend")[:] += self.spend[period - 1]
-            column(self.accounts, "earlier_value")[:] += self.value[period - 1]
-            fill(self.accounts, spend=0, spend_error=0, value=0, clicks=0, wins=0)
+            fresh |= dict.fromkeys([*self.totals, "spend_error", "pending"], 0)
+            for name in ("spend", "value"):
+                earlier = column(self.accounts, f"earlier_{name}")
+                fresh[f"earlier_{name}"] = earlier + self.totals[name][period - 1]
+            if self.state.bills.active:  # those of a closed account are in its totals already
+                bills = self.state.bills.rows
+                column(bills, "payment")[~campaigns.is_total[column(bills, "bidder")]] = 0
+            if campaigns.is_total.any():
+                self._counted += campaigns.is_total * self._traffic.auctions[:period].sum(axis=0)
+                for name, amounts in fresh.items():
+                    fresh[name] = np.where(campaigns.is_total, column(self.accounts, name), amounts)
+        fill(self.accounts, **fresh)
         self.balance()
 
     def _plan_length(self, first: Ints, end: Ints, auctions: Floats, bidders: slice) -> Floats:
@@ -103,11 +175,12 @@ class Ledger:
         """Change a budget for this period and the later ones."""
         account, own = self.accounts[bidder], slice(bidder, bidder + 1)
         self.budgets[self.period + 1 :, bidder] = budget
-        counted = max(budget, min(account.spend + account.spend_error, account.budget))
+        spent = account.spend + account.spend_error + account.pending
+        counted = max(budget, min(spent, account.budget))
         now = self.state.block.next_round
         self._counted += self._traffic.count_auctions(self._counted_until, now)
         self._counted_until = now
-        auctions = self._traffic.auctions[self.period, own] - self._counted[own]
+        auctions = self._traffic.forecasts[self.period, own] - self._counted[own]
         first = np.clip([now], account.first_round, account.end_round)
         left = self._plan_length(first, np.array([account.end_round]), auctions, own)[0]
         if account.budget == np.inf:
@@ -115,18 +188,37 @@ class Ledger:
         else:  # the plan spreads the difference over what is left of the period
             account.rate = max(0.0, account.rate + (counted - account.budget) / left)
         account.budget = self.budgets[self.period, bidder] = counted
+        if self.campaigns.is_total[bidder]:
+            self.budgets[:, bidder] = counted
         self._balance(self.state.address, bidder, bidder + 1)
 
     def current(self, name: str) -> np.ndarray:
         """A copy of one field of every account."""
-        return column(self.accounts, name).copy()
+        return self.spent() if name == "spend" else column(self.accounts, name).copy()
 
     def spent(self) -> Floats:
-        """In this period. Rounding never takes it above the budget."""
-        exact = column(self.accounts, "spend") + column(self.accounts, "spend_error")
-        return np.asarray(np.minimum(exact, self.budgets[self.period]))
+        """Under each open budget, late bills included. Rounding never takes it above the budget."""
+        accounts, budgets = self.accounts, self.budgets[self.period]
+        exact = column(accounts, "spend") + column(accounts, "spend_error")
+        return np.asarray(np.minimum(exact + column(accounts, "pending"), budgets))
+
+    def so_far(self, name: str) -> Floats:
+        """One of the `totals` by bidder, over the periods up to now."""
+        if name not in self.totals:  # the market has no rates
+            return self.so_far("value") if name == "realised_value" else np.zeros(len(self._plans))
+        closed = self.totals[name][: self.period].sum(axis=0)
+        return np.asarray(self.current(name) + closed * ~self.campaigns.is_total)
 
     def close(self) -> None:
-        self.spend[self.period] = self.spent()
-        for name in ("value", "clicks", "wins", "exhausted"):
-            getattr(self, name)[self.period] = column(self.accounts, name)
+        """Note the open accounts. Until `finish`, a total budget's rows are running sums."""
+        for name, amounts in self.totals.items():
+            amounts[self.period] = self.current(name)
+        self.exhausted[self.period] = column(self.accounts, "exhausted")
+
+    def finish(self) -> None:
+        self.close()
+        total = self.campaigns.is_total
+        if total.any():
+            self.spent_of_totals = self.totals["spend"][:, total]  # by the end of each period
+            for amounts in self.totals.values():
+                amounts[1:, total] = np.diff(amounts[:, total], axis=0)

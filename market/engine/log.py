@@ -1,20 +1,25 @@
 """The log of recent auctions, which late feedback is delivered from and observers read."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from bidsim.compiler.native import copy_rows
 from bidsim.compiler.records import column, regrown
-from bidsim.market.engine.state import EngineState, Entry, LoggedAuction, LogState
+from bidsim.market.engine.state import Bid, EngineState, LoggedAuction, LogState, Win
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats, Ints
 
+MAX_WAITING_NUMBERS = 2**26  # of the auctions whose feedback is on its way
 _ENTRIES_AT_ONCE = 2**15
 
 
-class Bids(NamedTuple):
+@dataclass(frozen=True)
+class Bids:
     """Every bid of some consecutive auctions, all in one budget period and under one mechanism.
 
     Auction a has the entries from `starts[a]` up to `starts[a + 1]`, in order of bidder. An entry
@@ -30,13 +35,27 @@ class Bids(NamedTuple):
     starts: Ints
     # By entry.
     bidders: Ints
-    values: Floats  # marginal, for a bidder with a valuation
+    values: Floats  # as she was shown it: predicted, or marginal for a bidder with a valuation
     bids: Floats
-    scores: Floats  # quality × bid, or zero under the reserve
-    won: Ints  # 1 or 0
-    clicks: Floats
-    payments: Floats
+    scores: Floats  # what the auction ranked by; zero under the reserve
     quotes: dict[str, Floats]  # each field of `Quote`, as entries × slots; empty unless asked for
+    # By slot that a bidder won.
+    wins: dict[str, Any]  # each field of `Win`
+    winners: Ints  # the entry
+
+    def by_entry(self, name: str) -> Floats:
+        """One of the fields of `wins` for each entry, with zero for those that lost."""
+        amounts = np.zeros(len(self.bidders))
+        amounts[self.winners] = self.wins[name]
+        return amounts
+
+    @cached_property
+    def clicks(self) -> Floats:
+        return self.by_entry("clicks")
+
+    @cached_property
+    def payments(self) -> Floats:
+        return self.by_entry("payment")
 
 
 Observer = Callable[[Bids], object]
@@ -69,6 +88,11 @@ def restore_auction(state: EngineState) -> None:
     copy_rows(log.entries[kept.start], state.entries, kept.size)
     copy_rows(log.quotes[kept.first_quote], state.quotes, _quote_count(state))
     log.delivered += 1
+    while log.delivered_wins < log.win_count and log.wins[log.delivered_wins].round == kept.round:
+        win = log.wins[log.delivered_wins]
+        entry = state.entries[win.entry]
+        entry.won, entry.clicks, entry.payment = True, win.clicks, win.payment
+        log.delivered_wins += 1
 
 
 def _quote_count(state: EngineState) -> int:
@@ -79,7 +103,17 @@ class AuctionLog:
     def __init__(self, state: EngineState, delay: float, show_quotes: bool) -> None:
         self.state, self._show_quotes = state, show_quotes
         self.observers: list[Observer] = []
-        state.log.delay = delay
+        state.log.delay, state.log.wins = delay, Win()
+
+    def check_size(self, waiting_bids: float, slots: int) -> None:
+        """Refuse a delay during which so many bids would wait, if they take too much memory."""
+        quoted = slots * Quote._width if self.state.participants.needs_prices else 0
+        most = MAX_WAITING_NUMBERS // (Bid._width + quoted)
+        if waiting_bids > most:
+            raise InputError(
+                f"the feedback on about {waiting_bids:,.0f} bids would be on its way at once, and "
+                f"this market holds at most {most:,}; shorten the delay"
+            )
 
     def make_room(self, start: int, stop: int, slots: int) -> int:
         """Get ready for some of the rounds from `start` to `stop`. Returns the one after them."""
@@ -89,15 +123,15 @@ class AuctionLog:
             return stop
         if not log.active:
             log.active = True
-            log.auctions, log.entries, log.quotes = LoggedAuction(), Entry(), Quote()
-            log.auction_count = log.entry_count = log.quote_count = 0
+            log.auctions, log.entries, log.quotes = LoggedAuction(), Bid(), Quote()
+            log.auction_count = log.entry_count = log.quote_count = log.win_count = 0
         done = log.delivered if log.delay else log.auction_count
         waiting = done < log.auction_count
         entry = log.auctions[done].start if waiting else log.entry_count
         quote = log.auctions[done].first_quote if waiting else log.quote_count
 
-        # The waiting entries are copied each time, so make room for at least as many again.
-        room = _ENTRIES_AT_ONCE + log.entry_count - entry
+        # The waiting entries are copied each time, so make room for half as many again.
+        room = _ENTRIES_AT_ONCE + (log.entry_count - entry) // 2
         if state.sparse:
             first = start - state.block.start
             starts = state.block.row_starts[first : first + stop - start + 1]
@@ -111,6 +145,10 @@ class AuctionLog:
         log.auctions = regrown(log.auctions, done, log.auction_count, auctions)
         log.entries = regrown(log.entries, entry, log.entry_count, entries)
         log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
+        win = log.delivered_wins if log.delay else log.win_count
+        log.wins = regrown(log.wins, win, log.win_count, auctions * slots + 1)
+        log.win_count, log.delivered_wins = log.win_count - win, 0
+        self._first_win = log.win_count
         column(log.auctions, "start")[:] -= entry
         column(log.auctions, "first_quote")[:] -= quote
         log.auction_count, log.delivered = log.auction_count - done, 0
@@ -126,18 +164,25 @@ class AuctionLog:
         rows = slice(log.auction_count - auctions, log.auction_count)
         entries = slice(first.start, log.entry_count)
         quoted = slice(first.first_quote, log.quote_count)
-        by_auction = ("round", "time", "segment", "outside_bid")
-        bids = Bids._make(
-            [
-                period,
-                *(column(log.auctions, field)[rows] for field in by_auction),
-                np.append(column(log.auctions, "start")[rows], log.entry_count) - first.start,
-                *(column(log.entries, field)[entries] for field in Entry._kinds),
-                {
-                    field: column(log.quotes, field)[quoted].reshape(-1, first.slots)
-                    for field in (Quote._kinds if self._show_quotes else ())
-                },
-            ]
+        starts = np.append(column(log.auctions, "start")[rows], log.entry_count) - first.start
+        wins = {f: column(log.wins, f)[self._first_win : log.win_count] for f in Win._kinds}
+        bids = Bids(
+            period=period,
+            rounds=column(log.auctions, "round")[rows],
+            times=column(log.auctions, "time")[rows],
+            segments=column(log.auctions, "segment")[rows],
+            outside_bids=column(log.auctions, "outside_bid")[rows],
+            starts=starts,
+            bidders=column(log.entries, "bidder")[entries],
+            values=column(log.entries, "value")[entries],
+            bids=column(log.entries, "bid")[entries],
+            scores=column(log.entries, "score")[entries],
+            quotes={
+                field: column(log.quotes, field)[quoted].reshape(-1, first.slots)
+                for field in (Quote._kinds if self._show_quotes else ())
+            },
+            wins=wins,
+            winners=starts[wins["round"] - first.round] + wins["entry"],
         )
         for observer in list(self.observers):
             observer(bids)

@@ -9,16 +9,26 @@ from bidsim.compiler.functions import compile_function, specialised
 from bidsim.compiler.native import call
 from bidsim.compiler.records import Layout
 from bidsim.compiler.vectors import fold, prefetch, unlikely
-from bidsim.market.engine.ledger import charge, credit
+from bidsim.market.engine.clicks import (
+    draw_outcome,
+    is_due,
+    observe,
+    pair_of,
+    report_later,
+    show_predicted_values,
+)
+from bidsim.market.engine.ledger import bill_later, charge, charge_due_bills, credit
 from bidsim.market.engine.log import feedback_is_due, log_auction, restore_auction
 from bidsim.market.engine.state import (
     MECHANISM,
     EngineState,
     Entry,
     MechanismState,
+    Win,
     mechanism_opener,
     state_opener,
 )
+from bidsim.market.engine.terms import add_boosts, set_terms_by_bid
 from bidsim.market.engine.trace import trace_auction
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.errors import PluginError
@@ -28,6 +38,7 @@ from bidsim.protocol.plugin import Floats, Ints
 open_state: Any = None
 open_mechanism: Any = None
 EXTRAS = True  # whether there may be valuations, a delay or a log
+RATES = False  # whether there may also be rates, levers by bid, late bills or arms
 PLAIN = False  # whether the market is dense, with one cohort and no extras
 
 
@@ -48,14 +59,22 @@ def run_auctions(address: int) -> None:
     for now in range(block.next_round, block.stop_round):
         time = state.times[now] if len(state.times) else float(now)
         if EXTRAS:
-            _deliver_feedback(state, time)
-        mechanism = open_mechanism(state.mechanisms[0], 1)
-        _open_auction(state, mechanism, now, time)
+            _deliver(state, time, now)
+        if RATES and len(block.arms):
+            state.auction.arm = block.arms[now - block.start]
+        mechanism = open_mechanism(state.mechanisms[state.auction.arm if RATES else 0], 1)
+        offset = _open_auction(state, mechanism, now, time)
+        if RATES and mechanism.terms_vary:
+            set_terms_by_bid(state, mechanism, offset)
+        if RATES and len(mechanism.model.cvr):
+            show_predicted_values(state, mechanism.model, offset)
         if EXTRAS and state.participants.has_valuations:
             _appraise(state, mechanism)
         _ask_bidders(state, False)
+        if RATES and mechanism.boosted:
+            add_boosts(state)
         _clear(state, mechanism)
-        _settle(state, mechanism)
+        _settle(state, mechanism, offset)
         if not EXTRAS or state.log.delay == 0:
             _ask_bidders(state, True)
         if unlikely(now == state.trace.next_mark):
@@ -65,7 +84,7 @@ def run_auctions(address: int) -> None:
         _close_auction(state, mechanism)
     block.next_round = block.stop_round
     if EXTRAS:
-        _deliver_feedback(state, block.stop_time)
+        _deliver(state, block.stop_time, block.stop_round)
 
 
 def notify_bidders(address: int, bidders: Ints) -> None:
@@ -78,8 +97,8 @@ def notify_bidders(address: int, bidders: Ints) -> None:
             call(cohort.notify, address)
 
 
-def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> None:
-    """Give each eligible bidder an entry with her value."""
+def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> int:
+    """Give each eligible bidder an entry with her value. Returns where those lie in the block."""
     auction, block, row = state.auction, state.block, now - state.block.start
     auction.round, auction.time = now, time
     auction.segment = block.segments[row] if len(block.segments) else 0
@@ -98,6 +117,7 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
         fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
         for k in range(0, size, 16):
             prefetch(bidders, offset + size + 256 + k)
+    return offset
 
 
 def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
@@ -147,8 +167,9 @@ def _appraise(state: EngineState, mechanism: MechanismState) -> None:
     for k in range(state.auction.size):
         entry = state.entries[k]
         if state.roles[entry.bidder].valuation and entry.value > 0:
-            clicks = state.terms[entry.bidder].quality * mechanism.click_rates[0]
-            entry.value = _gain(state, entry.bidder, entry.value * clicks, False) / clicks
+            clicks = state.terms[entry.bidder].clicks * mechanism.click_rates[0]
+            if clicks > 0:
+                entry.value = _gain(state, entry.bidder, entry.value * clicks, False) / clicks
 
 
 def _gain(state: EngineState, bidder: int, amount: float, won: bool) -> float:
@@ -176,7 +197,7 @@ def _clear(state: EngineState, mechanism: MechanismState) -> None:
         call(mechanism.quote, mechanism.address)
 
 
-def _settle(state: EngineState, mechanism: MechanismState) -> None:
+def _settle(state: EngineState, mechanism: MechanismState, offset: int) -> None:
     """Check what the mechanism decided, and charge the winners."""
     auction, block = state.auction, state.block
     row, outside_wins = auction.round - block.start, 0
@@ -195,17 +216,58 @@ def _settle(state: EngineState, mechanism: MechanismState) -> None:
 
         i = k if PLAIN else entry.bidder
         account, terms = state.accounts[i], state.terms[i]
-        entry.won = True
-        entry.clicks = clicks = terms.quality * mechanism.click_rates[slot]
-        entry.payment = charge(account, terms, price * clicks, auction.round)
-        value = entry.value * clicks
-        if EXTRAS and state.roles[i].valuation:
-            amount = block.values[_row_of_values(state, row)[0] + k] * clicks
-            value = _gain(state, i, amount, True)
+        clicks = terms.clicks * mechanism.click_rates[slot]
+        value, cost = entry.value * clicks, price * clicks
+        if EXTRAS:
+            win = _open_win(state, k, mechanism.click_rates[slot], clicks, cost, offset)
+            if RATES:
+                cost = draw_outcome(mechanism.model, account, terms, win, price, offset + k)
+            clicks, value = win.clicks, win.value
+        if RATES and state.bills.active:
+            entry.payment = bill_later(state, i, cost)
+        else:
+            entry.payment = charge(account, terms, cost, auction.round)
+        entry.won, entry.clicks = True, clicks
         credit(account, clicks, value)
+        if EXTRAS:
+            _close_win(state, mechanism, entry)
         state.trace.total_clicks += clicks
         for column in range(block.outcomes.shape[1]):
             block.outcome_totals[i, column] += block.outcomes[row, column]
+
+
+def _open_win(
+    state: EngineState, k: int, click_rate: float, clicks: float, cost: float, offset: int
+) -> Win:
+    """A row for the win of entry k, in which all that happens is what is expected."""
+    win, i = state.log.wins[state.log.win_count], state.entries[k].bidder
+    win.round, win.entry, win.click_rate = state.auction.round, k, click_rate
+    win.value_per_click = state.block.values[offset + k]
+    value = win.value_per_click * clicks
+    win.value = win.realised_value = (
+        _gain(state, i, value, True) if state.roles[i].valuation else value
+    )
+    win.clicks = win.expected_clicks = clicks
+    win.expected_payment, win.conversions = cost, 0.0
+    return win
+
+
+def _close_win(state: EngineState, mechanism: MechanismState, entry: Entry) -> None:
+    """Pass a win on to the log, the click model, the reports and an experiment's totals."""
+    auction, block, win = state.auction, state.block, state.log.wins[state.log.win_count]
+    win.payment = entry.payment
+    state.log.win_count += state.log.active
+    if RATES:
+        exposure = state.accounts[entry.bidder].quality * win.click_rate
+        pair = pair_of(state, entry.bidder, auction.segment)
+        observe(mechanism.model.clicks, pair, win.clicks, exposure)
+        if state.reports.active and win.clicks > 0:
+            report_later(state, auction.arm, win)
+        if len(block.groups):
+            group = block.groups[auction.round - block.start]
+            amounts = 1.0, win.clicks, win.conversions, win.payment, win.value, win.realised_value
+            for column, amount in enumerate(amounts):  # in the order of `GROUP_TOTALS`
+                block.group_totals[group, column] += amount
 
 
 def _close_auction(state: EngineState, mechanism: MechanismState) -> None:
@@ -220,10 +282,24 @@ def _forget_outcome(entry: Entry) -> None:
     entry.clicks = entry.payment = 0.0
 
 
-def _deliver_feedback(state: EngineState, time: float) -> None:
-    """Let bidders learn from the auctions whose delay has passed by `time`."""
-    while feedback_is_due(state.log, time):
+def _deliver(state: EngineState, time: float, now: int) -> None:
+    """Hand over the bills, the feedback and the reports whose delay has passed by `time`."""
+    log, reports = state.log, state.reports
+    if RATES:
+        charge_due_bills(state, time, now)
+    while feedback_is_due(log, time):
+        first_win = log.delivered_wins
         restore_auction(state)
         _ask_bidders(state, True)
-        for k in range(state.auction.size):
-            _forget_outcome(state.entries[k])
+        for j in range(first_win, log.delivered_wins):
+            _forget_outcome(state.entries[log.wins[j].entry])
+    while RATES and is_due(reports, time):
+        report = reports.rows[reports.head]
+        model = open_mechanism(state.mechanisms[report.arm], 1).model
+        pair = pair_of(state, report.bidder, report.segment)
+        observe(model.conversions, pair, report.conversions, report.clicks)
+        state.call.cohort = state.roles[report.bidder].cohort
+        cohort = state.participants.cohorts[state.call.cohort]
+        if cohort.convert:
+            call(cohort.convert, state.address)
+        reports.head += 1

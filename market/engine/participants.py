@@ -53,7 +53,7 @@ class Participants:
         shared.cohorts = Cohort(2 * count if shared.has_valuations else count)
         state.roles = roles = Role(count)
         self._members: dict[int, Members] = {}
-        self.traces_pacing = np.zeros(count, bool)
+        self.traces_pacing, self.wants_reports = np.zeros(count, bool), False
 
         cohorts = _cohorts(bidders, lambda b: (b.feedback, b.plan_followed()), self._bidder_group)
         shared.one_cohort = len(cohorts) == 1
@@ -77,6 +77,9 @@ class Participants:
             kernels.append("learn")
         if self._notifies and any(overrides(cls, rule) for rule in ("idle", "tick", "renew")):
             kernels.append("notify")
+        if self.market.cvr is not None and overrides(cls, "convert"):
+            kernels.append("convert")
+            self.wants_reports = True
         constants = {
             "SPARSE": state.sparse,
             "LANES": 2 if state.bidder_count < 12 else 4,
@@ -110,7 +113,7 @@ class Participants:
         cohort.end = members.end
         cohort.states, cohort.stride = location(members.group.table[members.row - members.first])
         cohort.bid, cohort.learn = kernels[bid], kernels.get(learn, 0)
-        cohort.notify = kernels.get("notify", 0)
+        cohort.notify, cohort.convert = kernels.get("notify", 0), kernels.get("convert", 0)
 
     def group(self, cohort: int) -> Group:
         return self._members[cohort].group
@@ -173,19 +176,22 @@ def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterato
     campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
-    own_rounds, (eligible, top) = np.maximum(rounds[first_live], 1), market.profile
+    own_rounds = np.where(campaigns.is_total, rounds.sum(axis=0), rounds[first_live])
+    own_rounds, (eligible, top) = np.maximum(own_rounds, 1), market.profile
+    ctr = market.mean_rates.ctr
     # A bidder who is never eligible gets harmless numbers, so that no rule divides by zero.
     columns: list[Any] = [
         campaigns.budgets[first_live],
         own_rounds,
-        np.maximum(traffic.auctions[first_live], 1.0),
+        np.maximum(traffic.forecasts[first_live], 1.0),
         np.maximum(eligible * rounds.sum(axis=0), 1.0),
         np.where(top > 0, top, 1.0),
         campaigns.roi_targets,
-        campaigns.qualities * market.mechanism.click_rates[0],
+        campaigns.qualities * market.mechanism.click_rates[0] * np.where(ctr > 0, ctr, 1.0),
     ]
     segments = len(market.segment_names)
     rounds_per_time = len(state.times) / state.times[-1] if len(state.times) else 1.0
     delays = (eligible * float(state.log.delay * rounds_per_time)).tolist()
+    kind_of_market = market.clicks == "drawn", market.cvr is not None
     rows = enumerate(zip(*[part.tolist() for part in columns], strict=True))
-    return (Setting(i, *row, segments, traffic.seed, delays[i]) for i, row in rows)  # type: ignore[call-arg]
+    return (Setting(i, *row, segments, traffic.seed, delays[i], *kind_of_market) for i, row in rows)  # type: ignore[call-arg]

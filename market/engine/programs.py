@@ -19,7 +19,7 @@ from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, schema
 
 TRACED = ("pacing_multiplier", "multiplier")
-_RULES = ("bid", "learn", "idle", "tick", "renew", "clear", "quote", "gain", "add")
+_RULES = ("bid", "learn", "idle", "tick", "renew", "convert", "clear", "quote", "gain", "add")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 
 

@@ -9,19 +9,21 @@ import numpy as np
 
 from bidsim.compiler.records import location
 from bidsim.market.engine.auctioneer import Auctioneer
+from bidsim.market.engine.clicks import make_room
 from bidsim.market.engine.ledger import Ledger
 from bidsim.market.engine.log import AuctionLog
 from bidsim.market.engine.loop import compiled, notify_bidders, run_auctions
 from bidsim.market.engine.participants import Participants
-from bidsim.market.engine.state import CATCH_UP, MECHANISM, RENEW, EngineState, layout_of
+from bidsim.market.engine.state import CATCH_UP, MECHANISM, RENEW, EngineState, Pending, layout_of
 from bidsim.market.engine.trace import Trace
+from bidsim.market.predictors import Learned
+from bidsim.market.split import GROUP_TOTALS, NOT_HELD
 from bidsim.market.timeline import Timeline
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
-from bidsim.protocol import seeds
-from bidsim.protocol.errors import PluginError
+from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Ints
+from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
 Progress = Callable[[int, int], object]  # called with the rounds held and the rounds in all
 
 _BATCH_SECONDS = 0.025  # a batch lasts a few of these, so that Ctrl-C and progress bars answer
+_ROUNDS_WITH_QUEUES = 2**14  # the most in a batch, since each may add rows to them
 
 
 class Engine:
@@ -52,15 +55,36 @@ class Engine:
         self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
         state.block.outcome_totals = np.zeros((len(market.bidders), len(self.outcomes)))
 
+        self._split, arms = traffic.split, traffic.split.arms if traffic.split else [market]
+        delay, billing_delay, conversion_delay = map(
+            timeline.length_of, (market.delay, market.billing_delay, market.conversion_delay)
+        )
+        # A bidder cannot know of a payment before the engine does, nor of a conversion before both.
+        self.log = AuctionLog(state, max(delay, billing_delay), quote_all)
+        state.bills.delay, state.reports.delay = (
+            billing_delay,
+            max(state.log.delay, conversion_delay),
+        )
         self.ledger = Ledger(state, traffic, market.bidders)
-        self.log = AuctionLog(state, timeline.length_of(market.delay), quote_all)
         self.participants = Participants(state, market, traffic, notifies, quote_all)
-        caps = [bidder.when_short == "cap" for bidder in market.bidders]
-        ties = seeds.generator(traffic.seed, seeds.Stream.TIES)
-        self.auctioneer = Auctioneer(state, traffic.campaigns.qualities, caps, ties)
+        self.auctioneer = Auctioneer(state, arms, traffic)
         self.trace = Trace(state, timeline, trace, self.participants.traces_pacing)
-        self.auctioneer.install(market.mechanism)
-        self.trace.make_room(len(market.mechanism.click_rates))
+        self.trace.make_room(self.auctioneer.most_slots)
+        if state.log.delay:
+            waiting = timeline.rounds * min(1.0, state.log.delay / timeline.end)
+            self.log.check_size(waiting * market.width, self.auctioneer.most_slots)
+
+        self._has_rates = self._split is not None or market.has_rates
+        if self._has_rates:
+            self.ledger.count_rates()
+            state.segment_count = len(market.segment_names)
+            state.bills.rows, state.reports.rows = Pending(), Pending()
+            state.bills.active = billing_delay > 0
+            learns_cvr = any(isinstance(arm.pcvr, Learned) for arm in arms)
+            state.reports.active = self.participants.wants_reports or learns_cvr
+        if self._split:
+            self._group_auctions = np.zeros(len(self._split.arm_of_group))
+            state.block.group_totals = np.zeros((len(self._group_auctions), len(GROUP_TOTALS)))
         self._open_period(0)
 
         self._rounds, self._progress, self._layout = timeline.rounds, progress, layout_of(state)
@@ -76,7 +100,11 @@ class Engine:
             if start == self._block_end:
                 self._load(*next(self._blocks))
             end = min(stop, self._block_end, start + self._batch)
-            end = self.log.make_room(start, end, len(self.auctioneer.mechanism.click_rates))
+            end = self.log.make_room(start, end, self.auctioneer.most_slots)
+            if self._has_rates:
+                end = min(end, start + _ROUNDS_WITH_QUEUES)
+                for queue in (self.state.bills, self.state.reports):
+                    make_room(queue, (end - start) * self.auctioneer.most_slots)
             block.stop_round, block.stop_time = end, -math.inf
             began = time.perf_counter()
             self._call(self._loop())
@@ -86,7 +114,7 @@ class Engine:
             if self._progress:
                 self._progress(end, self._rounds)
         block.stop_round, block.stop_time = block.next_round, until
-        if self.state.log.delay:
+        if self.state.log.delay or self.state.reports.active:
             self._call(self._loop())
 
     def notify(self, bidders: Ints, reason: int) -> None:
@@ -102,7 +130,7 @@ class Engine:
         self.notify(everyone, CATCH_UP)
         self.ledger.close()
         self._open_period(period)
-        self.notify(everyone, RENEW)
+        self.notify(everyone[~self.ledger.campaigns.is_total], RENEW)
 
     def set_budget(self, bidder: int, budget: float) -> None:
         if budget == self.state.accounts[bidder].budget:
@@ -112,15 +140,31 @@ class Engine:
         self.ledger.set_budget(bidder, budget)
         self.notify(np.array([bidder]), RENEW)
 
-    def set_mechanism(self, mechanism: Mechanism) -> None:
-        self.auctioneer.install(mechanism)
-        self.trace.make_room(len(mechanism.click_rates))
+    def set_mechanism(self, mechanism: Mechanism, levers_only: bool = False) -> None:
+        """With `levers_only`, the mechanism in force keeps its state."""
+        if self._split:
+            raise InputError("the mechanism cannot change while auctions are split between arms")
+        if levers_only:
+            self.auctioneer.arms[0].set_levers(mechanism)
+        else:
+            self.auctioneer.install([mechanism])
+            self.trace.make_room(len(mechanism.click_rates))
+        self._load_arms()
         self.ledger.balance()
+
+    def by_group(self) -> dict[str, Floats]:
+        """An experiment's totals for each group of auctions."""
+        if not self._split:
+            return {}
+        totals = zip(GROUP_TOTALS, self.state.block.group_totals.T, strict=True)
+        return {"auctions": self._group_auctions, **dict(totals)}
 
     @property
     def compiled(self) -> bool:
         """False if some plug-in runs as plain Python."""
-        return self.auctioneer.group.compiled and self.participants.compiled
+        return self.participants.compiled and all(
+            arm.group.compiled for arm in self.auctioneer.arms
+        )
 
     def _open_period(self, period: int) -> None:
         self.ledger.open(period)
@@ -128,10 +172,15 @@ class Engine:
 
     def _loop(self) -> Any:
         state = self.state
-        extras = state.participants.has_valuations or state.log.active or state.log.delay > 0
+        rates, logged = self._varies_by_bid(), state.log.active or state.log.delay > 0
+        extras = rates or logged or state.participants.has_valuations
         plain = state.participants.one_cohort and not (state.sparse or extras)
-        one_slot = len(self.auctioneer.book.ranked) == 2
-        return compiled(run_auctions, self._layout, one_slot, EXTRAS=extras, PLAIN=plain)
+        one_slot = not rates and len(self.auctioneer.arms[0].book.ranked) == 2
+        flags = {"EXTRAS": extras, "RATES": rates, "PLAIN": plain}
+        return compiled(run_auctions, self._layout, one_slot, **flags)
+
+    def _varies_by_bid(self) -> bool:
+        return self._has_rates or self.auctioneer.arms[0].book.terms_vary
 
     def _call(self, kernel: Callable[..., None], *args: object) -> None:
         try:
@@ -142,7 +191,8 @@ class Engine:
     def _wrap_error(self, error: Exception) -> PluginError:
         """`error`, with the plug-in whose kernel was running and the round."""
         cohort = self.state.call.cohort
-        group = self.auctioneer.group if cohort == MECHANISM else self.participants.group(cohort)
+        mechanism = self.auctioneer.arms[self.state.auction.arm].group
+        group = mechanism if cohort == MECHANISM else self.participants.group(cohort)
         name, now = type(group.plugins[0]).__name__, self.state.auction.round
         kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
         detail = self.participants.describe_bad_bid(cohort)
@@ -159,3 +209,14 @@ class Engine:
         for name in ("segments", "competing_bids", "outcomes"):
             if (part := getattr(block, name)) is not None:
                 setattr(loaded, name, part)
+        self._block = block
+        self._load_arms()
+        if self._split and block.groups is not None:
+            arms = self._split.arm_of_group[block.groups]
+            loaded.groups, loaded.arms = block.groups, np.maximum(arms, 0)
+            np.add.at(self._group_auctions, block.groups, arms != NOT_HELD)
+
+    def _load_arms(self) -> None:
+        if self._block_end and self._varies_by_bid():
+            for arm in self.auctioneer.arms:
+                arm.load(self.state.block.start, self._block)

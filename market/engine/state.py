@@ -42,29 +42,46 @@ class Account(Record):
     spend: float
     spend_error: float  # what rounding dropped from `spend`
 
-    value: float
+    value: float  # expected under the true rates
     clicks: float
     wins: int
     exhausted: int  # the round from which the budget could buy nothing more, or -1
+    caps: bool  # whether a bid that she cannot afford is lowered, or withheld
+    max_bid: float
+    quality: float
+    conversion_value: float  # what a CPA target counts for each conversion; zero without one
+
     first_round: int
-    auctions: float  # how many rounds of the period she is eligible for
+    auctions: float  # how many rounds of the period she expects to be eligible for
     earlier_spend: float  # in the periods before this one
     earlier_value: float
 
+    # Only in a market with rates or late bills.
+    click_key: int  # of her draws
+    conversion_key: int
+    pending: float  # what she has been billed and the engine does not know yet
+    unbilled: float
+    expected_spend: float
+    conversions: float
+    expected_conversions: float
+    realised_value: float
+
 
 class Terms(Record):
-    """How one bidder's bid is scored and limited. It fills one cache line."""
+    """How one bidder's bid in the auction at hand is scored, capped and billed. Owner: `terms`."""
 
-    # From the mechanism. Owner: `auctioneer`.
-    quality: float
-    reserve: float
-    too_low: float  # the highest bid that misses her reserve
-    bid_per_money: float  # the bid that can cost her one unit of money, in the top slot
-    # From what is left of her budget. Owner: `ledger`.
+    # What her budget allows.
     affordable: float  # the highest bid that stands as it is
     capped_bid: float  # what a higher one becomes: the most that she can pay, or zero if she skips
     capped_score: float
-    caps: bool
+    # What the mechanism and the rates say.
+    weight: float  # her score is this × her bid, before any boost
+    reserve: float
+    too_low: float  # the highest bid that misses her reserve
+    bid_per_money: float  # the bid that can cost her one unit of money, in the top slot
+    clicks: float  # quality × true click rate. The fields up to here fill one cache line.
+    billed_clicks: float  # the same, but predicted if she is billed by impression
+    boost: float
 
 
 class Role(Record):
@@ -86,18 +103,60 @@ class Cohort(Record):
     bid: int
     learn: int
     notify: int
+    convert: int
 
 
-class Entry(Record):
-    """One bidder in one auction. The loop, her bid and the settlement fill it in turn."""
+class Bid(Record):
+    """One bidder in one auction. Owner: `loop`, but her kernel makes the bid."""
 
     bidder: int
-    value: float
+    value: float  # as she is shown it
     bid: float
     score: float
+
+
+class Entry(Bid):
+    """A bid of the auction at hand, with its predictions and, once settled, its outcome."""
+
+    pctr: float
+    pcvr: float
     won: bool
     clicks: float
     payment: float
+
+
+class Win(Record):
+    """A slot that a bidder won, and what came of it. Owner: `loop`."""
+
+    round: int
+    entry: int
+    click_rate: float  # the slot's
+    value_per_click: float  # the true one
+    # Expected under the true rates.
+    expected_clicks: float
+    expected_payment: float
+    value: float
+    # What happened.
+    clicks: float
+    payment: float
+    conversions: float
+    realised_value: float
+
+
+class Pending(Record):
+    """A bill, or a report of conversions, that is on its way. Owner: `clicks`."""
+
+    due: float
+    bidder: int
+    payment: float
+    # Only in a report.
+    arm: int
+    round: int
+    segment: int
+    clicks: float
+    conversions: float
+    value: float
+    predicted_value: float
 
 
 class LoggedAuction(Record):
@@ -126,10 +185,42 @@ class Sale(Record):
     payment: float
 
 
-class MechanismState(Book):
-    """A mechanism in force: its book, and how to call it. Owner: `auctioneer`."""
+class Estimates(Part):
+    """What a learned rate has counted, by bidder and segment. Empty if the rate is not learned."""
 
+    events: Vector
+    exposure: Vector
+    prior_events: float
+    prior_exposure: float
+
+
+class ClickState(Record):
+    """One arm's click model, with the `Rates` of the block at hand. Owner: `clicks`."""
+
+    drawn: bool
+    by_impression: bool
+    ctr: Vector
+    pctr: Vector
+    cvr: Vector
+    pcvr: Vector
+    clicks: Estimates
+    conversions: Estimates
+
+
+class MechanismState(Book):
+    """A mechanism in force: its book, its levers, and how to call it. Owner: `auctioneer`."""
+
+    model: ClickState
+    terms_vary: bool  # whether they must be worked out for each bid
+    squash: float
     least_reserve: float
+    bidder_reserves: Vector
+    bidder_boosts: Vector
+    segment_reserves: Vector  # these three are empty unless the levers take that form
+    bid_reserves: Vector
+    bid_boosts: Vector
+    signals_boosts: bool  # whether `bid_boosts` are values, to be weighted as bids are
+
     address: int
     engine: int  # the address of the `EngineState`
     states: int
@@ -146,6 +237,7 @@ class AuctionState(Part):
     segment: int
     size: int  # its number of entries
     slots: int
+    arm: int
     gaps: bool  # whether any bidder has missed a round yet
 
 
@@ -163,6 +255,9 @@ class BlockState(Part):
     competing_bids: Vector
     outcomes: Matrix
     outcome_totals: Matrix
+    groups: Indices  # in an experiment
+    arms: Indices
+    group_totals: Matrix
 
 
 class ParticipantState(Part):
@@ -190,12 +285,25 @@ class LogState(Part):
     active: bool
     delay: float
     auctions: LoggedAuction
-    entries: Entry
+    entries: Bid
     quotes: Quote
+    wins: Win  # the row after the last is the loop's to work in, even if no log is kept
     auction_count: int
     entry_count: int
     quote_count: int
+    win_count: int
     delivered: int  # how many of the auctions the bidders have learned from
+    delivered_wins: int
+
+
+class Queue(Part):
+    """The rows from `head` up to `tail` are waiting, in the order in which they fall due."""
+
+    active: bool
+    delay: float
+    rows: Pending
+    head: int
+    tail: int
 
 
 class TraceState(Part):
@@ -219,6 +327,7 @@ class EngineState(Record):
     # Fixed for the run.
     address: int
     bidder_count: int
+    segment_count: int
     sparse: bool  # whether an auction has entries for only some bidders
     times: Vector  # of all rounds and of the run's end; empty if time is counted in rounds
 
@@ -231,13 +340,15 @@ class EngineState(Record):
     quotes: Quote
     no_quotes: Quote
 
-    mechanisms: Indices  # the address of each `MechanismState` in force
+    mechanisms: Indices  # the address of each `MechanismState` in force, by arm
     auction: AuctionState
     block: BlockState
     participants: ParticipantState
     call: Call
     log: LogState
     trace: TraceState
+    bills: Queue
+    reports: Queue
 
 
 def layout_of(state: EngineState) -> Layout:
@@ -262,7 +373,7 @@ def state_opener(layout: Layout) -> Any:
 def mechanism_opener(layout: Layout, shape: tuple[int, int] | None) -> Any:
     """The same for a `MechanismState`. Its `shape` is its numbers of slots and of ranked places."""
     column = Array("f8", step=laid_out(Terms, layout)._step)
-    known = {"qualities": column, "reserves": column}
+    known = dict.fromkeys(("qualities", "reserves", "boosts"), column)
     if shape:
         slots, places = shape
         lengths = dict.fromkeys(("click_rates", "winners", "prices"), slots)

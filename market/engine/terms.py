@@ -3,9 +3,12 @@
 import math
 
 from bidsim.compiler.vectors import choose, unlikely
-from bidsim.market.engine.state import Entry, Terms
+from bidsim.market.engine.clicks import pair_of, predicted
+from bidsim.market.engine.state import Account, EngineState, Entry, MechanismState, Terms
+from bidsim.protocol.book import TOLERANCE
 
 BUDGET_EPSILON = 1e-9  # a remainder under this share of the budget is zero
+_FEWEST_CLICKS = 1e-100  # stands in for none, so that an empty budget still affords no bid
 
 
 def budget_epsilon(budget: float) -> float:
@@ -20,24 +23,80 @@ def bid_limits(money: float, epsilon: float, bid_per_money: float) -> tuple[floa
     return (money + epsilon) * bid_per_money, money * bid_per_money
 
 
-def set_budget_terms(terms: Terms, remaining: float, epsilon: float) -> bool:
-    """Limit her bids to what is left of her budget. Returns whether that still buys anything."""
+def set_mechanism_terms(
+    terms: Terms, mechanism: MechanismState, clicks: float, guess: float, reserve: float
+) -> None:
+    """`clicks` is her quality × her true click rate, and `guess` the same as predicted."""
+    model, top_slot = mechanism.model, mechanism.click_rates[0]
+    terms.weight = guess if mechanism.squash == 1 else guess**mechanism.squash
+    terms.reserve, terms.too_low = reserve, reserve * (1 - TOLERANCE)
+    terms.clicks = clicks
+    terms.billed_clicks = billed = guess if model.by_impression else clicks
+    pays_whole_clicks = model.drawn and not model.by_impression
+    terms.bid_per_money = 1.0 if pays_whole_clicks else 1 / max(billed * top_slot, _FEWEST_CLICKS)
+
+
+def set_budget_terms(terms: Terms, account: Account) -> bool:
+    """Limit her bids to what is left of her budget, and to her `max_bid`.
+
+    Returns whether what is left still buys anything.
+    """
+    remaining, caps, buys = account.remaining, account.caps, True
+    epsilon = account.epsilon if remaining > 0 else 0.0
     affordable, limit = bid_limits(remaining, epsilon, terms.bid_per_money)
-    score, buys = terms.quality * limit, True
+    score = terms.weight * limit
     if unlikely(limit <= terms.reserve):
         if remaining > 0 and affordable >= terms.reserve:  # only rounding keeps her under it
-            limit, score = terms.reserve, terms.quality * terms.reserve
+            limit, score = terms.reserve, terms.weight * terms.reserve
         else:
             score, buys = 0.0, False
+    if unlikely(account.max_bid < math.inf) and account.max_bid <= affordable:
+        affordable = limit = account.max_bid
+        score, caps = terms.weight * limit if limit > terms.too_low else 0.0, True
     terms.affordable = affordable
-    if terms.caps:
-        terms.capped_bid, terms.capped_score = limit, score
+    terms.capped_bid, terms.capped_score = (limit, score) if caps else (0.0, 0.0)
     return buys
+
+
+def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int) -> None:
+    """Work out the terms of each entry, whose inputs lie in the block from `offset` on."""
+    model, segment = mechanism.model, state.auction.segment
+    if len(mechanism.segment_reserves):
+        mechanism.least_reserve = mechanism.segment_reserves[segment]
+    for k in range(state.auction.size):
+        entry, cell = state.entries[k], offset + k
+        if entry.value == 0:
+            continue
+        i = entry.bidder
+        account, terms = state.accounts[i], state.terms[i]
+        ctr = model.ctr[cell] if len(model.ctr) else 1.0
+        pair = pair_of(state, i, segment)
+        entry.pctr = pctr = predicted(model.clicks, model.pctr, cell, ctr, pair)
+        reserve = max(mechanism.bidder_reserves[i], mechanism.least_reserve)
+        if len(mechanism.bid_reserves):
+            reserve = mechanism.bid_reserves[cell]
+        quality = account.quality
+        set_mechanism_terms(terms, mechanism, quality * ctr, quality * pctr, reserve)
+        set_budget_terms(terms, account)
+        if terms.weight == 0:  # she cannot be ranked, so she makes no bid
+            terms.affordable = terms.capped_bid = terms.capped_score = 0.0
+        terms.boost = mechanism.bidder_boosts[i]
+        if len(mechanism.bid_boosts):
+            unit = terms.weight if mechanism.signals_boosts else 1.0
+            terms.boost = mechanism.bid_boosts[cell] * unit
+
+
+def add_boosts(state: EngineState) -> None:
+    """Raise the score of each bid that meets its reserve."""
+    for k in range(state.auction.size):
+        entry = state.entries[k]
+        if entry.score > 0:
+            entry.score += state.terms[entry.bidder].boost
 
 
 def submit(entry: Entry, terms: Terms, bid: float) -> None:
     """Enter a bid, capped at what she can afford. Its score is zero if it misses her reserve."""
     short = bid > terms.affordable
-    score = choose(bid > terms.too_low, terms.quality * bid, 0.0)
+    score = choose(bid > terms.too_low, terms.weight * bid, 0.0)
     entry.score = choose(short, terms.capped_score, score)
     entry.bid = choose(short, terms.capped_bid, bid)

@@ -39,7 +39,8 @@ def trace_auction(state: EngineState, mechanism: MechanismState) -> None:
         trace.path_clicks[mark] = trace.total_clicks
         for i in range(state.bidder_count):
             account, address = state.accounts[i], state.roles[i].multiplier_address
-            paths[0, mark, i] = account.earlier_spend + min(account.spend, account.budget)
+            spend = min(account.spend + account.pending, account.budget)
+            paths[0, mark, i] = account.earlier_spend + spend
             paths[1, mark, i] = account.earlier_value + account.value
             paths[2, mark, i] = _open_number(address, 0).value if address else np.nan
     trace.next_mark = min(trace.sale_marks[trace.sale_mark], trace.path_marks[trace.path_mark])

@@ -53,7 +53,7 @@ class Hindsight:
         weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
         plain = (weights == 1).all()
         for start, stop, rates in self.intervals(period):
-            for _, block in self.traffic.blocks(start, stop):
+            for _, block in self.traffic.target_blocks(start, stop, False):
                 yield block.values if plain else scaled(block.values, weights), rates
 
     def optimum(self, tolerance: float = 1e-6, reached: Floats | None = None) -> Optimum:
@@ -76,7 +76,9 @@ class Hindsight:
     def _submodular(self, period: int, reached: float, tolerance: float) -> Optimum:
         def auctions() -> Iterator[tuple[Block, Floats]]:
             for start, stop, rates in self.intervals(period):
-                yield from ((block, rates) for _, block in self.traffic.blocks(start, stop))
+                yield from (
+                    (block, rates) for _, block in self.traffic.target_blocks(start, stop, False)
+                )
 
         market, campaigns = self.market, self.traffic.campaigns
         problem = submodular.Problem(

@@ -20,10 +20,14 @@ class Block(NamedTuple):
     segments: Ints | None = None
     competing_bids: Floats | None = None
     outcomes: Floats | None = None
+    rows: Ints | None = None  # of the data, if it is resampled
+    groups: Ints | None = None  # in an experiment
 
     def take(self, rounds: slice | Ints) -> "Block":
-        values = rows(self.values, rounds) if isinstance(rounds, slice) else self.values[rounds]
-        return Block._make([values, *(None if part is None else part[rounds] for part in self[1:])])
+        rest = [None if part is None else part[rounds] for part in self[1:]]
+        if isinstance(rounds, slice):
+            return Block._make([rows(self.values, rounds), *rest])
+        return Block._make([self.values[rounds], *rest])._replace(rows=rounds)
 
 
 class Profile(NamedTuple):

@@ -20,7 +20,7 @@ def uniform_by_round(seed: int, stream: Stream, start: int, stop: int, use: int 
     return draws[:, 0]
 
 
-@functools.lru_cache(maxsize=8)
+@functools.lru_cache(maxsize=32)
 def stream_keys(seed: int, stream: Stream, use: int, count: int) -> Any:
     return seeds.sequence(seed, stream, use).generate_state(count, np.uint64)
 
@@ -37,6 +37,11 @@ def _mix(z: np.uint64) -> float:
     z ^= z >> np.uint64(31)
     one_to_two: float = np.uint64((z >> np.uint64(12)) | np.uint64(0x3FF << 52)).view(np.float64)
     return one_to_two - (1 - 2.0**-53)
+
+
+def uniform_at(key: int, position: int) -> float:
+    """One draw of the stream whose key is the bits of `key`, for compiled code."""
+    return _mix(_state(np.uint64(key), position))
 
 
 @kernel

@@ -62,6 +62,8 @@ class LearnedMechanism(Mechanism):
     def validate(self) -> None:
         if len(self.click_rates) > 1:
             raise InputError("it sells one slot, so give one click rate")
+        if self.levers:
+            raise InputError(f"it sets its own prices, so it cannot take {self.levers[0]}")
         if (self.samples is None) == (self.distributions is None):
             raise InputError("give either samples or distributions to design it for")
         self.marginals: tuple[Marginal, ...]

@@ -6,20 +6,24 @@ from typing import Any
 from bidsim.compiler.digest import fingerprint
 from bidsim.market.market import Market
 from bidsim.market.run import Run
-from bidsim.market.values import Recorded
+from bidsim.market.values import Constant, Recorded
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.plugin import schema
 
 # The key lists what it leaves out, so a parameter that is added later keeps runs apart by default.
 # Mechanisms, events and budgets reach the optimum only through the run's slots and final budgets.
 _OF_MARKET = {"bidders", "mechanism", "events", "feedback", "tick", "delay", "names", "indices"}
-_OF_BIDDER = {"name", "when_short", "plan", "budget", "budget_per_round"}
+_OF_MARKET |= {"pctr", "pcvr", "clicks", "billing", "conversion_delay", "billing_delay"}
+_OF_MARKET |= {"forecast_error", "mean_rates"}
+_OF_BIDDER = {"name", "when_short", "plan", "budget", "budget_per_round", "max_bid"}
 _SOURCES = ("values", "recorded", "source")
 
 
 def is_seedless(market: Market) -> bool:
-    """Whether every seed meets the same values."""
-    return type(market.source) is Recorded and not market.source.resample
+    """Whether every seed meets the same values and true rates."""
+    rates = (market.ctr, market.cvr)
+    drawn = any(rate is not None and type(rate) not in (Recorded, Constant) for rate in rates)
+    return type(market.source) is Recorded and not market.source.resample and not drawn
 
 
 class OptimumKeys:

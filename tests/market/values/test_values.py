@@ -8,7 +8,6 @@ from scipy import sparse, stats
 
 from bidsim import InputError, Market, RandomTargeting, Segments, offline_optimum
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
-from bidsim.market import traffic
 from bidsim.market.values import Constant, Distribution, Generated, LogNormal, Recorded, Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
@@ -45,8 +44,8 @@ def test_one_seed_gives_one_result_whatever_the_blocks_or_the_trace(model, targe
     bidders = [BGPacing(300), BGPacing(900), CompetitiveLearner(400)]
     market = Market(bidders, GSP([1, 0.5]), model, rounds=3000, targeting=targeting)
     run = market.run(1)
-    monkeypatch.setattr(traffic, "BLOCK_ENTRIES", 100)
-    assert market.run(1, trace="full").spend.tolist() == run.spend.tolist()
+    monkeypatch.setattr("bidsim.market.market.BLOCK_ENTRIES", 100)
+    assert market.replace().run(1, trace="full").spend.tolist() == run.spend.tolist()
     assert market.run(2).spend.tolist() != run.spend.tolist()
 
 
