@@ -67,5 +67,6 @@ def _by_bidder_or_bid(name: str, lever: Any, market: "Market") -> tuple[Floats, 
 
 def _read(lever: Any, stream: Stream, values: Grid, numbers: ByBid) -> Floats:
     if isinstance(lever, Signal):
-        return flat(values) * numbers(Uniform(lever.accuracy, 1, scales=lever.scale), stream)
+        factors = numbers(Uniform(low=lever.accuracy, scales=lever.scale), stream)
+        return np.asarray(np.multiply(flat(values), factors))
     return np.empty(0) if lever is None else numbers(lever, stream)

@@ -189,9 +189,9 @@ def mean_rates(market: "Market") -> MeanRates:
     read, sums = market.source.reader(0, count), np.zeros((4, count))
     for start in range(0, sampled, market.block_length):
         block = read(start, min(start + market.block_length, sampled))
-        rates = true_rates(market, by_bid(read, rounds, 0, start, block))
-        columns = map(read_only, (flat(block.values), *rates))
-        _add_up(bidders_of(block.values).astype(np.int64, copy=False), *columns, sums)
+        ctr, cvr = map(read_only, true_rates(market, by_bid(read, rounds, 0, start, block)))
+        bidders = bidders_of(block.values).astype(np.int64, copy=False)
+        _add_up(bidders, read_only(flat(block.values)), ctr, cvr, sums)
     # A bidder whom the sample never met gets the market's means.
     sums[:, sums[0] == 0] = sums.sum(axis=1, keepdims=True) if sums[0].any() else 1.0
     bids, values, ctr, cvr = sums

@@ -50,7 +50,7 @@ class Traffic:
             periods, bidders = forecasts.shape
             normals = NORMALS.read(self.seed, Stream.FORECASTS, 0, periods, bidders, None)
             normals[:, total] = normals[0, total]
-            forecasts = Noisy(error).predict(forecasts, normals)
+            forecasts = Noisy(sigma=error).predict(forecasts, normals)
         return forecasts
 
     def count_auctions(self, start: int, stop: int) -> Floats:
