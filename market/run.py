@@ -114,6 +114,14 @@ class Run:
         return np.where(total, np.where(whole > 1e-9 * self.spend, whole, 0.0), daily)
 
     @property
+    def cpa_score(self) -> Floats:
+        """AuctionNet's score: conversions × min(1, (her CPA target / her realised CPA)²)."""
+        targets = np.array([bidder.cpa_target or np.nan for bidder in self.market.bidders])
+        allowed, spend = targets * self.conversions, self.spend
+        penalty = np.divide(allowed, spend, out=np.ones(len(spend)), where=spend > allowed) ** 2
+        return np.where(np.isnan(targets), np.nan, self.conversions * penalty)
+
+    @property
     def fill_rate(self) -> float:
         """The share of slots that went to a bidder of this market."""
         return float(self.wins.sum() / self.hindsight.slots_offered().sum())
@@ -207,16 +215,27 @@ class Run:
             "liquid_welfare": self.liquid_welfare,
             "fill_rate": self.fill_rate,
         }
+        if self.market.has_rates:
+            totals["clicks"] = float(self.clicks.sum())
+        for name in ("conversions", "realised_value", "unbilled"):
+            if name in self.by_period:
+                totals[name] = float(self.by_period[name].sum())
         if not optimum:
             return totals
         bounds = {"optimum_lower": self.optimum.lower, "optimum_upper": self.optimum.upper}
         return totals | bounds | {"poa": self.poa}
 
-    def replay(self, observer: Observer, quotes: bool = False) -> None:
-        """Run again from the seed, showing `observer` every bid and, with `quotes`, its terms."""
+    def replay(
+        self, observer: Observer | None = None, quotes: bool = False, trace: int = 1
+    ) -> "Run":
+        """Run again from the seed, with so long a `trace`.
+
+        `observer` is shown every bid and, with `quotes`, the terms that the mechanism quotes it.
+        """
         self.market.values.check_unchanged()
-        simulation = self._restart(quote_all=quotes)
-        simulation.watch(observer)
+        simulation = self._restart(trace, quote_all=quotes)
+        if observer:
+            simulation.watch(observer)
         again = simulation.finish()
         if not (
             np.array_equal(again.spend, self.spend) and np.array_equal(again.value, self.value)
@@ -225,6 +244,7 @@ class Run:
                 "this run cannot be replayed from its seed: it was changed while being stepped "
                 "through, or a plug-in draws from something other than its own generator"
             )
+        return again
 
     def audit(self, benchmarks: str | Sequence[str] = ()) -> "pd.DataFrame":
         """A row for each bidder: her results beside what she could have had against the same bids.
@@ -248,6 +268,26 @@ class Run:
     def periods(self) -> "pd.DataFrame":
         """A row for each budget period."""
         return tables.periods(self)
+
+    def table(self, by: str | Sequence[str] = "bidder") -> "pd.DataFrame":
+        """Auctions, wins, clicks, conversions, spend and value, from a replay of the run.
+
+        It has a row for each combination that occurs of the keys in `by`: `"bidder"`, `"segment"`,
+        `"period"` and `"hour"`, counted from the start. By bidder, `auctions` are those that she
+        was eligible for.
+        """
+        return tables.table(self, by)
+
+    def pacing(self) -> "pd.DataFrame":
+        """A row for each bidder and budget period in which she was in flight.
+
+        - `budget`, `spend` and their ratio, `delivery`. Of a total budget, her plan's share.
+        - `plan_distance`: the furthest that her spend was from her plan, as a share of `budget`.
+        - `exhausted`: when she ran out. `budget_bound`: whether her budget held her back.
+        - `unbilled`: the cost of what was delivered beyond her budget.
+        - `roas` and `cpa`: realised value / spend, and spend / conversions.
+        """
+        return tables.pacing(self)
 
     def _repr_html_(self) -> str:
         import html

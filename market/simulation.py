@@ -185,7 +185,7 @@ class Simulation:
         engine.trace.close()
         slots, market = engine.auctioneer.slots, self.market
         hindsight = Hindsight(market, self._traffic, engine.ledger.budgets, slots)
-        restart = functools.partial(Simulation, market, self.seed, 1, split=self._traffic.split)
+        restart = functools.partial(Simulation, market, self.seed, split=self._traffic.split)
         return Run(market, self.seed, self.timeline, engine, hindsight, restart)
 
     def _renew(self, period: int, _: simpy.Event) -> None:

@@ -1,8 +1,12 @@
 """A run's results as tables. pandas is imported only when one is asked for."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from bidsim.market.breakdown import breakdown
+from bidsim.market.delivery import pacing_columns, ratio
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +29,15 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
         "exhausted": run.exhausted,
         "budget_bound": run.by_period["budget_bound"].any(axis=0),
     }
+    if run.market.has_rates:
+        columns["clicks"] = run.clicks
+    for name in ("conversions", "realised_value", "unbilled"):
+        if name in run.by_period:
+            columns[name] = getattr(run, name)
+    if run.market.cvr is not None:
+        columns["cpa"] = ratio(run.spend, run.conversions)
+        if any(bidder.cpa_target for bidder in bidders):
+            columns["cpa_score"] = run.cpa_score
     if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
         columns |= {"roi_target": run.campaigns.roi_targets, "roi_violation": run.roi_violation}
     for name, totals in run.outcomes.items():
@@ -73,6 +86,25 @@ def period_columns(run: "Run") -> dict[str, Any]:
 
 def periods(run: "Run") -> "pd.DataFrame":
     return _frame(period_columns(run))
+
+
+def table(run: "Run", by: str | Sequence[str]) -> "pd.DataFrame":
+    import pandas as pd
+
+    columns = breakdown(run, by)
+    for key, names in (("bidder", run.names), ("segment", run.market.segment_names)):
+        if key in columns:
+            columns[key] = pd.Categorical.from_codes(
+                columns[key], pd.Index(names, tupleize_cols=False)
+            )
+    return pd.DataFrame(columns, copy=False)
+
+
+def pacing(run: "Run") -> "pd.DataFrame":
+    bidders, periods = np.nonzero((run.campaigns.end_rounds > run.campaigns.first_rounds).T)
+    labels = {"bidder": np.array(run.names, object)[bidders], "period": periods}
+    columns = {name: part[periods, bidders] for name, part in pacing_columns(run).items()}
+    return _bidder_frame(run, labels | columns)
 
 
 def auctions(run: "Run") -> "pd.DataFrame":

@@ -49,8 +49,7 @@ class Traffic:
         if error:
             periods, bidders = forecasts.shape
             normals = NORMALS.read(self.seed, Stream.FORECASTS, 0, periods, bidders, None)
-            normals[:, total] = normals[0, total]
-            forecasts = Noisy(sigma=error).predict(forecasts, normals)
+            forecasts = Noisy(sigma=error).predict(forecasts, np.where(total, normals[0], normals))
         return forecasts
 
     def count_auctions(self, start: int, stop: int) -> Floats:

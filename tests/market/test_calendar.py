@@ -1,5 +1,6 @@
 """Time: periods, flights, changes, ticks, delays, arrivals and users' processes."""
 
+import json
 import math
 from datetime import timedelta
 
@@ -281,3 +282,31 @@ def test_a_process_cannot_fail_silently():
         market.replace(events=[lambda env, simulation: None]).run()
     with pytest.raises(ValueError, match="read-only"):
         market.start().budgets[0] = 2
+
+
+def test_a_process_raises_its_own_error():
+    def process(env, simulation):
+        yield env.timeout(1)
+        json.loads("{")
+
+    with pytest.raises(json.JSONDecodeError):
+        Market([Truthful()], FirstPrice(), Uniform(), rounds=5, events=[process]).run()
+
+
+def test_waits_that_add_up_to_a_period_end_after_its_renewal():
+    periods = []
+
+    def process(env, simulation):
+        for _ in range(5 * 144):
+            yield env.timeout(1 / 6)
+            periods.append(simulation.period)
+
+    options = {"arrivals": [0, 130], "period": "daily", "events": [process], "delay": None}
+    Market([Truthful()], FirstPrice(), [[1], [1]], **options).run()
+    assert periods[143::144] == [1, 2, 3, 4, 5]
+
+
+def test_a_delay_that_would_fill_the_memory_is_refused():
+    market = Market([Truthful()] * 1000, FirstPrice(), Uniform(), rounds=10**6, delay=50_000)
+    with pytest.raises(InputError, match=r"50,000,000 bids .* shorten the delay"):
+        market.run()

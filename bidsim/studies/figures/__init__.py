@@ -4,7 +4,7 @@ from bidsim.studies.figures import style
 from bidsim.studies.figures.comparisons import differences, gains
 from bidsim.studies.figures.graphs import price_graph, targeting_graph
 from bidsim.studies.figures.grids import curve, heat_map
-from bidsim.studies.figures.runs import multipliers, overview, prices, spend, welfare
+from bidsim.studies.figures.runs import multipliers, overview, pacing, prices, spend, welfare
 
 __all__ = [
     "curve",
@@ -13,6 +13,7 @@ __all__ = [
     "heat_map",
     "multipliers",
     "overview",
+    "pacing",
     "price_graph",
     "prices",
     "spend",

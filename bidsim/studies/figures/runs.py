@@ -14,6 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from bidsim.market import delivery
 from bidsim.market.events import Change
 from bidsim.market.run import Run
 from bidsim.protocol.plugin import Floats, Ints
@@ -80,7 +81,7 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
         ax = _time_axes(run, ax, title, "share of budget spent")
         budgets = np.where(limited, run.budgets, np.nan)
         _draw(ax, run, times, spent / budgets)
-        plans = _from_zero(_planned(run, run.trace.rounds[shown])) / budgets
+        plans = _from_zero(delivery.planned(run, run.trace.rounds[shown])) / budgets
         if np.ptp(plans[:, limited], axis=1).max() < 0.01:
             ax.plot(times, plans[:, limited.argmax()], "--", color="#333333", lw=1, label="plan")
         else:
@@ -91,6 +92,53 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
     ax.set_ylim(bottom=0)
     style.legend(ax)
     return ax
+
+
+def pacing(run: Run, ax: Axes | None = None) -> Axes:
+    """The share of a period's budget that is spent as the period goes by, and the plan, dashed.
+
+    It pools all periods, and shows only the bidders and periods in which a budget bound.
+    """
+    timed, starts = run.timeline.times is not None, run.campaigns.period_times
+    x = f"{'hours' if timed else 'auctions'} into the budget period"
+    ax = style.label(
+        style.axes(ax), "Pacing, where budgets bound", x, "share of the period's budget spent"
+    )
+    found = delivery.paths(run)
+    bound = run.by_period["budget_bound"] & (found.budgets > 0)
+    if not bound.any():
+        style.note(ax, "no budget bound")
+        return ax
+    moments = np.linspace(0, starts[1] if len(starts) > 1 else run.timeline.end, 97)
+    budgets = np.where(bound, found.budgets, np.nan)
+    spent, plans = (
+        _by_moment(run, found, each, moments) / budgets for each in (found.spend, found.plan)
+    )
+    for colour, label, members in _groups(run):
+        if bound[:, members].any():
+            low, median, high = _quantiles(spent[:, :, members].reshape(len(moments), -1))
+            ax.plot(moments, median, color=colour, lw=1.4, label=label)
+            ax.fill_between(moments, low, high, color=colour, alpha=0.12, lw=0)
+    plan = _quantiles(plans.reshape(len(moments), -1))[1]
+    ax.plot(moments, plan, "--", color="#333333", lw=1, label="median plan")
+    ax.set_xlim(0, moments[-1])
+    ax.set_ylim(bottom=0)
+    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    style.legend(ax)
+    return ax
+
+
+def _by_moment(run: Run, found: delivery.Paths, amounts: Floats, moments: Floats) -> Floats:
+    """Moments × periods × bidders, by interpolation from zero at the start of each period."""
+    periods = []
+    for period, start in enumerate(run.campaigns.period_times):
+        rows = found.periods == period
+        times, path = np.append(0, found.times[rows] - start), _from_zero(amounts[rows])
+        places = np.interp(moments, times, np.arange(len(times)))
+        before = places.astype(int)
+        step = path[np.minimum(before + 1, len(path) - 1)] - path[before]
+        periods.append(path[before] + (places - before)[:, None] * step)
+    return np.stack(periods, axis=1)
 
 
 def prices(run: Run, ax: Axes | None = None) -> Axes:
@@ -208,19 +256,3 @@ def _quantiles(paths: Floats) -> Floats:
 
 def _from_zero(paths: Floats) -> Floats:
     return np.vstack([np.zeros(paths.shape[1]), paths])
-
-
-def _planned(run: Run, rounds: Ints) -> Floats:
-    """What each bidder's plan has set aside by each of `rounds`, over all periods so far."""
-    campaigns = run.campaigns
-    period = np.searchsorted(campaigns.bounds, rounds, "right") - 1
-    first, end = campaigns.first_rounds[period], campaigns.end_rounds[period]
-    now = np.clip(rounds[:, None] + 1, first, end)
-    done, span = now - first, end - first
-    if (times := run.timeline.times) is not None:
-        even = np.array([bidder.plan == "even" for bidder in run.market.bidders])
-        done = np.where(even, times[now] - times[first], done)
-        span = np.where(even, times[end] - times[first], span)
-    budgets = np.where(np.isfinite(run.by_period["budget"]), run.by_period["budget"], 0.0)
-    earlier = np.cumsum(budgets, axis=0) - budgets
-    return np.asarray(earlier[period] + budgets[period] * done / np.where(span > 0, span, 1))

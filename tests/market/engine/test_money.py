@@ -68,7 +68,7 @@ def test_the_poa_against_whole_auctions_is_bracketed():
 
 
 def test_roi_targets_discount_welfare_and_violations_are_reported():
-    bidders = [Truthful(100, roi_target=2), BGPacing(100, cpa_target=0.5)]
+    bidders = [Truthful(100, roi_target=2), BGPacing(100, roi_target=2)]
     run = Market(bidders, FirstPrice(), [[4, 0], [0, 6]]).run()
     assert run.liquid_welfare == 5
     assert run.optimum.upper == pytest.approx(5)
