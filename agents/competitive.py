@@ -2,74 +2,124 @@ import math
 
 import numpy as np
 
+from bidsim.agents import leader
 from bidsim.agents.pacer import default_step, paced
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting, in_slot
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting, in_slot
 from bidsim.protocol.plugin import Positive
 from bidsim.protocol.weights import draw, exponential_weights
 
-# Logistic spacing is fine near 0, for tight budgets, and near 1, for close rivals.
-_ARMS = np.concatenate([[0.0], 1 / (1 + np.exp(-np.linspace(-7, 5, 62))), [1.0]])
+_LONGEST_MEMORY = 4000.0  # in auctions that she could have won
+_REVIEWS = 16.0  # how often she chooses her leader again within one memory
+_MARGIN = 1.5  # over √memory, the share of utility that may be luck
 
 
-class CompetitiveLearner(Bidder):
-    """A γ-competitive utility maximiser: exponential weights over shading multipliers.
+class CompetitiveLearner(SelfTuning):
+    """A utility maximiser who learns how far to shade, and paces her budget.
 
-    She bids λ × value for a λ drawn from her arms, and scores each arm by the value that it would
-    have won less (1 + y) × its payment. The price y of her budget follows the pacing update. She
-    earns at least 1 / γ of the best fixed multiplier's utility, with γ = rounds × `max_value` /
-    budget, less Õ(√T) (Fikioris and Tardos, "Liquid Welfare Guarantees for No-Regret Learning in
-    Sequential Budgeted Auctions"; the construction is ours, after bandits with knapsacks).
+    She bids λ × value, where λ is the lesser of two multipliers. One is the highest that her budget
+    affords, as `BGPacing` finds it. The other is the leader: the one of 178 that would have earned
+    the most utility lately, or the middle of those that are too close to tell apart. At second
+    price the leader is always 1. This default is ours and has no proof: a rival who knows it can
+    mislead her.
 
-    That guarantee needs `theory=True`: ⌈√T⌉ + 1 even arms, the rate √(8 ln(arms) / t) / (1 + the
-    highest y so far), a cap of γ on y, and no bid once the budget is under `max_value`. The default
-    learns faster on heavy-tailed data, without proof: 64 arms on a logistic scale, the rate
-    4 √(8 ln 64 / Σ value²), and bids up to the engine's cap.
+    `theory=True` earns at least 1 / γ of the best fixed multiplier's utility against any rivals,
+    with γ = rounds × `max_value` / budget, less Õ(√T) (Fikioris and Tardos, "Liquid Welfare
+    Guarantees for No-Regret Learning in Sequential Budgeted Auctions"; the construction is ours,
+    after bandits with knapsacks). She then draws λ from ⌈√T⌉ + 1 even arms by exponential weights,
+    and scores each arm by the value that it would have won less (1 + y) × its payment. The price y
+    of her budget follows gradient steps of √T / budget, up to γ. The rate is √(8 ln(arms) / t) /
+    (1 + the highest y so far), and she stops bidding once her budget is under `max_value`.
     """
 
     kind = "competitive"
     feedback = "full"
-    guarantee = "1 / γ of the best fixed multiplier's utility, less Õ(√T)"
+    guarantee = "With `theory`, 1 / γ of the best fixed multiplier's utility, less Õ(√T)"
     source = "Fikioris and Tardos"
 
     theory: bool = False
     max_value: Positive | None = None
 
     def plan_followed(self) -> Plan:
-        return "rounds" if self.plan == "traffic" else self.plan
+        return "rounds" if self.theory and self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
-        self.rng = setting.generator()
-        self.target, self.top_clicks = setting.roi_target, setting.clicks
-        self.top_payment = (self.max_value or setting.max_value) * setting.clicks / self.target
-        steps = math.ceil(math.sqrt(setting.horizon))
-        self.arms = np.linspace(0, 1, steps + 1) if self.theory else _ARMS
-        self.scores, self.weights = np.zeros((2, len(self.arms)))
-        self.spread = 8 * math.log(len(self.arms))
-        self.squares = self.budget_price = self.highest_price = 0.0
+        self.target = setting.roi_target
         self.multiplier = math.nan
-        self.eligible = setting.auctions / setting.rounds
-        self.tune(setting.budget, setting.rounds)
+        self.start_pacing(setting)
+        self.table, self.leader = leader.empty_table(), 1.0
+        self.seen = self.fresh = 0.0  # auctions that she could have won: all, and since a review
+        self.start_arms(setting)
 
     def renew(self, clock: Clock) -> None:
-        self.tune(clock.budget, clock.rounds)
-
-    def tune(self, budget: float, rounds: int) -> None:
-        self.step = default_step(self.eligible * rounds, budget)
-        self.cap = self.top_payment * rounds / budget if self.theory and budget > 0 else math.inf
+        if self.theory:
+            self.tune(clock.budget, clock.rounds)
+        else:
+            self.renew_pacing(clock)
 
     def bid(self, auction: Auction) -> float:
-        stake = self.top_payment if self.theory else auction.value * self.top_clicks / self.target
-        self.squares += stake * stake
-        boost = 1 / (1 + self.highest_price) if self.theory else 4.0
-        if auction.remaining == 0 or (self.theory and auction.remaining < self.top_payment):
+        if not self.theory:
+            self.multiplier = min(self.leader, self.affordable)
+        elif not self.draw_arm(auction.remaining):
             return 0.0
-        exponential_weights(
-            self.scores, boost * math.sqrt(self.spread / self.squares), self.weights
-        )
-        self.multiplier = float(self.arms[draw(self.weights, self.rng.random())])
         return self.multiplier * (auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:
+        if self.theory:
+            self.score_arms(outcome)
+            self.reprice(outcome.payment - outcome.planned)
+        else:
+            self.follow_leader(outcome)
+            self.pace(outcome)
+
+    def idle(self, gap: Gap) -> None:
+        if self.theory:
+            self.reprice(-gap.planned)
+        else:
+            self.pace_gap(gap)
+
+    def follow_leader(self, outcome: Outcome) -> None:
+        value = outcome.value / self.target
+        if outcome.threshold > value:
+            return
+        for slot in range(outcome.slots):
+            leader.enter(self.table, outcome.quotes[slot], value)
+        self.seen += 1
+        self.fresh += 1
+        memory = min(1 + self.seen / 1.5, _LONGEST_MEMORY)
+        if self.fresh >= memory / _REVIEWS:
+            self.leader = leader.near_best(self.table, min(_MARGIN / math.sqrt(memory), 0.9))
+            leader.discount(self.table, memory / (memory + self.fresh))
+            self.fresh = 0.0
+
+    # The rest serves `theory=True`.
+
+    def start_arms(self, setting: Setting) -> None:
+        self.rng = setting.generator()
+        self.top_payment = (self.max_value or setting.max_value) * setting.clicks / self.target
+        steps = math.ceil(math.sqrt(setting.horizon)) if self.theory else 1
+        self.arms = np.linspace(0, 1, steps + 1)
+        self.scores, self.weights = np.zeros((2, len(self.arms)))
+        self.spread = 8 * math.log(len(self.arms))
+        self.squares = self.budget_price = self.highest_price = 0.0
+        self.eligible = setting.auctions / setting.rounds
+        self.tune(setting.budget, setting.rounds)
+
+    def tune(self, budget: float, rounds: int) -> None:
+        self.step = default_step(self.eligible * rounds, budget)
+        self.cap = self.top_payment * rounds / budget if budget > 0 else math.inf
+
+    def draw_arm(self, remaining: float) -> bool:
+        """Draw her multiplier by exponential weights, if she can afford any payment."""
+        self.squares += self.top_payment * self.top_payment
+        if remaining == 0 or remaining < self.top_payment:
+            return False
+        rate = 1 / (1 + self.highest_price) * math.sqrt(self.spread / self.squares)
+        exponential_weights(self.scores, rate, self.weights)
+        self.multiplier = float(self.arms[draw(self.weights, self.rng.random())])
+        return True
+
+    def score_arms(self, outcome: Outcome) -> None:
         arms, scores = self.arms, self.scores
         value, cost = outcome.value / self.target, 1 + self.budget_price
         for slot in range(outcome.slots):
@@ -78,10 +128,6 @@ class CompetitiveLearner(Bidder):
                 for arm in range(len(arms)):
                     clicks, payment = in_slot(quote, arms[arm] * value)
                     scores[arm] += clicks * value - cost * payment
-        self.reprice(outcome.payment - outcome.planned)
-
-    def idle(self, gap: Gap) -> None:
-        self.reprice(-gap.planned)
 
     def reprice(self, overspend: float) -> None:
         self.budget_price = paced(self.budget_price, self.step * overspend, self.cap)

@@ -1,0 +1,76 @@
+"""The multiplier that would have earned the most utility so far, in constant time an auction.
+
+A table has a row for each of `MULTIPLIERS`. A slot is entered once, in the row of the least
+multiplier that wins it, so a multiplier's utility is a sum over the rows up to its own.
+"""
+
+import numpy as np
+
+from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.plugin import Floats
+
+# The odds λ / (1 − λ) run from 2^−12 to 2^10, so the multipliers are close together near 0, for
+# weak rivals, and near 1, for strong ones. They are the floats with three bits after the point,
+# which lets `_row` read a logarithm off the bits.
+_SHIFT = 52 - 3
+_LOWEST, _HIGHEST = (np.array([2.0**-12, 2.0**10]).view(np.int64) >> _SHIFT).tolist()
+_ODDS = (np.arange(_LOWEST, _HIGHEST + 1) << _SHIFT).view(np.float64)
+MULTIPLIERS = np.append(_ODDS / (1 + _ODDS), 1.0)
+
+# Over the rows up to its own, the multiplier λ earns _GAIN − _SLOPE × λ. _UTILITY is room for that.
+_GAIN, _SLOPE, _UTILITY = range(3)
+
+
+def empty_table() -> Floats:
+    return np.zeros((len(MULTIPLIERS), 3))
+
+
+def _row(bid: float, value: float) -> int:
+    """The row of the least multiplier at which `value` reaches `bid`."""
+    odds = bid / max(value * (1 + TOLERANCE) - bid, value * TOLERANCE)
+    step = ((np.float64(odds).view(np.int64) - 1) >> _SHIFT) + 1
+    return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
+
+
+def enter(table: Floats, quote: Quote, value: float) -> None:
+    """Credit a slot to the multipliers that would have won it, and no better one."""
+    if quote.threshold <= value and quote.threshold < quote.ceiling:
+        gain, slope = quote.clicks * (value - quote.base), quote.clicks * quote.share * value
+        row = _row(quote.threshold, value)
+        table[row, _GAIN] += gain
+        table[row, _SLOPE] += slope
+        if quote.ceiling <= value:
+            row = _row(quote.ceiling, value)
+            table[row, _GAIN] -= gain
+            table[row, _SLOPE] -= slope
+
+
+def near_best(table: Floats, margin: float) -> float:
+    """The middle of the multipliers whose utility is within a share `margin` of the highest.
+
+    The very best owes its lead partly to luck, and the middle does better on the next auctions.
+    If 1 is among the best, or if the middle lies between two peaks, it is the highest best one.
+    """
+    best, most, gain, slope = 0, 0.0, 0.0, 0.0
+    for row in range(len(table)):
+        gain += table[row, _GAIN]
+        slope += table[row, _SLOPE]
+        table[row, _UTILITY] = utility = gain - slope * MULTIPLIERS[row]
+        if utility >= most:
+            best, most = row, utility
+    enough, weights, weighted_rows = (1 - margin) * most, 0.0, 0.0
+    for row in range(len(table)):
+        weight = max(table[row, _UTILITY] - enough, 0.0)
+        weights += weight
+        weighted_rows += weight * row
+    if best < len(table) - 1 and weights > 0:
+        middle = int(weighted_rows / weights + 0.5)
+        best = middle if table[middle, _UTILITY] >= enough else best
+    return float(MULTIPLIERS[best])
+
+
+def discount(table: Floats, factor: float) -> None:
+    for row in range(len(table)):
+        table[row, _GAIN] *= factor
+        table[row, _SLOPE] *= factor
