@@ -59,7 +59,8 @@ def near_best(table: Floats, margin: float) -> float:
         table[row, _UTILITY] = utility = gain - slope * MULTIPLIERS[row]
         if utility >= most:
             best, most = row, utility
-    enough, weights, weighted_rows = (1 - margin) * most, 0.0, 0.0
+    # What even the least multiplier earns is no matter of luck.
+    enough, weights, weighted_rows = most - margin * (most - table[0, _UTILITY]), 0.0, 0.0
     for row in range(len(table)):
         weight = max(table[row, _UTILITY] - enough, 0.0)
         weights += weight
