@@ -9,9 +9,10 @@ from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting, 
 from bidsim.protocol.plugin import Positive
 from bidsim.protocol.weights import draw, exponential_weights
 
-_LONGEST_MEMORY = 4000.0  # in auctions that she could have won
-_REVIEWS = 16.0  # how often she chooses her leader again within one memory
-_MARGIN = 1.5  # over √memory, the share of utility that may be luck
+_LONGEST_MEMORY = 20_000.0  # in auctions that she could have won
+_UNCONTESTED = 1 / 16  # how much one of those counts if any bid would have won it
+_REVIEWS, _REVIEWS_IF_USED = 16.0, 512.0  # how often she chooses her leader within one memory
+_MARGIN = 0.75  # over √memory, the share of utility that may be luck
 
 
 class CompetitiveLearner(SelfTuning):
@@ -84,11 +85,14 @@ class CompetitiveLearner(SelfTuning):
             return
         for slot in range(outcome.slots):
             leader.enter(self.table, outcome.quotes[slot], value)
-        self.seen += 1
-        self.fresh += 1
-        memory = min(1 + self.seen / 1.5, _LONGEST_MEMORY)
-        if self.fresh >= memory / _REVIEWS:
-            self.leader = leader.near_best(self.table, min(_MARGIN / math.sqrt(memory), 0.9))
+        evidence = 1.0 if outcome.threshold > 0 else _UNCONTESTED
+        self.seen += evidence
+        self.fresh += evidence
+        memory = min(1 + self.seen, _LONGEST_MEMORY)
+        # Learners who answer each other late chase each other in circles.
+        reviews = _REVIEWS_IF_USED if self.leader < self.affordable else _REVIEWS
+        if self.fresh * reviews >= memory:
+            self.leader = leader.near_best(self.table, _MARGIN / math.sqrt(memory))
             leader.discount(self.table, memory / (memory + self.fresh))
             self.fresh = 0.0
 

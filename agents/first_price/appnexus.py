@@ -15,17 +15,18 @@ class AppNexus(BidLearner):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
-        self.percent, self.multiplier = 80.0, 0.8  # whole percents add up without rounding
+        self.percent = 80.0  # whole percents add up without rounding
+        self.multiplier = min(0.8, self.affordable)
         self.has_lost = self.just_lost = False
 
-    def bid(self, auction: Auction) -> float:
-        return self.multiplier * (auction.value / self.target)
+    def unpaced_bid(self, auction: Auction) -> float:
+        return self.percent / 100 * (auction.value / self.target)
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         if outcome.won:
             self.percent = max(self.percent - (4 if self.has_lost else 10), 0.0)
         else:
             self.percent = min(self.percent + (10 if self.just_lost else 8), 99.0)
             self.has_lost = True
         self.just_lost = not outcome.won
-        self.multiplier = self.percent / 100
+        self.multiplier = min(self.percent / 100, self.affordable)

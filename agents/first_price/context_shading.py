@@ -27,7 +27,7 @@ class ContextShading(GridLearner):
         self.all_clicks, self.all_payments = np.zeros((2, self._steps + 1))
         self.seen = 0.0
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         clicks, payments = self.clicks[auction.segment], self.payments[auction.segment]
         value, weight = auction.value / self.target, self.prior / max(self.seen, 1.0)
         best, most = 0, 0.0
@@ -38,7 +38,7 @@ class ContextShading(GridLearner):
                 best, most = k, surplus
         return self.amount(best)
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         clicks, payments = self.clicks[outcome.segment], self.payments[outcome.segment]
         offers, all_clicks, all_payments = self.offers, self.all_clicks, self.all_payments
         self.seen += 1

@@ -82,12 +82,12 @@ class EXP3CL(GridLearner):
         for k in range(steps):
             chances[k] = self.floor + chances[k] * ((1 - steps * self.floor) / total)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         self.weigh(self.bin_of(auction.value))
         self._played = draw(self.chances, self.rng.random())
         return min(self.amount(self._played), auction.value / self.target)
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         if outcome.won:
             chance = 0.0 if len(self.bin_shares) else self.chances[self._played]
             for cell in range(len(self.bin_shares)):

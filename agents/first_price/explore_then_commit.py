@@ -29,12 +29,12 @@ class ExploreThenCommit(GridLearner):
         self.unexplored = self.exploration or math.ceil(share * setting.horizon ** (2 / 3))
         self.wins = np.zeros(self._steps)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         if self.unexplored > 0:
             return 0.0
         return self.amount(best_step(self.wins, self.scaled(auction.value) * self._steps))
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         if self.unexplored > 0:
             self.unexplored -= 1
             wins = self.wins

@@ -23,10 +23,10 @@ class FittedShading(BidLearner):
         """One member's bid, which is at most `value`."""
         raise NotImplementedError
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         return self.shaded(self._leader, auction.value / self.target)
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         scores, offers, value = self.scores, self.offers, outcome.value / self.target
         if value < outcome.threshold:
             return

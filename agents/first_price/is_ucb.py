@@ -71,7 +71,7 @@ class ISUCB(GridLearner):
         count: float = max(self.counts[stage, k], 1.0)
         return self.width * (math.sqrt(self.spread * self.variances[k]) + self.spread / count)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value) * self._steps
         if self._stages > 0:
             step, stage = self.staged(value)
@@ -106,7 +106,7 @@ class ISUCB(GridLearner):
                 lowest += 1
         return lowest, _UNRECORDED
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         stage = self.stage_of[outcome.round % len(self.stage_of)]
         if stage != _UNRECORDED:
             counts, hits, first = self.counts[stage], self.hits[stage], self.step_above(outcome.bid)

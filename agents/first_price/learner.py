@@ -1,4 +1,4 @@
-"""What the learners of bid functions share: their units, and their grid of bids."""
+"""What the learners of bid functions share: their units, their pacing, and their grid of bids."""
 
 import copy
 import math
@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from bidsim.protocol.bidder import Auction, Bidder, Outcome, Setting
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Positive
@@ -19,11 +20,14 @@ HAN_ADVERSARIAL = "Han, Zhou, Flores, Ordentlich and Weissman, arXiv:2007.04568"
 CROSS_LEARNING = "Balseiro, Golrezaei, Mahdian, Mirrokni and Schneider, arXiv:1809.09582"
 
 
-class BidLearner(Bidder):
+class BidLearner(SelfTuning):
     """A bidder who learns what to bid at each value.
 
     The papers' values and bids lie in [0, 1]. Here a value of 1 is `max_value`, and a bid of 1 is
     `unit`, which is that value over her ROI target.
+
+    The papers' bidders have no budget. Given one, she bids the lesser of what she has learned and
+    what a pacer would bid, except under `theory=True`.
     """
 
     kind = ""
@@ -34,6 +38,29 @@ class BidLearner(Bidder):
         self.top_value = self.max_value or setting.max_value
         self.target, self.top_clicks = setting.roi_target, setting.clicks
         self.unit = self.top_value / self.target
+        self.paces = not getattr(self, "theory", False)
+        self.start_pacing(setting)
+
+    def renew(self, clock: Clock) -> None:
+        self.renew_pacing(clock)
+
+    def bid(self, auction: Auction) -> float:
+        bid = self.unpaced_bid(auction)
+        if self.paces and self.affordable < 1:
+            return min(bid, self.affordable * (auction.value / self.target))
+        return bid
+
+    def learn(self, outcome: Outcome) -> None:
+        self.pace(outcome)
+        self.observe(outcome)
+
+    def unpaced_bid(self, auction: Auction) -> float:
+        """What she would bid if she had no budget."""
+        raise NotImplementedError
+
+    def observe(self, outcome: Outcome) -> None:
+        """Learn about the rivals' bids. Her budget may have lowered her own."""
+        raise NotImplementedError
 
     def scaled(self, value: float) -> float:
         return min(value / self.top_value, 1.0)

@@ -51,7 +51,7 @@ class MEOW(BidLearner):
             index += self.table[k, _EDGE] < value
         return index
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         row = self.table[self.bin_of(value)]
         rate = self.learning_rate / (row[_EDGE] * math.sqrt(row[_VISITS] + 1))
@@ -59,7 +59,7 @@ class MEOW(BidLearner):
         price: float = row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random())
         return min(price, value) * self.unit
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
         row = self.table[self.bin_of(value)]
         row[_VISITS] += 1

@@ -48,7 +48,7 @@ class MSE(GridLearner):
         root = 1 / math.sqrt(max(self.counts[k], 1e-12))
         return float((self.wins[k] * root + width) * root)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         cell = self.step_below(auction.value / self.target)
         survivors, floors, direction = self.survivors, self.floors, self._direction
         k = survivors[cell]
@@ -64,7 +64,7 @@ class MSE(GridLearner):
             cell += direction
         return self.amount(k)
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         # Only bids that either result would reveal are counted. The others would be biased.
         if self._direction > 0:
             first, end = self.step_above(outcome.bid), self._steps + 1

@@ -52,11 +52,11 @@ class SEW(BidLearner):
         visit = tree.visit(self.provable, value)
         return tree.Tree(self.leads, self._depth, _CELLS, self.rate, self.cap, visit)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         return min(tree.descend(self.experts(value), value, self.rng.random()), value) * self.unit
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         value, most = self.scaled(outcome.value), self.unit * self.top_clicks
         stakes = tree.Stakes(value / self.top_clicks, 1 / most, value, self.unit)
         reward = tree.update(self.experts(value), value, stakes, outcome, self.work)

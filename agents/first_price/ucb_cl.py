@@ -32,10 +32,10 @@ class UCBCL(GridLearner):
         self.plays, self.wins = np.zeros((2, self._steps))
         self.chances = np.ones(self._steps)
 
-    def bid(self, auction: Auction) -> float:
+    def unpaced_bid(self, auction: Auction) -> float:
         return self.amount(best_step(self.chances, self.scaled(auction.value) * self._steps))
 
-    def learn(self, outcome: Outcome) -> None:
+    def observe(self, outcome: Outcome) -> None:
         k = self.step_below(outcome.bid)
         if k == self.step_above(outcome.bid):  # else her budget capped the bid between two steps
             self.plays[k] += 1
