@@ -8,7 +8,7 @@ import pydantic
 from bidsim.agents.first_price.learner import BidLearner
 from bidsim.agents.first_price.tree import Stakes
 from bidsim.agents.pacer import default_step, paced
-from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Positive
 
@@ -31,6 +31,9 @@ class PrimalDual(BidLearner):
     max_bid: Positive | None = None
     learning_rate: Positive | None = None
     theory: bool = False
+
+    def plan_followed(self) -> Plan:
+        return "rounds" if self.theory and self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
@@ -56,6 +59,7 @@ class PrimalDual(BidLearner):
     def renew(self, clock: Clock) -> None:
         if clock.rounds_left == clock.rounds:  # each period must meet the target by itself
             self.slack = 0.0
+        self.renew_pacing(clock)
         self.tune(clock.budget, clock.rounds)
 
     def tune(self, budget: float, rounds: int) -> None:
@@ -64,6 +68,12 @@ class PrimalDual(BidLearner):
         most = self.worth * self.reach * self.top_payment * auctions
         self.budget_cap = most / budget if budget > 0 else 0.0  # also 0 if it is unlimited
         self.budget_price = min(self.budget_price, self.budget_cap)
+        self.follow_pacing()
+
+    def follow_pacing(self) -> None:
+        """By default the price of her budget is a pacer's μ, in the unit of her objective."""
+        if not self.provable:
+            self.budget_price = self.worth * (1 / max(self.affordable, 1e-12) - 1)
 
     def choose(self, value: float, stakes: Stakes) -> float:
         """The active learner's bid, before the safe cap. Both amounts are in [0, 1]."""
@@ -97,8 +107,12 @@ class PrimalDual(BidLearner):
         return min(self.choose(value, stakes), stakes.safe) * self.unit
 
     def learn(self, outcome: Outcome) -> None:
-        if not self.solvent:  # the price of her budget waits for the next period, and does not fall
-            return
+        if self.solvent:  # else the theorem's price of her budget waits for the next period
+            self.learn_from_bid(outcome)
+        self.pace(outcome)
+        self.follow_pacing()
+
+    def learn_from_bid(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
         self.teach(value, self.stakes(value), outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
@@ -107,11 +121,12 @@ class PrimalDual(BidLearner):
             self.squares += gained * gained
             step = self.roi_step if self.provable else self.worth / math.sqrt(self.squares + 1e-30)
             self.roi_price = paced(self.roi_price, -step * gained, math.inf)
-        if not (self.recovering and self.provable):
+        if self.provable and not self.recovering:
             self.reprice(outcome.payment - outcome.planned)
 
     def idle(self, gap: Gap) -> None:
-        if self.can_pay(gap.remaining):
+        self.pace_gap(gap)
+        if self.provable and self.can_pay(gap.remaining):
             self.reprice(-gap.planned)
 
     def reprice(self, overspend: float) -> None:
