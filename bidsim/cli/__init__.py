@@ -16,6 +16,7 @@ COMMANDS = (
     "run",
     "sweep",
     "compare",
+    "score",
     "worst-case",
     "reproduce",
     "list",

@@ -5,6 +5,7 @@ from bidsim.studies.figures.comparisons import differences, gains
 from bidsim.studies.figures.graphs import price_graph, targeting_graph
 from bidsim.studies.figures.grids import curve, heat_map
 from bidsim.studies.figures.runs import multipliers, overview, pacing, prices, spend, welfare
+from bidsim.studies.figures.scoreboards import scores
 
 __all__ = [
     "curve",
@@ -16,6 +17,7 @@ __all__ = [
     "pacing",
     "price_graph",
     "prices",
+    "scores",
     "spend",
     "style",
     "targeting_graph",

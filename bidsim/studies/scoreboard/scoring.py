@@ -25,6 +25,7 @@ COLUMNS = (
     *("group", "opponents", "mechanism", "values", "bidders", "auctions", "budget"),
     *("affordable_wins", "error"),
 )
+FEW_WINS = 10
 # What a market decides for each of its bidders. Her other parameters are part of her rule.
 _CAMPAIGN = tuple(
     name for name in schema(Bidder).model_fields if name not in ("plan", "when_short")
@@ -71,6 +72,13 @@ def score(
             f"{label} has no score in {count} of {len(names)} markets: {error}", stacklevel=2
         )
     return table
+
+
+def groups(table: pd.DataFrame) -> "pd.Series[str]":
+    """Each row's group, as ordered categories, with the markets of few wins set apart."""
+    labels = table["group"].mask(table["affordable_wins"] < FEW_WINS, "few wins")
+    present = [group for group in (*GROUPS, "few wins", "own") if (labels == group).any()]
+    return labels.astype(pd.CategoricalDtype(present, ordered=True))
 
 
 def _listed(given: Any) -> list[Any]:
