@@ -50,6 +50,23 @@ def test_she_keeps_to_her_value_and_budget_in_any_unit(play, learner):
     assert hasattr(bidder, "lipschitz") or (played.bids <= 800 * VALUES * (1 + 1e-9)).all()
 
 
+@pytest.mark.parametrize("learner", DEFAULTS, ids=repr)
+def test_she_paces_a_budget(play, learner):
+    # Bidding λ × value spends λ² / 3 a round and wins λ / 3, so 1/75 a round buys 1/15 at λ = 0.2.
+    values, rivals = np.random.default_rng(0).random((2, 10_000))
+    played = play(learner.replace(budget=10_000 / 75), values, rivals)
+    spent = played.payments.cumsum() / played.run.budgets[0]
+    assert spent[-1] > 0.97
+    assert spent[[2500, 5000, 9000]] == pytest.approx([0.25, 0.5, 0.9], abs=0.07)
+    assert played.run.value[0] > 0.85 * 10_000 / 15
+
+
+def test_the_papers_rule_ignores_her_budget(play):
+    free, limited = (play(SEW(budget, theory=True), VALUES, RIVALS) for budget in (None, 40))
+    assert np.array_equal(free.bids[:100], limited.bids[:100])
+    assert limited.payments[:1500].sum() == pytest.approx(40, rel=0.02)
+
+
 @every_learner
 def test_she_outlasts_the_horizon_that_she_expected(started, told, learner):
     learner = started(learner.replace(), 1)
