@@ -20,7 +20,6 @@ class PrimalDual(BidLearner):
     """
 
     kind = ""
-    money = (*BidLearner.money, "max_bid")
     tolerates_delay = False  # the ROI constraint is exact only if she knows what she has paid
     source = "Aggarwal, Fikioris and Zhao, No-Regret Algorithms in non-Truthful Auctions"
 
@@ -28,7 +27,6 @@ class PrimalDual(BidLearner):
 
     objective: Literal["value", "utility"] = "value"  # type: ignore[misc]
     lipschitz: Annotated[float, pydantic.Field(gt=0, le=8)] = 1.0
-    max_bid: Positive | None = None
     learning_rate: Positive | None = None
     theory: bool = False
 

@@ -28,7 +28,7 @@ COLUMNS = (
 FEW_WINS = 10
 # What a market decides for each of its bidders. Her other parameters are part of her rule.
 _CAMPAIGN = tuple(
-    name for name in schema(Bidder).model_fields if name not in ("plan", "when_short")
+    name for name in schema(Bidder).model_fields if name not in ("plan", "when_short", "max_bid")
 )
 
 
@@ -144,7 +144,10 @@ def _row(spec: BidderSpec, template: Template) -> dict[str, Any]:
 def _results(bidder: Bidder, template: Template) -> dict[str, Any]:
     market, own = template.market, slice(template.copies)
     copies = [
-        bidder.replace(**{name: getattr(each, name) for name in _CAMPAIGN})
+        bidder.replace(
+            max_bid=each.max_bid or bidder.max_bid,
+            **{name: getattr(each, name) for name in _CAMPAIGN},
+        )
         for each in market.bidders[own]
     ]
     run = market.replace(bidders=copies + market.bidders[own.stop :]).run(template.seed, trace=1)

@@ -32,8 +32,8 @@ PACERS = {  # liquid welfare under each mechanism
 }
 LEARNERS = {  # by default, and with the theorem's constants
     "uniform": (8208, 8241),
-    "correlated": (3332, 3309),
-    "tight": (1293, 1285),
+    "correlated": (3266, 3309),
+    "tight": (1251, 1285),
     "ring": (2500, 2500),
 }
 
