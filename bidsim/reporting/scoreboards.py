@@ -8,7 +8,7 @@ import pandas as pd
 
 from bidsim.reporting.summary import Chart, Summary, Table
 from bidsim.studies.formatting import amount, counted, heading, number
-from bidsim.studies.scoreboard import FEW_WINS, groups
+from bidsim.studies.scoreboard.scoring import FEW_WINS, failures, groups
 
 _TIGHT = 0.2  # a budget that binds for everyone, as a multiple of truthful spend
 _WEAKEST = 3
@@ -75,9 +75,7 @@ def _notes(table: pd.DataFrame) -> Iterator[str]:
             f"price. A bidder's delivery is spend / budget, where that is at most {_TIGHT}."
         )
         yield f"With few wins, under {FEW_WINS} each, the best multiplier owes much to luck."
-    markets = table["market"].nunique()
-    for (bidder, error), rows in table[table["error"] != ""].groupby(["bidder", "error"]):
-        yield f"{bidder} has no score in {len(rows)} of {counted(markets, 'market')}: {error}"
+    yield from failures(table)
 
 
 def _charts(table: pd.DataFrame) -> Iterator[Chart]:

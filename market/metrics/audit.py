@@ -101,9 +101,8 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
 
 def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
     """For these bidders alone, the audit's `utility`, `value` and their `best_fixed_` columns."""
-    valuing = [i for i in bidders if run.market.bidders[i].valuation]
-    bests = {each.index: Best(*best_fixed_submodular(each)) for each in histories(run, valuing)}
-    for history in histories(run, sorted({*bidders} - {*valuing}), winnable=True):
+    bests = {}
+    for history in histories(run, bidders, winnable=True):
         table = winnable_slots(history)
         bests[history.index] = best_fixed(history, table, SpendCurve(table))
     chosen, targets = list(bidders), run.campaigns.roi_targets

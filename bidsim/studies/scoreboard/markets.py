@@ -89,7 +89,9 @@ class StandardMarket:
         truthful: list[Bidder] = [FixedMultiplier()] * copies
         traffic = self._traffic(rng)
         second_price = _MECHANISMS["gsp" if self.mechanism == "gsp" else "second_price"]
-        reference = Market(truthful + field, second_price, **traffic).run(seed, trace=1)
+        reference = Market(bidders=truthful + field, mechanism=second_price, **traffic).run(
+            seed, trace=1
+        )
 
         periods = _DAYS if self.daily else 1
         spread = np.exp(rng.normal(0, _BUDGET_SPREAD, copies))
@@ -98,7 +100,9 @@ class StandardMarket:
             FixedMultiplier(budget=budget, roi_target=self.roi_target) for budget in budgets
         ]
         delay = self.delay * (24 * _DAYS if self.daily else self.auctions)
-        market = Market(bidders + field, _MECHANISMS[self.mechanism], delay=delay, **traffic)
+        market = Market(
+            bidders=bidders + field, mechanism=_MECHANISMS[self.mechanism], delay=delay, **traffic
+        )
         # Among copies alone, prices fall with the budgets, and she wins as often as before.
         prices_hold = self.opponents == "field" or self.drift
         wins = float(np.median(reference.wins[:copies])) / periods

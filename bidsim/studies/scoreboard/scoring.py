@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -15,6 +16,7 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.plugin import refuse_class, schema
 from bidsim.scenarios.scenario import Scenario, load
+from bidsim.studies.formatting import counted
 from bidsim.studies.scoreboard.markets import GROUPS, MARKETS, StandardMarket, Template
 
 BidderSpec = Bidder | str | Mapping[str, Any]
@@ -65,13 +67,20 @@ def score(
             if progress:
                 progress(len(rows), len(specs) * len(templates))
     table = pd.DataFrame(rows, columns=list(COLUMNS))
-    for (label, error), count in (
-        table[table.error != ""].groupby(["bidder", "error"]).size().items()
-    ):
-        warnings.warn(
-            f"{label} has no score in {count} of {len(names)} markets: {error}", stacklevel=2
-        )
+    for message in failures(table):
+        warnings.warn(message, stacklevel=2)
     return table
+
+
+def failures(table: pd.DataFrame) -> list[str]:
+    """A sentence for each bidder and each reason that left her without a score."""
+    counts = Counter(zip(table["bidder"], table["error"], strict=True))
+    markets = counted(table["market"].nunique(), "market")
+    return [
+        f"{bidder} has no score in {count} of {markets}: {error}"
+        for (bidder, error), count in counts.items()
+        if error
+    ]
 
 
 def groups(table: pd.DataFrame) -> "pd.Series[str]":
