@@ -90,6 +90,12 @@ class Mechanism(Plugin):
         self._random_ties = self.ties == "random"
 
     @property
+    def has_reserve(self) -> bool:
+        if isinstance(self.reserve, tuple):
+            return any(self.reserve)
+        return not isinstance(self.reserve, float) or self.reserve > 0
+
+    @property
     def levers(self) -> list[str]:
         """Those that it uses beyond a reserve for all or by bidder, in words."""
         used = {

@@ -132,6 +132,8 @@ def _qualities(
 ) -> Floats:
     if not isinstance(mechanism, Mechanism):
         raise InputError(f"give a mechanism such as SecondPrice(), not {mechanism!r}")
+    if not isinstance(mechanism.reserve, float | tuple):
+        raise InputError("the search makes up its own auctions, so give one reserve, or a list")
     if bidders is None and qualities is not None:
         bidders = len(qualities)
     if bidders is None:

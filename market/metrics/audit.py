@@ -16,7 +16,7 @@ from bidsim.market.metrics.guarantees.theorems import (
     pacing_guarantee,
 )
 from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
-from bidsim.market.metrics.regret.history import History, histories
+from bidsim.market.metrics.regret.history import History, histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
 from bidsim.market.metrics.regret.pacing import Interval, knapsack, perfect_pacing
 from bidsim.market.metrics.regret.winnable import ROUND, SpendCurve, winnable_slots
@@ -61,7 +61,8 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
 
-    utility = _excess(run.value / targets, run.spend)
+    value, spend = own_results(run)
+    utility = _excess(value / targets, spend)
     best_utility[best_utility <= _ROUNDING * best_value] = 0.0
     with np.errstate(divide="ignore", invalid="ignore"):
         content = (utility == 0) & (best_utility == 0)
@@ -70,13 +71,13 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     knapsack_upper = np.maximum(paced["knapsack_upper"], best_utility)
     objectives = np.array([bidder.objective for bidder in bidders])
     utility_regret = _excess(best_utility, utility)
-    value_regret = _excess(best_value * targets, run.value)
+    value_regret = _excess(best_value * targets, value)
     columns = {
         "name": run.names,
         "utility": utility,
         "best_fixed_utility": best_utility,
         "utility_regret": utility_regret,
-        "value": run.value,
+        "value": value,
         "best_fixed_value": best_value * targets,
         "value_regret": value_regret,
         "objective": objectives.tolist(),
@@ -89,7 +90,7 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
         "knapsack_upper": knapsack_upper,
         "knapsack_regret": _excess(knapsack_upper, utility),
         "perfect_pacing_value": paced["value"] * targets,
-        "pacing_regret": _excess(paced["value"] * targets, run.value),
+        "pacing_regret": _excess(paced["value"] * targets, value),
         "path_length": paced["path_length"],
     }
     guarantees = (
@@ -106,9 +107,10 @@ def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
         table = winnable_slots(history)
         bests[history.index] = best_fixed(history, table, SpendCurve(table))
     chosen, targets = list(bidders), run.campaigns.roi_targets
+    value, spend = own_results(run)
     return {
-        "utility": _excess(run.value / targets, run.spend)[chosen],
-        "value": run.value[chosen],
+        "utility": _excess(value / targets, spend)[chosen],
+        "value": value[chosen],
         "best_fixed_utility": np.array([bests[i].utility for i in chosen]),
         "best_fixed_value": np.array([bests[i].value * targets[i] for i in chosen]),
     }
@@ -135,10 +137,12 @@ def _columns(bidders: int) -> dict[str, Floats]:
 
 def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[str, float]:
     path: list[Interval] = []
-    whole = fractional = 0.0 if history.second_price else math.nan
+    # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
+    plain = history.second_price and history.run.market.pcvr is None
+    whole = fractional = 0.0 if plain else math.nan
     for part, part_curve, budget, start, stop in _periods(history, table, curve):
         path += _intervals(part, part_curve, budget, start, stop)
-        if history.second_price:
+        if plain:
             lower, upper = knapsack(part, part_curve, budget)
             whole, fractional = whole + lower, fractional + upper
     return {
@@ -155,10 +159,11 @@ def _periods(
     history: History, table: Floats, curve: SpendCurve
 ) -> Iterator[tuple[Floats, SpendCurve, float, int, int]]:
     """Her winnable slots, their curve, her budget and her flight, in each period of that flight."""
-    campaigns, i = history.run.campaigns, history.index
-    rows = table[:, ROUND].searchsorted(campaigns.bounds).tolist()
+    flight = history.run.campaigns.flights[:, history.index]
+    bounds = history.bounds.clip(*flight).tolist()
+    rows = table[:, ROUND].searchsorted(history.bounds).tolist()
     for period, budget in enumerate(history.budgets.tolist()):
-        start, stop = int(campaigns.first_rounds[period, i]), int(campaigns.end_rounds[period, i])
+        start, stop = bounds[period : period + 2]
         if start < stop and budget > 0:
             part = table[rows[period] : rows[period + 1]]
             yield part, curve if len(part) == len(table) else SpendCurve(part), budget, start, stop

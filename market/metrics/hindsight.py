@@ -1,27 +1,43 @@
 """The market that a run met, as the offline optimum sees it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from bidsim.market.metrics.optimum import Optimum, solve, submodular
 from bidsim.market.metrics.optimum.bracket import total
 from bidsim.market.traffic import Traffic
-from bidsim.market.values.base import Block, Grid, column_stats, scaled
+from bidsim.market.values.base import Block, Grid, column_stats, csr, scaled
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.plugin import Floats
+from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
 
+class BudgetGroup(NamedTuple):
+    """Budget periods that must be solved together, with a column for each budget in them."""
+
+    periods: range
+    budgets: Floats  # by column
+    columns: Ints | None  # periods × bidders: which budget pays; None if there is one period
+
+    def by_budget(self, values: Grid, period: int) -> Grid:
+        """Some of a period's values, moved from their bidders' columns to their budgets'."""
+        if self.columns is None:
+            return values
+        columns = self.columns[period]
+        if not isinstance(values, np.ndarray):
+            return csr(values.data, columns[values.indices], values.indptr, len(self.budgets))
+        starts = np.arange(len(values) + 1) * len(columns)
+        return csr(values.ravel(), np.tile(columns, len(values)), starts, len(self.budgets))
+
+
 @dataclass(frozen=True)
 class Hindsight:
-    """Nothing rolls over, so each budget period is a problem of its own."""
-
     market: "Market"
     traffic: Traffic
     budgets: Floats  # periods × bidders, as they counted in the end
@@ -56,6 +72,24 @@ class Hindsight:
             for _, block in self.traffic.target_blocks(start, stop, False):
                 yield block.values if plain else scaled(block.values, weights), rates
 
+    def groups(self) -> list[BudgetGroup]:
+        """Nothing rolls over, so each period stands alone, unless a total budget spans them."""
+        is_total, periods = self.traffic.campaigns.is_total, len(self.budgets)
+        if not is_total.any():
+            return [BudgetGroup(range(p, p + 1), self.budgets[p], None) for p in range(periods)]
+        # A bidder's columns are neighbours, so that each auction's stay in rising order.
+        counts = np.where(is_total, 1, periods)
+        columns = np.cumsum(counts) - counts + np.outer(np.arange(periods), ~is_total)
+        budgets = np.empty(counts.sum())
+        budgets[columns] = self.budgets
+        return [BudgetGroup(range(periods), budgets, columns)]
+
+    def group_blocks(self, group: BudgetGroup) -> Iterator[tuple[Grid, Floats]]:
+        """The `blocks` of a group's periods, with a column for each of its budgets."""
+        for period in group.periods:
+            for values, rates in self.blocks(period):
+                yield group.by_budget(values, period), rates
+
     def optimum(self, tolerance: float = 1e-6, reached: Floats | None = None) -> Optimum:
         """With several periods, its multipliers are periods × bidders.
 
@@ -65,13 +99,17 @@ class Hindsight:
             return Optimum(np.nan, np.nan, np.full(self.budgets.shape[1], np.nan), tolerance)
         self.market.values.check_unchanged()
         if not self.is_additive:
+            if self.traffic.campaigns.is_total.any():
+                raise InputError(
+                    "the optimum for bidders with a valuation is found a period at a time, so it "
+                    'is not computed beside budget_type = "total"'
+                )
             known = np.zeros(len(self.budgets)) if reached is None else reached
             return total([self._submodular(*each, tolerance) for each in enumerate(known.tolist())])
-        parts = [
-            solve(partial(self.blocks, period), budgets, tolerance)
-            for period, budgets in enumerate(self.budgets)
-        ]
-        return total(parts)
+        groups = self.groups()
+        best = total([solve(partial(self.group_blocks, g), g.budgets, tolerance) for g in groups])
+        columns = groups[0].columns
+        return best if columns is None else replace(best, multipliers=best.multipliers[columns])
 
     def _submodular(self, period: int, reached: float, tolerance: float) -> Optimum:
         def auctions() -> Iterator[tuple[Block, Floats]]:
@@ -94,16 +132,16 @@ class Hindsight:
         return submodular.bracket(problem, tolerance)
 
     def rounding_loss(self) -> float:
-        """The most that selling auctions whole can cost: each bidder's top value, each period.
+        """The most that selling auctions whole can cost: the top value under each budget.
 
         Without budgets it costs nothing.
         """
         loss = 0.0
         if not self.is_additive:  # that optimum sells them whole already
             return loss
-        for period in np.flatnonzero(np.isfinite(self.budgets).any(axis=1)).tolist():
-            tops = np.zeros(self.budgets.shape[1])
-            for values, rates in self.blocks(period):
+        for group in self.groups():
+            tops = np.zeros(len(group.budgets))
+            for values, rates in self.group_blocks(group) if group.budgets.min() < np.inf else ():
                 tops = np.maximum(tops, column_stats(values)[1] * rates[0])
             loss += float(tops.sum())
         return loss

@@ -23,14 +23,20 @@ def price_graph(run: "Run") -> Any:
     market, count = run.market, len(run.names)
     if taken := OTHER_NODES.keys() & set(run.names):
         raise InputError(f"the price graph needs the name {min(taken)!r}; rename that bidder")
-    reserves, qualities = np.zeros(count) + market.mechanism.reserve, run.campaigns.qualities
-    # An event may move the reserve. Quotes then say where it stood, at the cost of some time.
-    quoted = bool(market.events) and market.mechanism.quotes
+    if "boosts" in market.mechanism.levers:
+        raise InputError("the price graph cannot tell a boost from a bid; leave the boosts out")
+    # A reserve may vary, or an event may move it. Quotes say where it stood, but take some time.
+    varies = bool(market.events or market.mechanism.levers)
+    quoted = varies and market.mechanism.quotes
+    if market.mechanism.levers and not quoted:
+        raise InputError("under levers, the price graph needs a mechanism that gives quotes")
+    reserves = np.zeros(count) + (0.0 if quoted else market.mechanism.reserve)
     tallies = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
 
     def watch(bids: Bids) -> None:
         floors = bids.quotes["threshold"][:, -1].copy() if quoted else reserves[bids.bidders]
-        columns: Any = bids.bidders, bids.scores, bids.clicks, bids.payments, floors, qualities
+        rates = bids.by_entry("click_rate")
+        columns: Any = bids.bidders, bids.scores, rates, bids.payments, floors, bids.bids, count
         auctions: Any = bids.starts, np.ascontiguousarray(bids.outside_bids)
         room = len(bids.rounds)
         while True:
@@ -72,28 +78,29 @@ def _credit(
     outside_bids: Floats,
     bidders: Ints,
     scores: Floats,
-    clicks: Floats,
+    rates: Floats,
     payments: Floats,
     floors: Floats,
-    qualities: Floats,
+    bids: Floats,
+    count: int,
     keys: Ints,
     money: Floats,
     wins: Floats,
 ) -> int:
     """List each win as setter × bidders + payer, as far as there is room. Returns how many."""
-    count, listed = len(qualities), 0
+    listed = 0
     for t in range(len(outside_bids)):
         first, end = starts[t], starts[t + 1]
         for k in range(first, end):
-            if clicks[k] == 0:
+            if rates[k] == 0:
                 continue
             payer, rival = bidders[k], 0.0
             for j in range(first, end):
-                if scores[j] > rival and _is_below(j, k, bidders, scores, clicks, qualities):
+                if scores[j] > rival and _is_below(j, k, scores, rates):
                     rival = scores[j]
             outside = outside_bids[t] if outside_bids[t] <= scores[k] * (1 + TOLERANCE) else 0.0
             other, tied = -1, 0
-            if floors[k] * qualities[payer] > max(rival, outside) * (1 + TOLERANCE):
+            if floors[k] * (scores[k] / bids[k]) > max(rival, outside) * (1 + TOLERANCE):
                 other = _RESERVE
             elif outside > rival * (1 + TOLERANCE):
                 other = _OUTSIDE
@@ -101,7 +108,7 @@ def _credit(
                 other = _NOBODY
             for j in range(first, end if other < 0 else first + 1):
                 ties = scores[j] >= rival * (1 - TOLERANCE)
-                if other >= 0 or (ties and _is_below(j, k, bidders, scores, clicks, qualities)):
+                if other >= 0 or (ties and _is_below(j, k, scores, rates)):
                     setter = count + other if other >= 0 else bidders[j]
                     if listed + tied < len(keys):
                         keys[listed + tied] = setter * count + payer
@@ -112,11 +119,8 @@ def _credit(
     return listed
 
 
-def _is_below(
-    j: int, k: int, bidders: Ints, scores: Floats, clicks: Floats, qualities: Floats
-) -> bool:
+def _is_below(j: int, k: int, scores: Floats, rates: Floats) -> bool:
     """Whether entry j ranks below the winner k: by score, then by slot, then by index."""
     if abs(scores[j] - scores[k]) > scores[k] * TOLERANCE:
         return bool(scores[j] < scores[k])
-    ahead = clicks[k] / qualities[bidders[k]] - clicks[j] / qualities[bidders[j]]
-    return bool(ahead > clicks[k] * TOLERANCE or (ahead >= -clicks[k] * TOLERANCE and j > k))
+    return bool(rates[k] > rates[j] or (rates[k] == rates[j] and j > k))

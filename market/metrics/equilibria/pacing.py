@@ -18,6 +18,7 @@ from bidsim.market.metrics.equilibria.settling import window
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import solve_first_price
 from bidsim.market.values.base import Grid
+from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats
@@ -81,6 +82,17 @@ def equilibrium_of_run(
     market, hindsight = run.market, run.hindsight
     hindsight.require_plain("a pacing equilibrium", "see run.settling()")
     _check(market.mechanism, select, ("nearest", "best", "worst"), by)
+    features = {
+        "predicted rates": market.pctr is not None or market.pcvr is not None,
+        "a billing_delay": parse(market.billing_delay)[0] > 0,
+        "a max_bid": np.isfinite(run.campaigns.max_bids).any(),
+        "a total budget": run.campaigns.is_total.any(),
+    }
+    if obstacles := [feature for feature, present in features.items() if present]:
+        raise InputError(
+            f"a pacing equilibrium is not computed for a market with {obstacles[0]}, which its "
+            "definition leaves out; see run.settling()"
+        )
     for event in market.events:
         if type(event) is not Change or event.mechanism or event.reserve is not None:
             raise InputError("a pacing equilibrium needs one mechanism, but an event may change it")
@@ -104,8 +116,9 @@ def _check(mechanism: Mechanism, select: str, choices: Sequence[str], by: str) -
         map(mechanism.declares, ("first_price", "second_price"))
     ):
         raise InputError(f"pacing equilibria need FirstPrice() or SecondPrice(), not {mechanism!r}")
-    if np.any(mechanism.reserve):
-        raise InputError("pacing equilibria are computed for auctions without a reserve")
+    if mechanism.has_reserve or mechanism.levers:
+        lever = "a reserve" if mechanism.has_reserve else mechanism.levers[0]
+        raise InputError(f"pacing equilibria are computed for auctions without {lever}")
     if select not in choices:
         raise InputError(unknown("select", select, choices))
     if by not in ("revenue", "liquid_welfare"):

@@ -93,7 +93,10 @@ def _departures(run: "Run") -> Iterator[str]:
     market, campaigns = run.market, run.campaigns
     features = {
         "there are outside bids": market.has_outside_bids,
-        "there is a reserve price": np.any(market.mechanism.reserve),
+        "there is a reserve price": market.mechanism.has_reserve,
+        **{f"the auction has {lever}": True for lever in market.mechanism.levers},
+        "there are click or conversion rates, drawn clicks or late bills": market.has_rates,
+        "some bids have a maximum": np.isfinite(campaigns.max_bids).any(),
         "budgets are renewed": len(campaigns.budgets) > 1,
         "events can change the rules": market.events,
         "there are quality scores": (campaigns.qualities != 1).any(),
@@ -122,6 +125,7 @@ def _pacing_obstacles(run: "Run") -> Iterator[str]:
     features = {
         "the auction is not known to be a core auction": not market.mechanism.declares("core"),
         "feedback is delayed": market.is_delayed,
+        "bidders misjudge their traffic": market.forecast_error,
         "some campaigns have flights": not run.campaigns.all_in_flight,
         "some values are not additive": any(each.valuation for each in pacers),
         "some pace to the remaining budget": any(each.pace_remaining for each in pacers),

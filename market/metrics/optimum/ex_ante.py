@@ -28,7 +28,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 if TYPE_CHECKING:
-    from bidsim.market.metrics.hindsight import Hindsight
+    from bidsim.market.metrics.hindsight import BudgetGroup, Hindsight
 
 _BATCHES = 8
 _STUDENT = 4.03  # Student's t with 7 degrees of freedom exceeds it with probability 0.0025
@@ -94,6 +94,13 @@ def _expected_round(hindsight: "Hindsight") -> Grid | None:
     """Each profile times its probability, if there are few enough to list."""
     market, source = hindsight.market, hindsight.market.source
     model, bidders = market.values, len(market.bidders)
+    if market.ctr is not None or hindsight.traffic.campaigns.conversion_values.any():
+        if isinstance(source, Recorded) and not source.resample:
+            raise InputError(
+                "with click rates or CPA targets, the ex-ante optimum draws fresh auctions, which "
+                "recorded values do not give; set resample on them, or use run.optimum"
+            )
+        return None
     if isinstance(source, Recorded):
         used = source.values
         if not source.resample:
@@ -120,15 +127,18 @@ def _exact(hindsight: "Hindsight", expected: Grid) -> ExAnte:
 
     # Periods with the same budgets, slots and bidders in flight are solved once.
     problems: Counter[Any] = Counter()
-    for period, budgets in enumerate(hindsight.budgets):
+    groups = {}
+    for group in hindsight.groups():
         intervals = []
-        for start, stop, rates in hindsight.intervals(period):
-            for low, high in itertools.pairwise(
-                np.unique(np.clip([start, stop, *np.unique(campaigns.flights)], start, stop))
-            ):
-                live = (first <= low) & (low < end)
-                intervals.append((live.tobytes(), tuple(rates * (high - low))))
-        problems[budgets.tobytes(), tuple(intervals)] += 1
+        for period in group.periods:
+            for start, stop, rates in hindsight.intervals(period):
+                cuts = np.unique(np.clip([start, stop, *np.unique(campaigns.flights)], start, stop))
+                for low, high in itertools.pairwise(cuts):
+                    live = ((first <= low) & (low < end)).tobytes()
+                    intervals.append((period - group.periods[0], live, tuple(rates * (high - low))))
+        key = group.budgets.tobytes(), tuple(intervals)
+        problems[key] += 1
+        groups[key] = group
     size = expected.size * sum(len(intervals) for _, intervals in problems)
     if size > max(_MAX_VALUES, expected.size):
         raise InputError(
@@ -136,13 +146,14 @@ def _exact(hindsight: "Hindsight", expected: Grid) -> ExAnte:
             f"{size:,} values, above the limit of {_MAX_VALUES:,}; use run.optimum"
         )
 
-    def blocks(intervals: Any) -> Iterator[tuple[Grid, Floats]]:
-        for live, rates in intervals:
-            yield scaled(expected, weights * np.frombuffer(live, bool)), np.array(rates)
+    def blocks(group: "BudgetGroup", intervals: Any) -> Iterator[tuple[Grid, Floats]]:
+        for period, live, rates in intervals:
+            values = scaled(expected, weights * np.frombuffer(live, bool))
+            yield group.by_budget(values, period), np.array(rates)
 
     lower = upper = 0.0
-    for (limits, same), count in problems.items():
-        best = solve(partial(blocks, same), np.frombuffer(limits).copy())
+    for key, count in problems.items():
+        best = solve(partial(blocks, groups[key], key[1]), groups[key].budgets)
         lower, upper = lower + count * best.lower, upper + count * best.upper
     return ExAnte(lower, upper)
 
@@ -163,8 +174,8 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     ]
 
     lows, highs = np.zeros((2, _BATCHES))
-    for period, budgets in enumerate(hindsight.budgets):
-        pools = [partial(_pooled, batch, period) for batch in batches]
+    for group in hindsight.groups():
+        budgets, pools = group.budgets, [partial(_pooled, batch, group) for batch in batches]
         found = [solve(pool, budgets, _TOLERANCE) for pool in pools[:_BATCHES]]
         lows += [best.lower for best in found]
         multipliers = np.mean([best.multipliers for best in found], axis=0)
@@ -177,8 +188,8 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     return ExAnte(low, high, len(seeds) * rounds)
 
 
-def _pooled(batch: list["Hindsight"], period: int) -> Iterator[tuple[Grid, Floats]]:
-    for same_rounds in zip(*(copy.blocks(period) for copy in batch), strict=True):
+def _pooled(batch: list["Hindsight"], group: "BudgetGroup") -> Iterator[tuple[Grid, Floats]]:
+    for same_rounds in zip(*(copy.group_blocks(group) for copy in batch), strict=True):
         grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
         dense = isinstance(grids[0], np.ndarray)
         yield np.concatenate(grids) if dense else sparse.vstack(grids, "csr"), rates / len(batch)

@@ -8,6 +8,7 @@ counts add up to more than the good's `copies`.
 """
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -44,11 +45,13 @@ def integral_optimum(
 
 def integral_of_run(hindsight: "Hindsight", seconds: float) -> Optimum:
     hindsight.require_plain("the integral optimum", "run.optimum already sells their slots whole")
-    periods = list(enumerate(hindsight.budgets))
-    every_block = (block for period, _ in periods for block in hindsight.blocks(period))
+    groups = hindsight.groups()
+    every_block = (block for group in groups for block in hindsight.group_blocks(group))
     distinct_goods(every_block, MAX_BIDS, _HINT)  # to refuse before any period is solved
-    share = seconds / len(periods)
-    return total([_solve(hindsight.blocks(period), limits, share) for period, limits in periods])
+    share = seconds / len(groups)
+    found = total([_solve(hindsight.group_blocks(each), each.budgets, share) for each in groups])
+    columns = groups[0].columns
+    return found if columns is None else replace(found, multipliers=found.multipliers[columns])
 
 
 def _solve(blocks: Iterable[tuple[Grid, Floats]], budgets: Floats, seconds: float) -> Optimum:

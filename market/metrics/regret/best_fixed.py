@@ -12,6 +12,7 @@ from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import LANES, ROI_TOLERANCE, condense, replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
 from bidsim.market.metrics.regret.winnable import REQUIRED, ROUND, SpendCurve, winnable_slots
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 _RANGES = LANES // 2  # in one pass; the other lanes replay their lowest multipliers
@@ -50,10 +51,16 @@ def best_fixed(history: History, table: Floats, curve: SpendCurve) -> Best:
     Utility is over λ ≤ 1. So is value, unless she has an ROI target: then it is over every λ that
     keeps the target in each budget period.
     """
-    if history.bidder.valuation:
+    bidder = history.bidder
+    if bidder.valuation:
         return Best(*best_fixed_submodular(history))
+    if bidder.max_bid and bidder.when_short == "skip" and history.budgets.min() < math.inf:
+        raise InputError(
+            f"the audit cannot replay {history.run.names[history.index]}, who has both a max_bid "
+            'and when_short = "skip"; leave one of them out'
+        )
     best = _search(history, table, curve, with_target=False)
-    if not may_overbid(history.bidder):
+    if not may_overbid(bidder):
         return best
     table = winnable_slots(history, overbid=True)
     higher = _search(history, table, SpendCurve(table), with_target=True)
@@ -70,7 +77,7 @@ def _search(history: History, table: Floats, curve: SpendCurve, with_target: boo
     most_passes = max(_LEAST_PASSES, work // (len(table) + _WORK_OF_A_PASS))
     # For utility and for value: the result, and its multiplier.
     best = [(_IGNORED if with_target else 0.0, 0.0), (0.0, 0.0)]
-    rounding = 1e-12 * float(curve.value.max())
+    rounding = max(1e-12 * float(curve.value.max()), 1e-300)
     worth = curve.value * _keeps_target(table, starts, curve) if with_target else curve.value
 
     def note(objective: int, result: float, multiplier: float) -> None:

@@ -7,38 +7,45 @@ import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.log import Bids
-from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.gather import by_bidder
+from bidsim.market.values.by_bid import flat
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.mechanism import quoted_price
+from bidsim.protocol.mechanism import quoted_price, reaches
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
-# A row has an auction's round, segment and value, and then these terms for each slot in turn.
+# A row has these numbers of one auction, and then the terms of each slot in turn.
+AUCTION, SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(6)
 TERMS = ("threshold", "clicks", "base", "share")
-FIRST_TERM = 3
 
 
 class History:
-    """The auctions that a bidder was eligible for, with the other bids as they were.
+    """The auctions that a bidder was eligible for, with the other bids and the predictions fixed.
 
-    A bid b takes the first slot whose threshold it reaches, and pays clicks × (base + share × b).
-    A slot that an auction did not offer has an infinite threshold. The four terms are auctions ×
-    slots, and `values` are per click, before any valuation.
+    A bid b takes the first slot whose threshold it reaches, and in expectation pays clicks × (base
+    + share × b). The threshold is infinite for a slot that was not offered, or that her `max_bid`
+    rules out. The four terms are auctions × slots.
+
+    `values` are per click, as she was shown them but before any valuation, and `true_values` as
+    her target counts them. She can bid b only with EXPOSURE × b of her budget left.
     """
 
     def __init__(self, run: "Run", index: int, rows: Floats, second_price: bool) -> None:
+        campaigns = run.campaigns
         self.run, self.index, self.rows = run, index, rows
         self.second_price = second_price  # whether every auction sold one slot at its threshold
         self.bidder = run.market.bidders[index]
-        self.roi_target = float(run.campaigns.roi_targets[index])
-        self.bounds = run.campaigns.bounds  # of her budget periods, in rounds
+        self.roi_target = float(campaigns.roi_targets[index])
+        self.bounds = campaigns.bounds  # of her budget periods, in rounds
         self.budgets = run.hindsight.budgets[:, index].copy()  # by budget period
-        self.rounds, self.segments, self.values = rows[:, :FIRST_TERM].T
+        if campaigns.is_total[index]:
+            self.bounds, self.budgets = self.bounds[[0, -1]], self.budgets[:1]
+        self.rounds, self.segments = rows[:, AUCTION], rows[:, SEGMENT]
+        self.values, self.true_values = rows[:, VALUE], rows[:, TRUE_VALUE]
         self.thresholds, self.clicks, self.bases, self.shares = (
             rows[:, FIRST_TERM + k :: len(TERMS)] for k in range(len(TERMS))
         )
@@ -47,6 +54,11 @@ class History:
     def periods(self) -> Ints:
         """Each auction's budget period."""
         return np.asarray(self.bounds.searchsorted(self.rounds, "right") - 1)
+
+
+def own_results(run: "Run") -> tuple[Floats, Floats]:
+    """Each bidder's value, as her target counts it, and the cost of her wins, both as expected."""
+    return run.target_value.sum(axis=0), run.expected_spend.sum(axis=0)
 
 
 def may_overbid(bidder: Bidder) -> bool:
@@ -61,26 +73,30 @@ def histories(
 
     With `winnable`, additive bidders with no ROI target keep only auctions that their value wins.
     """
+    market, traffic = run.market, run.hindsight.traffic
     width = FIRST_TERM + len(TERMS) * max(len(rates) for _, rates in run.hindsight.slots)
     bidders = range(len(run.names)) if bidders is None else bidders
-    marginal = any(run.market.bidders[i].valuation for i in bidders)
-    limited = np.array(
-        [winnable and not (may_overbid(each) or each.valuation) for each in run.market.bidders]
-    )
-    # A last payment may fall short of its price by the rounding that a budget forgives.
-    budgets = np.concatenate([run.campaigns.budgets, run.hindsight.budgets])
-    slack = 2 * BUDGET_EPSILON * budgets.max(axis=0, where=np.isfinite(budgets), initial=0.0)
+    marginal = any(market.bidders[i].valuation for i in bidders)
+    limited = [winnable and not (may_overbid(each) or each.valuation) for each in market.bidders]
+    limits = np.where(limited, 1 / run.campaigns.roi_targets, np.inf), run.campaigns.max_bids
+    by_impression = market.billing == "impression"
+    billing = by_impression, market.clicks == "drawn" and not by_impression
     second_price = True
 
     def extract(bids: Bids, wanted: Any) -> tuple[Ints, Floats]:
         nonlocal second_price
-        values = _plain_values(run, bids) if marginal else bids.values
+        values = true_values = np.ascontiguousarray(bids.values)
+        if marginal or market.pcvr is not None:
+            blocks = traffic.target_blocks(int(bids.rounds[0]), int(bids.rounds[-1]) + 1, True)
+            true_values = np.concatenate([flat(block.values) for _, block in blocks])
+            values = true_values if market.pcvr is None else values
         auctions: Any = bids.rounds, bids.segments, bids.starts
-        entries: Any = bids.bidders, values, bids.bids, bids.clicks, bids.payments
-        terms: Any = tuple(bids.quotes[term] for term in TERMS)
+        won = bids.by_entry("expected_clicks"), bids.by_entry("expected_payment")
+        entries: Any = bids.bidders, values, true_values, bids.bids, *won
+        terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
         owners, rows = np.empty(len(values), np.int64), np.empty((len(values), width))
         count, plain, misquoted = _extract(
-            auctions, entries, terms, wanted, limited, slack, owners, rows
+            auctions, entries, terms, wanted, limits, billing, owners, rows
         )
         if misquoted >= 0:
             raise InputError(
@@ -97,17 +113,19 @@ def histories(
 @kernel
 def _extract(
     auctions: tuple[Ints, Ints, Ints],
-    entries: tuple[Ints, Floats, Floats, Floats, Floats],
-    terms: tuple[Floats, Floats, Floats, Floats],
+    entries: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
+    terms: tuple[Floats, Floats, Floats, Floats, Floats],
     wanted: Any,
-    limited: Any,
-    slack: Floats,
+    limits: tuple[Floats, Floats],
+    billing: tuple[bool, bool],
     owners: Ints,
     rows: Floats,
 ) -> tuple[int, bool, int]:
     """Returns the rows filled, whether prices were thresholds, and a misquoted round or -1."""
-    (rounds, segments, starts), (bidders, values, bids, won, payments) = auctions, entries
-    thresholds, clicks, bases, shares = terms
+    rounds, segments, starts = auctions
+    bidders, values, true_values, bids, won, payments = entries
+    thresholds, clicks, bases, shares, chances = terms
+    (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
     count, slots = 0, thresholds.shape[1]
     plain = slots == 1
     for auction in range(len(rounds)):
@@ -121,25 +139,29 @@ def _extract(
                 if threshold < np.inf:
                     plain &= (share == 0) & (abs(base - threshold) <= 1e-9 * threshold)
                     error = abs(rate * quoted_price(base, share, bids[k]) - payments[k])
-                    quoted |= (rate == won[k]) & (error <= 1e-6 * rate * bids[k] + slack[i])
+                    quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
+                    quoted |= chances[k, slot] < 1  # one draw cannot refute an expectation
                     cheapest = min(cheapest, threshold)
             if not quoted:
                 return count, plain, rounds[auction]
-            if wanted[i] & ((not limited[i]) | (cheapest <= values[k] * (1 + TOLERANCE))):
-                owners[count], rows[count, 0] = i, rounds[auction]
-                rows[count, 1], rows[count, 2] = segments[auction], values[k]
-                for slot in range((rows.shape[1] - FIRST_TERM) // len(TERMS)):
-                    at, offered = FIRST_TERM + len(TERMS) * slot, slot < slots
-                    rows[count, at] = thresholds[k, slot] if offered else np.inf
-                    rows[count, at + 1] = clicks[k, slot] if offered else 0.0
-                    rows[count, at + 2] = bases[k, slot] if offered else 0.0
-                    rows[count, at + 3] = shares[k, slot] if offered else 0.0
-                count += 1
+            if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
+                continue
+            owners[count], rows[count, AUCTION] = i, rounds[auction]
+            rows[count, SEGMENT], rows[count, VALUE] = segments[auction], values[k]
+            rows[count, TRUE_VALUE], billed = true_values[k], 0.0 if by_impression else 1.0
+            for slot in range((rows.shape[1] - FIRST_TERM) // len(TERMS)):
+                at = FIRST_TERM + len(TERMS) * slot
+                offered = slot < slots and reaches(max_bids[i], thresholds[k, slot])
+                offered = offered and thresholds[k, slot] < np.inf
+                rows[count, at] = thresholds[k, slot] if offered else np.inf
+                rows[count, at + 1] = clicks[k, slot] if slot < slots else 0.0
+                rows[count, at + 2] = bases[k, slot] if offered else 0.0
+                rows[count, at + 3] = shares[k, slot] if offered else 0.0
+                if by_impression and slot < slots and thresholds[k, slot] < np.inf:
+                    # A bid at the threshold pays it, so this is predicted over true clicks.
+                    ratio = shares[k, slot] + bases[k, slot] / max(thresholds[k, slot], 1e-300)
+                    billed = max(billed, ratio)
+            top_clicks = clicks[k, 0] / max(chances[k, 0], 1e-300)
+            rows[count, EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
+            count += 1
     return count, plain, -1
-
-
-def _plain_values(run: "Run", bids: Bids) -> Floats:
-    """A replay shows marginal values, so read the same entries again from the market's source."""
-    blocks = run.hindsight.traffic.blocks(int(bids.rounds[0]), int(bids.rounds[-1]) + 1)
-    grids = [block.values for _, block in blocks]
-    return np.concatenate([g.ravel() if isinstance(g, np.ndarray) else g.data for g in grids])

@@ -20,8 +20,11 @@ class _OneSlot(NamedTuple):
 
 
 def _one_slot(history: History) -> _OneSlot | None:
-    """None unless she had auctions, all for one slot, at prices between first and second."""
+    """None unless she had auctions, all for one slot, at prices between first and second, and
+    was shown her true values."""
     if history.thresholds.shape[1] > 1 or history.bidder.valuation or not len(history.values):
+        return None
+    if history.run.market.pcvr is not None or history.shares.max() > 1 + 1e-9:
         return None
     rivals = history.thresholds[:, 0]
     offered = np.isfinite(rivals)
@@ -32,9 +35,15 @@ def _one_slot(history: History) -> _OneSlot | None:
     return _OneSlot(history.values, rivals, shares, history.clicks[:, 0])
 
 
-def _utility(history: History) -> float:
+def _results(history: History) -> tuple[float, float]:
+    """Her own value and spend."""
     run, i = history.run, history.index
-    return float(run.value[i] / history.roi_target - run.spend[i])
+    return float(run.target_value[:, i].sum()), float(run.expected_spend[:, i].sum())
+
+
+def _utility(history: History) -> float:
+    value, spend = _results(history)
+    return value / history.roi_target - spend
 
 
 def _steps(rounds: int, most: int) -> int:
@@ -45,7 +54,7 @@ def _steps(rounds: int, most: int) -> int:
 def _oracle(history: History) -> dict[str, float]:
     """The best response at first price to the distribution of the thresholds that she met."""
     met, best = _one_slot(history), math.nan
-    if met and np.allclose(met.shares, 1):
+    if met and np.allclose(met.shares, 1) and np.allclose(met.clicks, met.clicks[0], atol=0):
         values = met.values / history.roi_target
         best = StochasticOracle(met.rivals).utility(values) * float(met.clicks.mean())
     return {"oracle_utility": best, "oracle_regret": best - _utility(history)}
@@ -69,7 +78,7 @@ def _lipschitz(history: History) -> dict[str, float]:
 
 def _mixture(history: History) -> dict[str, float]:
     """Her objective under the best mixture of Lipschitz functions that keeps her budget and ROI."""
-    met, bidder, run, target = _one_slot(history), history.bidder, history.run, history.roi_target
+    met, bidder, target = _one_slot(history), history.bidder, history.roi_target
     lower = upper = 0.0 if met else math.nan
     if met:
         ends = np.searchsorted(history.periods, np.arange(1, len(history.budgets)))
@@ -83,13 +92,14 @@ def _mixture(history: History) -> dict[str, float]:
                     target,
                     objective=bidder.objective,
                     lipschitz=getattr(bidder, "lipschitz", 1.0),
-                    max_bid=getattr(bidder, "max_bid", None) or 2 * met.values.max() / target,
+                    max_bid=bidder.max_bid or 2 * met.values.max() / target,
                     first_price_share=shares,
                     clicks=clicks,
                     steps=_steps(len(values), 1024),
                 )
                 lower, upper = lower + best.lower, upper + best.upper
-    earned = (run.value if bidder.objective == "value" else run.utility)[history.index]
+    value, spend = _results(history)
+    earned = value if bidder.objective == "value" else value - spend
     return {"mixture_lower": lower, "mixture_upper": upper, "mixture_regret": upper - earned}
 
 

@@ -16,6 +16,7 @@ from bidsim.market.metrics.regret.winnable import LEAST
 from bidsim.market.values import Recorded
 from bidsim.protocol.bidder import Auction, Bidder
 from bidsim.protocol.book import Book
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, quoted_price, reaches
 from bidsim.protocol.plugin import Floats
 
@@ -61,6 +62,12 @@ def best_fixed_submodular(history: History) -> tuple[float, ...]:
         return (0.0,) * 5
     if len(history.run.hindsight.slots) > 1:  # a change of slots changes her marginal values
         return (math.nan,) * 5
+    clicks = history.bidder.quality * np.array(history.run.market.mechanism.click_rates)
+    if history.run.market.has_rates or not np.allclose(history.clicks, clicks, atol=0):
+        raise InputError(
+            f"the audit cannot replay {history.run.names[history.index]}, who has a valuation, "
+            "under click or conversion rates, drawn clicks, late billing or a lottery"
+        )
     market, target = _alone(history), history.roi_target
     results: dict[float, tuple[float, float]] = {}
 
@@ -93,6 +100,7 @@ def _alone(history: History) -> "Market":
         share=1.0,
         budget=budgets[0],
         quality=bidder.quality,
+        max_bid=bidder.max_bid,
         when_short=bidder.when_short,
         valuation=bidder.valuation,
     )

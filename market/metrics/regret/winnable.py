@@ -7,8 +7,17 @@ amounts in it are money: values are divided by her ROI target.
 import numpy as np
 
 from bidsim.compiler.functions import kernel
-from bidsim.market.metrics.regret.history import FIRST_TERM, TERMS, History
+from bidsim.market.metrics.regret.history import (
+    AUCTION,
+    EXPOSURE,
+    FIRST_TERM,
+    TERMS,
+    TRUE_VALUE,
+    VALUE,
+    History,
+)
 from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.mechanism import quoted_price
 from bidsim.protocol.plugin import Floats, Ints
 
 # From the multiplier RATIO up she takes the slot, gains GAIN, and pays BASE + SLOPE × λ. She can
@@ -20,25 +29,32 @@ LEAST = 2.0**-60  # a bid of zero abstains, so this multiplier stands for the sm
 
 def winnable_slots(history: History, overbid: bool = False) -> Floats:
     """Those that λ ≤ 1 wins or, with `overbid`, any λ."""
-    table = np.empty((history.thresholds.size, 6))
-    return table[: _tabulate(history.rows, history.roi_target, overbid, table)]
+    rows, max_bid = history.rows, history.bidder.max_bid or np.inf
+    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0) + 1, 6))
+    return table[: _tabulate(rows, history.roi_target, max_bid, overbid, table)]
 
 
 @kernel
-def _tabulate(rows: Floats, target: float, overbid: bool, table: Floats) -> int:
+def _tabulate(rows: Floats, target: float, max_bid: float, overbid: bool, table: Floats) -> int:
     count = 0
     for t in range(len(rows)):
-        value, ceiling = rows[t, FIRST_TERM - 1] / target, np.inf
+        value, worth, ceiling = rows[t, VALUE] / target, rows[t, TRUE_VALUE] / target, np.inf
         for at in range(FIRST_TERM, rows.shape[1], len(TERMS)):
             threshold, clicks = rows[t, at], rows[t, at + 1]
-            ratio, within = max(threshold / value, LEAST), threshold <= value * (1 + TOLERANCE)
-            ratio = min(ratio, 1.0) if within else ratio
-            table[count, ROUND], table[count, RATIO] = rows[t, 0], ratio
-            table[count, GAIN], table[count, BASE] = clicks * value, clicks * rows[t, at + 2]
-            table[count, SLOPE] = clicks * rows[t, at + 3] * value
-            table[count, REQUIRED] = rows[t, FIRST_TERM + 1] * value
-            if (within | overbid) & (ratio < ceiling):
-                count, ceiling = count + 1, ratio
+            base, share = rows[t, at + 2], rows[t, at + 3]
+            # Above `max_bid` the price of her best slot stops rising, which takes a row of its own.
+            bends = (ceiling == np.inf) & (share > 0) & (max_bid < np.inf)
+            for step in range(0 if bends else 1, 2):
+                bid = threshold if step else max_bid
+                ratio, within = max(bid / value, LEAST), bid <= value * (1 + TOLERANCE)
+                ratio = min(ratio, 1.0) if within else ratio
+                table[count, ROUND], table[count, RATIO] = rows[t, AUCTION], ratio
+                table[count, GAIN] = clicks * worth
+                table[count, BASE] = clicks * (base if step else quoted_price(base, share, bid))
+                table[count, SLOPE] = clicks * share * value if step else 0.0
+                table[count, REQUIRED] = rows[t, EXPOSURE] * value
+                if (within | overbid) & (ratio < ceiling):
+                    count, ceiling = count + 1, ratio
     return count
 
 
