@@ -147,15 +147,19 @@ def ranked_score(book: Book, place: int) -> float:
 def least_bid(book: Book, entry: int, score: float) -> float:
     """The least bid with which `entry` reaches `score` and meets her reserve."""
     bidder = np.uint64(book.bidders[np.uint64(entry)])
-    quality = book.qualities[bidder]
-    if unlikely((quality != 1) | book.boosted):  # a division would hold up everything that follows
-        score = (score - book.boosts[bidder]) / quality
-    return at_least(score, book.reserves[bidder])
+    bid = (score - book.boosts[bidder]) / book.qualities[bidder]
+    return at_least(bid, book.reserves[bidder])
 
 
 def find_thresholds(book: Book, entry: int) -> None:
     """After `rank`, put in `thresholds` the least bid with which `entry` would take each place."""
-    own = 0
-    for place in range(len(book.thresholds)):
+    bidder = np.uint64(book.bidders[np.uint64(entry)])
+    weighted, reserve = (book.qualities[bidder] != 1) | book.boosted, book.reserves[bidder]
+    own, thresholds = 0, book.thresholds
+    for place in range(len(thresholds)):
         own |= book.ranked[place] == entry
-        book.thresholds[place] = least_bid(book, entry, ranked_score(book, place + own))
+        score = ranked_score(book, place + own)
+        # A needless division would hold up everything that follows.
+        thresholds[place] = (
+            least_bid(book, entry, score) if unlikely(weighted) else at_least(score, reserve)
+        )

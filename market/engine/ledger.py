@@ -8,7 +8,7 @@ import numpy as np
 
 from bidsim.compiler.functions import compile_function, specialised
 from bidsim.compiler.records import Layout, column, fill, laid_out
-from bidsim.compiler.vectors import unlikely
+from bidsim.compiler.vectors import rarely, unlikely
 from bidsim.market.engine.clicks import is_due, push
 from bidsim.market.engine.state import (
     Account,
@@ -83,7 +83,7 @@ def credit(account: Account, clicks: float, value: float) -> None:
 def balance(account: Account, terms: Terms, now: int) -> None:
     """Work out what is left of a budget, and so how high its owner may bid."""
     remaining = account.budget - account.spend - account.spend_error
-    account.remaining = 0.0 if unlikely(remaining <= account.epsilon) else remaining
+    account.remaining = rarely(0.0) if unlikely(remaining <= account.epsilon) else remaining
     if not set_budget_terms(terms, account) and account.exhausted < 0:
         account.exhausted = now
 

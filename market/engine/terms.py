@@ -41,20 +41,30 @@ def set_budget_terms(terms: Terms, account: Account) -> bool:
 
     Returns whether what is left still buys anything.
     """
-    remaining, caps, buys = account.remaining, account.caps, True
-    epsilon = account.epsilon if remaining > 0 else 0.0
-    affordable, limit = bid_limits(remaining, epsilon, terms.bid_per_money)
-    score = terms.weight * limit
-    if unlikely(limit <= terms.reserve):
-        if remaining > 0 and affordable >= terms.reserve:  # only rounding keeps her under it
-            limit, score = terms.reserve, terms.weight * terms.reserve
-        else:
-            score, buys = 0.0, False
-    if unlikely(account.max_bid < math.inf) and account.max_bid <= affordable:
-        affordable = limit = account.max_bid
-        score, caps = terms.weight * limit if limit > terms.too_low else 0.0, True
+    remaining = account.remaining
+    affordable, limit = bid_limits(remaining, account.epsilon, terms.bid_per_money)
     terms.affordable = affordable
-    terms.capped_bid, terms.capped_score = (limit, score) if caps else (0.0, 0.0)
+    if account.caps:
+        terms.capped_bid, terms.capped_score = limit, terms.weight * limit
+    if unlikely((limit <= terms.reserve) | (account.max_bid < math.inf)):
+        return _set_tight_terms(terms, account, affordable, limit)
+    return True
+
+
+def _set_tight_terms(terms: Terms, account: Account, affordable: float, limit: float) -> bool:
+    """The rarer cases: her budget is gone or near her reserve, or she has a `max_bid`."""
+    caps, buys = account.caps, True
+    if account.remaining == 0:
+        affordable, buys = 0.0, False
+    elif limit <= terms.reserve:
+        buys = affordable >= terms.reserve  # then only rounding keeps her under it
+        limit = terms.reserve if buys else limit
+    meets_reserve = buys
+    if account.max_bid < math.inf and account.max_bid <= affordable:
+        affordable = limit = account.max_bid
+        caps, meets_reserve = True, limit > terms.too_low
+    terms.affordable, terms.capped_bid = affordable, limit if caps else 0.0
+    terms.capped_score = terms.weight * limit if caps and meets_reserve else 0.0
     return buys
 
 
