@@ -84,13 +84,13 @@ def pacing_columns(run: "Run") -> dict[str, Any]:
     return {
         "budget": found.budgets,
         "spend": spend,
-        "delivery": ratio(spend, limited),
-        "plan_distance": ratio(distance, limited),
+        "delivery": _ratio(spend, limited),
+        "plan_distance": _ratio(distance, limited),
         "exhausted": np.where(by_period["exhausted"] >= 0, by_period["exhausted"], np.nan),
         "budget_bound": by_period["budget_bound"],
         "unbilled": by_period.get("unbilled", nothing),
-        "roas": ratio(by_period.get("realised_value", by_period["value"]), spend),
-        "cpa": ratio(spend, by_period.get("conversions", _values_as_conversions(run))),
+        "roas": _ratio(by_period.get("realised_value", by_period["value"]), spend),
+        "cpa": _ratio(spend, by_period.get("conversions", _values_as_conversions(run))),
     }
 
 
@@ -100,6 +100,6 @@ def _values_as_conversions(run: "Run") -> Floats:
     return np.asarray(values * (run.market.bidders[0].cpa_target is not None))
 
 
-def ratio(amounts: Floats, units: Floats) -> Floats:
+def _ratio(amounts: Floats, units: Floats) -> Floats:
     """NaN where there are no units."""
     return np.asarray(np.divide(amounts, units, out=np.full(units.shape, np.nan), where=units > 0))

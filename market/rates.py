@@ -151,7 +151,7 @@ def read_rates(market: "Market", values: Grid, numbers: ByBid, top_clicks: float
     if market.clicks == "drawn" and ctr.max(initial=0) * top_clicks > 1:
         rate = top_clicks / max(bidder.quality for bidder in market.bidders)
         _check_ctr(ctr, bidders_of(values), market, rate)
-    if cvr.max(initial=0) > 1:
+    if isinstance(market.cvr, Generated) and cvr.max(initial=0) > 1:
         _check_cvr(cvr, bidders_of(values), market)
     if cvr.min(initial=1) == 0 and (worthless := (cvr == 0) & (flat(values) > 0)).any():
         raise InputError(

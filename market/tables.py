@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.market.breakdown import breakdown
-from bidsim.market.delivery import pacing_columns, ratio
+from bidsim.market.delivery import pacing_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,10 +34,8 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
     for name in ("conversions", "realised_value", "unbilled"):
         if name in run.by_period:
             columns[name] = getattr(run, name)
-    if run.market.cvr is not None:
-        columns["cpa"] = ratio(run.spend, run.conversions)
-        if any(bidder.cpa_target for bidder in bidders):
-            columns["cpa_score"] = run.cpa_score
+    if run.market.cvr is not None and any(bidder.cpa_target for bidder in bidders):
+        columns["cpa_score"] = run.cpa_score
     if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
         columns |= {"roi_target": run.campaigns.roi_targets, "roi_violation": run.roi_violation}
     for name, totals in run.outcomes.items():

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bidsim.compiler.records import column, regrown
+from bidsim.compiler.vectors import choose, fold, fold_in_turn, prefetch
 from bidsim.market.engine.state import (
     Account,
     ClickState,
     EngineState,
+    Entry,
     Estimates,
     Pending,
     Queue,
@@ -52,16 +54,39 @@ def pair_of(state: EngineState, bidder: int, segment: int) -> int:
 
 def show_predicted_values(state: EngineState, model: ClickState, offset: int) -> None:
     """Replace each entry's true value by the worth of the conversions that are predicted for it."""
-    for k in range(state.auction.size):
-        entry = state.entries[k]
-        if entry.value > 0:
-            i, cvr = entry.bidder, model.cvr[np.uint64(offset + k)]
-            pair = pair_of(state, i, state.auction.segment)
-            entry.pcvr = pcvr = predicted(model.conversions, model.pcvr, offset + k, cvr, pair)
-            worth = state.accounts[i].conversion_value
-            entry.value = worth * pcvr if worth > 0 else entry.value * (pcvr / cvr)
-            if pcvr == 0:
-                state.auction.gaps = True
+    entries, size, cvr = state.entries, state.auction.size, model.cvr
+    if len(model.conversions.events):
+        for k in range(size):
+            pair = pair_of(state, entries[k].bidder, state.auction.segment)
+            entries[k].pcvr = predicted(model.conversions, model.pcvr, offset + k, 0.0, pair)
+    else:
+        pcvr = model.pcvr if len(model.pcvr) else cvr
+        fold(_copy_pcvr, 0, size, 0, entries, pcvr, offset)
+        for k in range(0, size, 8):
+            prefetch(pcvr, offset + size + 128 + k)
+    for k in range(0, size, 8):
+        prefetch(cvr, offset + size + 128 + k)
+    if state.sparse:
+        fold_in_turn(_show_value, 0, size, False, entries, state.accounts, cvr, offset, True)
+    elif fold(_show_value, 0, size, False, entries, state.accounts, cvr, offset, False):
+        state.auction.gaps = True
+
+
+def _copy_pcvr(k: int, nothing: int, entries: Entry, pcvr: Floats, offset: int) -> int:
+    entries[k].pcvr = pcvr[np.uint64(offset + k)]
+    return nothing
+
+
+def _show_value(
+    k: int, gaps: bool, entries: Entry, accounts: Account, cvr: Floats, offset: int, sparse: bool
+) -> bool:
+    entry = entries[k]
+    worth = accounts[entry.bidder if sparse else k].conversion_value
+    shown = choose(
+        worth > 0, worth * entry.pcvr, entry.value * (entry.pcvr / cvr[np.uint64(offset + k)])
+    )
+    entry.value = shown = choose(entry.value > 0, shown, 0.0)
+    return gaps | bool(shown == 0)
 
 
 def draw_outcome(
