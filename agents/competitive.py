@@ -83,6 +83,8 @@ class CompetitiveLearner(SelfTuning):
         value = outcome.value / self.target
         if outcome.threshold > value:
             return
+        if not outcome.won:  # she may have lost a tie, and then her own multiplier earns nothing
+            value *= 1 - 1e-6
         for slot in range(outcome.slots):
             leader.enter(self.table, outcome.quotes[slot], value)
         evidence = 1.0 if outcome.threshold > 0 else _UNCONTESTED

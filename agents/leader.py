@@ -1,7 +1,7 @@
 """The multiplier that would have earned the most utility so far, in constant time an auction.
 
-A table has a row for each of `MULTIPLIERS`. A slot is entered once, in the row of the least
-multiplier that wins it, so a multiplier's utility is a sum over the rows up to its own.
+A table has a column for each of `MULTIPLIERS`. A slot is entered once, in the column of the least
+multiplier that wins it, so a multiplier's utility is a sum over the columns up to its own.
 """
 
 import numpy as np
@@ -12,22 +12,22 @@ from bidsim.protocol.plugin import Floats
 
 # The odds λ / (1 − λ) run from 2^−12 to 2^10, so the multipliers are close together near 0, for
 # weak rivals, and near 1, for strong ones. They are the floats with three bits after the point,
-# which lets `_row` read a logarithm off the bits.
+# which lets `_column` read a logarithm off the bits.
 _SHIFT = 52 - 3
 _LOWEST, _HIGHEST = (np.array([2.0**-12, 2.0**10]).view(np.int64) >> _SHIFT).tolist()
 _ODDS = (np.arange(_LOWEST, _HIGHEST + 1) << _SHIFT).view(np.float64)
 MULTIPLIERS = np.append(_ODDS / (1 + _ODDS), 1.0)
 
-# Over the rows up to its own, the multiplier λ earns _GAIN − _SLOPE × λ. _UTILITY is room for that.
+# The rows. Over the columns up to its own, a multiplier λ earns _UTILITY = _GAIN − _SLOPE × λ.
 _GAIN, _SLOPE, _UTILITY = range(3)
 
 
 def empty_table() -> Floats:
-    return np.zeros((len(MULTIPLIERS), 3))
+    return np.zeros((3, len(MULTIPLIERS)))
 
 
-def _row(bid: float, value: float) -> int:
-    """The row of the least multiplier at which `value` reaches `bid`."""
+def _column(bid: float, value: float) -> int:
+    """The column of the least multiplier at which `value` reaches `bid`."""
     odds = bid / max(value * (1 + TOLERANCE) - bid, value * TOLERANCE)
     step = ((np.float64(odds).view(np.int64) - 1) >> _SHIFT) + 1
     return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
@@ -37,13 +37,13 @@ def enter(table: Floats, quote: Quote, value: float) -> None:
     """Credit a slot to the multipliers that would have won it, and no better one."""
     if quote.threshold <= value and quote.threshold < quote.ceiling:
         gain, slope = quote.clicks * (value - quote.base), quote.clicks * quote.share * value
-        row = _row(quote.threshold, value)
-        table[row, _GAIN] += gain
-        table[row, _SLOPE] += slope
+        column = _column(quote.threshold, value)
+        table[_GAIN, column] += gain
+        table[_SLOPE, column] += slope
         if quote.ceiling <= value:
-            row = _row(quote.ceiling, value)
-            table[row, _GAIN] -= gain
-            table[row, _SLOPE] -= slope
+            column = _column(quote.ceiling, value)
+            table[_GAIN, column] -= gain
+            table[_SLOPE, column] -= slope
 
 
 def near_best(table: Floats, margin: float) -> float:
@@ -53,25 +53,27 @@ def near_best(table: Floats, margin: float) -> float:
     If 1 is among the best, or if the middle lies between two peaks, it is the highest best one.
     """
     best, most, gain, slope = 0, 0.0, 0.0, 0.0
-    for row in range(len(table)):
-        gain += table[row, _GAIN]
-        slope += table[row, _SLOPE]
-        table[row, _UTILITY] = utility = gain - slope * MULTIPLIERS[row]
+    for column in range(len(MULTIPLIERS)):
+        gain += table[_GAIN, column]
+        slope += table[_SLOPE, column]
+        table[_UTILITY, column] = utility = gain - slope * MULTIPLIERS[column]
         if utility >= most:
-            best, most = row, utility
+            best, most = column, utility
     # What even the least multiplier earns is no matter of luck.
-    enough, weights, weighted_rows = most - margin * (most - table[0, _UTILITY]), 0.0, 0.0
-    for row in range(len(table)):
-        weight = max(table[row, _UTILITY] - enough, 0.0)
-        weights += weight
-        weighted_rows += weight * row
-    if best < len(table) - 1 and weights > 0:
-        middle = int(weighted_rows / weights + 0.5)
-        best = middle if table[middle, _UTILITY] >= enough else best
+    enough, weights, moment = most - margin * (most - table[_UTILITY, 0]), 0.0, 0.0
+    for column in range(len(MULTIPLIERS)):
+        weight = table[_UTILITY, column] - enough
+        if weight > 0:
+            weights += weight
+            moment += weight * column
+    if best < len(MULTIPLIERS) - 1 and weights > 0:
+        middle = int(moment / weights + 0.5)
+        best = middle if table[_UTILITY, middle] >= enough else best
     return float(MULTIPLIERS[best])
 
 
 def discount(table: Floats, factor: float) -> None:
-    for row in range(len(table)):
-        table[row, _GAIN] *= factor
-        table[row, _SLOPE] *= factor
+    for column in range(len(MULTIPLIERS)):
+        table[_GAIN, column] *= factor
+    for column in range(len(MULTIPLIERS)):
+        table[_SLOPE, column] *= factor

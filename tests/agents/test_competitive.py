@@ -101,3 +101,10 @@ def test_she_shades_further_when_her_rivals_leave():
     )
     multipliers = market.run().trace.multipliers[:, 0]
     assert multipliers[[40, -1]] == pytest.approx([0.6, 0.2], abs=0.02)
+
+
+def test_learners_who_tie_outbid_each_other():
+    # Equal values at first price leave no surplus. Their budgets make them start low, and level.
+    learners = [CompetitiveLearner(budget_per_round=0.6)] * 2
+    run = Market(learners, FirstPrice(), np.ones((50_000, 2))).run(1)
+    assert run.trace.multipliers[-1].min() > 0.9
