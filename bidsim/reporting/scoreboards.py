@@ -81,4 +81,7 @@ def _notes(table: pd.DataFrame) -> Iterator[str]:
 def _charts(table: pd.DataFrame) -> Iterator[Chart]:
     from bidsim.studies import figures
 
-    yield Chart("Each bidder's share in each market", partial(figures.scores, table))
+    yield Chart(
+        "Each bidder's share in each market, but for those of few wins",
+        partial(figures.scores, table),
+    )

@@ -12,9 +12,9 @@ from bidsim.studies.scoreboard import groups
 def scores(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """A dot for each bidder's share in each market of a table from `score`, and her mean.
 
-    A negative share is drawn at zero.
+    Markets with few wins are left out, and a negative share is drawn at zero.
     """
-    ax, table = style.axes(ax), table[table["share"].notna()]
+    ax, table = style.axes(ax), table[table["share"].notna() & (groups(table) != "few wins")]
     places, bidders = pd.factorize(table["bidder"])
     labels, shares = groups(table), table["share"].clip(lower=0)
     kinds = labels.cat.categories
