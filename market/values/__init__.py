@@ -2,6 +2,7 @@
 
 from bidsim.market.values.auctionnet import AuctionNetRates
 from bidsim.market.values.base import Values
+from bidsim.market.values.changing import Drifting, Seasonal
 from bidsim.market.values.generated import Cells, Generated
 from bidsim.market.values.models import Constant, Distribution, LogNormal, Uniform
 from bidsim.market.values.recorded import Recorded
@@ -13,11 +14,13 @@ __all__ = [
     "Constant",
     "Descending",
     "Distribution",
+    "Drifting",
     "Generated",
     "HiddenBid",
     "LogNormal",
     "NormalMixture",
     "Recorded",
+    "Seasonal",
     "Uniform",
     "Values",
 ]

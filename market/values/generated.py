@@ -186,7 +186,7 @@ class Generated(Values):
             weighted = draws if pattern.weights is None else draws * pattern.weights
             return csr(weighted, pattern.bidders, pattern.starts, bidders)
 
-        if not self.chunked:
+        if self.chunk == 1:
             return grid(start, stop)
         first = start - start % _CHUNK
         chunks = [grid(each, each + _CHUNK) for each in range(first, stop, _CHUNK)]
