@@ -1,0 +1,66 @@
+import math
+from typing import Annotated
+
+import numpy as np
+import pydantic
+
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
+from bidsim.protocol.plugin import Positive
+
+
+class BudgetedBandit(SelfTuning):
+    """A primal-dual bandit over multipliers, for a utility maximiser who sees only her own wins.
+
+    The price μ of her budget is a pacer's. An arm is one of `arms` even steps up to 1, and she bids
+    that share of value / (1 + μ). Its reward is the Lagrangian, value won − (1 + μ) × payment. She
+    plays the arm with the highest mean reward + `confidence` × s × √(ln t / plays), where t counts
+    her auctions and s is the root mean square of all her rewards.
+
+    This is the primal-dual scheme of bandits with knapsacks (Badanidiyuru, Kleinberg and Slivkins),
+    with UCB as the primal learner. The constants and the dual are ours, so their bounds do not
+    cover it.
+    """
+
+    tolerates_delay = False
+    source = "After Badanidiyuru, Kleinberg and Slivkins"
+
+    arms: Annotated[int, pydantic.Field(ge=2, le=10_000)] = 12
+    confidence: Positive = 0.25
+    _played: int = 0
+
+    def start(self, setting: Setting) -> None:
+        self.start_pacing(setting)
+        self.target = setting.roi_target
+        self.plays, self.means = np.zeros((2, self.arms))
+        self.widths = np.full(self.arms, math.inf)  # 1 / √plays
+        # One imagined reward of the largest size keeps her exploring until she has won something.
+        self.auctions = 2.0
+        self.squares = (setting.max_value * setting.clicks / self.target) ** 2
+        self.multiplier = math.nan
+
+    def renew(self, clock: Clock) -> None:
+        self.renew_pacing(clock)
+
+    def bid(self, auction: Auction) -> float:
+        bonus = self.confidence * math.sqrt(self.squares / self.auctions * math.log(self.auctions))
+        highest = -math.inf
+        for arm in range(self.arms):
+            bound = self.means[arm] + bonus * self.widths[arm]
+            if bound >= highest:
+                self._played, highest = arm, bound
+        self.multiplier = (self._played + 1) / self.arms * self.affordable
+        return self.multiplier * (auction.value / self.target)
+
+    def learn(self, outcome: Outcome) -> None:
+        if self.affordable > 0:
+            arm = self._played
+            reward = (
+                outcome.clicks * outcome.value / self.target - outcome.payment / self.affordable
+            )
+            self.auctions += 1
+            self.squares += reward * reward
+            self.plays[arm] += 1
+            self.means[arm] += (reward - self.means[arm]) / self.plays[arm]
+            self.widths[arm] = 1 / math.sqrt(self.plays[arm])
+        self.pace(outcome)

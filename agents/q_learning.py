@@ -1,0 +1,68 @@
+import math
+from typing import Annotated
+
+import numpy as np
+import pydantic
+
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
+from bidsim.protocol.plugin import NonNegative, Share
+
+
+class QLearning(SelfTuning):
+    """ε-greedy Q-learning over multipliers, without states, as in studies of tacit collusion.
+
+    Her `arms` multipliers are evenly spaced between 0 and 1, without the ends. In her t-th auction
+    she plays one at random with chance `exploration` × exp(−`decay` × t), and otherwise the one
+    with the highest Q, ties low. Then Q ← Q + `learning_rate` × (utility + `discount` × max Q − Q)
+    for the one that she played. Every Q starts at what winning for free for ever would be worth.
+
+    The defaults follow Banchio and Skrzypacz, "Artificial Intelligence and Auction Design", whose
+    bidders have one constant value and no budget. They may need 500,000 auctions to settle.
+    Given a budget, she never bids more than a pacer would.
+    """
+
+    kind = "q_learning"
+    tolerates_delay = False
+    source = "Banchio and Skrzypacz"
+
+    arms: Annotated[int, pydantic.Field(ge=2, le=10_000)] = 19
+    learning_rate: Annotated[float, pydantic.Field(gt=0, le=1)] = 0.05
+    discount: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.99
+    exploration: Share = 0.025
+    decay: NonNegative = 0.0002
+    _played: int = 0
+
+    def start(self, setting: Setting) -> None:
+        self.start_pacing(setting)
+        self.rng, self.target = setting.generator(), setting.roi_target
+        self.multipliers = np.arange(1, self.arms + 1) / (self.arms + 1)
+        top_utility = setting.max_value * setting.clicks / self.target
+        self.q = np.full(self.arms, top_utility / (1 - self.discount))
+        self.epsilon, self.cooling = self.exploration, math.exp(-self.decay)
+        self.multiplier = math.nan
+
+    def renew(self, clock: Clock) -> None:
+        self.renew_pacing(clock)
+
+    def greedy_arm(self) -> int:
+        q, best = self.q, 0
+        for arm in range(len(q)):
+            best = arm if q[arm] > q[best] else best
+        return best
+
+    def bid(self, auction: Auction) -> float:
+        if self.rng.random() < self.epsilon:
+            self._played = int(self.rng.random() * self.arms)
+        else:
+            self._played = self.greedy_arm()
+        # Arithmetic on numbers next to zero is slow, and such a chance never comes up.
+        self.epsilon = self.epsilon * self.cooling if self.epsilon > 1e-30 else 0.0
+        self.multiplier = min(self.multipliers[self._played], self.affordable)
+        return self.multiplier * (auction.value / self.target)
+
+    def learn(self, outcome: Outcome) -> None:
+        utility = outcome.clicks * outcome.value / self.target - outcome.payment
+        estimate = utility + self.discount * self.q[self.greedy_arm()]
+        self.q[self._played] += self.learning_rate * (estimate - self.q[self._played])
+        self.pace(outcome)
