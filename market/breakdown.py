@@ -35,11 +35,11 @@ def breakdown(run: "Run", by: str | Sequence[str]) -> dict[str, Any]:
     def add(bids: Bids) -> None:
         places = bids.period, bids.times.astype(np.int64), bids.segments, 0
         cells = np.ravel_multi_index(places, shape, "clip")  # which drops the keys not asked for
-        counted = by_entry = np.repeat(cells, np.diff(bids.starts))
+        by_entry = np.repeat(cells, np.diff(bids.starts))
         if "bidder" in keys:
             by_entry += bids.bidders
-            counted = by_entry[bids.values > 0]
-        found, counts = np.unique(counted if "bidder" in keys else cells, return_counts=True)
+        counted = by_entry[bids.values > 0] if "bidder" in keys else cells
+        found, counts = np.unique(counted, return_counts=True)
         held.add(found, counts[None])
         amounts = [np.ones(len(bids.winners)), *(bids.wins[name] for name in summed.values())]
         won.add(by_entry[bids.winners], np.array(amounts))

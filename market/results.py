@@ -38,6 +38,7 @@ def by_period(ledger: Ledger, timeline: Timeline, market: "Market") -> dict[str,
     if total.any():
         reached = np.minimum(budgets[:, total], willing[:, total].cumsum(axis=0))
         liquid[:, total] = np.diff(reached, axis=0, prepend=0)
+        budgets[:, total] = ledger.closing_totals
         budgets[1:, total] -= ledger.spent_of_totals[:-1]
     ran_out = ledger.exhausted if timeline.times is None else timeline.times[ledger.exhausted]
     exhausted = ledger.exhausted >= 0
@@ -45,7 +46,9 @@ def by_period(ledger: Ledger, timeline: Timeline, market: "Market") -> dict[str,
     bound = exhausted | _left_little(budgets, totals["spend"], payments)
     if total.any():
         whole = totals["spend"][:, total].sum(axis=0), payments[:, total].sum(axis=0)
-        bound[:, total] = exhausted[-1, total] | _left_little(ledger.budgets[0, total], *whole)
+        bound[:, total] = exhausted[:, total].any(axis=0) | _left_little(
+            ledger.budgets[0, total], *whole
+        )
     return {
         "budget": np.where(live, budgets, 0.0),
         **{name: totals[name] for name in ("value", "spend", "wins", "clicks", *shown)},

@@ -101,7 +101,7 @@ class Simulation:
 
     @property
     def remaining(self) -> Floats:
-        return self._copy("remaining")
+        return read_only(np.maximum(self._copy("remaining") - self._copy("pending"), 0.0))
 
     @property
     def spend(self) -> Floats:

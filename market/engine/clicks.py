@@ -55,10 +55,10 @@ def pair_of(state: EngineState, bidder: int, segment: int) -> int:
 def show_predicted_values(state: EngineState, model: ClickState, offset: int) -> None:
     """Replace each entry's true value by the worth of the conversions that are predicted for it."""
     entries, size, cvr = state.entries, state.auction.size, model.cvr
-    if len(model.conversions.events):
+    if len(model.learned_cvr.events):
         for k in range(size):
             pair = pair_of(state, entries[k].bidder, state.auction.segment)
-            entries[k].pcvr = predicted(model.conversions, model.pcvr, offset + k, 0.0, pair)
+            entries[k].pcvr = predicted(model.learned_cvr, model.pcvr, offset + k, 0.0, pair)
     else:
         pcvr = model.pcvr if len(model.pcvr) else cvr
         fold(_copy_pcvr, 0, size, 0, entries, pcvr, offset)
@@ -105,7 +105,7 @@ def draw_outcome(
             win.conversions = win.clicks if converts else 0.0
             win.realised_value = win.conversions * win.value_per_click / cvr
         account.expected_conversions += win.expected_clicks * cvr
-    win.expected_payment = price * (terms.billed_clicks * win.click_rate)
+    win.expected_payment = price * (terms.billed_rate * win.click_rate)
     account.expected_spend += win.expected_payment
     account.conversions += win.conversions
     account.realised_value += win.realised_value
@@ -148,9 +148,9 @@ def click_state(market: "Market") -> ClickState:
     model = ClickState()
     model.drawn, model.by_impression = market.clicks == "drawn", market.billing == "impression"
     if isinstance(market.pctr, Learned):
-        _start_estimates(model.clicks, market.pctr, market.mean_rates.ctr, market)
+        _start_estimates(model.learned_ctr, market.pctr, market.mean_rates.ctr, market)
     if isinstance(market.pcvr, Learned):
-        _start_estimates(model.conversions, market.pcvr, market.mean_rates.cvr, market)
+        _start_estimates(model.learned_cvr, market.pcvr, market.mean_rates.cvr, market)
     return model
 
 

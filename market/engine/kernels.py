@@ -234,12 +234,12 @@ def _complete_quotes(quotes: Quote, terms: Terms, book: MechanismState) -> None:
         quote = quotes[slot]
         if not 0 <= quote.chance <= 1:
             raise PluginError("a quote's chance must lie between 0 and 1")
-        quote.clicks = terms.clicks * book.click_rates[slot] * quote.chance
-        if unlikely(terms.billed_clicks != terms.clicks):  # so that prices are per true click
-            clicks = max(terms.clicks, terms.billed_clicks * 2.0**-200)
+        quote.clicks = terms.click_rate * book.click_rates[slot] * quote.chance
+        if unlikely(terms.billed_rate != terms.click_rate):  # so that prices are per true click
+            clicks = max(terms.click_rate, terms.billed_rate * 2.0**-200)
             quote.clicks = clicks * book.click_rates[slot] * quote.chance
-            quote.base *= terms.billed_clicks / clicks
-            quote.share *= terms.billed_clicks / clicks
+            quote.base *= terms.billed_rate / clicks
+            quote.share *= terms.billed_rate / clicks
         quote.ceiling, ceiling = ceiling, min(ceiling, quote.threshold)
 
 

@@ -18,7 +18,12 @@ from bidsim.market.engine.state import (
     mechanism_opener,
     state_opener,
 )
-from bidsim.market.engine.terms import budget_epsilon, set_budget_terms, set_mechanism_terms
+from bidsim.market.engine.terms import (
+    budget_epsilon,
+    mark_exhausted,
+    set_budget_terms,
+    set_mechanism_terms,
+)
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.draws import stream_keys
 from bidsim.protocol.bidder import Bidder
@@ -59,6 +64,8 @@ def bill_later(state: EngineState, bidder: int, cost: float) -> float:
     left = account.remaining - account.pending
     payment = min(cost, left) if left > account.epsilon else 0.0
     account.unbilled += cost - payment
+    if left - payment <= account.epsilon:
+        mark_exhausted(account, state.auction.round)
     if payment > 0:
         account.pending += payment
         push(state.bills, state.auction.time, bidder).payment = payment
@@ -84,8 +91,8 @@ def balance(account: Account, terms: Terms, now: int) -> None:
     """Work out what is left of a budget, and so how high its owner may bid."""
     remaining = account.budget - account.spend - account.spend_error
     account.remaining = rarely(0.0) if unlikely(remaining <= account.epsilon) else remaining
-    if not set_budget_terms(terms, account) and account.exhausted < 0:
-        account.exhausted = now
+    if not set_budget_terms(terms, account):
+        mark_exhausted(account, now)
 
 
 def _balance_again(address: int, first: int, last: int) -> None:
@@ -95,13 +102,15 @@ def _balance_again(address: int, first: int, last: int) -> None:
     for i in range(first, last):
         account, terms = state.accounts[i], state.terms[i]
         # Terms that vary are set again for each bid, and until then any money may buy something.
-        reserve, terms.boost = 0.0 if mechanism.terms_vary else mechanism.bidder_reserves[i], 0.0
+        reserve = 0.0 if mechanism.terms_vary else mechanism.bidder_reserves[i]
+        terms.boost = 0.0
         set_mechanism_terms(terms, mechanism, account.quality, account.quality, reserve)
         account.epsilon = budget_epsilon(account.budget)
-        since, account.exhausted = account.exhausted, -1
-        if since < 0:
-            since = max(state.block.next_round, account.first_round)
-        balance(account, terms, since)
+        before, now = account.exhausted, max(state.block.next_round, account.first_round)
+        account.exhausted = -1
+        balance(account, terms, before if before >= 0 else now)
+        if now >= account.end_round:  # her flight is over, so the change does not reach her
+            account.exhausted = before
 
 
 @functools.cache
@@ -121,7 +130,9 @@ class Ledger:
         self.state, self.campaigns, self._traffic = state, campaigns, traffic
         self.period, self.budgets = 0, campaigns.budgets.copy()
         self.totals = {name: np.zeros(self.budgets.shape) for name in _TOTALS}
-        self.exhausted, self.totals["wins"] = np.zeros((2, *self.budgets.shape), np.int64)
+        self.totals["wins"] = np.zeros(self.budgets.shape, np.int64)
+        self.exhausted = np.zeros(self.budgets.shape, np.int64)
+        self.closing_totals: list[Floats] = []  # the total budgets, as each period ended
         self._plans = np.array([bidder.plan_followed() for bidder in bidders])
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
@@ -176,20 +187,25 @@ class Ledger:
         account, own = self.accounts[bidder], slice(bidder, bidder + 1)
         self.budgets[self.period + 1 :, bidder] = budget
         spent = account.spend + account.spend_error + account.pending
-        counted = max(budget, min(spent, account.budget))
+        kept = max(budget, min(spent, account.budget))  # what is spent stays spent
         now = self.state.block.next_round
         self._counted += self._traffic.count_auctions(self._counted_until, now)
         self._counted_until = now
-        auctions = self._traffic.forecasts[self.period, own] - self._counted[own]
+        periods = (
+            slice(None) if self.campaigns.is_total[bidder] else slice(self.period, self.period + 1)
+        )
+        whole = self._traffic.auctions[periods, own].sum(axis=0)
+        error = self._traffic.forecasts[self.period, own] / np.maximum(whole, 1)
+        auctions = (whole - self._counted[own]) * error
         first = np.clip([now], account.first_round, account.end_round)
         left = self._plan_length(first, np.array([account.end_round]), auctions, own)[0]
         if account.budget == np.inf:
-            account.rate = (counted - account.spend) / left
+            account.rate = (kept - account.spend) / left
         else:  # the plan spreads the difference over what is left of the period
-            account.rate = max(0.0, account.rate + (counted - account.budget) / left)
-        account.budget = self.budgets[self.period, bidder] = counted
+            account.rate = max(0.0, account.rate + (kept - account.budget) / left)
+        account.budget = self.budgets[self.period, bidder] = kept
         if self.campaigns.is_total[bidder]:
-            self.budgets[:, bidder] = counted
+            self.budgets[:, bidder] = kept
         self._balance(self.state.address, bidder, bidder + 1)
 
     def current(self, name: str) -> np.ndarray:
@@ -214,6 +230,7 @@ class Ledger:
         for name, amounts in self.totals.items():
             amounts[self.period] = self.current(name)
         self.exhausted[self.period] = column(self.accounts, "exhausted")
+        self.closing_totals[self.period :] = [self.budgets[self.period, self.campaigns.is_total]]
 
     def finish(self) -> None:
         self.close()

@@ -34,6 +34,8 @@ from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.plugin import Floats, Ints
 
+BID, LEARN = range(2)  # what bidders are asked to do
+
 # What `compiled` specialises.
 open_state: Any = None
 open_mechanism: Any = None
@@ -70,13 +72,13 @@ def run_auctions(address: int) -> None:
             show_predicted_values(state, mechanism.model, offset)
         if EXTRAS and state.participants.has_valuations:
             _appraise(state, mechanism)
-        _ask_bidders(state, False)
+        _ask_bidders(state, BID)
         if RATES and mechanism.boosted:
             add_boosts(state)
         _clear(state, mechanism)
         _settle(state, mechanism, offset)
         if not EXTRAS or state.log.delay == 0:
-            _ask_bidders(state, True)
+            _ask_bidders(state, LEARN)
         if unlikely(now == state.trace.next_mark):
             trace_auction(state, mechanism)
         if EXTRAS and state.log.active:
@@ -138,12 +140,12 @@ def _row_of_values(state: EngineState, row: int) -> tuple[int, int]:
     return row * state.bidder_count, state.bidder_count
 
 
-def _ask_bidders(state: EngineState, to_learn: bool) -> None:
+def _ask_bidders(state: EngineState, task: int) -> None:
     """Have each cohort bid on, or learn from, its range of the auction's entries."""
     entries, size, cohorts = state.entries, state.auction.size, state.participants.cohorts
     if PLAIN or state.participants.one_cohort:
         state.call.cohort, state.call.first, state.call.last = 0, 0, size
-        if kernel := cohorts.learn if to_learn else cohorts.bid:
+        if kernel := cohorts.learn if task == LEARN else cohorts.bid:
             call(kernel, state.address)
         return
     first = 0
@@ -156,7 +158,7 @@ def _ask_bidders(state: EngineState, to_learn: bool) -> None:
             while entries[last].bidder < cohort.end:
                 last += 1
         state.call.first, state.call.last = first, last
-        if kernel := cohort.learn if to_learn else cohort.bid:
+        if kernel := cohort.learn if task == LEARN else cohort.bid:
             call(kernel, state.address)
         first = last
 
@@ -167,7 +169,7 @@ def _appraise(state: EngineState, mechanism: MechanismState) -> None:
     for k in range(state.auction.size):
         entry = state.entries[k]
         if state.roles[entry.bidder].valuation and entry.value > 0:
-            clicks = state.terms[entry.bidder].clicks * mechanism.click_rates[0]
+            clicks = state.terms[entry.bidder].click_rate * mechanism.click_rates[0]
             if clicks > 0:
                 entry.value = _gain(state, entry.bidder, entry.value * clicks, False) / clicks
 
@@ -216,7 +218,7 @@ def _settle(state: EngineState, mechanism: MechanismState, offset: int) -> None:
 
         i = k if PLAIN else entry.bidder
         account, terms = state.accounts[i], state.terms[i]
-        clicks = terms.clicks * mechanism.click_rates[slot]
+        clicks = terms.click_rate * mechanism.click_rates[slot]
         value, cost = entry.value * clicks, price * clicks
         if EXTRAS:
             win = _open_win(state, k, mechanism.click_rates[slot], clicks, cost, offset)
@@ -260,7 +262,7 @@ def _close_win(state: EngineState, mechanism: MechanismState, entry: Entry) -> N
     if RATES:
         exposure = state.accounts[entry.bidder].quality * win.click_rate
         pair = pair_of(state, entry.bidder, auction.segment)
-        observe(mechanism.model.clicks, pair, win.clicks, exposure)
+        observe(mechanism.model.learned_ctr, pair, win.clicks, exposure)
         if state.reports.active and win.clicks > 0:
             report_later(state, auction.arm, win)
         if len(block.groups):
@@ -290,14 +292,14 @@ def _deliver(state: EngineState, time: float, now: int) -> None:
     while feedback_is_due(log, time):
         first_win = log.delivered_wins
         restore_auction(state)
-        _ask_bidders(state, True)
+        _ask_bidders(state, LEARN)
         for j in range(first_win, log.delivered_wins):
             _forget_outcome(state.entries[log.wins[j].entry])
     while RATES and is_due(reports, time):
         report = reports.rows[reports.head]
         model = open_mechanism(state.mechanisms[report.arm], 1).model
         pair = pair_of(state, report.bidder, report.segment)
-        observe(model.conversions, pair, report.conversions, report.clicks)
+        observe(model.learned_cvr, pair, report.conversions, report.clicks)
         state.call.cohort = state.roles[report.bidder].cohort
         cohort = state.participants.cohorts[state.call.cohort]
         if cohort.convert:

@@ -1,6 +1,6 @@
 """The memory that the auction loop shares with the plug-ins' kernels.
 
-Each record names its owner: the one module that sets it up and changes it.
+Each record names its owner: the one module that lays it out, sets it up and closes it.
 """
 
 import functools
@@ -79,8 +79,8 @@ class Terms(Record):
     reserve: float
     too_low: float  # the highest bid that misses her reserve
     bid_per_money: float  # the bid that can cost her one unit of money, in the top slot
-    clicks: float  # quality × true click rate. The fields up to here fill one cache line.
-    billed_clicks: float  # the same, but predicted if she is billed by impression
+    click_rate: float  # quality × her true one. The fields up to here fill one cache line.
+    billed_rate: float  # the same, but predicted if she is billed by impression
     boost: float
 
 
@@ -203,8 +203,8 @@ class ClickState(Record):
     pctr: Vector
     cvr: Vector
     pcvr: Vector
-    clicks: Estimates
-    conversions: Estimates
+    learned_ctr: Estimates
+    learned_cvr: Estimates
 
 
 class MechanismState(Book):

@@ -28,10 +28,10 @@ def set_mechanism_terms(
 ) -> None:
     """`clicks` is her quality × her true click rate, and `guess` the same as predicted."""
     model, top_slot = mechanism.model, mechanism.click_rates[0]
-    terms.weight = guess if mechanism.squash == 1 else guess**mechanism.squash
+    terms.weight = guess if mechanism.squash == 1 or guess == 0 else guess**mechanism.squash
     terms.reserve, terms.too_low = reserve, reserve * (1 - TOLERANCE)
-    terms.clicks = clicks
-    terms.billed_clicks = billed = guess if model.by_impression else clicks
+    terms.click_rate = clicks
+    terms.billed_rate = billed = guess if model.by_impression else clicks
     pays_whole_clicks = model.drawn and not model.by_impression
     terms.bid_per_money = 1.0 if pays_whole_clicks else 1 / max(billed * top_slot, _FEWEST_CLICKS)
 
@@ -49,6 +49,11 @@ def set_budget_terms(terms: Terms, account: Account) -> bool:
     if unlikely((limit <= terms.reserve) | (account.max_bid < math.inf)):
         return _set_tight_terms(terms, account, affordable, limit)
     return True
+
+
+def mark_exhausted(account: Account, now: int) -> None:
+    if account.exhausted < 0:
+        account.exhausted = now
 
 
 def _set_tight_terms(terms: Terms, account: Account, affordable: float, limit: float) -> bool:
@@ -81,13 +86,21 @@ def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int)
         account, terms = state.accounts[i], state.terms[i]
         ctr = model.ctr[cell] if len(model.ctr) else 1.0
         pair = pair_of(state, i, segment)
-        entry.pctr = pctr = predicted(model.clicks, model.pctr, cell, ctr, pair)
+        entry.pctr = pctr = predicted(model.learned_ctr, model.pctr, cell, ctr, pair)
         reserve = max(mechanism.bidder_reserves[i], mechanism.least_reserve)
         if len(mechanism.bid_reserves):
             reserve = mechanism.bid_reserves[cell]
         quality = account.quality
         set_mechanism_terms(terms, mechanism, quality * ctr, quality * pctr, reserve)
-        set_budget_terms(terms, account)
+        if not set_budget_terms(terms, account):
+            mark_exhausted(account, state.auction.round)
+        elif (
+            unlikely(account.exhausted >= 0)
+            and account.remaining - account.pending > account.epsilon
+        ):
+            account.exhausted = (
+                -1
+            )  # it was only an earlier auction's reserve that she could not pay
         if terms.weight == 0:  # she cannot be ranked, so she makes no bid
             terms.affordable = terms.capped_bid = terms.capped_score = 0.0
         terms.boost = mechanism.bidder_boosts[i]

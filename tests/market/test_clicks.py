@@ -179,12 +179,47 @@ def test_arms_share_budgets_and_are_totalled_by_group():
     assert totals["value"].tolist() == [9, 4.5, 0]
 
 
+@pytest.mark.parametrize(
+    ("budget", "mechanism", "options", "exhausted"),
+    [
+        (
+            6,
+            GSP(reserve=[[5], [0.1], [0.1]]),
+            {},
+            -1,
+        ),  # only the first reserve is above what is left
+        (0.5, GSP(reserve=1), {"ctr": 1}, 0),
+        (20, FirstPrice(), {"billing_delay": 5}, 1),
+        (50, GSP(), {"events": [Change(2, reserve=60)]}, -1),  # after her flight
+    ],
+)
+def test_when_she_runs_out(budget, mechanism, options, exhausted):
+    bidder = FixedMultiplier(budget, flight_end=2)
+    run = Market([bidder], mechanism, np.full((3, 1), 10), **options).run()
+    assert run.by_period["exhausted"].tolist() == [[exhausted]]
+
+
+def test_a_top_up_is_spread_over_what_is_left_of_a_wrong_forecast():
+    options = {"rounds": 100, "cvr": 1, "forecast_error": 0.5}
+    for seed in range(6):
+        plain = Market([Listening(100)], GSP(), Uniform(), **options)
+        raised = plain.replace(events=[Change(90, budgets={0: 110})])
+        plans = [finished(market, seed).state(0).plan for market in (plain, raised)]
+        assert plans[1] == pytest.approx(1.1 * plans[0])
+
+
+def test_a_bid_that_is_predicted_no_clicks_is_dropped_however_squashed():
+    run = Market(PAIR, GSP(squash=0), [[2, 1]], ctr=0.1, pctr=[0, 0.1]).run()
+    assert run.wins.tolist() == [0, 1]
+
+
 def test_a_total_budget_can_be_changed():
     bidders = [Manual(3, 1, budget_type="total")]
     events = [Change(7, budgets={0: 5})]
     run = Market(bidders, FirstPrice(), Constant(1), rounds=12, period=2, events=events).run()
     assert run.by_period["spend"][:, 0].tolist() == [2, 1, 0, 1, 1, 0]
     assert (run.budgets[0], run.liquid_welfare) == (5, 5)
+    assert run.by_period["budget"][:, 0].tolist() == [3, 1, 0, 2, 1, 0]
 
 
 @pytest.mark.parametrize(
