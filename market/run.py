@@ -183,9 +183,10 @@ class Run:
         return equilibrium_of_run(self, select, by, period, seconds)
 
     def settling(self, tolerance: float = 0.1) -> "pd.DataFrame":
-        """For each bidder, whether her multiplier settled, or is cycling, drifting or wandering.
+        """For each bidder, whether her multiplier settled, or cycles, drifts or is chaotic.
 
-        It has settled if its `swing`, the standard deviation over the mean, is within `tolerance`.
+        It has settled if it is only noisy, with a `swing`, the standard deviation over the mean,
+        within `tolerance`. The run is replayed from its seed with a fine trace.
         """
         from bidsim.market.metrics.equilibria.settling import settling
 

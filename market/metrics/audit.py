@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from bidsim.market.metrics.guarantees.theorems import (
 from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
 from bidsim.market.metrics.regret.history import History, histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
-from bidsim.market.metrics.regret.pacing import Interval, knapsack, perfect_pacing
+from bidsim.market.metrics.regret.pacing import Interval, knapsack, path_length, perfect_pacing
 from bidsim.market.metrics.regret.winnable import ROUND, SpendCurve, winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
@@ -124,7 +123,7 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     (history,) = histories(run, [i], winnable=True)
     table = winnable_slots(history)
     periods = _periods(history, table, SpendCurve(table))
-    return [each for period in periods for each in _intervals(*period)]
+    return [each for period in periods for each, _ in _intervals(*period)]
 
 
 def _excess(amounts: Floats, over: Floats) -> Floats:
@@ -136,7 +135,7 @@ def _columns(bidders: int) -> dict[str, Floats]:
 
 
 def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[str, float]:
-    path: list[Interval] = []
+    path: list[tuple[Interval, float]] = []
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.market.pcvr is None
     whole = fractional = 0.0 if plain else math.nan
@@ -148,10 +147,8 @@ def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[
     return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
-        "value": sum(each.value for each in path),
-        "path_length": sum(
-            abs(a.pacing_multiplier - b.pacing_multiplier) for a, b in pairwise(path)
-        ),
+        "value": sum(each.value for each, _ in path),
+        "path_length": path_length(path),
     }
 
 
@@ -171,7 +168,7 @@ def _periods(
 
 def _intervals(
     table: Floats, curve: SpendCurve, budget: float, start: int, stop: int
-) -> list[Interval]:
+) -> list[tuple[Interval, float]]:
     return perfect_pacing(table, curve, start, stop, budget / (stop - start))
 
 

@@ -1,9 +1,12 @@
-"""Whether the multipliers of a run settled, read from its trace."""
+"""Whether the multipliers of a run settled, read from a fine trace of it."""
 
+import functools
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bidsim.market.metrics.equilibria.path_kinds import path_kind, swing
+from bidsim.market.values import Constant
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
@@ -13,8 +16,9 @@ if TYPE_CHECKING:
     from bidsim.market.run import Run
 
 _LEAST_POINTS = 30
-_RECURRENCE = 0.6  # the correlation of a cycle with itself, one turn later
-_TREND = 0.7  # the share of a drift's variance that a straight line explains
+_MOST_POINTS, _MOST_CELLS = 100_003, 2**22  # of the trace; a prime keeps out of step with cycles
+_NUDGE = 1 + 1e-9
+_COLUMNS = ["name", "verdict", "multiplier", "swing", "cycle_rounds", "imbalance"]
 
 
 def window(first: Ints, end: Ints) -> tuple[Ints, Ints]:
@@ -23,66 +27,68 @@ def window(first: Ints, end: Ints) -> tuple[Ints, Ints]:
 
 
 def settling(run: "Run", tolerance: float) -> "pd.DataFrame":
+    if run.rounds * 0.45 < _LEAST_POINTS:
+        raise InputError(f"{run.rounds} rounds are too few to judge by; run at least 100")
+    points = min(run.rounds, _MOST_POINTS, max(_MOST_CELLS // len(run.names) | 1, 401))
+    fine = run if len(run.trace.rounds) >= points else run.replay(trace=points)
+    table = _table(fine, tolerance)
+    # A cycle shorter than the trace's steps shows a false length, which moves with the steps.
+    for fewer in (points * 5 // 7, points * 12 // 13):
+        if len(fine.trace.rounds) < run.rounds and table["cycle_rounds"].notna().any():
+            lengths = _table(run.replay(trace=fewer), tolerance)["cycle_rounds"]
+            agree = np.isclose(table["cycle_rounds"], lengths, rtol=0.1)
+            table["cycle_rounds"] = table["cycle_rounds"].where(agree)
+    return table
+
+
+def _table(run: "Run", tolerance: float) -> "pd.DataFrame":
     import pandas as pd
 
     trace, campaigns = run.trace, run.campaigns
-    if len(trace.rounds) * 0.45 < _LEAST_POINTS:
-        raise InputError(
-            f"the trace has {len(trace.rounds)} points, too few to judge by; "
-            "run with trace=400, for at least 100 rounds"
-        )
     first, end = window(*campaigns.flights)
     rounds, paths = trace.rounds, trace.multipliers
     periods = np.searchsorted(campaigns.bounds, rounds, "right") - 1
-    lengths = np.maximum(campaigns.end_rounds - campaigns.first_rounds, 1)
-    rates = run.by_period["budget"] / lengths
+    spans = [campaigns.budget_rounds(period) for period in range(len(campaigns.budgets))]
+    rates = run.hindsight.budgets / np.maximum([stop - start for start, stop in spans], 1)
     # At second price a crumb of budget can last for ever, so 99% counts as all of it.
     spend = run.by_period["spend"]
     spent_by = spend.cumsum(axis=0) - spend + 0.99 * run.by_period["budget"]
+
+    @functools.cache
+    def nudged_paths() -> Floats:
+        bidders = [
+            each.replace(
+                budget=each.budget and each.budget * _NUDGE,
+                budget_per_round=each.budget_per_round and each.budget_per_round * _NUDGE,
+            )
+            for each in run.market.bidders
+        ]
+        return run.market.replace(bidders=bidders).run(run.seed, len(rounds)).trace.multipliers
+
+    def is_sensitive(i: int, points: Ints) -> bool:
+        values = run.market.values
+        if run.market.eligibility or (values.is_iid and not isinstance(values, Constant)):
+            return False  # random draws are cause enough for her to move
+        gaps = abs(nudged_paths()[points, i] - paths[points, i])
+        return bool(gaps.mean() > paths[points, i].std() / 2)
+
     rows = []
     for i, name in enumerate(run.names):
         inside = np.flatnonzero((first[i] <= rounds) & (rounds < end[i]))
-        solvent = trace.spend[inside, i] < spent_by[periods[inside], i]
+        solvent = inside[trace.spend[inside, i] < spent_by[periods[inside], i]]
         row: dict[str, Any] = {"name": name, "verdict": "unknown"}
         rows.append(row)
         if len(inside) < _LEAST_POINTS or np.isnan(paths[inside, i]).any():
             continue
-        path = paths[inside, i]
-        if solvent.mean() < 0.5:
+        if len(solvent) < len(inside) / 2:
             row["verdict"] = "exhausted"
             continue
-        row |= _judge(path[solvent], (rounds[-1] + 1) / len(rounds), tolerance)
+        path = paths[solvent, i]
+        sensitive = functools.partial(is_sensitive, i, solvent)
+        row["verdict"], lag = path_kind(path, tolerance, sensitive)
+        row["multiplier"], row["swing"] = path.mean(), swing(path)
+        row["cycle_rounds"] = lag * run.rounds / len(rounds)
         planned = rates[periods[inside[1:]], i] @ np.diff(rounds[inside])
         excess = (trace.spend[inside[-1], i] - trace.spend[inside[0], i]) / planned - 1
-        row["imbalance"] = max(excess, min(-excess, abs(1 - path.mean())))
-    columns = ["name", "verdict", "multiplier", "swing", "cycle_rounds", "imbalance"]
-    return pd.DataFrame(rows, columns=columns)
-
-
-def _judge(path: Floats, spacing: float, tolerance: float) -> dict[str, Any]:
-    mean = float(path.mean())
-    swing = float(path.std() / mean) if mean > 0 else 0.0
-    found = {"multiplier": mean, "swing": swing}
-    if swing <= tolerance:
-        return found | {"verdict": "settled"}
-    if lag := _turn(path - mean):
-        return found | {"verdict": "cycling", "cycle_rounds": lag * spacing}
-    trend = np.corrcoef(path, np.arange(len(path)))[0, 1] ** 2
-    return found | {"verdict": "drifting" if trend > _TREND else "wandering"}
-
-
-def _turn(path: Floats) -> int:
-    """The first lag at which a path that has come to oppose itself matches itself again, or 0.
-
-    The path must hold three such turns, and match itself after two as well.
-    """
-    count = len(path)
-    products = np.fft.irfft(abs(np.fft.rfft(path, 2 * count)) ** 2)[:count]
-    match = products / np.arange(count, 0, -1) / path.var()
-    lags = np.arange(1, count // 3 + 1)
-    opposed = np.minimum.accumulate(match)[lags] < 0
-    recurs = opposed & (match[lags] > _RECURRENCE) & (match[2 * lags] > 0.75 * _RECURRENCE)
-    if not recurs.any():
-        return 0
-    first = int(lags[recurs.argmax()])
-    return first + int(match[first : first + (first + 1) // 2].argmax())
+        row["imbalance"] = max(excess, min(-excess, abs(1 - paths[inside, i].mean())))
+    return pd.DataFrame(rows, columns=_COLUMNS)

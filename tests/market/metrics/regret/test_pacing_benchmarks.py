@@ -132,3 +132,17 @@ def test_the_textbook_step_ends_the_budget_early(mechanism, rate):
     run = uniform(BGPacing(budget_per_round=rate, theory=True), mechanism)
     assert run.trace.pacing_multipliers[50:150].mean() == pytest.approx(1, abs=0.03)
     assert 0.158 <= run.value[0] / run.rounds <= 0.165  # 0.159 to 0.164, within a standard error
+
+
+@pytest.mark.parametrize(
+    ("rounds", "resolved"), [(1_000, False), (10_000, False), (1_000_000, True)]
+)
+def test_the_path_length_of_a_season_is_close_or_absent(rounds, resolved):
+    """At first price against rivals uniform on [0, D], 1 + μ = 1 / √(3ρD) is perfect."""
+    tops = 1 + 0.6 * np.sin(2 * np.pi * 5 * np.arange(rounds) / rounds)
+    rivals = np.random.default_rng(0).random(rounds) * tops
+    found = uniform(BGPacing(budget_per_round=0.02), FirstPrice(), rounds, rivals).audit()
+    exact = abs(np.diff(1 / np.sqrt(0.06 * tops))).sum()
+    assert found.path_length[0] == pytest.approx(
+        exact if resolved else np.nan, rel=0.15, nan_ok=True
+    )
