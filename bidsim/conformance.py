@@ -27,6 +27,7 @@ Build = Callable[[Any, Any, float], Market]  # from a plug-in, values, and the u
 
 _ROUNDS = 240
 _UNIT = 1024.0
+_DRAWS = 2000  # of one auction, under a mechanism that draws lots
 
 
 def check_plugin(
@@ -38,7 +39,8 @@ def check_plugin(
     compiled or as plain Python, on dense or sparse values, and when all money is multiplied by
     1024. For that last check the class lists its amounts of money in `money`; `scale_free=False`
     skips it. A bidder must survive zero and unlimited budgets and budget periods. A mechanism must
-    keep to its reserve, quote what it would really do, and be truthful if it says so.
+    keep to its reserve, heed the outside bid, quote what it would really do, and be truthful if it
+    says so. If it draws lots, the last two are judged in expectation.
     """
     refuse_class(plugin)
     rng = np.random.default_rng(0)
@@ -82,7 +84,12 @@ def _with_mechanism(mechanism: Mechanism, values: Any, unit: float) -> Market:
 
 def _sound(market: Market) -> Run:
     run = market.run(seed=1, trace="full")
-    _require(run.by_period["spend"] <= run.by_period["budget"], "a budget was overspent")
+    sales = run.trace.sales
+    sold = sales["winner"] >= 0
+    paid = np.zeros_like(run.by_period["budget"])
+    periods = np.searchsorted(run.campaigns.bounds, sales["round"][sold], side="right") - 1
+    np.add.at(paid, (periods, sales["winner"][sold]), (sales["price"] * sales["clicks"])[sold])
+    _require(paid <= run.by_period["budget"] * (1 + 1e-8), "a budget was overspent")
     _require(run.trace.sales["price"] <= run.trace.sales["bid"], "a price was above its bid")
     _require(run.liquid_welfare <= run.optimum.upper * (1 + 1e-9), "welfare beat the optimum")
     return run
@@ -137,26 +144,67 @@ def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:
     _require(sales["bid"][sales["winner"] >= 0] >= 0.5, "a bid under the reserve won")
     _sound(Market(bidders=bidders, mechanism=mechanism, values=np.round(values)))  # all ties
 
-    # One auction at a time, so that a mechanism with a memory starts each in the same state.
-    for bids, other_bid in zip(values[:40], values[40:, 0] + 0.01, strict=False):
+    outbid = Market(bidders=bidders, mechanism=mechanism, values=values, competing_bids=100.0)
+    sales = outbid.run(trace="full").trace.sales
+    complaint = "a bid of at most 1 won the top slot against an outside bid of 100"
+    _require(sales["winner"][sales["slot"] == 0] < 0, f"{complaint}; see `book.outside_bid`")
+
+    # One auction at a time, so that a mechanism with a memory starts each in the same state. One
+    # that draws lots holds it many times over.
+    rounds, cases = (_DRAWS, 12) if _draws_lots(mechanism, values) else (1, 40)
+    for bids, other_bid in zip(values[:cases], values[40:, 0] + 0.01, strict=False):
         if bids[0] == 0:
             continue
-        run = Market(bidders=bidders, mechanism=mechanism, values=[bids]).run()
-        other = Market(bidders=bidders, mechanism=mechanism, values=[[other_bid, *bids[1:]]]).run()
+        run, other = (
+            Market(bidders=bidders, mechanism=mechanism, values=np.tile(row, (rounds, 1))).run(
+                trace="full"
+            )
+            for row in (bids, [other_bid, *bids[1:]])
+        )
         case = f"with bids {bids.round(3).tolist()}, had bidder 0 bid {other_bid:.3f}"
         if mechanism.truthful:
-            gain = other.clicks[0] * bids[0] - other.spend[0] - run.utility[0]
-            _require(gain <= 1e-9, f"it is not truthful: {case} she would have gained")
+            gains = [bids[0], -1] @ (_won(other) - _won(run))
+            _require(not _is_positive(gains), f"it is not truthful: {case} she would have gained")
         if mechanism.quotes:
-            real = other.clicks[0], other.spend[0]
-            _require(np.allclose(_quoted(run, other_bid), real), f"its quote is wrong {case}")
+            errors = _quoted(run, other_bid) - _won(other)
+            wrong = any(_is_positive(each) or _is_positive(-each) for each in errors)
+            _require(not wrong, f"its quote is wrong {case}")
 
 
-def _quoted(run: Run, bid: float) -> tuple[float, float]:
-    """The clicks and payment that bidder 0 was quoted for `bid` in the first auction."""
+def _draws_lots(mechanism: Mechanism, values: Floats) -> bool:
+    """Whether the seed changes what it does with bids that do not tie."""
+    bidders: list[Bidder] = [Truthful()] * values.shape[1]
+    market = Market(bidders=bidders, mechanism=mechanism.replace(ties="first"), values=values)
+    one, other = (market.run(seed) for seed in (1, 2))
+    return not (np.array_equal(one.value, other.value) and np.array_equal(one.spend, other.spend))
+
+
+def _is_positive(samples: Floats) -> bool:
+    """Whether their mean is above zero by more than rounding or chance would explain."""
+    if len(samples) == 1:
+        return bool(samples[0] > 1e-8)
+    # The second term allows for outcomes too rare to have come up.
+    return bool(samples.mean() > 4.5 * samples.std() / len(samples) ** 0.5 + 5 / len(samples))
+
+
+def _won(run: Run) -> Floats:
+    """Bidder 0's clicks and payment in each round, as two rows."""
+    sales = run.trace.sales
+    hers = sales["winner"] == 0
+    rounds = sales["round"][hers]
+    return np.array(
+        [np.bincount(rounds, sales[x][hers], run.rounds) for x in ("clicks", "payment")]
+    )
+
+
+def _quoted(run: Run, bid: float) -> Floats:
+    """The same, as she was quoted them for `bid`."""
     seen: list[Bids] = []
     run.replay(seen.append, quotes=True)
-    quote = {field: column[0] for field, column in seen[0].quotes.items()}
+    quote = {
+        field: np.concatenate([bids.quotes[field][bids.bidders == 0] for bids in seen])
+        for field in seen[0].quotes
+    }
     clicks = quote["clicks"] * ((quote["threshold"] <= bid) & (bid < quote["ceiling"]))
-    won = clicks > 0
-    return clicks.sum(), clicks[won] @ (quote["base"] + quote["share"] * bid)[won]
+    prices = np.where(clicks > 0, quote["base"] + quote["share"] * bid, 0.0)
+    return np.array([clicks.sum(axis=1), (clicks * prices).sum(axis=1)])

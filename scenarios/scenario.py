@@ -12,6 +12,7 @@ import tomli_w
 from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import users_definitions
 from bidsim.scenarios.bidders import Draws
 from bidsim.scenarios.building import build_market
 from bidsim.scenarios.changes import changed, plain
@@ -59,7 +60,8 @@ class Scenario:
                 raise InputError(f"{key} is a list of tables; head each with [[{key}]]")
         _check_seed(table.get("seed", 0))
         self._table = table
-        self._built: tuple[int | None, Market] | None = None  # the seed, if it depends on it
+        # The seed if it depends on it, the market, and the user's plug-ins as they then stood.
+        self._built: tuple[int | None, Market, object] | None = None
 
     @property
     def table(self) -> Table:
@@ -90,11 +92,11 @@ class Scenario:
     def market(self, seed: int | None = None) -> Market:
         """Its market. The `seed` matters only if budgets or the like are drawn."""
         seed, built = self.seed if seed is None else seed, self._built
-        if built is None or built[0] not in (None, seed):
+        if built is None or built[0] not in (None, seed) or built[2] != users_definitions():
             with within(self.name):
                 draws = Draws(_check_seed(seed))
                 market = build_market(self._table, self._cache, draws)
-            self._built = built = seed if draws.used else None, market
+            self._built = built = seed if draws.used else None, market, users_definitions()
         return built[1]
 
     def run(self, seed: int | None = None, **options: Any) -> Run:

@@ -5,7 +5,6 @@ folder holds the same study. So they err on one side only: things that differ ne
 """
 
 import contextlib
-import dis
 import enum
 import functools
 import hashlib
@@ -23,6 +22,7 @@ from typing import Any
 import numpy as np
 
 from bidsim.compiler import Inlined
+from bidsim.compiler.bytecode import globals_in, imports, names_in
 
 _LIBRARY_FOLDERS = {"site-packages", "dist-packages"}
 _ALWAYS_LIBRARIES = {"bidsim", "numba", "numpy", "pandas", "scipy"}  # wherever they lie
@@ -58,11 +58,14 @@ def is_users(module: str | None) -> bool:
         return False
     if module == "__main__" or module not in sys.modules:
         return True
-    return _is_users_file(getattr(sys.modules[module], "__file__", None) or "")
+    found = vars(sys.modules[module])
+    if found.get("__file__") is None and "__path__" in found:  # a folder without __init__.py
+        return any(is_users_file(os.path.join(top, "__init__.py")) for top in found["__path__"])
+    return is_users_file(found.get("__file__") or "")
 
 
 @functools.cache
-def _is_users_file(name: str) -> bool:
+def is_users_file(name: str) -> bool:
     # Not by `sysconfig`, whose paths miss `pip install --user` and Homebrew's links.
     path, standard = Path(name).resolve(), Path(os.__file__).resolve().parent
     installed = _LIBRARY_FOLDERS & {*path.parts, *Path(name).parts}
@@ -135,7 +138,7 @@ class Fingerprint:
         if not is_users(value.__module__):
             yield value.__module__, value.__qualname__, getattr(value, "_fields", None)
             if isinstance(value, FunctionType):
-                yield _closure(value) if "<locals>" in value.__qualname__ else None
+                yield closure_of(value) if "<locals>" in value.__qualname__ else None
             elif issubclass(value, enum.Enum):
                 yield repr(value.__members__)
             elif issubclass(value, Inlined) and not value.__module__.startswith("bidsim."):
@@ -149,8 +152,9 @@ class Fingerprint:
             yield value.__name__, value.__bases__, hints, sorted(members.items())
             return
         names = names_in(value.__code__)
-        reached = {name: value.__globals__[name] for name in names if name in value.__globals__}
-        closure = _closure(value)
+        scope = value.__globals__
+        reached = {name: scope[name] for name in globals_in(value.__code__) if name in scope}
+        closure = closure_of(value)
         yield value.__code__, value.__defaults__, value.__kwdefaults__, closure, reached
         yield vars(value)
         modules = [each for each in [*reached.values(), *closure] if isinstance(each, ModuleType)]
@@ -193,27 +197,13 @@ def _is_idle(kind: type, name: object) -> bool:
     return (lazy or name in _IDLE) and not is_users(kind.__module__)
 
 
-def _closure(function: FunctionType) -> list[Any]:
+def closure_of(function: FunctionType) -> list[Any]:
     # An empty cell shows no contents.
     cells = function.__closure__ or ()
     return [None if repr(cell).endswith("empty>") else cell.cell_contents for cell in cells]
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested(constant)
-
-
-def names_in(code: CodeType) -> list[str]:
-    """The global and attribute names that `code` mentions, nested functions included."""
-    return sorted({name for each in _nested(code) for name in each.co_names})
-
-
 def _imported(code: CodeType) -> Iterator[ModuleType]:
-    """The modules that a function imports in its body."""
-    for step in (step for each in _nested(code) for step in dis.get_instructions(each)):
-        if step.opname == "IMPORT_NAME":
-            with contextlib.suppress(ImportError, ValueError):
-                yield importlib.import_module(step.argval)
+    for name in imports(code):
+        with contextlib.suppress(ImportError, ValueError):
+            yield importlib.import_module(name)

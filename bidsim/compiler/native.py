@@ -3,7 +3,7 @@
 import functools
 import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -12,33 +12,55 @@ from numba.core import cgutils, types
 from numba.core.typing import templates
 from numba.extending import (
     intrinsic,
+    lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
     models,
-    overload,
+    overload_attribute,
     overload_method,
     register_model,
 )
 
 from bidsim.compiler import memoised
 from bidsim.compiler.digest import fingerprint
-from bidsim.compiler.records import Array, Constant, Record, is_table
+from bidsim.compiler.records import OUT_OF_BOUNDS, Array, Constant, Record, is_table, rows
 
 _CELL = ir.IntType(64)
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
 _GENERATOR = types.NumPyRandomGeneratorType("NumPyRandomGeneratorType")
 
 
-class _Row(types.Type):  # type: ignore[misc]
-    """The numba type of a record: a pointer to its first cell, and the stride between cells."""
+class Row(types.Type):  # type: ignore[misc]
+    """The numba type of a record: its first cell, the stride between cells, and a count of rows."""
 
     record: type[Record]
 
 
 class _RowModel(models.StructModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, row: _Row) -> None:
+    def __init__(self, manager: Any, row: Row) -> None:
         members = [("first", types.CPointer(types.int64)), ("stride", types.int64)]
+        members.append(("count", types.int64))
         super().__init__(manager, row, members)
+
+
+class SequenceType(types.Array):  # type: ignore[misc]
+    """A tuple or list of numbers, which compiled code reads as an array."""
+
+    def __init__(self, dtype: Any) -> None:
+        super().__init__(dtype, 1, "C", readonly=True, name=f"tuple of {dtype}")
+
+    @property
+    def key(self) -> Any:
+        return self.name
+
+
+register_model(SequenceType)(models.ArrayModel)
+
+
+class Property(NamedTuple):
+    """Among a record's methods, one that is read as an attribute."""
+
+    getter: Any
 
 
 def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> Any:
@@ -56,18 +78,22 @@ def opener(record: type[Record], methods: Mapping[str, Any] | None = None) -> An
 
 
 @memoised
-def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> _Row:
+def _row_type(record: type[Record], methods: tuple[tuple[str, Any], ...] = ()) -> Row:
     kinds = [(n, _row_type(k).name if is_table(k) else k) for n, k in record._kinds.items()]
-    layout = kinds, record._offsets, record._known_stride, record._step
+    layout = kinds, record._offsets, record._known_stride, record._step, record._widens
     name = f"{record.__name__}_{fingerprint([repr(layout), methods])[:20]}"
     # numba attaches methods to the class of a type, so each record gets a class of its own.
-    cls = type(name, (_Row,), {"record": record})
+    cls = type(name, (Row,), {"record": record})
     register_model(cls)(_RowModel)
     for method_name, method in methods:
-        options = {key: flag for key, flag in method.targetoptions.items() if key != "nopython"}
-        attach = overload_method(cls, method_name, strict=False, jit_options=options)
-        attach(_returning(method.py_func))
-    row: _Row = cls(name)
+        is_property = isinstance(method, Property)
+        dispatcher = method.getter if is_property else method
+        options = {key: x for key, x in dispatcher.targetoptions.items() if key != "nopython"}
+        options["pipeline_class"] = dispatcher.pipeline
+        overload_member = overload_attribute if is_property else overload_method
+        attach = overload_member(cls, method_name, strict=False, jit_options=options)
+        attach(_returning(dispatcher.py_func))
+    row: Row = cls(name)
     return row
 
 
@@ -75,28 +101,31 @@ def _returning(function: Any) -> Any:
     return functools.wraps(function)(lambda *args, **kwargs: function)
 
 
-def _field_type(kind: Any) -> Any:
+def field_type(kind: Any) -> Any:
     if isinstance(kind, Array):
-        return types.Array(numba.from_dtype(np.dtype(kind.dtype)), kind.ndim, "CA"[kind.step > 1])
+        item, layout = numba.from_dtype(np.dtype(kind.dtype)), "A" if kind.step > 1 else "C"
+        if kind.sequence:
+            return SequenceType(item)
+        return types.Array(item, kind.ndim, layout, readonly=not kind.writable)
     if isinstance(kind, Constant):
-        return types.boolean
+        return numba.typeof(kind.value)
     return _row_type(kind) if is_table(kind) else _SCALARS.get(kind, _GENERATOR)
 
 
 @templates.infer_getattr
 class _Fields(templates.AttributeTemplate):  # type: ignore[misc]
-    key = _Row
+    key = Row
 
-    def generic_resolve(self, row: _Row, name: str) -> Any:
-        return _field_type(row.record._kinds[name]) if name in row.record._kinds else None
+    def generic_resolve(self, row: Row, name: str) -> Any:
+        return field_type(row.record._kinds[name]) if name in row.record._kinds else None
 
 
-def _make_row(context: Any, builder: Any, row: _Row, address: Any, stride: Any) -> Any:
+def _make_row(context: Any, builder: Any, row: Row, address: Any, stride: Any) -> Any:
     first = builder.inttoptr(address, _CELL.as_pointer())
-    return cgutils.pack_struct(builder, (first, stride))
+    return cgutils.pack_struct(builder, (first, stride, _CELL(1)))
 
 
-def _access(builder: Any, row: _Row, value: Any, name: str, cell: int = 0, new: Any = None) -> Any:
+def _access(builder: Any, row: Row, value: Any, name: str, cell: int = 0, new: Any = None) -> Any:
     """Load one cell of a field, or store `new` in it."""
     first, stride = cgutils.unpack_tuple(builder, value, 2)
     stride = _CELL(row.record._known_stride) if row.record._known_stride else stride
@@ -106,13 +135,13 @@ def _access(builder: Any, row: _Row, value: Any, name: str, cell: int = 0, new: 
     return builder.load(pointer) if new is None else builder.store(new, pointer)
 
 
-@lower_getattr_generic(_Row)  # type: ignore[untyped-decorator]
-def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
+@lower_getattr_generic(Row)  # type: ignore[untyped-decorator]
+def _get(context: Any, builder: Any, row: Row, value: Any, name: str) -> Any:
     kind, offset = row.record._kinds[name], row.record._offsets[name]
-    result = _field_type(kind)
+    result = field_type(kind)
     load = functools.partial(_access, builder, row, value)
     if isinstance(kind, Constant):
-        return context.get_constant(result, kind.value)
+        return context.get_constant_generic(builder, result, kind.value)
     if kind in _SCALARS:
         return cgutils.is_not_null(builder, load(name)) if kind is bool else load(name)
     if is_table(kind) and kind._inline:
@@ -135,7 +164,12 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
             strides.insert(0, builder.mul(strides[0], length))
         array = context.make_array(result)(context, builder)
         layout = {"shape": shape, "strides": strides, "itemsize": _CELL(size)}
-        context.populate_array(array, data=data, meminfo=None, **layout)
+        owner = None
+        if kind.counted:
+            owner = builder.inttoptr(load(name, 1 + kind.ndim), array.meminfo.type)
+        context.populate_array(array, data=data, meminfo=owner, **layout)
+        if kind.counted:
+            context.nrt.incref(builder, result, array._getvalue())
         return array._getvalue()
     # What is left is a generator, held as NumPy's `bitgen_t`: its state, then its functions.
     generator = cgutils.create_struct_proxy(result)(context, builder)
@@ -149,13 +183,22 @@ def _get(context: Any, builder: Any, row: _Row, value: Any, name: str) -> Any:
     return generator._getvalue()
 
 
-@lower_setattr_generic(_Row)  # type: ignore[untyped-decorator]
+@lower_setattr_generic(Row)  # type: ignore[untyped-decorator]
 def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
     (row, given), (value, new) = signature.args, args
     kind = row.record._kinds[name]
     if kind in _SCALARS:
         new = context.cast(builder, new, given, _SCALARS[kind])
         _access(builder, row, value, name, new=builder.zext(new, _CELL) if kind is bool else new)
+    elif isinstance(kind, Array) and kind.counted:
+        old = _get(context, builder, row, value, name)
+        array = context.make_array(given)(context, builder, new)
+        context.nrt.incref(builder, given, new)
+        data, owner = (builder.ptrtoint(each, _CELL) for each in (array.data, array.meminfo))
+        for cell, number in enumerate([data, *cgutils.unpack_tuple(builder, array.shape), owner]):
+            _access(builder, row, value, name, cell, number)
+        for _ in ("the table's reference", "the one just taken"):
+            context.nrt.decref(builder, field_type(kind), old)
     elif isinstance(kind, Array):
         # `self.x += y` assigns the same array back. Any other array would be freed on return.
         data = builder.ptrtoint(context.make_array(given)(context, builder, new).data, _CELL)
@@ -167,21 +210,35 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
         raise numba.TypingError(f"self.{name} cannot be changed by a compiled rule")
 
 
+@templates.infer_global(operator.getitem)
+class _Indexing(templates.AbstractTemplate):  # type: ignore[misc]
+    def generic(self, args: Any, kwargs: Any) -> Any:
+        row, offset = args
+        if isinstance(row, Row) and isinstance(offset, types.Integer):
+            return row(row, types.int64)
+        return None
+
+
+@lower_builtin(operator.getitem, Row, types.Integer)  # type: ignore[untyped-decorator]
+def _getitem(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    (first, stride, count), offset = cgutils.unpack_tuple(builder, args[0]), args[1]
+    if context.enable_boundscheck:
+        with cgutils.if_unlikely(builder, builder.icmp_unsigned(">=", offset, count)):
+            context.call_conv.return_user_exc(builder, IndexError, (OUT_OF_BOUNDS,))
+    cells = builder.mul(offset, _CELL(signature.args[0].record._step))
+    first = builder.gep(first, [cells], inbounds=True)
+    return cgutils.pack_struct(builder, (first, stride, builder.sub(count, offset)))
+
+
 @intrinsic  # type: ignore[untyped-decorator]
-def _shift(_: Any, row: Any, offset: Any) -> Any:
+def _rows(_: Any, table: Any, start: Any, count: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        cells = builder.mul(args[1], _CELL(row.record._step))
-        first = builder.gep(builder.extract_value(args[0], 0), [cells], inbounds=True)
-        return builder.insert_value(args[0], first, 0)
+        return builder.insert_value(_getitem(context, builder, signature, args), args[2], 2)
 
-    return row(row, types.int64), generate
+    return table(table, types.int64, types.int64), generate
 
 
-@overload(operator.getitem, jit_options={"forceinline": True}, strict=False)  # type: ignore
-def _getitem(row: Any, offset: Any) -> Any:
-    if isinstance(row, _Row) and isinstance(offset, types.Integer):
-        return lambda row, offset: _shift(row, offset)
-    return None
+rows.native = _rows  # type: ignore[attr-defined]
 
 
 @intrinsic  # type: ignore[untyped-decorator]

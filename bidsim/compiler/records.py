@@ -7,10 +7,12 @@ bytes. A number takes one cell; an array, a generator or another table is held b
 import ctypes
 import enum
 import inspect
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeVar, get_args
 
 import numpy as np
+from numba.core.runtime.nrt import MemInfo
 from numpy.typing import NDArray
 
 from bidsim.compiler import memoised
@@ -24,12 +26,15 @@ class Array(NamedTuple):
     # then knows the address too, and so can keep the items in registers.
     room: int = 0
     step: int = 0  # if it is a column of a table, the cells from one item to the next
+    writable: bool = True
+    counted: bool = False  # whether compiled code may put another array in its place
+    sequence: bool = False  # whether it stands for a tuple or a list
 
 
 class Constant(NamedTuple):
     """A value that compiled code is specialised to. It takes no cell."""
 
-    value: bool
+    value: bool | str | None
 
 
 Vector = Annotated[NDArray[np.float64], Array("f8")]
@@ -39,6 +44,7 @@ Indices = Annotated[NDArray[np.int64], Array("i8")]
 AnyRecord = TypeVar("AnyRecord", bound="Record")
 
 SMALL_STRIDE = 136
+OUT_OF_BOUNDS = "index is out of bounds"
 
 
 class Layout(enum.Enum):
@@ -60,7 +66,7 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 class Record:
     """A row of a table. Subclasses declare the fields as annotations."""
 
-    __slots__ = ("_address", "_cells", "_held", "_row", "_stride", "_views")
+    __slots__ = ("_address", "_cells", "_count", "_held", "_row", "_stride", "_views")
     _kinds: ClassVar[dict[str, Any]] = {}
     _offsets: ClassVar[dict[str, int]]  # each field's first cell
     _accessors: ClassVar[dict[str, property]]
@@ -68,6 +74,7 @@ class Record:
     _known_stride: ClassVar[int] = 0  # from field to field, if compiled code may assume one
     _step: ClassVar[int] = 1  # from row to row
     _inline: ClassVar[bool] = False
+    _widens: ClassVar[bool] = False  # whether its kinds follow from what the user's code stores
     _parts: ClassVar[list[str]]
 
     def __init_subclass__(cls) -> None:
@@ -86,8 +93,7 @@ class Record:
                 cls._accessors[name] = _accessor(name, kind, cls._width)
                 if not name.startswith("_"):  # a plug-in's private state could clash with ours
                     setattr(cls, name, cls._accessors[name])
-                is_array = isinstance(kind, Array)
-                cls._width += 1 + (kind.ndim + kind.room if is_array else is_table(kind))
+                cls._width += _cells_of(kind)
 
     def __init__(self, rows: int = 1) -> None:
         """The first row of a new table of zeros."""
@@ -102,6 +108,7 @@ class Record:
         self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
         self._held: dict[tuple[str, int], Any] = {}
         self._row = 0
+        self._count: int | None = None  # how many rows may be reached from here; see `rows`
         for name in self._parts:
             part, first = object.__new__(self._kinds[name]), self._offsets[name]
             part._address, part._stride, part._row = self._address + 8 * first, 1, 0
@@ -110,11 +117,27 @@ class Record:
             setattr(self, name, part)
 
     def __getitem__(self, offset: int) -> Self:
+        if self._count is not None and not 0 <= offset < self._count:
+            raise IndexError(OUT_OF_BOUNDS)
         other = object.__new__(type(self))
+        other._count = None if self._count is None else self._count - offset
         other._address, other._stride, other._cells = self._address, self._stride, self._cells
         other._views, other._held = self._views, self._held
         other._row = self._row + offset * self._step
         return other
+
+
+def rows(table: AnyRecord, start: int, count: int) -> AnyRecord:
+    """Some rows of a table, to hand to a plug-in: in a user's code, an index past them raises."""
+    first = table[start]
+    first._count = count
+    return first
+
+
+def _cells_of(kind: Any) -> int:
+    if isinstance(kind, Array):
+        return 1 + kind.ndim + kind.room + kind.counted
+    return 2 if is_table(kind) else 1
 
 
 def is_table(kind: object) -> bool:
@@ -177,6 +200,29 @@ def laid_out(record: type[AnyRecord], layout: Layout) -> type[AnyRecord]:
     return type(record.__name__, (record,), known[layout])
 
 
+def _present_array(row: Record, name: str, kind: Array) -> NDArray[Any]:
+    """The array in a field: the one that Python gave it, or a view of its replacement."""
+    first = row._offsets[name] * row._stride + row._row
+    data, *shape, owner = (row._views[1][first + k * row._stride] for k in range(kind.ndim + 2))
+    given: NDArray[Any] = row._held[name, row._row]
+    if (data, *shape) == (address(given), *given.shape):
+        return given
+    memory: Any = (ctypes.c_byte * (math.prod(shape) * given.itemsize)).from_address(data)
+    memory.owner = MemInfo(owner) if owner else row  # it lives as long as the view does
+    if owner:
+        memory.owner.acquire()
+    return np.ndarray(shape, kind.dtype, memory)
+
+
+def release_arrays(table: Record) -> None:
+    """Free the arrays that compiled code has put in a table, when it will not run again."""
+    for name, kind in table._kinds.items():
+        if isinstance(kind, Array) and kind.counted:
+            owners = table._cells[table._offsets[name] + 1 + kind.ndim].view(np.int64)
+            for owner in owners[owners != 0].tolist():
+                MemInfo(owner)  # takes over the table's reference, and drops it
+
+
 def _accessor(name: str, kind: Any, cell: int) -> property:
     if kind in (float, int, bool):
         view = kind is not float
@@ -190,6 +236,8 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
         return property(read, write)
 
     def fetch(self: Any) -> Any:
+        if isinstance(kind, Array) and kind.counted:
+            return _present_array(self, name, kind)
         held = self._held[name, self._row]
         cut = isinstance(kind, Array) and isinstance(kind.length, str)
         return held[: getattr(self, kind.length)] if cut else held
@@ -200,6 +248,9 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
             if 0 < len(value) <= kind.room:
                 inside = self._cells[cell + 2 : cell + 2 + len(value), 0].view(kind.dtype)
                 inside[:], value = value, inside
+            if not kind.writable:
+                value = value.view()
+                value.flags.writeable = False
             cells = (address(value), *value.shape)
         elif is_table(kind):
             cells = location(value)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import callconv, cgutils, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
@@ -24,7 +24,7 @@ def fold(step: Callable[..., Any], first: int, last: int, state: Any, *args: Any
     """Apply `state = step(k, state, *args)` for each k in a range, and return the last state.
 
     It promises that no step reads what another writes. A plain loop would check that at run time,
-    which is much of the cost of a small auction.
+    which is much of the cost of a small auction. If a step raises, later ones may still run.
     """
     return fold_in_turn(step, first, last, state, *args)
 
@@ -48,6 +48,7 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
         carried = cgutils.alloca_once_value(builder, values[3])
         others = cgutils.unpack_tuple(builder, values[4], len(rest))
         group = _distinct(builder.module)
+        raised = cgutils.alloca_once_value(builder, _WHOLE(0))
         with cgutils.for_range(builder, values[2], start=values[1]) as loop:
             given = (loop.index, builder.load(carried), *others)
             form, body = (inner.return_type, inner.args), builder.block
@@ -55,8 +56,14 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
             for instruction in body.instructions:
                 if isinstance(instruction, ir.CallInstr):
                     instruction.set_metadata("llvm.access.group", group)
-            with cgutils.if_unlikely(builder, status.is_error):
-                context.call_conv.return_status_propagate(builder, status)
+            with cgutils.if_unlikely(builder, status.is_python_exc):
+                context.call_conv.return_exc(builder)
+            # A loop that can end early does not vectorise, so an error waits until it is over.
+            error = builder.ptrtoint(status.excinfoptr, _WHOLE)
+            error, earlier = builder.select(status.is_error, error, _WHOLE(0)), builder.load(raised)
+            builder.store(
+                builder.select(builder.icmp_signed(">", error, earlier), error, earlier), raised
+            )
             builder.store(context.cast(builder, result, inner.return_type, state), carried)
             latch = builder.block
         hints = [
@@ -66,6 +73,10 @@ def _fold(typing: Any, step: Any, first: Any, last: Any, state: Any, *args: Any)
         loop_id = _distinct(builder.module)
         loop_id.operands = (loop_id, *map(builder.module.add_metadata, hints))
         latch.terminator.set_metadata("llvm.loop", loop_id)
+        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.load(raised))):
+            error = builder.inttoptr(builder.load(raised), status.excinfoptr.type)
+            failure = status._replace(code=callconv.RETCODE_USEREXC, excinfoptr=error)
+            context.call_conv.return_status_propagate(builder, failure)
         return builder.load(carried)
 
     return state(step, types.int64, types.int64, state, types.StarArgTuple(rest)), generate

@@ -108,9 +108,8 @@ class Bidder(Plugin):
 
     Each run works on its own copy. `start` is plain Python, and the numbers, NumPy arrays and
     generator that it puts on `self` are her state. The other rules are compiled with numba, or run
-    as plain Python if they cannot be. Numbers in the state are floats unless the class annotates
-    them as `int`. State named `multiplier` (she bids that share of her value) or
-    `pacing_multiplier` (she bids value / (1 + it)) is traced.
+    as plain Python if they cannot be. State named `multiplier` (she bids that share of her value)
+    or `pacing_multiplier` (she bids value / (1 + it)) is traced.
 
     Parameters of every bidder:
 

@@ -18,6 +18,7 @@ TOLERANCE = 2.0**-39
 _ONE = 2**32
 _FEW = 24  # with fewer entries, a scalar pass beats the vector one
 
+_ByBidder = Annotated[Floats, Array("f8", step=1, writable=False)]
 _FloatsByPlace = Annotated[Floats, Array("f8", room=MOST_LEADING)]
 _IntsByPlace = Annotated[Ints, Array("i8", room=MOST_LEADING)]
 
@@ -29,14 +30,14 @@ class Book(Record):
     time: float
     segment: int
     size: int  # the number of entries
-    bids: Annotated[Floats, Array("f8", length="size")]  # by entry; zero abstains
-    bidders: Annotated[Ints, Array("i8", length="size")]  # by entry: the bidder's index
+    bids: Annotated[Floats, Array("f8", length="size", writable=False)]  # by entry; zero abstains
+    bidders: Annotated[Ints, Array("i8", length="size", writable=False)]  # by entry: her index
     scores: Annotated[Floats, Array("f8", length="size")]  # zero under the reserve
     outside_bid: float  # zero if there is none, or if it is under the reserve
     # By bidder, for this auction. A score is her quality × her bid + her boost.
-    qualities: Annotated[Floats, Array("f8", step=1)]  # with her predicted click rate, squashed
-    reserves: Annotated[Floats, Array("f8", step=1)]
-    boosts: Annotated[Floats, Array("f8", step=1)]
+    qualities: _ByBidder  # with her predicted click rate, squashed
+    reserves: _ByBidder
+    boosts: _ByBidder
     boosted: bool  # whether any boost may be above zero
     click_rates: _FloatsByPlace  # by slot
     rng: np.random.Generator  # the market's stream for ties

@@ -7,7 +7,7 @@ import itertools
 import pkgutil
 import re
 import weakref
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
 
@@ -27,6 +27,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
+_IMMUTABLE = {type(None), bool, int, float, str}
 _registrations = itertools.count()
 _registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()  # in which order
 
@@ -107,11 +108,20 @@ class Plugin(Inlined):
         """A copy with some parameters changed."""
         return type(self)(**self.parameters() | changes)
 
-    def copy_for_run(self) -> Self:
-        """A copy that a run may change, so that one run leaves no mark on the next."""
+    def copy_for_run(self, shared: dict[type, Any] | None = None) -> Self:
+        """A copy that a run may change, so that one run leaves no mark on the next.
+
+        The arrays and lists on a user's class are copied too, once for all given the same `shared`.
+        """
         cls = type(self)
         other = object.__new__(cls)
-        other.__dict__ = vars(self).copy() if is_built_in(cls) else copy.deepcopy(vars(self))
+        other.__dict__ = vars(self).copy()
+        if not is_built_in(cls):
+            shared = {} if shared is None else shared
+            if cls not in shared:
+                shared[cls] = copy.deepcopy(class_data(cls))
+            mutable = {name: x for name, x in vars(self).items() if type(x) not in _IMMUTABLE}
+            other.__dict__ = shared[cls] | vars(self) | (mutable and copy.deepcopy(mutable))
         other._frozen = False
         return other
 
@@ -153,6 +163,14 @@ class Plugin(Inlined):
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 
 
+def users_definitions() -> list[list[int]]:
+    """What changes when a user defines a plug-in anew, or sets an attribute on its class."""
+    classes = sorted(
+        (cls for cls in _registered if not is_built_in(cls)), key=_registered.__getitem__
+    )
+    return [[id(cls), *map(id, vars(cls).values())] for cls in classes]
+
+
 def refuse_class(given: object) -> None:
     if isinstance(given, type):
         raise InputError(f"{given.__name__} is a class; give an instance, {given.__name__}()")
@@ -162,15 +180,35 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("bidsim.")
 
 
+def class_data(cls: type) -> dict[str, Any]:
+    """The attributes of a user's class that its rules could change in place."""
+    bases = [base for base in reversed(cls.__mro__[:-1]) if not is_built_in(base)]
+    members = {name: value for base in bases for name, value in vars(base).items()}
+    mutable = np.ndarray, np.random.Generator, MutableSequence, MutableMapping, MutableSet
+    return {
+        name: value
+        for name, value in members.items()
+        if not name.startswith("__") and isinstance(value, mutable)
+    }
+
+
 def _descendants(cls: type[AnyPlugin]) -> Iterator[type[AnyPlugin]]:
     for child in cls.__subclasses__():
         yield child
         yield from _descendants(child)
 
 
-@memoised
 def schema(cls: type[Plugin]) -> type[pydantic.BaseModel]:
     """The pydantic model of a plug-in's parameters. Names that start with `_` are not ones."""
+    model = _schema(cls)
+    if is_built_in(cls):
+        return model
+    # A user may change a default on the class. The model keeps it alive, and so keeps its id.
+    return _schema(cls, *(id(getattr(cls, name, ...)) for name in model.model_fields))
+
+
+@memoised
+def _schema(cls: type[Plugin], *defaults: int) -> type[pydantic.BaseModel]:
     fields: dict[str, Any] = {
         name: (hint, inspect.getattr_static(cls, name, ...))
         for name, hint in type_hints(cls, include_extras=True).items()

@@ -21,7 +21,7 @@ from bidsim.market.levers import Levers
 from bidsim.market.rates import read_rates
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
-from bidsim.protocol import seeds
+from bidsim.protocol import randomness, seeds
 from bidsim.protocol.book import NOBODY
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, Quote
@@ -46,7 +46,7 @@ class Arm:
             raise InputError(f"{name} defines no quote method to replay bids by")
         started = mechanism.copy_for_run()
         started.qualities = self._traffic.campaigns.qualities.copy()
-        started.start(state.bidder_count)
+        randomness.start([started], [state.bidder_count])
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
         self.book = book = self._new_book(mechanism.click_rates, places)
@@ -54,7 +54,7 @@ class Arm:
         constants = {"SHAPE": (slots, places) if places < MOST_LEADING else None}
         self.group = Group(state, [started], rules_of(type(started)), kernels, constants, book)
         book.states, book.stride = location(self.group.table)
-        book.clear, book.quote = (self.group.kernels.get(name, 0) for name in ("clear", "quote"))
+        self.group.bind(book, clear="clear", quote="quote")
         self.set_levers(mechanism)
 
     def set_levers(self, mechanism: Mechanism) -> None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.records import rows
 from bidsim.compiler.vectors import fold, narrow_vectors, prefetch, unlikely
 from bidsim.market.engine.state import (
     RENEW,
@@ -141,7 +142,7 @@ def _learn(
 ) -> int:
     entry = now.entries[k]
     if everyone or entry.value > 0:
-        i, quotes, won = _bidder(now, k), now.quotes[k * now.slots], entry.won
+        i, quotes, won = _bidder(now, k), rows(now.quotes, k * now.slots, now.slots), entry.won
         price = threshold = math.nan
         if FULL:
             threshold = quotes[now.slots - 1].threshold
@@ -164,7 +165,7 @@ def _learn(
             price,
             threshold,
             now.slots if FULL else 0,
-            quotes if FULL else now.no_quotes,
+            quotes if FULL else rows(now.no_quotes, 0, now.slots),
         )
         bidders[i].learn(outcome)
     return nothing
@@ -219,7 +220,7 @@ def quote(address: int) -> None:
         i = entries[k].bidder
         role = state.roles[i]
         if role.needs_prices and (entries[k].value > 0 or role.valuation > 0):
-            quotes = state.quotes[k * slots]
+            quotes = rows(state.quotes, k * slots, slots)
             for slot in range(slots):
                 quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0
             if state.terms[i].weight > 0:

@@ -13,6 +13,7 @@ from bidsim.market.engine.groups import Group
 from bidsim.market.engine.programs import Rules, rules_of
 from bidsim.market.engine.state import MECHANISM, Cohort, EngineState, Role
 from bidsim.market.traffic import Traffic
+from bidsim.protocol import randomness
 from bidsim.protocol.bidder import Bidder, Setting
 
 if TYPE_CHECKING:
@@ -44,10 +45,9 @@ class Participants:
         quote_all: bool,
     ) -> None:
         self.state, self.market, self._notifies = state, market, notifies
-        bidders = [bidder.copy_for_run() for bidder in market.bidders]
-        for bidder, setting in zip(bidders, _settings(state, market, traffic), strict=True):
-            bidder.budget = setting.budget
-            bidder.start(setting)
+        class_data: dict[type, Any] = {}
+        bidders = [bidder.copy_for_run(class_data) for bidder in market.bidders]
+        randomness.start(bidders, _with_budgets(bidders, _settings(state, market, traffic)))
         shared, count = state.participants, len(bidders)
         shared.has_valuations = any(bidder.valuation is not None for bidder in bidders)
         shared.cohorts = Cohort(2 * count if shared.has_valuations else count)
@@ -95,9 +95,12 @@ class Participants:
         """Start every valuation afresh."""
         if not self.state.participants.has_valuations:
             return
-        valuations = [b.valuation and b.valuation.copy_for_run() for b in self.market.bidders]
-        for valuation in filter(None, valuations):
-            valuation.start(len(self.market.segment_names))
+        class_data: dict[type, Any] = {}
+        valuations = [
+            b.valuation and b.valuation.copy_for_run(class_data) for b in self.market.bidders
+        ]
+        segments = itertools.repeat(len(self.market.segment_names))
+        randomness.start(list(filter(None, valuations)), segments)
 
         def group(plugins: list[Any], rules: Rules) -> Group:
             return Group(self.state, plugins, rules, ("appraise", "acquire"), {})
@@ -109,11 +112,10 @@ class Participants:
 
     def _install(self, number: int, members: Members, bid: str, learn: str) -> None:
         self._members[number] = members
-        cohort, kernels = self.state.participants.cohorts[number], members.group.kernels
+        cohort = self.state.participants.cohorts[number]
         cohort.end = members.end
         cohort.states, cohort.stride = location(members.group.table[members.row - members.first])
-        cohort.bid, cohort.learn = kernels[bid], kernels.get(learn, 0)
-        cohort.notify, cohort.convert = kernels.get("notify", 0), kernels.get("convert", 0)
+        members.group.bind(cohort, bid=bid, learn=learn, notify="notify", convert="convert")
 
     def group(self, cohort: int) -> Group:
         return self._members[cohort].group
@@ -170,6 +172,12 @@ def _cohorts(
         first += len(neighbours)
     groups = {label: make_group(group, rules[label[0]]) for label, group in grouped.items()}
     return [Members(groups[label], first, end, row) for label, first, end, row in cohorts]
+
+
+def _with_budgets(bidders: list[Bidder], settings: Iterator[Setting]) -> Iterator[Setting]:
+    for bidder, setting in zip(bidders, settings, strict=True):
+        bidder.budget = setting.budget
+        yield setting
 
 
 def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterator[Setting]:

@@ -2,25 +2,27 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Sequence
 from itertools import repeat
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler import memoised, native
+from bidsim.compiler import memoised, native, pipeline
+from bidsim.compiler.cache import Notes
 from bidsim.compiler.functions import compile_function, compile_helper, specialised
 from bidsim.compiler.records import Array, Constant, Layout, Record, laid_out, record_class
+from bidsim.compiler.vectors import fold_in_turn
 from bidsim.market.engine import kernels
 from bidsim.market.engine.state import mechanism_opener, state_opener
-from bidsim.protocol.errors import PlainPythonWarning
 from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.randomness import RULES
 
 TRACED = ("pacing_multiplier", "multiplier")
-_RULES = ("bid", "learn", "idle", "tick", "renew", "convert", "clear", "quote", "gain", "add")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+
+Kinds = tuple[tuple[str, Any], ...]  # by name
 
 
 class Rules(NamedTuple):
@@ -36,28 +38,32 @@ class CompiledClass(NamedTuple):
     entry_points: dict[str, int]  # by kernel
 
 
+class NotCompiled(NamedTuple):
+    """numba's `error`, and the user's function that it arose in, if any."""
+
+    code: CodeType | None
+    error: Exception
+
+
 def rules_of(cls: type[Plugin]) -> Rules:
     # What a user's rules refer to can change between runs, in a notebook say, so look again.
     return _known_rules(cls) if is_built_in(cls) else _find_rules(cls)
 
 
 def _find_rules(cls: type[Plugin]) -> Rules:
-    methods, names, waiting = {}, dict.fromkeys(TRACED), list(_RULES[::-1])
+    methods, names, waiting = {}, dict.fromkeys(TRACED), list(RULES[::-1])
+    options = {} if is_built_in(cls) else {"pipeline": pipeline.UsersCode}
     while waiting:  # depth first, so that what `bid` and `learn` use shares a cache line
         if (name := waiting.pop()) in names:
             continue
         names[name], member = None, inspect.getattr_static(cls, name, None)
-        member = getattr(member, "py_func", member)
-        if isinstance(member, FunctionType) and name not in ("start", "validate"):
-            # An index out of range in a user's rule must raise, not corrupt the run.
-            methods[name] = compile_helper(member, boundscheck=not is_built_in(cls))
-            waiting += sorted(methods[name].names)
-    # A property is code, not state: reading it once would freeze it.
-    attributes = [
-        name
-        for name in names
-        if name not in methods and not isinstance(inspect.getattr_static(cls, name, None), property)
-    ]
+        is_property = isinstance(member, property)
+        function = member.fget if is_property else getattr(member, "py_func", member)
+        if isinstance(function, FunctionType) and name not in ("start", "validate"):
+            helper = compile_helper(function, **options)
+            methods[name] = native.Property(helper) if is_property else helper
+            waiting += sorted(helper.names)
+    attributes = [name for name in names if name not in methods]
     fields = schema(cls).model_fields
     switches = [name for name in attributes if name in fields and fields[name].annotation is bool]
     switches += [name for name in attributes if name in cls.constant_flags]
@@ -82,69 +88,97 @@ def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, li
 
 
 def _kind(plugin: Plugin, name: str, values: list[Any]) -> Any:
-    types = set(map(type, values))
+    cls, types = type(plugin), set(map(type, values))
     if types == {float}:
         return float
-    if types <= {bool, np.bool_}:
-        return bool
     if all(issubclass(each, _NUMBERS) for each in types):
-        # `self.total = 0` must not truncate what is added later, so only declared ints are ints.
-        whole = all(issubclass(each, int | np.integer) for each in types)
-        return int if whole and _declared_whole(type(plugin), name) else float
+        if name in TRACED or any(issubclass(each, float | np.floating) for each in types):
+            return float
+        if types <= {bool, np.bool_}:
+            return bool
+        # A user's whole numbers become floats if her rules store floats in them.
+        whole = _declared(cls, name) or (float if is_built_in(cls) else int)
+        return whole if is_built_in(cls) or -(2**63) <= min(values) <= max(values) < 2**63 else None
     if types == {np.random.Generator}:
         return np.random.Generator
     if types == {np.ndarray} and all(value.flags.c_contiguous for value in values):
-        shapes = {Array(value.dtype.str, value.ndim) for value in values}
+        shapes = {Array(x.dtype.str, x.ndim, writable=x.flags.writeable) for x in values}
         if len(shapes) == 1 and values[0].dtype.kind in "biuf" and values[0].ndim:
-            return shapes.pop()
+            kind = shapes.pop()
+            return kind._replace(counted=kind.writable and not is_built_in(cls))
+    if is_built_in(cls):
+        return None
+    if types <= {str, type(None)} and len(set(values)) == 1:
+        return Constant(values[0])
+    if types == {tuple} or (types == {list} and name in schema(cls).model_fields):
+        items = {type(item) for value in values for item in value}
+        if items and items <= {int, float, np.int64, np.float64}:
+            return Array("i8" if items <= {int, np.int64} else "f8", writable=False, sequence=True)
     return None
 
 
 @memoised
-def _declared_whole(cls: type, name: str) -> bool:
+def _declared(cls: type, name: str) -> type | None:
+    """`float` or `int`, if the class annotates the attribute as one."""
     hints = (inspect.get_annotations(base).get(name) for base in cls.__mro__)
     hint = str(next((hint for hint in hints if hint is not None), ""))
-    return "float" not in hint and bool(re.search(r"\b(int|Count)\b", hint))
+    if "float" in hint:
+        return float
+    return int if re.search(r"\b(int|Count)\b", hint) else None
+
+
+@memoised
+def notes_on(rules: Rules, kinds: Kinds) -> Notes:
+    """What is known of a user's rules, on state that starts with these kinds."""
+    return Notes([rules.methods, repr(kinds)])
 
 
 @memoised
 def compile_program(
+    cls: type[Plugin], rules: Rules, kinds: Kinds, constants: Kinds, wanted: tuple[str, ...]
+) -> CompiledClass | NotCompiled:
+    """Compile the `wanted` kernels for a class. Only a user's class may fail to."""
+    if is_built_in(cls):
+        return _compile(cls, rules, dict(kinds), dict(constants), wanted)
+    notes = notes_on(rules, kinds)
+    while True:
+        widened = dict(kinds)
+        for kind in (bool, int, float):
+            widened |= {name: kind for name in widened if f"{name}: {kind.__name__}" in notes.names}
+        pipeline.failures.clear()
+        try:
+            return _compile(cls, rules, widened, dict(constants), wanted)
+        except pipeline.NarrowFields as narrow:
+            notes.add(*(f"{name}: {kind.__name__}" for name, kind in narrow.kinds.items()))
+        except Exception as error:
+            return (
+                NotCompiled(*pipeline.failures[0])
+                if pipeline.failures
+                else NotCompiled(None, error)
+            )
+
+
+def _compile(
     cls: type[Plugin],
     rules: Rules,
-    kinds: tuple[tuple[str, Any], ...],
-    constants: tuple[tuple[str, Any], ...],
+    kinds: dict[str, Any],
+    scope: dict[str, Any],
     wanted: tuple[str, ...],
-) -> CompiledClass | None:
-    """Compile the `wanted` kernels for a class, or warn and return None if numba cannot."""
-    scope: dict[str, Any] = dict(constants)
-    record = laid_out(record_class(cls.__name__, dict(kinds)), scope["LAYOUT"])
+) -> CompiledClass:
+    record = laid_out(record_class(cls.__name__, kinds), scope["LAYOUT"])
+    record._widens = not is_built_in(cls)
     opener = native.opener(record, dict(rules.methods))
     scope["open_plugins"], scope["open_state"] = opener, state_opener(scope["LAYOUT"])
     scope["open_mechanism"] = mechanism_opener(scope["LAYOUT"], scope["SHAPE"])
-    if all(kind in (float, int, bool) or isinstance(kind, Constant) for _, kind in kinds):
+    if all(kind in (float, int, bool) or isinstance(kind, Constant) for kind in kinds.values()):
         scope["VECTORISES"] = not scope.get("SPARSE")
+    elif not is_built_in(cls):
+        scope["fold"] = fold_in_turn  # her bidders may share an array or a generator
     scope["SCATTERED"] = scope["LAYOUT"] is Layout.ROWS
-    loops = [specialised(getattr(kernels, name), scope) for name in wanted]
-    try:
-        compiled = [compile_function(loop, no_cpython_wrapper=True) for loop in loops]
-        return CompiledClass(
-            record, dict(zip(wanted, map(native.entry_point, compiled), strict=True))
-        )
-    except Exception as error:
-        if is_built_in(cls):
-            raise
-        warnings.warn(
-            f"{cls.__name__} runs as plain Python, because numba cannot compile it "
-            f"({_reason(error)}). Set `compiled = False` in the class if that is meant.",
-            PlainPythonWarning,
-            stacklevel=2,
-        )
-        return None
-
-
-def _reason(error: Exception) -> str:
-    """The line of numba's long report that says what it could not do."""
-    text = re.sub(r"\x1b\[[\d;]*m|_[0-9a-f]{20}", "", str(error))
-    clues = re.findall(r"(?:Untyped global name|Unknown attribute|Cannot resolve|>>> )[^\n]*", text)
-    clue: str = clues[-1] if clues else text.strip().splitlines()[-1]
-    return clue.removeprefix(">>> ")[:160]
+    options = {} if is_built_in(cls) else {"pipeline": pipeline.CallingCode}
+    entry_points = {}
+    for name in reversed(wanted):  # `learn` is the likelier to find a field too narrow
+        loop = specialised(getattr(kernels, name), scope)
+        loop = compile_function(loop, no_cpython_wrapper=True, **options)
+        entry_points[name] = native.entry_point(loop)
+    return CompiledClass(record, entry_points)

@@ -10,6 +10,7 @@ import numpy as np
 from bidsim.compiler.records import location
 from bidsim.market.engine.auctioneer import Auctioneer
 from bidsim.market.engine.clicks import make_room
+from bidsim.market.engine.explanations import where_raised
 from bidsim.market.engine.ledger import Ledger
 from bidsim.market.engine.log import AuctionLog
 from bidsim.market.engine.loop import compiled, notify_bidders, run_auctions
@@ -196,7 +197,9 @@ class Engine:
         name, now = type(group.plugins[0]).__name__, self.state.auction.round
         kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
         detail = self.participants.describe_bad_bid(cohort)
-        return PluginError(f"{name} failed in round {now}: {kind}{error}{detail}")
+        rules = ("price", "clear", "quote") if cohort == MECHANISM else ("bid", "gain")
+        where = where_raised(error, type(group.plugins[0]), rules)
+        return PluginError(f"{name} failed in round {now}: {kind}{error}{detail}{where}")
 
     def _load(self, start: int, block: Block) -> None:
         loaded, values = self.state.block, block.values

@@ -372,7 +372,7 @@ def state_opener(layout: Layout) -> Any:
 @functools.cache
 def mechanism_opener(layout: Layout, shape: tuple[int, int] | None) -> Any:
     """The same for a `MechanismState`. Its `shape` is its numbers of slots and of ranked places."""
-    column = Array("f8", step=laid_out(Terms, layout)._step)
+    column = Array("f8", step=laid_out(Terms, layout)._step, writable=False)
     known = dict.fromkeys(("qualities", "reserves", "boosts"), column)
     if shape:
         slots, places = shape

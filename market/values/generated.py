@@ -16,8 +16,8 @@ from bidsim.market.values.draws import (
     stream_keys,
     uniform_by_round,
 )
-from bidsim.protocol import seeds
-from bidsim.protocol.errors import InputError
+from bidsim.protocol import randomness, seeds
+from bidsim.protocol.errors import InputError, PluginError, place_of
 from bidsim.protocol.plugin import Floats, Ints, NonNegative, is_built_in
 from bidsim.protocol.seeds import Stream
 
@@ -148,19 +148,24 @@ class Generated(Values):
 
     def profile(self, bidders: int) -> Profile:
         if not is_built_in(type(self)):
-            self._check_seeded(bidders)
+            self._check_repeatable(bidders)
         eligible, top = self.outline(bidders)
         tops = np.zeros(bidders) + top * np.asarray(self.scales)
         return Profile(eligible * (tops > 0), tops)
 
-    def _check_seeded(self, bidders: int) -> None:
-        """The optimum and the audit draw the values again, so they must come out the same."""
-        rounds = _CHUNK if self.chunked else min(_CHUNK, max(1, 2**20 // bidders))
-        first = self._checked(Cells(0, Stream.VALUES, 0, rounds, bidders)).copy()
-        if not np.array_equal(first, self._checked(Cells(0, Stream.VALUES, 0, rounds, bidders))):
-            raise InputError(
-                f"{type(self).__name__} drew other values for the same seed and rounds; draw only "
-                "from `cells`, as with cells.uniform() or cells.generator()"
+    def _check_repeatable(self, bidders: int) -> None:
+        """The optimum and audits read the values again, and must find those that the run met."""
+        cls = type(self)
+        randomness.refuse_outside_generators(cls, ["draw"])
+        stop = _CHUNK if self.chunked else max(2, 2**12 // bidders)
+        start = 0 if self.chunked else stop // 2
+        first, second = (
+            self._checked(Cells(0, Stream.VALUES, k, stop, bidders)) for k in (0, start)
+        )
+        if not np.allclose(first[start:], second, rtol=1e-12, atol=0):
+            raise PluginError(
+                f"{cls.__name__} drew other values when asked for the same rounds again. Draw only "
+                f"from `cells`, and keep nothing between calls\n{place_of(cls, 'draw')}"
             )
 
     def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:

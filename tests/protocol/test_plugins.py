@@ -230,6 +230,33 @@ class Curved(Mechanism):
         return math.sqrt(offer.bid * offer.threshold)
 
 
+class Careless(Lottery):
+    compiled = False
+
+
+class Proportional(Mechanism):
+    """She wins with chance b / 2 and then pays b / 2: truthful in expectation, not in each draw."""
+
+    truthful = True
+    price_share: float = 0.5
+
+    def clear(self, book):
+        draw = book.rng.random()
+        if (
+            book.size
+            and book.bidders[0] == 0
+            and book.scores[0] > book.outside_bid
+            and draw < book.bids[0] / 2
+        ):
+            book.winners[0], book.prices[0] = 0, self.price_share * book.bids[0]
+
+
+def test_a_mechanism_that_draws_lots_is_judged_in_expectation():
+    check_plugin(Proportional(), scale_free=False)
+    with pytest.raises(AssertionError, match="not truthful"):
+        check_plugin(Proportional(price_share=1), scale_free=False)
+
+
 @pytest.mark.parametrize(
     ("cls", "cause"),
     [
@@ -238,6 +265,7 @@ class Curved(Mechanism):
         (Absolute, "1024"),
         (Boastful, "not truthful"),
         (Curved, "quote"),
+        (Careless, "outside bid"),
     ],
 )
 def test_the_conformance_check_finds_faults(cls, cause):

@@ -8,15 +8,6 @@ from bidsim.agents import Truthful
 from bidsim.mechanisms import SecondPrice
 
 
-def test_values_that_ignore_the_seed_are_refused():
-    class Unseeded(bidsim.values.Generated):
-        def draw(self, cells):
-            return np.random.default_rng().random(cells.shape)
-
-    with pytest.raises(bidsim.InputError, match="same seed"):
-        bidsim.Market([Truthful()] * 2, SecondPrice(), Unseeded(), rounds=10)
-
-
 def test_welfare_above_the_optimum_is_an_error():
     class Fading(bidsim.values.Generated):
         worth = [2.0]  # noqa: RUF012

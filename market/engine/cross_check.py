@@ -1,0 +1,198 @@
+"""Run a kernel of a user's class both as plain Python and compiled, from the same state.
+
+The checks in compiled code catch the differences from Python that are known. This looks for others.
+"""
+
+import contextlib
+import functools
+import io
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bidsim.compiler import memoised
+from bidsim.compiler.cache import Notes
+from bidsim.compiler.functions import kernel
+from bidsim.compiler.native import call
+from bidsim.compiler.records import column
+from bidsim.market.engine.explanations import where_raised
+from bidsim.protocol.errors import place_of
+from bidsim.protocol.plugin import Plugin
+
+if TYPE_CHECKING:
+    from bidsim.market.engine.groups import Group
+
+CALLS = 300  # of each kernel
+SECONDS = 0.08  # for each kernel, if that comes first
+_BIDDERS = 4  # of a cohort, in each call
+_TOLERANCE = 1e-6  # sums and exponentials may round differently, also in float32
+_ZERO = 1e-12
+
+# The rule that a message about a kernel points to.
+RULE_OF = {name: name for name in ("bid", "learn", "convert", "clear", "quote")}
+RULE_OF |= {"notify": "tick", "appraise": "gain", "acquire": "add"}
+
+
+class CrossCheck:
+    """Stands in for a group's kernels during their first calls, unless the `notes` say they passed.
+
+    Where both ways agree, the compiled result stands, so a run is the same with or without this.
+    Where they do not, Python's stands, and the group goes on in Python.
+    """
+
+    def __init__(self, group: "Group", entry_points: dict[str, int], notes: Notes) -> None:
+        self._group, self._entry_points, self._notes = group, entry_points, notes
+        self._passed = f"agrees with Python in {sorted(entry_points)}"
+        self._before, self._rows = Snapshot(), dict[int, None]()
+        if self._passed not in notes.names:
+            for name in entry_points:
+                plain = group.in_python(name, self._fetch)
+                group.set_kernel(name, functools.partial(self._call, name, plain))
+
+    def _call(self, name: str, plain: Callable[[], None]) -> None:
+        group, target = self._group, self._entry_points[name]
+        address = (group.book or group.engine).address
+        _call_compiled(0, address)  # so that loading it does not count
+        began, spent, arguments = time.process_time(), _spent(self._notes), group.engine.call
+        first, last = arguments.first, arguments.last
+        if name in ("bid", "learn") and last - first > _BIDDERS:
+            middle = first + spent[name, "calls"] * _BIDDERS % (last - first)
+            if name == "learn":  # a winner takes other branches than the rest
+                middle = first + int(column(group.engine.entries, "bid")[first:last].argmax())
+            parts = [(first, middle), (middle, min(middle + _BIDDERS, last))]
+            parts.append((parts[1][1], last))
+        else:
+            parts = [(first, first), (first, last), (last, last)]
+        for at, (arguments.first, arguments.last) in enumerate(parts):
+            if at == 1:
+                self._both_ways(name, plain, lambda: _call_compiled(target, address))
+            elif arguments.first < arguments.last:
+                _call_compiled(target if group.compiled else group.kernels[name], address)
+        arguments.first, arguments.last = first, last
+        spent[name, "calls"] += 1
+        spent[name, "seconds"] += time.process_time() - began
+        if group.compiled and (spent[name, "calls"] >= CALLS or spent[name, "seconds"] > SECONDS):
+            group.set_kernel(name, target)
+            if name in ("bid", "clear", "appraise") and self._passed not in self._notes.names:
+                self._notes.add(self._passed)
+
+    def _fetch(self, row: int) -> Plugin:
+        plugin: Plugin = self._group.plugins[row]
+        if row not in self._rows:
+            self._rows[row] = None
+            self._before.add(self._group.read(row), *vars(plugin).values())
+        return plugin
+
+    def _both_ways(
+        self, name: str, plain: Callable[[], None], compiled: Callable[[], None]
+    ) -> None:
+        group, engine = self._group, self._group.engine
+        self._before, self._rows = Snapshot(), {}
+        self._before.add(
+            engine._cells, engine.entries._cells, engine.accounts._cells, engine.quotes._cells
+        )
+        if group.book is not None:
+            self._before.add(group.book._cells, *group.book._held.values())
+        # The user sees what a rule prints only once.
+        with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
+            plain()
+        expected, after = self._results(), self._before.again()
+        self._before.restore()
+        try:
+            compiled()
+        except Exception as error:
+            reason = f"compiled, it raises where Python does not ({error})"
+            reason += where_raised(error, type(group.plugins[0]), (RULE_OF[name],))
+        else:
+            for row in self._rows:
+                group.read(row)
+            found = self._results()
+            differing = (key for key in expected if not _agree(expected[key], found[key]))
+            if (key := next(differing, None)) is None:
+                return
+            where = place_of(type(group.plugins[0]), RULE_OF[name])
+            reason = f"compiled, it gives another value for {key[1]} than Python does\n{where}"
+        after.restore()
+        others = (row for row in range(len(group.plugins)) if row not in self._rows)
+        group.continue_in_python(others, reason)
+
+    def _results(self) -> dict[tuple[int, str], Any]:
+        """What a kernel has told the engine, and the state of the plug-ins that it reached."""
+        group, engine, book = self._group, self._group.engine, self._group.book
+        told: dict[str, Any] = {
+            "the bid": column(engine.entries, "bid"),
+            "the gain": engine.call.amount,
+        }
+        if book is not None:
+            told = {"the winners": book.winners, "the prices": book.prices, "book.rng": book.rng}
+            told["a quote"] = engine.quotes._cells
+        results = {(-1, label): _frozen(value) for label, value in told.items()}
+        for row in self._rows:
+            for name in group.table._accessors:
+                results[row, f"self.{name}"] = _frozen(getattr(group.plugins[row], name))
+        return results
+
+
+@memoised
+def _spent(notes: Notes) -> defaultdict[tuple[str, str], Any]:
+    """The calls and seconds that each kernel has had so far, over this process's runs."""
+    return defaultdict(int)
+
+
+@kernel
+def _call_compiled(target: int, address: int) -> None:
+    if target:
+        call(target, address)
+
+
+class Snapshot:
+    """The contents of some arrays and generators, and the attributes of some plug-ins."""
+
+    def __init__(self) -> None:
+        self._saved: dict[int, tuple[Any, Any]] = {}
+
+    def add(self, *things: Any) -> None:
+        for thing in things:
+            if id(thing) in self._saved:
+                continue
+            if isinstance(thing, np.ndarray) and thing.flags.writeable:
+                self._saved[id(thing)] = thing, thing.copy()
+            elif isinstance(thing, np.random.Generator):
+                self._saved[id(thing)] = thing, thing.bit_generator.state
+            elif isinstance(thing, Plugin):
+                self._saved[id(thing)] = thing, vars(thing).copy()
+
+    def again(self) -> "Snapshot":
+        later = Snapshot()
+        later.add(*(thing for thing, _ in self._saved.values()))
+        return later
+
+    def restore(self) -> None:
+        for thing, saved in self._saved.values():
+            if isinstance(thing, np.ndarray):
+                thing[...] = saved
+            elif isinstance(thing, np.random.Generator):
+                thing.bit_generator.state = saved
+            else:
+                thing.__dict__ = saved.copy()
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, np.random.Generator):
+        return repr(value.bit_generator.state["state"])
+    return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _agree(plain: Any, compiled: Any) -> bool:
+    if isinstance(plain, np.ndarray) or isinstance(compiled, np.ndarray):
+        if np.shape(plain) != np.shape(compiled):
+            return False
+        same = np.array_equal(plain, compiled)
+    else:
+        same = plain == compiled
+    return same or (
+        not isinstance(plain, str) and np.allclose(plain, compiled, _TOLERANCE, _ZERO, True)
+    )
