@@ -98,9 +98,29 @@ def test_the_standard_markets_have_distinct_names():
         ([], SMALL, "at least one bidder"),
         (BGPacing, SMALL, "is a class"),
         (3, SMALL, "expected a bidder"),
-        ("truthful", 3, "expected a market"),
+        ("truthful", np.ones((2, 2)), "expected a market"),
+        ("truthful", "stationery", "did you mean 'stationary'"),
     ],
 )
 def test_bad_arguments(bidders, markets, message):
     with pytest.raises(bidsim.InputError, match=message):
         bidsim.score(bidders, markets)
+
+
+def test_a_bad_seed_or_shape_is_refused():
+    with pytest.raises(bidsim.InputError, match="seed must be"):
+        bidsim.score("truthful", SMALL, seed=-1)
+    with pytest.raises(bidsim.InputError, match="did you mean 'lognormal'"):
+        StandardMarket("gsp", "normal", 5, 500, 0.5, "copies")
+
+
+def test_a_fault_in_her_start_keeps_the_other_rows():
+    class Hasty(Truthful):
+        def start(self, setting):
+            self.step = 1 / (setting.budget - setting.budget)
+
+    with pytest.warns(
+        UserWarning, match="hasty has no score in 1 of 1 market: .*ZeroDivisionError"
+    ):
+        table = bidsim.score([Hasty(), "truthful"], SMALL)
+    assert table.share.notna().tolist() == [False, True]

@@ -15,6 +15,7 @@ from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.gsp import GSP
 from bidsim.mechanisms.second_price import SecondPrice
 from bidsim.protocol.bidder import Bidder
+from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
 
 GROUPS = ("stationary", "drifting", "delayed", "daily", "roi")
@@ -23,6 +24,12 @@ _MECHANISMS = {
     "second_price": SecondPrice(),
     "first_price": FirstPrice(),
     "gsp": GSP(click_rates=(1.0, 0.6, 0.3)),
+}
+_CHOICES = {
+    "mechanism": tuple(_MECHANISMS),
+    "values": ("uniform", "lognormal", "sparse"),
+    "opponents": ("copies", "field"),
+    "drift": (None, "rise", "fall", "cycle"),
 }
 _FIELD_MULTIPLIER = 0.7
 _BUDGET_SPREAD = 0.5  # the standard deviation of the logarithms of the copies' budgets
@@ -67,6 +74,11 @@ class StandardMarket:
     delay: float = 0.0
     daily: bool = False
     roi_target: float | None = None
+
+    def __post_init__(self) -> None:
+        for name, choices in _CHOICES.items():
+            if getattr(self, name) not in choices:
+                raise InputError(unknown(name, getattr(self, name), filter(None, choices)))
 
     @property
     def group(self) -> str:

@@ -1,6 +1,7 @@
 """`score`: run bidders in the scoreboard's markets, and set each beside her best response."""
 
 import math
+import numbers
 import os
 import warnings
 from collections import Counter
@@ -13,9 +14,9 @@ import bidsim.agents  # noqa: F401  (importing it registers the built-in kinds)
 from bidsim.market.market import Market
 from bidsim.market.metrics.audit import best_fixed_results
 from bidsim.protocol.bidder import Bidder
-from bidsim.protocol.errors import InputError, PluginError
-from bidsim.protocol.plugin import refuse_class, schema
-from bidsim.scenarios.scenario import Scenario, load
+from bidsim.protocol.errors import InputError, PluginError, unknown
+from bidsim.protocol.plugin import is_built_in, refuse_class, schema
+from bidsim.scenarios.scenario import Scenario, load, packaged
 from bidsim.studies.formatting import counted
 from bidsim.studies.scoreboard.markets import GROUPS, MARKETS, StandardMarket, Template
 
@@ -55,6 +56,8 @@ def score(
     broke their ROI targets. If she cannot be made, or cannot run in a market, `error` says why and
     a warning repeats it; the other rows are kept.
     """
+    if not isinstance(seed, numbers.Integral) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
     templates = [each for spec in _listed(markets) for each in _templates(spec, seed)]
     specs = _listed(bidders)
     if not (specs and templates):
@@ -104,7 +107,7 @@ def _distinct(names: Iterable[str]) -> list[str]:
 
 
 def _templates(spec: MarketSpec, seed: int) -> list[Template]:
-    if spec in GROUPS:
+    if isinstance(spec, str) and spec in GROUPS:
         return [each.template(seed) for each in MARKETS if each.group == spec]
     if isinstance(spec, StandardMarket):
         return [spec.template(seed)]
@@ -116,6 +119,12 @@ def _templates(spec: MarketSpec, seed: int) -> list[Template]:
         ]
     if not isinstance(spec, Scenario | str | os.PathLike):
         raise InputError(f"expected a market, a scenario or a group of markets, not {spec!r}")
+    if (
+        isinstance(spec, str)
+        and spec.isidentifier()
+        and not (spec in packaged() or os.path.isfile(spec))
+    ):
+        raise InputError(unknown("group or scenario", spec, [*GROUPS, *packaged()]))
     scenario = spec if isinstance(spec, Scenario) else load(spec)
     (template,) = _templates(scenario.market(seed), seed)
     return [template._replace(name=scenario.name)]
@@ -148,6 +157,10 @@ def _row(spec: BidderSpec, template: Template) -> dict[str, Any]:
         return row | _results(spec, template) | {"error": ""}
     except (InputError, PluginError) as error:
         return row | {"error": str(error).removeprefix("Market: ")}
+    except Exception as error:  # as from her `start`, which is plain Python
+        if is_built_in(type(spec)):
+            raise
+        return row | {"error": f"{type(error).__name__}: {error}"}
 
 
 def _results(bidder: Bidder, template: Template) -> dict[str, Any]:
