@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bidsim
-from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.agents import BGPacing, FixedMultiplier, Manual, Truthful
 from bidsim.agents.valuations import Cap
 from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.studies.scoreboard import GROUPS, MARKETS, StandardMarket
@@ -39,9 +39,9 @@ def test_a_valuation_and_her_own_cap_on_bids_are_kept():
     # Her wins are worth 5 in all, so one at a price of 1 is the best that she can do.
     campaign = Truthful(valuation=Cap(5))
     market = bidsim.Market([campaign], SecondPrice(), [[5], [5], [5]], competing_bids=1)
-    table = bidsim.score([Truthful(), Truthful(max_bid=0.5)], market)
-    assert table.bidder.tolist() == ["truthful", "truthful(max_bid=0.5)"]
-    assert table.share.tolist() == pytest.approx([1, 0])
+    table = bidsim.score([Truthful(), Manual(max_bid=2)], market)
+    assert table.bidder.tolist() == ["truthful", "manual(max_bid=2.0)"]
+    assert table.share.tolist() == pytest.approx([1, 1])
 
 
 def test_the_field_is_not_scored_and_budgets_follow_truthful_spend():
