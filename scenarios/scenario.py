@@ -1,5 +1,6 @@
 """`Scenario`: a market written down as data, and `load`, which reads one from a file."""
 
+import contextlib
 import copy
 import os
 import tomllib
@@ -122,7 +123,9 @@ class Scenario:
                 for name, text in reader.parameters().items():
                     relative = isinstance(text, str) and not Path(text).is_absolute()
                     if relative and self.folder / text in reader.files(self.folder):
-                        path = os.path.relpath((self.folder / text).resolve(), start)
+                        path = str((self.folder / text).resolve())
+                        with contextlib.suppress(ValueError):  # on another Windows drive
+                            path = os.path.relpath(path, start)
                         moved[f"{key}.{name}"] = Path(path).as_posix()
         return tomli_w.dumps(changed(self._table, moved))
 

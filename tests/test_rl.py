@@ -7,6 +7,7 @@ from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
 
 pytest.importorskip("pettingzoo")
+import gymnasium
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
@@ -20,6 +21,14 @@ MARKET = Market(
     period="daily",
     tick="2 hours",
 )
+
+
+def test_gymnasium_makes_it_and_one_period_terminates():
+    spec = gymnasium.envs.registration.EnvSpec("Market-v0", MarketEnv)
+    market = Market([BGPacing(20)], FirstPrice(), Constant(1), rounds=10, tick=10)
+    env = gymnasium.make(spec, market=market, render_mode=None)
+    env.reset(seed=0)
+    assert env.step(np.ones(1, np.float32))[2:4] == (True, False)
 
 
 def test_the_pettingzoo_api():
@@ -37,7 +46,7 @@ def test_a_constant_action_is_a_fixed_multiplier(reward):
     env = MarketEnv(MARKET, "a", reward=reward)
     env.reset(seed=3)
     steps = [env.step([0.5]) for _ in range(24)]
-    assert [step[2] for step in steps] == [False] * 23 + [True]
+    assert [step[2:4] for step in steps] == [(False, False)] * 23 + [(False, True)]
     fixed = MARKET.replace(bidders=[FixedMultiplier(40, 0.5), *MARKET.bidders[1:]]).run(3)
     assert env.run.spend == pytest.approx(fixed.spend)
     assert sum(step[1] for step in steps) == pytest.approx(getattr(fixed, reward)[0])

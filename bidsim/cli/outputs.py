@@ -1,6 +1,5 @@
 """The files that `bidsim run` writes. They replace only an earlier run's, and only if unedited."""
 
-import hashlib
 import json
 import tempfile
 from collections.abc import Mapping
@@ -8,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bidsim.cli.shared import check_writable
+from bidsim.compiler.digest import file_digest
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.reporting.runs import FORMAT
@@ -35,7 +35,7 @@ def _check_folder(scenario: Scenario, folder: Path) -> None:
         path = folder / name
         if path.resolve() in inputs:
             raise InputError(f"{path} is this scenario's data; choose another folder for --out")
-        if path.exists() and not (path.is_file() and earlier.get(name) == _digest(path)):
+        if path.exists() and not (path.is_file() and earlier.get(name) == file_digest(path)):
             raise InputError(
                 f"{path} is not as an earlier run left it, and would be lost; "
                 "move it, or choose another folder for --out"
@@ -46,22 +46,18 @@ def _earlier_files(folder: Path) -> dict[str, str]:
     """The digests of the files that a run has written here, by name."""
     try:
         summary = json.loads((folder / _SUMMARY).read_bytes())
-        own = {**summary["files"], _SUMMARY: _digest(folder / _SUMMARY)}
+        own = {**summary["files"], _SUMMARY: file_digest(folder / _SUMMARY)}
         return own if summary["format"] == FORMAT else {}
     except (OSError, ValueError, KeyError, TypeError):
         return {}
 
 
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def write_figure(run: Run, path: Path) -> None:
     from bidsim.studies.figures import overview
+    from bidsim.studies.tables import draft_of
 
-    path.parent.mkdir(parents=True, exist_ok=True)
-    overview(run).savefig(path, dpi=150)
+    with draft_of(path) as draft:
+        overview(run).savefig(draft, format=path.suffix[1:].lower(), dpi=150)
 
 
 def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folder: Path) -> None:
@@ -81,8 +77,8 @@ def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folde
         resolved = scenario.with_changes({"seed": run.seed}).to_toml(folder)
         (draft / "scenario.toml").write_text(resolved, encoding="utf-8")
         write_figure(run, draft / "figure.png")
-        files = {path.name: _digest(path) for path in sorted(draft.iterdir())}
-        (draft / _SUMMARY).write_text(to_json({**summary, "files": files}) + "\n")
+        files = {path.name: file_digest(path) for path in sorted(draft.iterdir())}
+        (draft / _SUMMARY).write_text(to_json({**summary, "files": files}) + "\n", "utf-8")
         _check_folder(scenario, folder)  # the run may have been long
         for name in (*_OTHERS, _SUMMARY):
             if (draft / name).exists():

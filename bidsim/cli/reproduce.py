@@ -55,6 +55,8 @@ def command(
 def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dict[str, Any]]:
     import joblib
 
+    from bidsim.studies.tables import draft_of
+
     paths = {name: folder / f"{name}.png" for name in titles}
     for path in paths.values():
         if path.exists() and _MARK.encode() not in path.read_bytes():
@@ -67,7 +69,8 @@ def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dic
         progress(0, len(titles))
         for name, rows, image in parallel(map(joblib.delayed(_run), titles)):
             claims[name] = rows
-            paths[name].write_bytes(image)
+            with draft_of(paths[name]) as draft:
+                draft.write_bytes(image)
             progress(len(claims), len(titles))
     return [
         {"name": name, "title": title, "figure": str(paths[name]), "claims": claims[name]}

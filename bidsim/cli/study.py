@@ -26,7 +26,9 @@ SchedulerOption = Annotated[
 ]
 OutOption = Annotated[
     Path | None,
-    typer.Option("--out", metavar="DIR", help="Save the runs here. The same command resumes."),
+    typer.Option(
+        "--out", metavar="DIR", help="Save the runs here. Repeat it to resume or add seeds."
+    ),
 ]
 WarmupOption = Annotated[
     str | None,

@@ -49,7 +49,7 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
     budget left; and, of the last tick, the share of her budget spent, the share of her auctions
     won, and spend / (spend + value / target). They are as stale as the market's `delay` makes them.
     The `reward` is her true `"value"` or `"utility"` in the tick. After the last step, `run` holds
-    the results.
+    the results. A run of one budget period terminates, and one of several is truncated.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "bidsim_market_v0", "render_modes": []}
@@ -61,7 +61,10 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
         learners: Sequence[int | str],
         reward: Literal["value", "utility"] = "value",
         max_multiplier: float = 2.0,
+        render_mode: None = None,
     ) -> None:
+        if render_mode is not None:
+            raise InputError("a market is not rendered; draw `run` with bidsim.figures")
         if not isinstance(market, Market):
             raise InputError("give a Market; a scenario's is scenario.market()")
         if reward not in ("value", "utility") or not 0 < max_multiplier < math.inf:
@@ -118,7 +121,9 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._earned, observations, over = earned, self._observe(time), not self._stops
         if over:
             self.run, self.agents = simulation.finish(), []
-        ends = dict.fromkeys(names, over), dict.fromkeys(names, False)
+        # Nothing that she observes tells the last of several periods from the others.
+        cut_off = over and simulation.period > 0
+        ends = dict.fromkeys(names, over and not cut_off), dict.fromkeys(names, cut_off)
         return observations, rewards, *ends, {name: {} for name in names}
 
     def _observe(self, time: float) -> dict[str, Any]:

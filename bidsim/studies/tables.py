@@ -22,19 +22,25 @@ _FORMULA = re.compile(r"['\t\r]|\s*[=+\-@]")
 
 
 @contextlib.contextmanager
-def replacing(path: Location) -> Iterator[TextIO]:
-    """A text file that takes the place of `path` only once all of it is written."""
+def draft_of(path: Location) -> Iterator[Path]:
+    """Where to write a file that takes the place of `path` only once all of it is written."""
     target = Path(path)
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.with_name(f".{target.name}.{uuid.uuid4().hex[:8]}.tmp")
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
+        yield draft
         draft.replace(target)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(target)) from None
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def replacing(path: Location) -> Iterator[TextIO]:
+    """The same as an open text file."""
+    with draft_of(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        yield file
 
 
 def write_rows(header: Sequence[str], rows: Iterable[Iterable[Any]], path: Location) -> None:
@@ -62,11 +68,11 @@ def write_csv(frame: "pd.DataFrame", path: Location) -> None:
         columns[f"c{at}"] = column
     header = io.StringIO()  # DuckDB would rename columns that differ only in case
     csv.writer(header).writerow(_marked(str(name)) for name in frame.columns)
-    with replacing(path) as file, duckdb.connect(config={"threads": 1}) as database:
+    with draft_of(path) as draft, duckdb.connect(config={"threads": 1}) as database:
         database.register("rows", pd.DataFrame(columns, copy=False))
         target, first = (
             "'{}'".format(text.replace("'", "''"))
-            for text in (str(Path(file.name).absolute()), header.getvalue())
+            for text in (str(draft.absolute()), header.getvalue())
         )
         try:
             database.execute(

@@ -76,7 +76,10 @@ def cluster(payload: bytes, scheduler: Any) -> Iterator[Pool]:
         if not client.nthreads():
             warnings.warn("the Dask scheduler has no workers yet; waiting for one", stacklevel=1)
             client.wait_for_workers(1)
-        sent = client.scatter(payload, broadcast=True, hash=False)
+        # A task and not scattered data, which would be gone with the workers that held it.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            sent = client.submit(bytes, payload, pure=False)
         executor = client.get_executor(pure=False)
         stack.callback(executor.shutdown, wait=False)  # cancels what is under way
 

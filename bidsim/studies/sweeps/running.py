@@ -51,7 +51,7 @@ def sweep(
     - `seeds`: how many (20), counted from the scenario's own; or a list.
     - `jobs`: how many processes; all cores by default.
     - `scheduler`: a Dask client or address, in place of `jobs`.
-    - `out`: a folder for the results. The same call resumes it.
+    - `out`: a folder for the results. The same call resumes it, and one with more seeds extends it.
     - `poa`: False skips the optimum.
     - `measure`: a function from a `Run` to a dictionary of more columns.
     - `warmup`: a time to leave out of the totals while the bidders adapt, such as `"1 day"`. There
@@ -142,15 +142,13 @@ def opened_study(
     if folder:
         record |= study.digests()  # before any of the user's code has run, and changed its state
     bids, record["traffic"] = study.check()
-    if folder:
-        claim(folder, record)
-    journal = Journal(record, folder)
+    journal = claim(folder, record) if folder else Journal(record, None)
     try:
         with Executor(study, jobs, scheduler, bids) as executor:
             yield Runner(journal, executor, progress)
     except BaseException:
         if folder:
-            with contextlib.suppress(OSError):  # the first error is the one to show
+            with contextlib.suppress(OSError, InputError):  # the first error is the one to show
                 journal.export()
         raise
     if folder:

@@ -6,7 +6,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from bidsim.studies.sweeps.work import Batch, Changes, Optima, Result, Task, Wor
 _START_UP_SECONDS = 1.5  # about what starting worker processes costs
 _SMALL_RUN = 2e7  # bids
 _MOST_DEATHS = 20  # each costs a restart of the workers
-_DIED = "its process died, as when memory runs out or compiled code reads outside an array"
+_DIED = "its process died, as when memory runs out or a library crashes"
 
 Save = Callable[[list[Result]], None]
 
@@ -164,6 +164,9 @@ def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> bool:
                 del running[future]
     except pool.crash:
         results += backlog.lose([*itertools.chain(*running.values()), *tasks])
+        return False
+    except CancelledError:  # the cluster was restarted, which is no run's fault
+        backlog.put_back(Batch([], [*itertools.chain(*running.values()), *tasks], {}))
         return False
     finally:
         save(results)

@@ -150,7 +150,8 @@ def test_a_folder_loads_back_and_a_finished_one_is_not_run_again(small, tmp_path
         ({"mechanism.reserve": 0.1}, {}, "another scenario"),
         ({}, {"vary": {"rounds": [10, 30]}}, "other varied values"),
         ({}, {"vary": {"period": [10, 20]}}, "other varied keys"),
-        ({}, {"seeds": 3}, "other seeds"),
+        ({}, {"seeds": 1}, "other seeds"),
+        ({}, {"seeds": [0, 2, 3]}, "other seeds"),
         ({}, {"poa": False}, "PoA"),
         ({}, {"measure": lambda run: {}}, "Python code"),
     ],
@@ -162,6 +163,48 @@ def test_a_different_study_is_refused(small, tmp_path, changes, options, differe
     with pytest.raises(bidsim.InputError, match=f"different study.*{difference}"):
         bidsim.sweep(small.with_changes(changes), **same | options)
     assert contents(tmp_path) == before
+
+
+def test_more_seeds_extend_a_finished_folder(small, tmp_path, solved):
+    options = {"vary": {"rounds": [10, 20, 30]}, "jobs": 1}
+    first = bidsim.run_sweep(small, seeds=2, out=tmp_path / "grown", **options)
+    for seeds in (3, 5, 5):
+        grown = bidsim.run_sweep(small, seeds=seeds, out=tmp_path / "grown", **options)
+    assert len(solved) == 3 * 5
+    whole = bidsim.run_sweep(small, seeds=5, out=tmp_path / "whole", **options)
+    for sweep in (grown, bidsim.load_sweep(tmp_path / "grown")):
+        assert_frame_equal(sweep.bidders, whole.bidders, check_exact=True)
+    assert contents(tmp_path / "grown")["runs.csv"] == contents(tmp_path / "whole")["runs.csv"]
+    assert_frame_equal(first.runs, whole.runs.query("seed < 2").reset_index(drop=True))
+
+
+@pytest.mark.parametrize("name", ["runs.csv", "bidders.csv", "failures.csv"])
+def test_an_edited_table_is_not_written_over(small, tmp_path, name):
+    bidsim.sweep(small, seeds=2, out=tmp_path, jobs=1)
+    with (tmp_path / name).open("a") as file:
+        file.write("my note\n")
+    before = contents(tmp_path)
+    for seeds in (2, 3):
+        with pytest.raises(bidsim.InputError, match=f"{name} is not as the study left it"):
+            bidsim.sweep(small, seeds=seeds, out=tmp_path, jobs=1)
+    assert contents(tmp_path) == before
+    (tmp_path / name).unlink()
+    assert len(bidsim.sweep(small, seeds=2, out=tmp_path, jobs=1)) == 2
+
+
+def test_a_journal_that_is_cut_short_or_missing_is_damaged(small, tmp_path):
+    bidsim.sweep(small, seeds=20, out=tmp_path, jobs=1, poa=False)
+    journal, before = tmp_path / "journal.sqlite", contents(tmp_path)
+    whole = before[journal.name]
+    for size in (None, 0, 50, 4096, len(whole) // 2, len(whole) - 4096, len(whole) - 100):
+        journal.unlink(missing_ok=True)
+        if size is not None:
+            journal.write_bytes(whole[:size])
+        with pytest.raises(bidsim.InputError, match="is damaged"):
+            bidsim.load_sweep(tmp_path)
+        with pytest.raises(bidsim.InputError, match="is damaged"):
+            bidsim.sweep(small, seeds=20, out=tmp_path, jobs=1, poa=False)
+        assert contents(tmp_path)["runs.csv"] == before["runs.csv"]
 
 
 def test_changed_data_is_noticed_and_read_again(tmp_path):
@@ -249,8 +292,8 @@ def test_a_later_format_and_a_damaged_journal_are_explained(small, tmp_path):
     (tmp_path / "journal.sqlite").write_text("not a database" * 100)
     with pytest.raises(bidsim.InputError, match="damaged"):
         bidsim.load_sweep(tmp_path)
-    (tmp_path / "study.json").write_text(json.dumps(record | {"format_version": 2}))
-    with pytest.raises(bidsim.InputError, match="format version 2"):
+    (tmp_path / "study.json").write_text(json.dumps(record | {"format_version": 3}))
+    with pytest.raises(bidsim.InputError, match="format version 3"):
         bidsim.load_sweep(tmp_path)
 
 

@@ -77,7 +77,11 @@ def client(tmp_path_factory):
         processes=True,
         host="127.0.0.1",
         dashboard_address=None,
-        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        scheduler_kwargs={
+            "dashboard": False,
+            "dashboard_address": "127.0.0.1:0",
+            "allowed_failures": 1,
+        },
         local_directory=tmp_path_factory.mktemp("dask"),
         memory_limit=0,
     )
@@ -101,6 +105,23 @@ def test_a_cluster_runs_the_present_definition_of_a_kind(small, define, client):
             bidsim.sweep(scenario, seeds=4, scheduler=client)["revenue"].tolist() == [revenue] * 4
         )
     assert client.status == "running"
+
+
+def test_a_sweep_outlives_its_dask_workers(small, client, tmp_path):
+    def deadly(run):
+        if run.seed == 1:  # wherever it is tried, so that no first worker is left
+            os._exit(1)
+        if run.seed == 3 and not (tmp_path / "lost once").exists():
+            (tmp_path / "lost once").touch()
+            os._exit(1)
+        return {}
+
+    first = set(client.run(os.getpid).values())
+    with pytest.warns(UserWarning, match="1 of 4 runs failed.*seed=1: its process died"):
+        runs = bidsim.sweep(small, seeds=4, scheduler=client, poa=False, measure=deadly)
+    assert not first & set(client.run(os.getpid).values())
+    expected = bidsim.sweep(small, seeds=[0, 2, 3], jobs=1, poa=False)
+    assert_frame_equal(runs, expected, check_exact=True)
 
 
 def test_what_cannot_be_sent_to_workers_is_explained():
