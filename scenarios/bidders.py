@@ -14,9 +14,12 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import schema
 from bidsim.scenarios.bidder_names import place_bidders
 from bidsim.scenarios.changes import ALTERNATIVES
+from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
-from bidsim.scenarios.sections import Table, class_of, is_single, within
+from bidsim.scenarios.sections import UNSET, Table, class_of, is_single, kinds, within
+
+_NOT_PARAMETERS = ("kind", "status", "strategy")
 
 
 class Draws:
@@ -39,27 +42,27 @@ class Draws:
 
 
 def build_bidders(
-    tables: Sequence[Table],
+    scenario: Table,
     width: int | None,
-    names: Sequence[str],
-    logged: Mapping[str, Sequence[Any]],
+    data: Dataset | None,
     campaigns: Mapping[str, Table],
     draws: Draws,
-    origin: datetime | None,
 ) -> list[Bidder]:
-    """The bidders, in the order of the values' columns.
+    """The bidders, in the order of the values' columns, of which there may be a fixed `width`.
 
-    The values fix their `width` and `names`, if any, and `logged` parameters by column. A
-    campaign's parameters take precedence over those, and a table's over both. Dates count from
-    the `origin`.
+    A bidder's parameters come from the values' `data`, then her row of `campaigns`, then her table,
+    then the scenario's `by_name`. Each takes precedence over those before it.
     """
+    tables, by_name = scenario["bidders"], scenario.get("by_name", {})
+    names, logged = (data.names or (), data.parameters) if data else ((), {})
     classes = []
     for index, table in enumerate(tables):
         with within(f"bidders.{index}"):
             classes.append(class_of("bidders", table))
     groups = place_bidders(tables, width, names, campaigns)
+    _check_by_name(by_name, [name for group in groups for _, name in group], len(tables))
 
-    bidders = {}
+    bidders, known = {}, kinds("bidders")
     for index, (table, cls, group) in enumerate(zip(tables, classes, groups, strict=True)):
         label = f"bidders.{index}"
         with within(label):
@@ -69,16 +72,55 @@ def build_bidders(
                 {key: column[place] for key, column in logged.items()},
                 campaigns.get(names[place] if names else name, {}),
                 shared | {key: column[k] for key, column in varying.items()},
+                own := by_name.get(name, {}),
             )
             try:
-                _date_flight(parameters, origin)
-                bidders[place] = cls(**parameters | {"name": name})
+                kind = own.get("kind") or _strategy(parameters, table) or table["kind"]
+                if not isinstance(kind, str) or kind not in known:
+                    raise InputError(unknown("kind", kind, known))
+                if kind != table["kind"]:  # she keeps what both kinds have
+                    dropped = table.keys() - own.keys() - schema(known[kind]).model_fields.keys()
+                    parameters = {key: parameters[key] for key in parameters.keys() - dropped}
+                origin = data.origin if data else None
+                bidders[place] = _bidder(known[kind], parameters | {"name": name}, origin)
             except InputError as error:
                 raise InputError(f"{label} ({name}): {error}") from None
     ordered = [bidders[place] for place in range(len(bidders))]
     if campaigns:
         _check_campaigns(campaigns, names or [str(each.name) for each in ordered], ordered)
     return ordered
+
+
+def _strategy(parameters: Table, table: Table) -> str | None:
+    """The kind that her row gives her, unless her table names her or a manual bid is missing."""
+    kind = parameters.get("strategy")
+    return None if "name" in table or (kind == "manual" and "max_bid" not in parameters) else kind
+
+
+def _bidder(cls: type[Bidder], parameters: Table, origin: datetime | None) -> Bidder:
+    status = parameters.get("status", "enabled")
+    if status not in ("enabled", "paused"):
+        raise InputError(unknown("status", status, ("enabled", "paused")))
+    if status == "paused":
+        parameters |= {"flight_start": 0, "flight_end": 0}
+    if parameters.get("budget_type") == "daily":  # a bidder's budget is renewed by default
+        del parameters["budget_type"]
+    for key in parameters.keys() & {"flight_start", "flight_end"}:
+        if isinstance(text := parameters[key], str):
+            time = hours_at(text, origin, is_end=key == "flight_end")
+            parameters[key] = text if time is None else max(time, 0.0)
+    return cls(**{key: parameters[key] for key in parameters if key not in _NOT_PARAMETERS})
+
+
+def _check_by_name(by_name: Any, names: Sequence[str], tables: int) -> None:
+    if not isinstance(by_name, dict) or not all(isinstance(own, dict) for own in by_name.values()):
+        raise InputError("by_name holds a table for each bidder, such as [by_name.acme]")
+    if name := min(by_name.keys() - set(names), default=None):
+        if name.isdecimal():
+            problem = f"no bidder is named {name!r}, and the {tables} tables are numbered from 0"
+            raise InputError(problem)
+        near = difflib.get_close_matches(name, names[:10_000], n=1, cutoff=0) or [""]
+        raise InputError(f"no bidder is named {name!r}; did you mean {near[0]!r}?")
 
 
 def _split(
@@ -104,14 +146,7 @@ def _merged(*layers: Table) -> Table:
     for layer in layers:
         given = {key: value for key, value in layer.items() if value is not None}
         merged = {key: merged[key] for key in merged if ALTERNATIVES.get(key) not in given} | given
-    return merged
-
-
-def _date_flight(parameters: Table, origin: datetime | None) -> None:
-    for key in parameters.keys() & {"flight_start", "flight_end"}:
-        if isinstance(text := parameters[key], str):
-            time = hours_at(text, origin, is_end=key == "flight_end")
-            parameters[key] = text if time is None else max(time, 0.0)
+    return {key: value for key, value in merged.items() if value != UNSET}
 
 
 def _check_campaigns(

@@ -13,10 +13,10 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import schema
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed
+from bidsim.scenarios.consistency import check_budget_periods, check_currencies
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
-from bidsim.scenarios.data.source import check_period
 from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.sections import Table, build, within
 
@@ -31,17 +31,16 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
     table = _with_named_mechanisms(table)
     files: dict[str, Any] = {}
-    origin, renewed = None, "period" in table
+    origin = None
     for key, reader in readers(table).items():
         with within(f"[{key}]"):
-            context = (origin, renewed) if key == "campaigns" else ()
-            files[key] = cache.read(reader, *context)
+            files[key] = cache.read(reader, origin) if key == "campaigns" else cache.read(reader)
             if key == "values":  # which come first, so that dates can count from their first day
                 origin = files[key].origin
-                check_period(files[key].budget_header, renewed)
+    check_currencies(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
-    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws, origin)
+    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws)
     names = files["values"].names if "values" in files else None
     names = names or [bidder.name for bidder in parts["bidders"]]
     with within("[mechanism]"):
@@ -63,21 +62,20 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     if scale != 1:
         for key in ("bidders", "events"):
             parts[key] = [_scaled(each, scale) for each in parts[key]]
-    return Market(**parts)
+    market = Market(**parts)
+    check_budget_periods(market, files)
+    return market
 
 
 def _values_and_bidders(
-    table: Table, files: dict[str, Any], draws: Draws, origin: datetime | None
+    table: Table, files: dict[str, Any], draws: Draws
 ) -> tuple[Values, list[Bidder]]:
     model, data = table["values"], files.get("values")
     drawn = isinstance(model, dict) and isinstance(model.get("scales"), dict)
     with within("[values]"):
         values = data.values if data else build("values", model | {"scales": 1} if drawn else model)
-    names, logged = (data.names or (), data.parameters) if data else ((), {})
-    campaigns = files.get("campaigns", {})
-    bidders = build_bidders(
-        table["bidders"], values.shape[1], names, logged, campaigns, draws, origin
-    )
+    campaigns = files["campaigns"].parameters if "campaigns" in files else {}
+    bidders = build_bidders(table, values.shape[1], data, campaigns, draws)
     if drawn:
         with within("[values]: scales"):
             values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))

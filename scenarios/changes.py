@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Any, cast
@@ -10,11 +11,15 @@ import numpy as np
 
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import AnyPlugin, Plugin, schema
-from bidsim.scenarios.sections import KEYS, LISTS, Table, kinds, listed_keys, within
+from bidsim.scenarios.sections import KEYS, LISTS, UNSET, Table, kinds, listed_keys, within
 
 # Two ways to say one thing: giving either replaces the other.
 ALTERNATIVES = {"budget": "budget_per_round", "roi_target": "cpa_target"}
 ALTERNATIVES |= {second: first for first, second in ALTERNATIVES.items()}
+
+
+MAX_DEPTH = 32
+TOO_DEEP = f"its tables and lists are nested beyond the limit of {MAX_DEPTH} levels"
 
 
 def parse_value(text: str) -> Any:
@@ -22,6 +27,8 @@ def parse_value(text: str) -> Any:
     text = text.strip()
     try:
         return tomllib.loads(f"value = {text}")["value"]
+    except RecursionError:
+        raise InputError(TOO_DEEP) from None
     except tomllib.TOMLDecodeError:
         if not text or text[0] in "[{\"'":
             raise InputError(
@@ -33,23 +40,25 @@ def parse_value(text: str) -> Any:
 
 def parse_change(text: str) -> tuple[str, Any]:
     """The key and value of `key=value`."""
-    key, equals, value = text.partition("=")
-    if not equals or not key.strip():
+    found = re.fullmatch(r'((?:"[^"]*"|[^="])+)=(.*)', text.strip(), re.DOTALL)
+    if not found:
         raise InputError(f"{text!r} is not KEY=VALUE, such as mechanism.reserve=0.2")
-    with within(key.strip()):
-        return key.strip(), parse_value(value)
+    with within(key := found[1].strip()):
+        return key, parse_value(found[2])
 
 
-def plain(value: Any) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """A copy of `value` in TOML's terms, with dates as text. A table's Nones are left out."""
+    if depth > MAX_DEPTH:
+        raise InputError(TOO_DEEP)
     if isinstance(value, np.ndarray | np.generic):
         return value.tolist()
     if isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping):
-        return {str(key): plain(part) for key, part in value.items() if part is not None}
+        return {str(key): plain(part, depth + 1) for key, part in value.items() if part is not None}
     if isinstance(value, list | tuple | range):
-        return [plain(part) for part in value]
+        return [plain(part, depth + 1) for part in value]
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if hasattr(value, "isoformat"):
@@ -99,20 +108,40 @@ def _rebuilt(node: Any) -> Any:
 def _apply(root: Table, changes: Mapping[str, Any]) -> None:
     # Outer keys go first, and a kind before its parameters, so that neither undoes the other.
     for key in sorted(changes, key=_precedence):
-        with within(f"cannot set {key}"):
-            as_given = changes[key] is None or isinstance(root, _Parameters)
-            _change(root, "", key.split("."), changes[key] if as_given else plain(changes[key]))
+        with within(f"cannot set {key:.200}"):
+            path, value = _split(key), changes[key]
+            if len(path) > MAX_DEPTH:
+                raise InputError(TOO_DEEP)
+            if not isinstance(root, _Parameters):
+                value = value if value is None else plain(value)
+                if _names_one_bidder(root, path):
+                    path, value = ["by_name", *path[1:]], UNSET if value is None else value
+            _change(root, "", path, value)
+
+
+def _split(key: str) -> list[str]:
+    """The parts of a dotted key. One in quotes keeps them, and is never a number or a parameter."""
+    return re.findall(r'(?:^|\.)("[^"]*"(?=\.|$)|[^.]*)', key)
+
+
+def _names_one_bidder(table: Table, path: list[str]) -> bool:
+    """Whether a path leads to a bidder who has no table of her own, such as one from a file."""
+    if len(path) < 3 or path[0] != "bidders" or not isinstance(table.get("bidders"), list):
+        return False
+    tables = [each for each in table["bidders"] if isinstance(each, dict)]
+    taken = {str(k) for k in range(len(tables))}.union(*(_keys("bidders", t) for t in tables))
+    return path[1] not in taken and path[1].strip('"') not in [t.get("name") for t in tables]
 
 
 def _precedence(key: str) -> tuple[int, bool, bool]:
-    parts = key.split(".")
+    parts = _split(key)
     one_of_list = len(parts) > 2 and parts[0] in LISTS
     return len(parts) - one_of_list, parts[-1] != "kind", one_of_list
 
 
 def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
     """Follow `path` down from `node`, which stands under the key `holder`."""
-    key, *rest = path
+    key, rest = path[0].strip('"'), path[1:]
     if isinstance(node, list):
         _change_list(node, holder, path, value)
     elif not isinstance(node, dict):
@@ -124,7 +153,7 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
         )
     elif rest:
         node[key] = _editable(node.get(key, [] if key in LISTS and not holder else {}))
-        _change(node[key], key, rest, value)
+        _change(node[key], "bidders" if holder == "by_name" else key, rest, value)
     elif holder == "bidders":
         counts = [len(node[each]) for each in listed_keys(node)]
         _set(node, holder, key, value)
@@ -152,10 +181,12 @@ def _set(table: Table, holder: str, key: str, value: Any) -> None:
 def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> None:
     key, *rest = path
     names = [item.get("name") if isinstance(item, dict) else None for item in items]
+    if holder == "bidders" and items and isinstance(items[0], _Parameters):
+        names = [name or f"bidder_{index}" for index, name in enumerate(names)]
     if key.isdecimal() and int(key) < len(items):
         index = int(key)
-    elif key in names and rest:
-        index = names.index(key)
+    elif key.strip('"') in names and rest:
+        index = names.index(key.strip('"'))
     elif key.isdecimal() or not items:
         raise InputError(f"{holder} has no entry {key}: there are {len(items)}, numbered from 0")
     elif not all(isinstance(item, dict) for item in items):

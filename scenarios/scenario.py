@@ -16,11 +16,12 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import users_definitions
 from bidsim.scenarios.bidders import Draws
 from bidsim.scenarios.building import build_market
-from bidsim.scenarios.changes import changed, plain
+from bidsim.scenarios.changes import TOO_DEEP, changed, plain
 from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.sections import KEYS, LISTS, Table, within
 
 PACKAGED = Path(__file__).parent / "packaged"
+MAX_BYTES = 100_000_000
 
 
 class Scenario:
@@ -81,9 +82,9 @@ class Scenario:
     def with_changes(self, changes: Mapping[str, Any]) -> Self:
         """The same scenario with each dotted key of `changes` set, or removed by a value of None.
 
-        `"bidders.0.budget"` reaches the first table of bidders, `"bidders.acme.budget"` the one of
-        that name, and `"bidders.step"` all whose kind has a step. A new `kind` drops the parameters
-        that only the old kind has. Data files that are already read are not read again.
+        `"bidders.0.budget"` reaches the first table of bidders, `"bidders.acme.budget"` the table
+        or the bidder of that name, and `"bidders.step"` all whose kind has a step. A new `kind`
+        drops the parameters that only the old kind has. Data files are not read again.
         """
         other = copy.copy(self)  # which shares the cache
         with within(self.name):
@@ -120,9 +121,8 @@ class Scenario:
         moved, start = {}, Path(folder).resolve()
         with within(self.name):
             for key, reader in readers(self._table).items():
-                for name, text in reader.parameters().items():
-                    relative = isinstance(text, str) and not Path(text).is_absolute()
-                    if relative and self.folder / text in reader.files(self.folder):
+                for name in reader.path_keys:
+                    if not Path(text := getattr(reader, name)).is_absolute():
                         path = str((self.folder / text).resolve())
                         with contextlib.suppress(ValueError):  # on another Windows drive
                             path = os.path.relpath(path, start)
@@ -157,10 +157,14 @@ def load(source: str | os.PathLike[str]) -> Scenario:
             hint = unknown("scenario", name, [*nearby, *packaged()]).rpartition("; ")[2]
             raise InputError(f"{name}: no such file, and no packaged scenario of that name; {hint}")
         path = packaged()[name]
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{name}: this is above the limit of {MAX_BYTES:,} bytes for a scenario")
     try:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise InputError(f"{name}: this is not UTF-8 text; save the scenario as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{name}: {TOO_DEEP}") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{name}: this is not valid TOML: {error}; `bidsim new` writes a file to go by"

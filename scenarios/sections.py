@@ -22,7 +22,8 @@ from bidsim.scenarios.data import Source
 
 Table = dict[str, Any]
 
-KEYS = (*schema(Market).model_fields, "description", "seed", "budget_scale", "campaigns")
+KEYS = (*schema(Market).model_fields, "description", "seed", "budget_scale", "campaigns", "by_name")
+UNSET = "null"  # in `by_name`, it takes a parameter away; TOML has no word for that
 LISTS = ("bidders", "events")  # the keys that hold a list of tables
 
 # Where a table has a `kind`, by the key that holds it.

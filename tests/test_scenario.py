@@ -194,7 +194,7 @@ def test_numbers_and_lists_read_back(value):
         ({"bidders.1.count": 10**9}, "bidders.1: count must be .* to 1,000,000"),
         ({"bidders.1.cuont": 2}, "bidders.1.*did you mean 'count'"),
         ({"bidders.1.name": "pacer_0"}, "two bidders are named 'pacer_0'"),
-        ({"bidders.2.budget": 1}, "bidders has no entry 2: there are 2"),
+        ({"bidders.2.budget": 1}, "no bidder is named '2', and the 2 tables"),
         ({"bidders.stpe": 1}, "did you mean 'step'"),
         ({"bidders.acne.budget": 1}, "did you mean 'acme'"),
         ({"events": [{"kind": "change"}]}, "events.0.*'at' is missing"),

@@ -1,87 +1,216 @@
-"""A table of campaigns: each bidder's budget, target, quality and flight."""
+"""A table of campaigns: each bidder's budget, target, strategy, status and flight."""
 
 import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+import bidsim.agents  # noqa: F401  (importing it registers the kinds)
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.durations import parse
-from bidsim.protocol.errors import InputError
-from bidsim.scenarios.data.cells import Column, Content, not_a_date
-from bidsim.scenarios.data.clock import hours_at
+from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.plugin import is_built_in
+from bidsim.scenarios.data import dates
+from bidsim.scenarios.data.cells import NONE, Column
+from bidsim.scenarios.data.clock import hours_since
 from bidsim.scenarios.data.file import MappedFile
-from bidsim.scenarios.data.layout import TOTALS, fold
-from bidsim.scenarios.data.source import check_period
-from bidsim.scenarios.data.table import opened
+from bidsim.scenarios.data.layout import fold, fold_header
+from bidsim.scenarios.data.numbering import check_distinct
+from bidsim.scenarios.data.table import FileTable, opened
 
-# What each column holds, and what exports call it. A header is taken for the first that fits.
-_PARAMETERS: dict[str, tuple[Content, str]] = {
-    "budget_per_round": ("number", r"budget.*(round|auction)"),
-    "budget": ("number", r"budget|(daily|spend) (cap|limit)"),
-    "roi_target": ("positive", r"(\b|target|\bt)(roi|roas|ros)(\b|target)"),
-    "cpa_target": ("positive", r"(\b|target|\bt)cpa(\b|target)"),
-    "quality": ("positive", "quality"),
-    "flight_start": ("text", r"start|\bbegin|\bfrom$"),
-    "flight_end": ("text", r"(\b|flight)(end|stop)(s?\b|date|time)|\buntil$|^to$"),
-}
+# A header that is not mapped is taken for the first of these that it is `like`.
+_PARAMETERS = (
+    Column("budget_type", "text", aliases=("campaign budget type",), like="budget (type|period)"),
+    Column("budget_per_round", like=r"budget.*(round|auction)"),
+    Column("budget", like=r"budget|(daily|spend) (cap|limit)"),
+    Column("roi_target", is_ratio=True, like=r"(\b|target|\bt)(roi|roas|ros)(\b|target)"),
+    Column("cpa_target", like=r"(\b|target|\bt)cpa(\b|target)"),
+    Column("max_bid", "positive", aliases=("max cpc", "max. cpc"), like=r"max.* (bid|cpc)|bid cap"),
+    Column("quality", "positive", is_ratio=True, like="quality"),
+    Column("flight_start", "text", like=r"^(?!report).*(start|\bbegin|\bfrom$)"),
+    Column(
+        "flight_end",
+        "text",
+        like=r"^(?!report).*((\b|flight)(end|stop)(s?\b|date|time)|\buntil$)|^to$",
+    ),
+    Column(
+        "status",
+        "text",
+        aliases=("campaign status", "campaign state", "campaign delivery", "state"),
+        like=r"status$|^delivery$|^(is )?(active|enabled|paused)$",
+    ),
+    Column(
+        "strategy",
+        "text",
+        aliases=("bid strategy type", "bidding strategy type", "bidding strategy", "bid strategy"),
+    ),
+)
 _FLIGHT = ("flight_start", "flight_end")
+_DURATION = r"(?!20\d{6}$)\d[\d_]*([.,]\d*)?(e[-+]?\d+)? *[a-z]*"
+_AUTOMATIC = (
+    "target|maximi[sz]e|enhanced|dynamic|highest|lowest|cost (per|cap)|bid cap|roas|tcpa|troas"
+)
+_OPEN_ENDED = ("no end date", "ongoing", "none", "never")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
+
+# What the platforms write, as patterns for the start of a cell.
+WORDS = {
+    "status": {
+        "paused": "(campaign )?(paus|en pausa|in pausa|removed|archived|deleted|ended|completed)"
+        "|recently completed|inactiv|inaktiv|disabled|stopped|off$|not (eligible|delivering)"
+        "|draft|rejected|detenid|eliminad|quitad|entfernt|mise en veille|supprim",
+        "enabled": "(campaign )?(enabled|activ|out of budget)|eligible|delivering|running|serving"
+        "|live$|on$|learning|limited|scheduled|pending|aktiv|actif|attiv|ativ|habilitad",
+    },
+    "budget_type": {
+        "daily": "(average )?daily|day$|per day|diari|täglich|tagesbudget|quotidien|giornalier",
+        "total": "(campaign )?total|lifetime|flight|gesamt|laufzeit",
+    },
+}
+
+
+class CampaignTable(NamedTuple):
+    """What a file says about the campaigns."""
+
+    parameters: dict[str, dict[str, Any]]  # by name, in the rows' order
+    budget_header: str = ""
+    currencies: tuple[str, ...] = ()
 
 
 class CampaignFile(MappedFile):
-    """A table with a row for each bidder.
+    """A table with a row for each bidder, or several that agree, as in a report by day.
 
-    `columns` maps `bidder`, and any of `budget`, `budget_per_round`, `roi_target`, `cpa_target`,
-    `quality`, `flight_start` and `flight_end`; a column with one of these names needs no mapping.
-    An empty cell leaves the parameter alone. A flight's ends are numbers in the market's unit of
-    time, text such as "3 days", or dates. A `flight_end` without a time of day includes that day.
+    `columns` maps `bidder`, and any of `budget`, `budget_per_round`, `budget_type`, `roi_target`,
+    `cpa_target`, `max_bid`, `quality`, `flight_start`, `flight_end`, `status` and `strategy`; a
+    column with one of these names needs no mapping. An empty cell leaves the parameter alone. A
+    flight's ends are numbers in the market's unit of time, text such as "3 days", or dates. A
+    `flight_end` without a time of day includes that day.
+
+    `strategies` maps the words of the `strategy` column to kinds of bidder. `statuses` maps words
+    of the `status` column that bidsim does not know to "enabled" or "paused".
     """
 
-    roles: ClassVar = {"bidder": Column("bidder", "id")} | {
-        role: Column(role, holds, blanks=True, if_present=True, like=like)
-        for role, (holds, like) in _PARAMETERS.items()
+    roles: ClassVar = {"bidder": Column("bidder", "id", blanks=True, labels_totals=True)} | {
+        str(each.key): each._replace(blanks=True, if_present=True) for each in _PARAMETERS
     }
 
-    def read(
-        self, folder: Path = Path(), origin: datetime | None = None, renewed: bool | None = None
-    ) -> dict[str, dict[str, Any]]:
-        """Each bidder's parameters, in the rows' order. Dates need the dataset's `origin`.
+    strategies: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    statuses: dict[str, str] = {}  # noqa: RUF012
 
-        Say whether budgets are `renewed`, to have a header such as "Daily budget" checked.
-        """
-        campaigns: dict[str, dict[str, Any]] = {}
+    def validate(self) -> None:
+        for kind in self.strategies.values():
+            if kind not in Bidder.kinds():
+                raise InputError(f"strategies: {unknown('kind', kind, Bidder.kinds())}")
+
+    def read(self, folder: Path = Path(), origin: datetime | None = None) -> CampaignTable:
+        """The campaigns, with `path` relative to `folder`. Dates count from the `origin`."""
         with opened(folder / self.path, self) as table:
             self._load(table)
-            if renewed is not None:
-                check_period(table.header_of("budget"), renewed)
-            roles = [role for role in table.columns if role != "bidder"]
-            if not roles:
-                choices = ", ".join(_PARAMETERS)
+            if len(table.columns) == 1:
+                choices = ", ".join(list(self.roles)[1:])
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
-            for place, name, *row in table.rows(
-                f"SELECT place, bidder, {', '.join(roles)} FROM data"
-            ):
-                if name in campaigns:
-                    raise table.error(place, "bidder", f"{name!r} has a row already; keep one")
-                if fold(name) in TOTALS:
-                    raise table.error(place, None, "this is a row of totals; remove it")
-                campaign = {
-                    r: cell for r, cell in zip(roles, row, strict=True) if cell not in (None, "")
-                }
-                for role in campaign.keys() & _FLIGHT:
+            rows = _filled_cells(table)
+            days = self._dates(table, rows)
+            self._name_kinds(table, rows)
+            campaigns: dict[str, dict[str, Any]] = {}
+            first: dict[tuple[str, str], int] = {}  # where each parameter was first given
+            for place, row in rows.items():
+                name = row.pop("bidder")
+                campaign = campaigns.setdefault(name, {})
+                for role, cell in row.items():
                     try:
-                        text = campaign[role]
-                        campaign[role] = self._moment(text, role, origin, table.notation.decimal)
+                        value = self._value(role, cell, days, origin, table.notation.decimal)
                     except InputError as error:
                         raise table.error(place, role, str(error)) from None
-                campaigns[name] = campaign
-        return campaigns
+                    earlier = first.setdefault((name, role), place)
+                    if campaign.setdefault(role, value) != value:
+                        problem = (
+                            f"{name!r} has {cell!r} here, but {rows[earlier][role]!r} in row "
+                            f"{table.row(earlier).line}; make her rows agree, or keep one"
+                        )
+                        raise table.error(place, role, problem)
+            check_distinct(table, "bidder", list(campaigns))
+        return CampaignTable(campaigns, table.header_of("budget"), tuple(table.currencies))
 
-    def _moment(self, text: str, role: str, origin: datetime | None, decimal: str) -> float | str:
-        time = hours_at(text, origin, role == "flight_end", self.date_format)
-        if time is None and re.search(r"\d[^\de]+\d+[^\de]+\d|\d[^\d.,]+\d{4}", text):
-            raise InputError(not_a_date(text, self.date_format))
-        return _duration(text.replace(decimal, "."), origin) if time is None else max(time, 0.0)
+    def _dates(self, table: FileTable, rows: Mapping[int, Any]) -> dict[str, datetime]:
+        """The dates among the flights' ends, by their text."""
+        found: dict[str, tuple[int, str]] = {}
+        for place, row in rows.items():
+            for role in _FLIGHT:
+                if role in row and not re.fullmatch(_DURATION, row[role], re.IGNORECASE):
+                    found.setdefault(row[role], (place, role))
+        texts = list(found)
+        try:
+            return dict(zip(texts, dates.read_dates(texts, self.date_format), strict=True))
+        except dates.BadDate as bad:
+            text = texts[bad.index]
+            raise table.error(*found[text], f"{text!r:.60} {bad.problem}") from None
+
+    def _value(
+        self,
+        role: str,
+        cell: Any,
+        days: Mapping[str, datetime],
+        origin: datetime | None,
+        decimal: str,
+    ) -> Any:
+        if role in _FLIGHT and cell in days:
+            return max(hours_since(origin, days[cell], cell, role == "flight_end"), 0.0)
+        if role in _FLIGHT:
+            return _duration(cell.replace(decimal, "."), origin)
+        if role not in WORDS:
+            return cell
+        own = {fold(word): meaning for word, meaning in self.statuses.items() if role == "status"}
+        word = fold_header(own.get(fold(cell), cell))
+        for meaning, pattern in WORDS[role].items():
+            if re.match(pattern, word):
+                return meaning
+        hint = f'add statuses = {{ "{cell}" = "enabled" }} or "paused"' if role == "status" else ""
+        raise InputError(
+            f"{cell!r:.60} is neither {' nor '.join(WORDS[role])}; {hint or 'write one of those'}, "
+            f"or leave the column out with {role} = false in `columns`"
+        )
+
+    def _name_kinds(self, table: FileTable, rows: Mapping[int, Any]) -> None:
+        """Replace each `strategy` by its kind of bidder, or drop it if it has none."""
+        kinds = {
+            fold_header(kind): kind for kind, cls in Bidder.kinds().items() if is_built_in(cls)
+        }
+        kinds |= {fold_header(word): kind for word, kind in self.strategies.items()}
+        dropped = {}
+        for place, row in rows.items():
+            word = fold_header(text := row.pop("strategy", ""))
+            if word in kinds or re.match("manual|fixed bid", word):
+                row["strategy"] = kinds.get(word, "manual")
+            elif word and self.strategies and not re.match(_AUTOMATIC, word):
+                raise table.error(place, "strategy", f"add {text!r:.60} to `strategies`")
+            elif word:
+                dropped[word] = text
+        if dropped:
+            words = ", ".join(map(repr, dropped.values()))
+            table.note(f"{words:.200} keep the kind in [[bidders]]; `strategies` gives them others")
+
+
+def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:
+    """Each row's cells that say something, by the row's place."""
+    rows, roles = {}, list(table.columns)
+    found = table.rows(f"SELECT place, {', '.join(roles)} FROM data")
+    for place, *cells in found:
+        row = {r: cell for r, cell in zip(roles, cells, strict=True) if cell not in (None, *NONE)}
+        for role in ("roi_target", "cpa_target"):  # reports write 0 for no target
+            if row.get(role) == 0:
+                del row[role]
+        if fold(row.get("flight_end", "")) in _OPEN_ENDED:
+            del row["flight_end"]
+        if "bidder" in row:
+            rows[place] = row
+        elif any(isinstance(cell, float) and cell for cell in row.values()):
+            raise table.error(place, "bidder", "the cell is empty; fill it in")
+    table.note_totals(len(found) - len(rows))  # some reports give them no label at all
+    if not rows:
+        raise InputError(f"{table.path} has no rows of data")
+    return rows
 
 
 def _duration(text: str, origin: datetime | None) -> float | str:

@@ -5,10 +5,12 @@ The user's text reaches DuckDB only as bound parameters and variables, never as 
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-Content = Literal["id", "text", "number", "positive", "date", "zone"]
+from bidsim.scenarios.data.dates import ZONE
+
+Content = Literal["id", "text", "number", "positive", "probability", "date"]
 
 PER_HOUR = {
     "microseconds": 3.6e9,
@@ -19,10 +21,16 @@ PER_HOUR = {
     "days": 1 / 24,
 }
 
-MARKED = r" *[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)? *"  # a number with a point or a comma
+NONE = ("", "-", "--", "–", "—")  # how reports write an empty cell
+SPACES = " \t\u00a0\u202f"
+_CODES = (
+    "USD EUR GBP JPY CNY INR CAD AUD NZD CHF SEK NOK DKK PLN CZK BRL MXN SGD HKD KRW ZAR TRY AED"
+)
+CURRENCY = rf"[A-Z]{{0,2}}[$€£¥￥₹₩₺₪₽₫₱฿]|zł|Kč|kr|{_CODES.replace(' ', '|')}"
+UNIT = f"^({CURRENCY})[{SPACES}]*|[{SPACES}]*({CURRENCY}|%)$"
+MARKED = r"[-+]?\d*[.,][\d.,]*([eE][-+]?\d+)?"  # a number with a point or a comma
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) *(?:[-+]\d[\d:]*|Z|[A-Z][\w/:+-]{2,}) *$"  # after a time
-_GROUP = "[ \u00a0\u202f’{}]"
+_GROUP = "[ \u00a0\u202f’\\x27{}]"
 
 
 class Column(NamedTuple):
@@ -32,63 +40,84 @@ class Column(NamedTuple):
     holds: Content = "number"
     blanks: bool = False  # whether a cell may be empty
     if_present: bool = False  # whether the table may lack it
+    is_ratio: bool = False  # its numbers may be percentages; all others may have a currency
+    labels_totals: bool = False  # "Total" here marks a row of totals, and is no id
+    aliases: tuple[str, ...] = ()  # other headers that surely mean it, the likeliest first
     like: str = ""  # a pattern of other headers that seem to mean it
     otherwise: str = ""  # another hint for a bad cell
 
     @property
     def is_numeric(self) -> bool:
-        return self.holds in ("number", "positive")
+        return self.holds in ("number", "positive", "probability")
 
 
 class Notation(NamedTuple):
     """How a file writes its numbers and dates."""
 
     decimal: str = "."
-    named: bool = False  # only once the user has named the mark can 1,234 be a thousand
+    is_certain: bool = False  # only then can 1,234 be a thousand
     date_format: str | None = None
 
-    def convert(self, column: Column, cell: str, is_text: bool) -> str:
-        """SQL for the cell's value, which is NULL for an unreadable number or date."""
-        if column.holds == "zone":  # a date's offset from UTC
-            local = f"regexp_replace({cell}, '{ZONE}', '\\1')"
-            if self.date_format:
-                form = "regexp_replace(getvariable('date_format'), ' *%[zZ]$', '')"
-                local = f"try_strptime(trim({local}), {form})"
-            instant = self.convert(column._replace(holds="date"), cell, is_text)
-            return f"coalesce(epoch_us(TRY_CAST({local} AS TIMESTAMP)) - {instant}, 0)"
+    def plain(self, column: Column, cell: str, is_text: bool) -> str:
+        """Quick SQL for the value of a cell that is written plainly. It is NULL for the others."""
         if column.holds == "date":
-            if self.date_format and is_text:
-                cell = f"try_strptime(trim({cell}), getvariable('date_format'))"
-            zoned = f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
-            if self.date_format or not is_text:
-                return zoned
-            # The plain cast is three times as fast, but would drop a zone such as -05:00 or CET.
-            plain = f"{cell}[-1] <= '9' AND {cell} NOT LIKE '%:%-%' AND NOT contains({cell}, '+')"
-            plain += f" AND NOT suffix({cell}, ' ')"
-            return (
-                f"CASE WHEN {plain} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) ELSE {zoned} END"
-            )
+            if not is_text:
+                return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
+            if self.date_format:
+                return f"epoch_us(try_strptime(trim({cell}), getvariable('date_format')))"
+            # The cast would drop a zone such as -05:00, and take 01-02-03 for a day in the year 1.
+            ends = f"{cell}[-1] <= '9' OR suffix({cell}, 'Z') OR suffix({cell}, ' UTC')"
+            return f"""CASE WHEN ({ends}) AND NOT suffix({cell}, ' ')
+                AND {cell} NOT LIKE '%:%-%' AND NOT contains({cell}, '+')
+                THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) END"""
         if not column.is_numeric:
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"
             padded = f"prefix({cell}, ' ') OR suffix({cell}, ' ')"
             return f"CASE WHEN {padded} THEN trim({cell}, ' ') ELSE {cell} END"
-        if not is_text:
-            return f"TRY_CAST({cell} AS DOUBLE)"
-        group = _GROUP.format("," if self.decimal == "." else ".")
-        form = rf" *[1-9]\d?\d?({group}\d\d\d)+([{self.decimal}]\d*)? *"
-        grouped = f"regexp_full_match({cell}, '{form}')"
-        if not self.named:
-            grouped += f" AND NOT regexp_full_match(trim({cell}), '{_EITHER_WAY.pattern}')"
-        ungrouped = f"replace(regexp_replace({cell}, '{group}', '', 'g'), ',', '.')"
-        if self.decimal == ",":
+        if is_text and self.decimal == ",":
             cell = f"CASE WHEN NOT contains({cell}, '.') THEN replace({cell}, ',', '.') END"
-        return f"""coalesce(TRY_CAST({cell} AS DOUBLE),
-            CASE WHEN {grouped} THEN TRY_CAST({ungrouped} AS DOUBLE) END)"""
+        return f"TRY_CAST({cell} AS DOUBLE)"
+
+    def formatted_number(self, column: Column, cell: str) -> str:
+        """SQL for a number that may have a unit and grouped thousands."""
+        cell = trimmed(cell)
+        bare = f"regexp_replace({cell}, '{UNIT}', '')"
+        group = _GROUP.format("," if self.decimal == "." else ".")
+        form = rf"[1-9]\d?\d?(({group}\d\d)*|({group}\d\d\d)*){group}\d\d\d([{self.decimal}]\d*)?"
+        grouped = f"regexp_full_match({bare}, '{form}')"
+        if not self.is_certain:
+            grouped += f" AND NOT regexp_full_match({bare}, '{_EITHER_WAY.pattern}')"
+        ungrouped = self.plain(column, f"regexp_replace({bare}, '{group}', '', 'g')", True)
+        number = (
+            f"coalesce({self.plain(column, bare, True)}, CASE WHEN {grouped} THEN {ungrouped} END)"
+        )
+        if column.is_ratio:
+            return f"CASE WHEN suffix({cell}, '%') THEN {number} / 100 ELSE {number} END"
+        return f"CASE WHEN NOT suffix({cell}, '%') THEN {number} END"
+
+    def hour_and_rest(self, cell: str) -> tuple[str, str]:
+        """SQL that splits a date into text without its minutes, and the microseconds past that.
+
+        A log has few different hours, so Python can read those, however they are written.
+        """
+        if self.date_format:  # it gets here if it ends in a zone, which `date_format` then omits
+            local = f"trim(regexp_replace({cell}, '{ZONE}', '\\1'))"
+            local = f"try_strptime({local}, getvariable('date_format'))"
+            zone = f"regexp_extract({cell}, '{ZONE}', 2)"
+            hour = f"strftime({local}, '%Y-%m-%d %H:00 ') || {zone}"
+            return hour, f"epoch_us({local}) - epoch_us(date_trunc('hour', {local}))"
+        colon = f"strpos({cell}, ':')"
+        after = f"substr({cell}, {colon} + 1)"
+        tail = f"ltrim({after}, '0123456789:.')"
+        minutes = f"substr({after}, 1, length({after}) - length({tail}))"
+        hour = f"CASE WHEN {colon} > 0 THEN left({cell}, {colon}) || '00' || {tail} ELSE {cell} END"
+        rest = f"epoch_us(TRY_CAST('1970-01-01 00:' || {minutes} || ' ' AS TIMESTAMP))"
+        return hour, f"CASE WHEN {colon} > 0 THEN {rest} ELSE 0 END"
 
     def complaint(self, column: Column, text: str) -> str:
         """Why a cell is refused, and what to do about it."""
-        if not text:
+        if text.strip(SPACES) in NONE:
             zero = ", with 0 for none" if column.holds == "number" else ""
             return f"the cell is empty; fill it in{zero}"
         shown = f"{text!r:.60}"
@@ -96,53 +125,43 @@ class Notation(NamedTuple):
             if not self.date_format and re.fullmatch(r"[-+]?[\d.,e+]+", text):
                 units = ", ".join(PER_HOUR)
                 return f"{shown} is a number, not a date; set time_unit to one of {units}"
-            return not_a_date(text, self.date_format)
-        try:
-            number = float(text.replace(self.decimal, "."))
-        except ValueError:
-            number = None
-        if number is not None and not 0 < number < math.inf:
-            least = "above 0" if column.holds == "positive" else "not negative"
-            return f"{shown} is out of range; numbers here must be finite and {least}"
-        if _EITHER_WAY.fullmatch(text):
+            form = f"of the form {self.date_format!r}" if self.date_format else "from 1900 to 2999"
+            return f"{shown} is not a date {form}; correct it, or set date_format"
+        if text.endswith("%") and not column.is_ratio:
+            return f"{shown} is a percentage, but this column holds amounts"
+        text = re.sub(UNIT, "", text.strip(SPACES))
+        if _EITHER_WAY.fullmatch(text) and self.decimal not in text and not self.is_certain:
             return either_way(text)
         marked = re.fullmatch(rf"\d+({_GROUP.format('.,')}\d+)+", text) and re.search("[.,]", text)
-        if marked and (mark := decimal_mark([text])) != self.decimal:
+        if marked and (mark := decimal_mark([text])) not in (None, self.decimal):
             return (
                 f"{shown} has the decimal mark {mark!r}, but the file is read with "
                 f'{self.decimal!r}; set decimal = "{mark}" if all its numbers are written so'
             )
-        if re.search(r"\d", text) and re.search("[$€£¥%]", text):
-            return f"{shown} has a unit; write plain numbers, such as 1.5 for $1.50 or for 150%"
-        return f"{shown} is not a number; correct it or remove the row"
+        try:
+            number = float(text.replace(self.decimal, ".").replace("−", "-"))
+        except ValueError:
+            return f"{shown} is not a number; correct it or remove the row"
+        if column.holds == "probability":
+            return f"{shown} is out of range; a rate is from 0 to 1, or a percentage such as 2.5%"
+        if 0 < number < math.inf:
+            return f"{shown} is not a number; write it with the digits 0 to 9"
+        least = "above 0" if column.holds == "positive" else "not negative"
+        return f"{shown} is out of range; numbers here must be finite and {least}"
+
+
+def trimmed(cell: str) -> str:
+    return f"trim({cell}::VARCHAR, '{SPACES}')"
 
 
 def valid(column: Column, value: str) -> str:
     """SQL that is true if a converted cell is acceptable. DuckDB sorts NaN above infinity."""
-    if column.is_numeric:
-        return (
-            f"{value} {'>' if column.holds == 'positive' else '>='} 0 AND {value} < 'inf'::DOUBLE"
-        )
-    if column.holds == "zone":
-        return "true"
-    if column.holds == "date":  # 01-02-03 would be read as a day in the year 1
-        return f"{value} BETWEEN -2.3e15 AND 3.3e16"
-    return f"{value} <> ''"
-
-
-def not_a_date(text: str, date_format: str | None) -> str:
-    """The complaint, with a format that would read this text if it is three numbers and a time."""
-    form = "%d/%m/%Y %H:%M"
-    if found := re.fullmatch(r"\d\d?(\D)(\d\d?)\D\d{4}( \d+:\d+)?(:\d+)?( [AP]M)?", text):
-        mark, middle, clock, seconds, half = found.groups()
-        form = mark.join(("%m", "%d", "%Y") if int(middle) > 12 else ("%d", "%m", "%Y"))
-        parts = [(clock, " %I:%M" if half else " %H:%M"), (seconds, ":%S"), (half, " %p")]
-        form += "".join(code for written, code in parts if written)
-    like = f"of the form {date_format!r}" if date_format else "like 2024-01-31 23:59:00"
-    return (
-        f"{text!r:.60} is not a date {like}; say how this file writes day and month, as in "
-        f'date_format = "{form}"'
-    )
+    return {
+        "number": f"{value} >= 0 AND {value} < 'inf'::DOUBLE",
+        "positive": f"{value} > 0 AND {value} < 'inf'::DOUBLE",
+        "probability": f"{value} BETWEEN 0 AND 1",
+        "date": f"{value} BETWEEN -2.3e15 AND 3.3e16",
+    }.get(column.holds, f"{value} <> ''")
 
 
 def either_way(text: str) -> str:
@@ -152,9 +171,9 @@ def either_way(text: str) -> str:
     )
 
 
-def decimal_mark(marked: Iterable[str]) -> str | None:
+def decimal_mark(marked: Sequence[str]) -> str | None:
     """The decimal mark that these numbers prove, unless all of them read either way."""
-    for text in map(str.strip, marked):
+    for text in marked:
         if not _EITHER_WAY.fullmatch(text):
             mark = re.findall("[.,]", text)[-1]
             return mark if text.count(mark) == 1 else ".,".replace(mark, "")

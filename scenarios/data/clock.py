@@ -40,24 +40,38 @@ def _own_offsets(times: Any, offsets: Any) -> Any:
     return distinct[[counts.argmax()]]
 
 
-def hours_at(
-    text: str, origin: datetime | None, is_end: bool = False, date_format: str | None = None
-) -> float | None:
-    """The time of a date, or None if the text is not one. An end includes its whole day."""
+def stray(times: Floats, allowed: float | None) -> tuple[int, float] | None:
+    """One of the sorted `times`, in hours, that lies far from most, and the pause that parts them.
+
+    Far is more than `allowed`. By default it is twice the time in which there is traffic, and at
+    least two days; or, where more than 1% of the times lie beyond the pause, at least a year.
+    """
+    pauses = np.diff(times)
+    least = max(2 * np.minimum(pauses, 24).sum(), 48) if allowed is None else allowed
+    for k in np.flatnonzero(pauses > least):
+        before, after = k + 1, len(times) - k - 1
+        if allowed is not None or pauses[k] > 365 * 24 or min(before, after) <= len(times) / 100:
+            return int(k if before <= after else k + 1), float(pauses[k])
+    return None
+
+
+def hours_at(text: str, origin: datetime | None, is_end: bool = False) -> float | None:
+    """The time of a date in ISO's form, or None if the text is not one."""
     try:
-        if date_format:
-            date = datetime.strptime(text, date_format)
-        else:
-            date = datetime.fromisoformat(text.replace("/", "-"))
+        date = datetime.fromisoformat(text.replace("/", "-"))
     except ValueError:
         return None
+    return hours_since(origin, date, text, is_end)
+
+
+def hours_since(origin: datetime | None, date: datetime, text: str, is_end: bool) -> float:
+    """The time of a `date` that is written as `text`. An end without a time includes its day."""
     if origin is None:
         raise InputError(
             f"{text!r} is a date, but the auctions have none; map a column of dates or Unix times "
             'to the log\'s `time`, or write a time such as "3 days"'
         )
-    if is_end and ":" not in text and date.hour == date.minute == 0:
-        date += timedelta(days=1)
+    whole_day = is_end and ":" not in text and date.hour == date.minute == 0
     zone = origin.tzinfo or UTC
     since = date.replace(tzinfo=date.tzinfo or zone) - origin.replace(tzinfo=zone)
-    return since / timedelta(hours=1)
+    return (since + timedelta(days=whole_day)) / timedelta(hours=1)

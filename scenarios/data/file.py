@@ -11,8 +11,14 @@ import pydantic
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.formats import parts
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.table import FileTable
+
+CPA_NEEDS = (
+    "A CPA target needs the market's conversions per click, as in cvr = 0.05 or a log's cvr "
+    "column, unless the values are conversions per click and every bidder has such a target"
+)
 
 
 def _local(path: object) -> object:
@@ -46,11 +52,20 @@ def _complete(form: str) -> str:
 DateFormat = Annotated[str, pydantic.AfterValidator(_complete)]
 
 
+def _text_encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise InputError(f'{name!r} is not known; give one such as "cp1252"') from None
+    return name
+
+
 class DataFile(Plugin):
-    """A table in a CSV, gzipped CSV or Parquet file.
+    """A table in a CSV, JSON lines, Excel or Parquet file, or in a folder of Parquet parts.
 
     The other parameters are needed only where a file is ambiguous: its `delimiter`, whether it has
-    a `header`, its `decimal` mark, and a `date_format` such as `"%d/%m/%Y"`.
+    a `header`, its `decimal` mark, a `date_format` such as `"%d/%m/%Y"`, whether quotation marks
+    make cells `quoted`, a workbook's `sheet`, and the `encoding` of text without a byte-order mark.
     """
 
     kind = ""
@@ -61,10 +76,15 @@ class DataFile(Plugin):
     header: bool | None = None
     decimal: Literal[".", ","] | None = None
     date_format: DateFormat | None = None
+    quoted: bool | None = None
+    sheet: str | None = None
+    encoding: Annotated[str, pydantic.AfterValidator(_text_encoding)] = "UTF-8"
+
+    path_keys: ClassVar[tuple[str, ...]] = ("path",)  # the parameters that name files
 
     def files(self, folder: Path = Path()) -> list[Path]:
         """The files that `read` depends on."""
-        return [folder / self.path]
+        return [part for key in self.path_keys for part in parts(folder / getattr(self, key))]
 
     @classmethod
     def build(cls, table: Mapping[str, Any]) -> Self:
@@ -115,7 +135,9 @@ class MappedFile(DataFile):
                 guesses.setdefault(like[0], name)
         if guesses:
             entries = ", ".join(f'{role} = "{name}"' for role, name in guesses.items())
+            needs = f". {CPA_NEEDS}" if "cpa_target" in guesses else ""
             raise InputError(
                 f"{table.path}: {', '.join(map(repr, guesses.values()))} would be ignored; add "
                 f"{entries} to `columns`, or write false in place of a header to leave it out"
+                + needs
             )

@@ -34,11 +34,10 @@ class Keywords(Source, MappedFile):
         "budget": BUDGET,
     }
 
+    path_keys = ("path", "arrivals")
+
     arrivals: LocalPath
     arrivals_column: Key | None = None
-
-    def files(self, folder: Path = Path()) -> list[Path]:
-        return [folder / self.path, folder / self.arrivals]
 
     def read(self, folder: Path = Path()) -> Dataset:
         with opened(folder / self.path, self) as table:
@@ -53,7 +52,7 @@ class Keywords(Source, MappedFile):
         keywords = [spellings[k] for k in np.unique(merged, return_index=True)[1]]
         unsold, segments = self._queries(folder / self.arrivals, places)
         keywords += unsold
-        by_keyword = highest(
+        by_keyword, _ = highest(
             bids, merged.astype(np.int32)[rows], bidders, (len(keywords), len(names))
         )
         values = Recorded(
@@ -62,7 +61,7 @@ class Keywords(Source, MappedFile):
             segment_names=tuple(keywords),
             resample=self.resample,
         )
-        return Dataset(values, names, parameters, budget_header=table.header_of("budget"))
+        return Dataset.of(table, values, names, parameters)
 
     def _queries(self, path: Path, places: dict[str, int]) -> tuple[list[str], Ints]:
         """The keywords that nobody bids on, and each query's place after the known `places`."""

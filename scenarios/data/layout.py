@@ -5,10 +5,8 @@ and splits `1,5;2,5` at the commas. Here nothing that could be data is ever pass
 """
 
 import csv
-import gzip
 import re
 import unicodedata
-import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -19,7 +17,8 @@ from bidsim.protocol.errors import InputError
 
 DELIMITERS = "\t;|, "  # the later ones also occur inside cells, so they are tried last
 WHOLE_LINES = "\x1f"  # a delimiter for files of one column, which no text contains
-TOTALS = ("total", "totals", "grand total", "sum")  # what spreadsheets call their last row
+MAX_COLUMNS = 20_000
+BAD_QUOTES = "check its quotation marks, or set quoted = false if they are part of the text"
 _HEAD = 200  # rows that decide the layout
 
 # What people and programs leave where a number or a date belongs.
@@ -61,42 +60,37 @@ def fold_header(name: str) -> str:
     return fold(re.sub("[_-]", " ", name))
 
 
-def is_gzipped(path: Path) -> bool:
-    return path.suffix.lower() == ".gz"
+class TextFile(NamedTuple):
+    """Plain UTF-8 text at `path`, which messages call by the user's own file's `name`."""
 
+    path: Path
+    name: Path
+    quoted: bool  # whether quotation marks enclose cells
 
-def rows(path: Path, delimiter: str, strict: bool = False) -> Iterator[Row]:
-    """The rows that are not empty. Only a file's head, and a faulty file, are read this way."""
-    opener = gzip.open if is_gzipped(path) else open
-    line = 1
-    try:
-        with opener(path, "rt", encoding="utf-8-sig") as text:
+    def rows(self, delimiter: str, strict: bool = False) -> Iterator[Row]:
+        """The rows that are not empty. Only a file's head, and a faulty file, are read this way."""
+        line = 1
+        with self.path.open(encoding="utf-8-sig") as text:
             if delimiter == " ":
                 for line, words in enumerate(text, 1):
                     if cells := re.findall(r"[^ \t\n]+", words.replace('"', "")):
                         yield Row(line, cells)
                 return
-            quote = None if delimiter == WHOLE_LINES else '"'
+            quote = '"' if self.quoted and delimiter != WHOLE_LINES else None
             reader = csv.reader(
                 text, delimiter=delimiter, quotechar=quote, skipinitialspace=True, strict=strict
             )
-            for record in reader:
-                if any(cells := [cell.strip(" ") for cell in record]):
-                    yield Row(line, cells)
-                line = reader.line_num + 1
-    except csv.Error as error:
-        raise InputError(f"{path}, row {line}: check its quotation marks ({error})") from None
-    except UnicodeDecodeError:
-        raise InputError(
-            f"{path} is not UTF-8 text, as plain CSV from Excel often is not; "
-            'save it as "CSV UTF-8"'
-        ) from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {error}") from None
+            try:
+                for record in reader:
+                    if any(cells := [cell.strip(" ") for cell in record]):
+                        yield Row(line, cells)
+                    line = reader.line_num + 1
+            except csv.Error as error:
+                raise InputError(f"{self.name}, row {line}: {BAD_QUOTES} ({error})") from None
 
 
 def find_layout(
-    path: Path,
+    file: TextFile,
     names: Sequence[str],
     numeric: Sequence[int] | None,
     delimiter: str | None,
@@ -106,7 +100,7 @@ def find_layout(
 
     `numeric` is None if every column holds numbers. The last two are the user's word, if given.
     """
-    heads = _heads(path, delimiter or DELIMITERS)
+    heads = _heads(file, delimiter or DELIMITERS)
     wanted = set(map(fold_header, names))
 
     def matches(row: Row) -> int:
@@ -131,7 +125,7 @@ def find_layout(
         top, header = _top_row(head, numeric, delimiter, header)
     data = head[top + header :]
     if not data:
-        raise InputError(f"{path} has no rows of data")
+        raise InputError(f"{file.name} has no rows of data")
     longest = max(len(row.cells) for row in head)
     if header:
         width = head[top].width
@@ -141,14 +135,16 @@ def find_layout(
     return TextLayout(delimiter, None, top, width, data, longest)
 
 
-def _heads(path: Path, delimiters: str) -> dict[str, list[Row]]:
+def _heads(file: TextFile, delimiters: str) -> dict[str, list[Row]]:
     """The first rows under each delimiter that can split them."""
-    heads, problem = {}, InputError(f"{path} is empty")
+    heads, problem = {}, InputError(f"{file.name} is empty")
     for delimiter in delimiters:
         try:
-            heads[delimiter] = list(islice(rows(path, delimiter), _HEAD))
+            heads[delimiter] = list(islice(file.rows(delimiter), _HEAD))
         except InputError as error:  # under the wrong one, a wide row is one overlong cell
             problem = error
+        if any(len(row.cells) > MAX_COLUMNS for row in heads.get(delimiter, ())):
+            raise InputError(f"{file.name} has more than the limit of {MAX_COLUMNS:,} columns")
     if not any(heads.values()):
         raise problem
     return {delimiter: head for delimiter, head in heads.items() if head}

@@ -1,9 +1,13 @@
 """The `log` kind: a row for each bid."""
 
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import sparse
 
 from bidsim.market.values import Recorded
+from bidsim.market.values.base import csr
 from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import reuse
@@ -16,29 +20,38 @@ from bidsim.scenarios.data.source import (
     Dataset,
     TimedSource,
     budgets,
+    optional,
     segmented,
 )
 from bidsim.scenarios.data.table import FileTable, opened
+
+RATES = ("ctr", "pctr", "cvr", "pcvr")
 
 
 class Log(TimedSource):
     """A log with a row for each bid, in any order.
 
-    `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `segment` and `budget`.
-    A bidder's highest bid in an auction counts. Auctions run in the order of their earliest times,
-    then of their ids, shorter ids first. Bidders are sorted by name, with b2 before b10. Where
-    ids are reused, a pause of more than `auction_gap` between an id's bids starts a new auction.
+    `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `segment`, `budget`,
+    `multiplier`, `paid`, and the rates `ctr`, `pctr`, `cvr` and `pcvr`. A bidder's highest value in
+    an auction counts. Auctions run in the order of their earliest times, then of their ids, shorter
+    ids first. Bidders are sorted by name, with b2 before b10. Where ids are reused, a pause of more
+    than `auction_gap` between an id's bids starts a new auction.
 
-    Logged bids are not values: they were shaded and paced for the auction that was in force.
+    Logged bids are not values: they were shaded and paced for the auction that was in force. Given
+    the pacing `multiplier` of each, the `value` column holds bids, and value = bid / multiplier.
+    `paid` is what the real market charged for a bid, which `bidsim.validate` sets beside a run.
     """
 
     roles: ClassVar = {
-        "auction": Column("auction", "id"),
+        "auction": Column("auction", "id", labels_totals=True),
         "bidder": Column("bidder", "id"),
         "value": Column("value"),
         "time": TIME,
         "segment": SEGMENT,
         "budget": BUDGET,
+        "multiplier": optional("multiplier", blanks=True, is_ratio=True, like="pacing (mult|fact)"),
+        "paid": optional("paid", blanks=True),
+        **{rate: optional(rate, holds="probability", is_ratio=True) for rate in RATES},
     }
 
     auction_gap: Duration | None = None
@@ -56,6 +69,7 @@ class Log(TimedSource):
                 SELECT {", ".join(["auction", *(f"min({role}) AS {role}" for role in facts)])}{last}
                 FROM data GROUP BY auction ORDER BY {order} strlen(auction), auction"""
             )
+            times, origin = self._clock(table, "auctions")
             check_unrounded(table, "auction", "auctions")
             reuse.check_digits(table)
             rounds = places(table, "auction", "auctions")
@@ -67,17 +81,41 @@ class Log(TimedSource):
             if "segment" in facts:
                 table.check_agreement("auction", "segment")
             segment_names, segments = segmented(table, "auctions")
-            times, origin = self._clock(table, "auctions")
-            bids = table.arrays("SELECT value FROM data")["value"]
+            matrices = _matrices(table, rounds, bidders, (int(rounds.max()) + 1, len(names)))
             parameters = budgets(table, names)
         values = Recorded(
-            values=highest(bids, rounds, bidders, (int(rounds.max()) + 1, len(names))),
+            values=matrices.pop("value"),
             segments=segments,
             segment_names=tuple(segment_names),
             times=times,
             resample=self.resample,
         )
-        return Dataset(values, names, parameters, origin, table.header_of("budget"))
+        return Dataset.of(table, values, names, parameters, origin)._replace(by_bid=matrices)
+
+
+def _matrices(
+    table: FileTable, rounds: Any, bidders: Any, shape: tuple[int, int]
+) -> dict[str, Any]:
+    """The values as a sparse matrix, and whatever else the log says of each bid."""
+
+    def column(expression: str) -> Any:
+        return table.arrays(f"SELECT {expression} AS found FROM data")["found"]
+
+    value, others = "value", {rate: rate for rate in RATES if rate in table.columns}
+    if "multiplier" in table.columns:
+        value, others["bid"] = "if(value > 0, value / coalesce(multiplier, 1), 0)", "value"
+        if wrong := table.rows(f"SELECT place FROM data WHERE isinf({value}) LIMIT 1"):
+            problem = "a bid above 0 needs a multiplier above 0, or an empty cell if it was unpaced"
+            raise table.error(wrong[0][0], "multiplier", problem)
+    values, chosen = highest(column(value), rounds, bidders, shape)
+    matrices = {"value": values}
+    for name, expression in others.items():
+        matrices[name] = csr(column(expression)[chosen], values.indices, values.indptr, shape[1])
+    if "paid" in table.columns:  # all of a bidder's rows in an auction add up
+        paid = column("coalesce(paid, 0)")
+        rows = np.flatnonzero(paid)
+        matrices["paid"] = sparse.csr_array((paid[rows], (rounds[rows], bidders[rows])), shape)
+    return matrices
 
 
 def _split(table: FileTable, gap: float) -> None:

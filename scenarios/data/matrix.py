@@ -43,7 +43,7 @@ class Matrix(Source):
             if count > 1:
                 raise InputError(f"{table.path}: {count} columns are named {name!r}; rename them")
         values = np.column_stack(list(found.values()))
-        return Dataset(Recorded(values=values, resample=self.resample), names, {})
+        return Dataset.of(table, Recorded(values=values, resample=self.resample), names, {})
 
 
 def _roles(keys: list[int | str]) -> dict[str, Column]:

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from scipy import sparse
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.values.base import csr
-from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data.table import FileTable
+
+_STRAY_MARKS = " .,;:!?*'\"\u200b\ufeff"
 
 
 def by_name(table: FileTable, role: str, rows: str = "data") -> tuple[list[str], Any]:
@@ -36,15 +38,40 @@ def _distinct(table: FileTable, role: str, selection: str) -> list[str]:
 
 
 def check_distinct(table: FileTable, role: str, ids: list[str]) -> None:
-    """Refuse ids that differ only in letter case, spacing or the encoding of an accent."""
-    seen: dict[str, str] = {}
+    """Refuse ids that differ only in letter case, spacing or the encoding of an accent.
+
+    Bidders who differ only in other punctuation or in accents are refused if one of them is rare.
+    """
+    seen: dict[str, list[str]] = {}
     for name in ids:
-        twin = seen.setdefault(fold(name), name)
-        if twin != name:
-            twins = " and ".join(sorted(map(ascii, (twin, name))))
-            raise InputError(
-                f"{table.path}: the {role}s {twins} look the same; spell them alike, or rename one"
-            )
+        twins = seen.setdefault(_letters(name) if role == "bidder" else fold(name), [])
+        for twin in twins[:10]:
+            if _seem_one(table, role, twin, name):
+                table.set("name", name)
+                ((place,),) = table.rows(
+                    f"SELECT min(place) FROM data WHERE {role} = getvariable('name')"
+                )
+                both = " and ".join(sorted(map(ascii, (twin, name))))
+                problem = f"the {role}s {both} look the same; spell them alike, or rename one"
+                raise table.error(place, role, problem)
+        twins.append(name)
+
+
+def _letters(name: str) -> str:
+    """A name without accents and marks, but for those that tell C from C++ or 15 from 1.5."""
+    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", fold(name)))
+    return re.sub(r"(?<!\d)[^\w+#]|[^\w+#](?!\d)|_", "", plain) or plain
+
+
+def _seem_one(table: FileTable, role: str, one: str, other: str) -> bool:
+    if fold(one).strip(_STRAY_MARKS) == fold(other).strip(_STRAY_MARKS):
+        return True
+    table.rows(f"CREATE TABLE IF NOT EXISTS counts AS SELECT {role}, count() FROM data GROUP BY 1")
+    table.set("one", one)
+    table.set("other", other)
+    found = table.rows(f"FROM counts WHERE {role} IN (getvariable('one'), getvariable('other'))")
+    fewer, more = sorted(count for _, count in found)
+    return bool(fewer == 1 < more or 100 * fewer < more)
 
 
 def check_unrounded(table: FileTable, role: str, distinct: str) -> None:
@@ -103,27 +130,28 @@ def _look_up(keys: Any, wanted: Any, slots: Any, found: Any) -> bool:
     return True
 
 
-def highest(values: Floats, rows: Any, bidders: Any, shape: tuple[int, int]) -> Any:
-    """A sparse matrix of the highest value given for each row and bidder."""
-    entries = sparse.coo_array((values, (rows, bidders)), shape=shape)
+def highest(values: Floats, rows: Any, bidders: Any, shape: tuple[int, int]) -> tuple[Any, Any]:
+    """A sparse matrix of the highest value for each row and bidder, and each entry's index."""
+    entries = sparse.coo_array((np.arange(len(values), dtype=rows.dtype), (rows, bidders)), shape)
     entries.has_canonical_format = True  # or SciPy would add up a bidder's repeated bids
     grid = entries.tocsr()
     grid.has_sorted_indices = False
     grid.sort_indices()
-    kept = _keep_highest(grid.data, grid.indices, grid.indptr)
-    return csr(grid.data[:kept], grid.indices[:kept], grid.indptr, shape[1])
+    values = values[grid.data]
+    kept = _keep_highest(values, grid.data, grid.indices, grid.indptr)
+    return csr(values[:kept], grid.indices[:kept], grid.indptr, shape[1]), grid.data[:kept]
 
 
 @kernel
-def _keep_highest(values: Floats, bidders: Any, starts: Any) -> int:
+def _keep_highest(values: Floats, indices: Any, bidders: Any, starts: Any) -> int:
     """Merge each bidder's entries in sorted rows and drop the zeros, in place."""
     kept = start = 0
     for row in range(len(starts) - 1):
         for k in range(start, starts[row + 1]):
-            if kept > starts[row] and bidders[kept - 1] == bidders[k]:
-                values[kept - 1] = max(values[kept - 1], values[k])
-            elif values[k] > 0:
-                values[kept], bidders[kept] = values[k], bidders[k]
-                kept += 1
+            is_repeat = kept > starts[row] and bidders[kept - 1] == bidders[k]
+            if values[k] > (values[kept - 1] if is_repeat else 0):
+                kept += not is_repeat
+                values[kept - 1], indices[kept - 1] = values[k], indices[k]
+                bidders[kept - 1] = bidders[k]
         start, starts[row + 1] = starts[row + 1], kept
     return kept

@@ -51,4 +51,4 @@ class Prices(TimedSource):
             times=times,
             resample=self.resample,
         )
-        return Dataset(values, None, {}, origin)
+        return Dataset.of(table, values, None, {}, origin)

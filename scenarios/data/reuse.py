@@ -41,7 +41,7 @@ def check_rows(table: FileTable, rounds: Any, bidders: Any) -> None:
         returns = _returns(rounds, bidders, steps != 0)
         if len(np.unique(rounds[returns])) > 1 and _has_repeats(table):
             raise table.error(
-                table.layout.skipped + returns.min(),
+                table.arrays("SELECT place FROM data")["place"][returns.min()],
                 "auction",
                 "the ids start again, so they seem to be reused; make them unique, or map `time` "
                 'and set auction_gap = "1 min". If each id is one auction, sort the rows by it',

@@ -1,25 +1,31 @@
 """What a source of recorded values is, and what the sources share."""
 
-import re
+from collections.abc import Mapping
 from datetime import datetime
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from bidsim.market.values import Recorded
-from bidsim.protocol.errors import InputError
+from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.plugin import Floats
-from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.clock import from_midnight
+from bidsim.scenarios.data.cells import PER_HOUR, Column
+from bidsim.scenarios.data.clock import from_midnight, stray
 from bidsim.scenarios.data.file import DataFile, MappedFile
-from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.numbering import by_name
 from bidsim.scenarios.data.table import FileTable
 
-_LEAVE_OUT = "to leave the column out, add {} = false to `columns`"
 RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
-TIME = Column("time", "date", if_present=True, otherwise=_LEAVE_OUT.format("time"))
-SEGMENT = Column("segment", "id", if_present=True, otherwise=_LEAVE_OUT.format("segment"))
-BUDGET = Column("budget", blanks=True, if_present=True, like=rf"^({RENEWED}|{LIFETIME}) ?budget")
+
+
+def optional(role: str, **traits: Any) -> Column:
+    """A column that is read if the table has one of this name."""
+    hint = f"to leave the column out, add {role} = false to `columns`"
+    return Column(role, if_present=True, otherwise=hint, **traits)
+
+
+TIME = optional("time", holds="date")
+SEGMENT = optional("segment", holds="id")
+BUDGET = optional("budget", blanks=True, like=rf"^({RENEWED}|{LIFETIME}) ?budget")
 
 
 class Dataset(NamedTuple):
@@ -30,6 +36,14 @@ class Dataset(NamedTuple):
     parameters: dict[str, list[Any]]  # such as "budget": one for each bidder, None where absent
     origin: datetime | None = None  # the midnight at which time is 0, if the auctions have dates
     budget_header: str = ""
+    currencies: tuple[str, ...] = ()
+    by_bid: Mapping[str, Any] = {}  # a log's rates, `bid` and `paid`, as matrices like the values
+
+    @classmethod
+    def of(cls, table: FileTable, *contents: Any) -> "Dataset":
+        """A dataset of these first fields, with what the `table` shows of its amounts."""
+        header, currencies = table.header_of("budget"), tuple(table.currencies)
+        return cls(*contents)._replace(budget_header=header, currencies=currencies)
 
 
 class Source(DataFile):
@@ -45,13 +59,17 @@ class Source(DataFile):
 
 
 class TimedSource(Source, MappedFile):
-    """A source whose `time` column holds dates or, given a `time_unit`, numbers."""
+    """A source whose `time` column holds dates or, given a `time_unit`, numbers.
+
+    A few times that lie far from all the others are refused, unless `max_pause` allows the gap.
+    """
 
     kind = ""
 
     time_unit: (
         Literal["microseconds", "milliseconds", "seconds", "minutes", "hours", "days"] | None
     ) = None
+    max_pause: Duration | None = None
 
     def _wanted(self) -> dict[str, Column]:
         wanted = super()._wanted()
@@ -65,6 +83,18 @@ class TimedSource(Source, MappedFile):
             return None, None
         zone = ", zone" if "zone" in table.columns else ""
         found = table.arrays(f"SELECT time{zone} FROM {rounds}")
+        per_hour = PER_HOUR[self.time_unit or "microseconds"]
+        allowed = None if self.max_pause is None else hours(self.max_pause)
+        if far := stray(found["time"] / per_hour, allowed):
+            index, pause = far
+            times = table.arrays("SELECT place, time FROM data")
+            problem = (
+                f"this time lies {pause / 24:,.0f} days from the other auctions, which would "
+                "stretch the run over the gap; correct or remove the row, or set "
+                f'max_pause = "{pause // 24 + 1:.0f} days" if it is right'
+            )
+            place = times["place"][(times["time"] == found["time"][index]).argmax()]
+            raise table.error(place, "time", problem)
         return from_midnight(found["time"], found.get("zone"), self.time_unit)
 
 
@@ -74,21 +104,6 @@ def budgets(table: FileTable, names: list[str]) -> dict[str, list[Any]]:
         return {}
     found = table.one_for_each("bidder", "budget")
     return {"budget": [found[name] for name in names]}
-
-
-def check_period(header: str, renewed: bool) -> None:
-    """Refuse budgets whose header says that they are renewed if they are not, and the reverse."""
-    words = fold_header(header)
-    if not renewed and re.search(rf"{RENEWED}|\b(day|week|month)\b", words):
-        raise InputError(
-            f"column {header!r} would have to last the whole run, since the scenario has "
-            'no `period`; set one, such as period = "daily" or "1000 rounds"'
-        )
-    if renewed and re.search(rf"({LIFETIME}) ?budget", words):
-        raise InputError(
-            f"column {header!r} would be renewed in every period; remove the scenario's `period`, "
-            "or give a column of budgets for one period"
-        )
 
 
 def segmented(table: FileTable, rounds: str) -> tuple[list[str], Any]:

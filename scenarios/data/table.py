@@ -1,25 +1,29 @@
 """A user's table, read and checked by DuckDB."""
 
 import glob
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.data import cells, layout, scan
+from bidsim.scenarios.data import cells, currencies, dates, formats, layout, scan, totals
 from bidsim.scenarios.data.cells import Column, Notation
-from bidsim.scenarios.data.layout import TOTALS, Row, fold, fold_header
+from bidsim.scenarios.data.layout import Row, TextFile, TextLayout, fold, fold_header
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.file import DataFile
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods", ".numbers")
-_RAGGED, _TOTAL = -1, -2  # faults of a whole row; a cell's fault is its column's number
+_RAGGED = -1  # the fault of a whole row; a cell's fault is its column's number
+_PROBED = 100_000  # rows of a comma-separated file that may show its decimal mark
 
 
 @contextmanager
@@ -27,33 +31,49 @@ def opened(path: Path, options: "DataFile") -> Iterator["FileTable"]:
     """The file, in a database of its own that loads no extension and spills to a scratch folder."""
     import duckdb  # slow to import, and most scenarios read no file
 
-    if not path.is_file():
-        found = "is a folder" if path.is_dir() else "does not exist"
-        raise InputError(f"{path} {found}; give a file's path, relative to the scenario file")
-    if path.suffix.lower() in _WORKBOOKS:
-        raise InputError(
-            f'{path} is a workbook, which bidsim does not read; save it as "CSV UTF-8"'
-        )
     with (
         TemporaryDirectory(prefix="bidsim-") as scratch,
         duckdb.connect(config={**_OFFLINE, "temp_directory": scratch}) as database,
     ):
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        copy, decimal = Path(scratch, "table"), options.decimal or "."
+        source = formats.readable(path, copy, options.encoding, options.sheet, decimal)
         try:
-            yield FileTable(path, options, database)
-        except duckdb.Error as error:
-            raise InputError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
+            yield FileTable(path, source, options, database)
+        except (duckdb.Error, UnicodeDecodeError) as error:  # its message may quote damaged bytes
+            problem = str(error).splitlines()[0].replace(str(copy), str(path))
+            raise InputError(f"cannot read {path}: {problem:.300}") from None
 
 
 class FileTable:
     """After `load`, the view `data` has a column for each role, and `place`, the rows' order."""
 
-    def __init__(self, path: Path, options: "DataFile", database: Any) -> None:
-        self.path, self.options, self.database = path, options, database
-        self.is_parquet = path.suffix.lower() in (".parquet", ".pq")
+    def __init__(
+        self, path: Path, source: formats.Readable, options: "DataFile", database: Any
+    ) -> None:
+        self.path, self.source, self.options, self.database = path, source, options, database
+        self.is_typed = source.format != "text"
+        self.text = TextFile(source.paths[0], path, options.quoted is not False)
         self.positions: dict[str, int] = {}
-        self.set("path", glob.escape(str(path.absolute())))
-        self.set("date_format", options.date_format or "")
+        self.currencies: list[str] = []  # the signs and codes with which it writes its amounts
+        patterns = [glob.escape(str(each.absolute())) for each in source.paths]
+        self.set("path", patterns[0])
+        self.set("date_format", re.sub(" *%[zZ]$", "", options.date_format or ""))
+        if source.format == "parquet":
+            by_folder = any(
+                "=" in str(each.parent.relative_to(path.parent)) for each in source.paths
+            )
+            database.read_parquet(
+                patterns, union_by_name=True, hive_partitioning=by_folder
+            ).create_view("source")
+        elif source.format == "json":
+            plainly = {"records": "true", "compression": "uncompressed", "hive_partitioning": False}
+            keys = database.read_json(
+                patterns[0], sample_size=-1, maximum_depth=1, map_inference_threshold=-1, **plainly
+            ).columns
+            # As text, or DuckDB would guess at dates and drop their zones.
+            as_text = dict.fromkeys(keys, "VARCHAR")
+            database.read_json(patterns[0], columns=as_text, **plainly).create_view("source")
 
     def set(self, name: str, text: str) -> None:
         """Make text available to queries as `getvariable(name)`."""
@@ -70,19 +90,17 @@ class FileTable:
         self, columns: Mapping[str, Column] | None, delimiter: str | None = None
     ) -> None:
         """Find the header and the size of a table with these columns, or with numbers in all."""
-        if self.is_parquet:
-            described = self.rows(f"DESCRIBE FROM {scan.PARQUET}")
-            self.layout = layout.TextLayout(
-                "", [row[0] for row in described], 0, len(described), []
-            )
+        if self.is_typed:
+            described = self.rows("DESCRIBE source")
+            self.layout = TextLayout("", [row[0] for row in described], 0, len(described), [])
             self.is_text = [row[1] == "VARCHAR" for row in described]
             return
         wanted = list((columns or {}).values())
         names = [each.key for each in wanted if isinstance(each.key, str) and not each.if_present]
         numeric = [c.key for c in wanted if isinstance(c.key, int) and c.holds != "id"]
-        options = self.options
+        delimiter = delimiter or self.source.delimiter or self.options.delimiter
         self.layout = layout.find_layout(
-            self.path, names, numeric or None, delimiter or options.delimiter, options.header
+            self.text, names, numeric or None, delimiter, self.options.header
         )
         self.is_text = [True] * self.layout.width
 
@@ -92,37 +110,54 @@ class FileTable:
 
         if not hasattr(self, "layout"):
             self.find_layout(columns)
-        named = {r: self._position(each.key) for r, each in columns.items() if not each.if_present}
-        for role, column in columns.items():
-            if role in named or set(self._matching(column.key)) - set(named.values()):
-                self.positions[role] = self._position(column.key)
-        self.columns = {role: columns[role] for role in self.positions}
-        for role, k in list(self.positions.items()):
-            if columns[role].holds == "date" and self._has_zones(k):
-                self.positions["zone"], self.columns["zone"] = k, Column(k, "zone")
+        self._find_columns(columns)
         try:
             self._convert(strict=True)
         except duckdb.Error:
-            if self.is_parquet:
+            if self.is_typed:
                 raise
             # DuckDB's strict reader also refuses harmless things, such as mixed line ends.
             for row in self._lines(strict=True):
-                self._check_size(row)
+                if row.width > self.layout.width:  # the other reader would drop the rest
+                    raise self._wrong_size(row) from None
             self._convert(strict=False)
         self.rows(f"DELETE FROM file WHERE rowid < {self.layout.skipped}")
         self.rows("CREATE VIEW data AS SELECT rowid AS place, * FROM file")
-        if faults := self.rows("SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"):
+        first_fault = "SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"
+        if self.rows(first_fault):
+            self.note_totals(self.rows(totals.REMOVAL)[0][0])
+        if faults := self.rows(first_fault):
             self._report(*faults[0])
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
+        self._check_currencies()
+        for role in [role for role, column in self.columns.items() if column.holds == "date"]:
+            self._read_hours(role)
+
+    def note(self, message: str) -> None:
+        logging.getLogger("bidsim").warning("%s: %s", self.path, message)
+
+    def note_totals(self, count: int) -> None:
+        if count:
+            self.note(f"skipped {count:,} {'row' if count == 1 else 'rows'} of totals")
 
     def error(self, place: int, role: str | None, problem: str) -> InputError:
         """An error that points to a row of `data`, and to one of its cells."""
-        return self._error(self._row(place), role, problem)
+        return self._error(self.row(place), role, problem)
 
     def header_of(self, role: str) -> str:
         header = self.layout.header
         return header[self.positions[role]] if header and role in self.positions else ""
+
+    def row(self, place: int) -> Row:
+        """A row of `data` as the file has it."""
+        if not self.is_typed:
+            found = next(islice(self._lines(), place - self.layout.skipped, None), None)
+            if found is None:
+                raise InputError(f"{self.path}: {layout.BAD_QUOTES}")
+            return found
+        (typed,) = self.rows(f"SELECT COLUMNS(*)::VARCHAR FROM source LIMIT 1 OFFSET {place}")
+        return Row(place + 1, [cell or "" for cell in typed])
 
     def one_for_each(self, key: str, role: str) -> dict[str, Any]:
         """The one `role` of each `key`, which may stand on any of its rows."""
@@ -139,10 +174,15 @@ class FileTable:
             problem = f"{key} {name!r} has {now!r} here and {before!r} above; give it one {role}"
             raise self.error(place, role, problem)
 
-    def _has_zones(self, k: int) -> bool:
-        """Whether a column's dates may carry offsets. Looking for them in every row is slow."""
-        first = [cell for row in self.layout.head for cell in row.cells[k : k + 1]]
-        return self.is_text[k] and (self.is_parquet or any(re.search(cells.ZONE, c) for c in first))
+    def _find_columns(self, columns: Mapping[str, Column]) -> None:
+        """Find the columns that must be there, then those that may be, among the rest."""
+        found = {r: self._position(each.key) for r, each in columns.items() if not each.if_present}
+        for role, column in columns.items():
+            for key in (column.key, *column.aliases):
+                if role not in found and set(self._matching(key)) - set(found.values()):
+                    found[role] = self._position(key)
+        self.positions = {role: found[role] for role in columns if role in found}
+        self.columns = {role: columns[role] for role in self.positions}
 
     def _matching(self, key: int | str) -> list[int]:
         header = self.layout.header or []
@@ -169,52 +209,124 @@ class FileTable:
         raise InputError(f"{self.path}: {problem}")
 
     def _convert(self, strict: bool) -> None:
-        if self.is_parquet:
-            rows = scan.parquet(self.layout.width)
+        """Make the table `file`: each role's values, and the first `fault` of each row."""
+        if self.is_typed:
+            rows = scan.typed(self.layout.width)
         else:
-            rows = scan.text(self.layout, layout.is_gzipped(self.path), strict)
-        self.notation = self._notation(rows)
-        values, faults = [], [f"WHEN ragged THEN {_RAGGED}"]
-        if 0 not in self.positions.values() and self.is_text[0]:
-            spelt = [case(word) for word in TOTALS for case in (str, str.title, str.upper)]
-            faults.append(f"WHEN c0 IN {tuple(spelt)} THEN {_TOTAL}")
+            quoted = self.text.quoted and self.layout.delimiter not in (layout.WHOLE_LINES, " ")
+            check_quotes = quoted and self.source.has_quotes and self.options.quoted is None
+            rows = scan.text(self.layout, quoted, check_quotes, strict)
+        self.notation = notation = self._notation(rows)
+        plain, values, kept, faults = [], [], list(self.columns), []
+        signs = [
+            cells.trimmed(f"c{k}") for name in currencies.HEADERS for k in self._matching(name)
+        ]
         for number, (role, column) in enumerate(self.columns.items()):
             k = self.positions[role]
-            values.append(f"{self.notation.convert(column, f'c{k}', self.is_text[k])} AS {role}")
-            filled = f" AND trim(c{k}::VARCHAR) <> ''" if column.blanks else ""
+            cell, value = f"c{k}", f"plain{number}"
+            plain.append(f"{notation.plain(column, cell, self.is_text[k])} AS {value}")
+            if self.is_text[k] and column.is_numeric:
+                if not column.is_ratio:
+                    sign = f"regexp_extract({cell}, '{cells.CURRENCY}')"
+                    signs.append(f"CASE WHEN {value} IS NULL THEN {sign} END")
+                value = f"coalesce({value}, {notation.formatted_number(column, cell)})"
+            elif column.holds == "date":
+                hour, rest = notation.hour_and_rest(cell) if self.is_text[k] else ("''", "NULL")
+                is_plain = cells.valid(column, value)
+                kept.append(f"CASE WHEN {is_plain} THEN NULL ELSE {hour} END AS {role}_hour")
+                value = f"CASE WHEN {is_plain} THEN {value} ELSE {rest} END"
+            if column.is_ratio and "%" in self.header_of(role):
+                value = f"{value} / CASE WHEN contains({cell}::VARCHAR, '%') THEN 1 ELSE 100 END"
+            values.append(f"{value} AS {role}")
+            filled = f" AND {cells.trimmed(cell)} NOT IN {cells.NONE}" if column.blanks else ""
             faults.append(f"WHEN ({cells.valid(column, role)}) IS NOT true{filled} THEN {number}")
+        by_position = {self.positions[role]: column for role, column in self.columns.items()}
+        labelled = totals.fault(by_position, [k for k, text in enumerate(self.is_text) if text])
         self.rows(
-            f"""CREATE TABLE file AS
-            SELECT {", ".join(self.columns)}, (CASE {" ".join(faults)} END)::INTEGER AS fault
-            FROM (SELECT *, {", ".join(values)} FROM ({rows}))"""
+            f"""CREATE TABLE file AS SELECT {", ".join(kept)},
+                concat_ws(chr(9), {", ".join(signs or ["''"])}) AS signs,
+                CASE {labelled} WHEN ragged THEN {_RAGGED} {" ".join(faults)} END::INTEGER AS fault
+            FROM (SELECT *, {", ".join(values)}
+                FROM (SELECT *, {", ".join(plain)} FROM ({rows})))"""
         )
 
     def _notation(self, rows: str) -> Notation:
         decimal, date_format = self.options.decimal, self.options.date_format
         numeric = [f"c{self.positions[r]}" for r, each in self.columns.items() if each.is_numeric]
-        if decimal or not numeric or self.layout.delimiter in ("", ","):
+        # Between commas, a decimal comma has to be quoted.
+        by_commas = self.layout.delimiter == ","
+        if decimal or not numeric or self.is_typed or (by_commas and not self.source.has_quotes):
             return Notation(decimal or ".", bool(decimal), date_format)
-        marked = f"""SELECT cell FROM (SELECT unnest([{", ".join(numeric)}]) AS cell
-            FROM ({rows} OFFSET {self.layout.skipped}))
-            WHERE regexp_full_match(cell, '{cells.MARKED}') LIMIT 10000"""
-        found = [cell.strip() for (cell,) in self.rows(marked)]
-        mark = cells.decimal_mark(found)
-        if found and not mark and (self.layout.delimiter != " " or "," in "".join(found)):
-            row = next(row for row in self._lines() if found[0] in row.cells)
-            raise self._error(row, None, cells.either_way(found[0]))
-        return Notation(mark or ".", False, date_format)
+        found = self.rows(
+            f"""SELECT cell, regexp_replace({cells.trimmed("cell")}, '{cells.UNIT}', '') AS bare
+            FROM (SELECT unnest([{", ".join(numeric)}]) AS cell FROM (
+                {rows} {f"LIMIT {_PROBED}" if by_commas else ""} OFFSET {self.layout.skipped}))
+            WHERE CASE WHEN contains(cell, '.') OR contains(cell, ',')
+                THEN regexp_full_match(bare, '{cells.MARKED}') END LIMIT 10000"""
+        )
+        marked = [bare for _, bare in found]
+        mark = cells.decimal_mark(marked)
+        if by_commas and not mark and any(re.match(r"[$£]\d+,", cell) for cell, _ in found):
+            mark = "."
+        points_only = self.layout.delimiter in (",", " ") and "," not in "".join(marked)
+        if found and not mark and not points_only:
+            cell, bare = next((pair for pair in found if "," in pair[1]), found[0])
+            row = next((row for row in self._lines() if cell.strip(" ") in row.cells), Row(1, []))
+            raise self._error(row, None, cells.either_way(bare))
+        is_grouped = any(len(re.findall("[.,]", each)) > 1 for each in marked)
+        return Notation(mark or ".", is_grouped or (by_commas and mark == "."), date_format)
+
+    def _check_currencies(self) -> None:
+        places: dict[str, int] = {}
+        query = (
+            "SELECT signs, min(place) FROM data WHERE signs <> '' GROUP BY 1 ORDER BY 2 LIMIT 100"
+        )
+        for signs, place in self.rows(query):
+            for sign in signs.split("\t"):
+                if sign not in cells.NONE:
+                    places.setdefault(sign, place)
+        self.currencies = list(places)
+        if pair := currencies.clash(places):
+            problem = (
+                f"its currency is {pair[1]!r}, but that of row {self.row(places[pair[0]]).line} is "
+                f"{pair[0]!r}; convert all amounts to one currency"
+            )
+            raise self.error(places[pair[1]], None, problem)
+
+    def _read_hours(self, role: str) -> None:
+        """Complete the dates that DuckDB left to Python, and add their offsets as `zone`."""
+        self.rows(
+            f"""CREATE TABLE hours AS SELECT {role}_hour AS hour, min(place) AS place FROM data
+            WHERE hour NOT NULL GROUP BY hour ORDER BY place"""
+        )
+        hours = self.arrays("FROM hours")
+        if not len(hours["hour"]):
+            return
+        try:
+            read = dates.read_dates([text.strip(cells.SPACES) for text in hours["hour"]])
+        except dates.BadDate as bad:
+            row = self.row(hours["place"][bad.index])
+            text = row.cells[self.positions[role]]
+            if not re.search(r"[^-+\d.,e]", text) and text.count("-") + text.count(".") < 2:
+                raise self._complaint(row, role) from None
+            raise self._error(row, role, f"{text!r:.60} {bad.problem}") from None
+        epoch, unit = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
+        starts = [(date.replace(tzinfo=date.tzinfo or UTC) - epoch) // unit for date in read]
+        offsets = [(date.utcoffset() or timedelta()) // unit for date in read]
+        found = {"place": hours["place"], "start": np.array(starts), "ahead": np.array(offsets)}
+        self.database.register("found", found)
+        zone = ""
+        if any(offsets):
+            self.rows("ALTER TABLE file ADD COLUMN zone BIGINT DEFAULT 0")
+            self.rows("CREATE OR REPLACE VIEW data AS SELECT rowid AS place, * FROM file")
+            self.columns["zone"], zone = Column(self.positions[role]), ", zone = ahead"
+        self.rows(
+            f"""UPDATE file SET {role} = {role} + start{zone} FROM hours JOIN found USING (place)
+            WHERE {role}_hour = hour"""
+        )
 
     def _lines(self, strict: bool = False) -> Iterator[Row]:
-        rows = layout.rows(self.path, self.layout.delimiter, strict)
-        return islice(rows, self.layout.skipped, None)
-
-    def _row(self, place: int) -> Row:
-        if not self.is_parquet:
-            return next(islice(self._lines(), place - self.layout.skipped, None))
-        (found,) = self.rows(
-            f"SELECT COLUMNS(*)::VARCHAR FROM {scan.PARQUET} LIMIT 1 OFFSET {place}"
-        )
-        return Row(place + 1, [cell or "" for cell in found])
+        return islice(self.text.rows(self.layout.delimiter, strict), self.layout.skipped, None)
 
     def _error(self, row: Row, role: str | None, problem: str) -> InputError:
         where = f"{self.path}, row {row.line}"
@@ -222,27 +334,29 @@ class FileTable:
             where += f", column {self.header_of(role) or self.positions[role]!r}"
         return InputError(f"{where}: {problem}")
 
-    def _check_size(self, row: Row) -> None:
-        width = self.layout.width
-        if len(row.cells) < width or row.width > width:
-            problem = (
-                f"it has {len(row.cells)} cells where the table has {width} columns, separated by "
-                f"{self.layout.delimiter!r}; correct the row, or set `delimiter`"
-            )
-            raise self._error(row, None, problem)
-
     def _report(self, place: int, fault: int) -> None:
-        row = self._row(place)
-        if fault == _TOTAL or fold(row.cells[0]) in TOTALS:
-            raise self._error(row, None, "this is a row of totals; remove it")
+        row, width = self.row(place), self.layout.width
+        if fault == totals.LIKELY:
+            raise self._error(row, None, "this seems a row of totals amid the data; remove it")
+        if len(row.cells) < width or (fault == _RAGGED and row.width > width):
+            raise self._wrong_size(row)
         if fault == _RAGGED:
-            self._check_size(row)
-            raise self._error(row, None, "check its quotation marks")
-        role = list(self.columns)[fault]
-        text = row.cells[self.positions[role]]
-        problem = self.notation.complaint(self.columns[role], text)
-        if self.layout.header is None and place == self.layout.skipped:
-            problem += " (if this row is a header, set header = true)"
-        if self.columns[role].otherwise:
-            problem += f" ({self.columns[role].otherwise})"
-        raise self._error(row, role, problem)
+            problem = f"{layout.BAD_QUOTES} (or quoted = true if a cell does span several lines)"
+            raise self._error(row, None, problem)
+        may_be_header = self.layout.header is None and place == self.layout.skipped
+        hint = " (if this row is a header, set header = true)" if may_be_header else ""
+        raise self._complaint(row, list(self.columns)[fault], hint)
+
+    def _wrong_size(self, row: Row) -> InputError:
+        problem = (
+            f"it has {len(row.cells)} cells where the table has {self.layout.width} columns, "
+            f"separated by {self.layout.delimiter!r}; correct the row, or set `delimiter`"
+        )
+        return self._error(row, None, problem)
+
+    def _complaint(self, row: Row, role: str, hint: str = "") -> InputError:
+        column = self.columns[role]
+        problem = self.notation.complaint(column, row.cells[self.positions[role]]) + hint
+        return self._error(
+            row, role, f"{problem} ({column.otherwise})" if column.otherwise else problem
+        )

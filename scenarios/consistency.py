@@ -1,0 +1,57 @@
+"""Whether a scenario's files agree with each other, and with its budget period."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from bidsim.market.market import Market
+from bidsim.protocol.durations import parse
+from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data import currencies
+from bidsim.scenarios.data.layout import fold_header
+from bidsim.scenarios.data.source import LIFETIME, RENEWED
+
+
+def check_currencies(files: Mapping[str, Any]) -> None:
+    """Refuse `files`, which are readings by their keys, that show different currencies."""
+    keys = {sign: key for key, data in files.items() for sign in getattr(data, "currencies", ())}
+    if pair := currencies.clash(keys):
+        one, other = (f"[{keys[sign]}] is in {sign!r}" for sign in pair)
+        raise InputError(f"{one}, but {other}; convert all amounts to one currency")
+
+
+def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:
+    """Refuse budgets that a file calls daily if they are not renewed daily, and the reverse."""
+    for key in ("values", "campaigns"):
+        header = files[key].budget_header if key in files else ""
+        words = fold_header(header)
+        if market.period is None and re.search(rf"{RENEWED}|\b(day|week|month)\b", words):
+            raise InputError(
+                f"[{key}]: column {header!r} would have to last the whole run, since the scenario "
+                'has no `period`; set one, such as period = "daily" or "1000 rounds"'
+            )
+        is_lifetime = re.search(rf"({LIFETIME}) ?budget", words) and market.period is not None
+        if is_lifetime and not any(
+            getattr(each, "budget_type", "") == "total" for each in market.bidders
+        ):
+            raise InputError(
+                f"[{key}]: column {header!r} would be renewed in every period; set budget_type = "
+                '"total" in [[bidders]], or remove the scenario\'s `period`'
+            )
+    rows = files["campaigns"].parameters.values() if "campaigns" in files else ()
+    if any(row.get("budget_type") == "daily" for row in rows) and not _renews_daily(market):
+        raise InputError(
+            '[campaigns] has daily budgets, which would not be renewed daily; set period = "daily"'
+            ", or leave the column out with budget_type = false in `columns`"
+        )
+
+
+def _renews_daily(market: Market) -> bool:
+    """Whether a period is a day. Where time counts rounds, any period may stand for one."""
+    timeline = market.timeline(0)
+    if timeline.times is None:
+        return True
+    if market.period is None:
+        return timeline.end <= 24
+    length, unit = parse(market.period)
+    return unit == "rounds" or length == 24
