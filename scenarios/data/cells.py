@@ -65,11 +65,13 @@ class Notation(NamedTuple):
                 return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
             if self.date_format:
                 return f"epoch_us(try_strptime(trim({cell}), getvariable('date_format')))"
-            # The cast would drop a zone such as -05:00, and take 01-02-03 for a day in the year 1.
-            ends = f"{cell}[-1] <= '9' OR suffix({cell}, 'Z') OR suffix({cell}, ' UTC')"
-            return f"""CASE WHEN ({ends}) AND NOT suffix({cell}, ' ')
-                AND {cell} NOT LIKE '%:%-%' AND NOT contains({cell}, '+')
-                THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP)) END"""
+            # A zone's name is left to Python: the casts would drop it, or mistake BST.
+            return f"""CASE
+                WHEN {cell}[-1] NOT BETWEEN '0' AND '9'
+                    AND NOT suffix({cell}, 'Z') AND NOT suffix({cell}, ' UTC') THEN NULL
+                WHEN NOT {_has_offset(cell)} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP))
+                WHEN NOT contains({cell}, 'GMT') AND NOT contains({cell}, 'UTC')
+                    THEN epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)) END"""
         if not column.is_numeric:
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"
@@ -109,8 +111,9 @@ class Notation(NamedTuple):
             return hour, f"epoch_us({local}) - epoch_us(date_trunc('hour', {local}))"
         colon = f"strpos({cell}, ':')"
         after = f"substr({cell}, {colon} + 1)"
-        tail = f"ltrim({after}, '0123456789:.')"
-        minutes = f"substr({after}, 1, length({after}) - length({tail}))"
+        tail = f"""CASE WHEN {cell} LIKE '%:__' AND NOT {_has_offset(cell)} THEN ''
+            ELSE ltrim({after}, '0123456789:.') END"""
+        minutes = f"substr({cell}, {colon} + 1, length({cell}) - {colon} - length({tail}))"
         hour = f"CASE WHEN {colon} > 0 THEN left({cell}, {colon}) || '00' || {tail} ELSE {cell} END"
         rest = f"epoch_us(TRY_CAST('1970-01-01 00:' || {minutes} || ' ' AS TIMESTAMP))"
         return hour, f"CASE WHEN {colon} > 0 THEN {rest} ELSE 0 END"
@@ -150,8 +153,24 @@ class Notation(NamedTuple):
         return f"{shown} is out of range; numbers here must be finite and {least}"
 
 
+def _has_offset(cell: str) -> str:
+    return f"({cell} LIKE '%:%-%' OR contains({cell}, '+'))"
+
+
+def offset(cell: str, instant: str) -> str:
+    """SQL for the microseconds by which a plain date is ahead of UTC."""
+    local = f"epoch_us(TRY_CAST({cell} AS TIMESTAMP))"
+    return f"CASE WHEN {_has_offset(cell)} THEN coalesce({local} - {instant}, 0) ELSE 0 END"
+
+
 def trimmed(cell: str) -> str:
     return f"trim({cell}::VARCHAR, '{SPACES}')"
+
+
+def is_empty(cell: str) -> str:
+    """SQL that is true if a cell says nothing. Trimming is slow, so most are spared it."""
+    return f"""CASE WHEN {cell} IS NULL OR {cell}::VARCHAR = '' THEN true
+        WHEN {cell}::VARCHAR BETWEEN '0' AND '~' THEN false ELSE {trimmed(cell)} IN {NONE} END"""
 
 
 def valid(column: Column, value: str) -> str:

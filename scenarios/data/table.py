@@ -133,6 +133,8 @@ class FileTable:
         self._check_currencies()
         for role in [role for role, column in self.columns.items() if column.holds == "date"]:
             self._read_hours(role)
+            if self.rows("FROM data WHERE zone <> 0 LIMIT 1"):
+                self.columns["zone"] = Column(self.positions[role])
 
     def note(self, message: str) -> None:
         logging.getLogger("bidsim").warning("%s: %s", self.path, message)
@@ -226,20 +228,25 @@ class FileTable:
             cell, value = f"c{k}", f"plain{number}"
             plain.append(f"{notation.plain(column, cell, self.is_text[k])} AS {value}")
             if self.is_text[k] and column.is_numeric:
+                # Not `coalesce`, from which DuckDB would lift the slow parts to run on every row.
+                if_formatted = f"CASE WHEN {value} IS NULL AND {cell} <> '' THEN"
                 if not column.is_ratio:
-                    sign = f"regexp_extract({cell}, '{cells.CURRENCY}')"
-                    signs.append(f"CASE WHEN {value} IS NULL THEN {sign} END")
-                value = f"coalesce({value}, {notation.formatted_number(column, cell)})"
+                    signs.append(f"{if_formatted} regexp_extract({cell}, '{cells.CURRENCY}') END")
+                value = f"{if_formatted} {notation.formatted_number(column, cell)} ELSE {value} END"
             elif column.holds == "date":
                 hour, rest = notation.hour_and_rest(cell) if self.is_text[k] else ("''", "NULL")
                 is_plain = cells.valid(column, value)
                 kept.append(f"CASE WHEN {is_plain} THEN NULL ELSE {hour} END AS {role}_hour")
+                kept.append(f"({cells.offset(cell, value) if self.is_text[k] else 0})::BIGINT AS zone")
                 value = f"CASE WHEN {is_plain} THEN {value} ELSE {rest} END"
             if column.is_ratio and "%" in self.header_of(role):
                 value = f"{value} / CASE WHEN contains({cell}::VARCHAR, '%') THEN 1 ELSE 100 END"
             values.append(f"{value} AS {role}")
-            filled = f" AND {cells.trimmed(cell)} NOT IN {cells.NONE}" if column.blanks else ""
-            faults.append(f"WHEN ({cells.valid(column, role)}) IS NOT true{filled} THEN {number}")
+            excused = cells.is_empty(cell) if column.blanks else "false"
+            faults.append(
+                f"WHEN CASE WHEN {cells.valid(column, role)} THEN false ELSE NOT {excused} END "
+                f"THEN {number}"
+            )
         by_position = {self.positions[role]: column for role, column in self.columns.items()}
         labelled = totals.fault(by_position, [k for k, text in enumerate(self.is_text) if text])
         self.rows(
@@ -294,7 +301,7 @@ class FileTable:
             raise self.error(places[pair[1]], None, problem)
 
     def _read_hours(self, role: str) -> None:
-        """Complete the dates that DuckDB left to Python, and add their offsets as `zone`."""
+        """Complete the dates that DuckDB left to Python, and their offsets in `zone`."""
         self.rows(
             f"""CREATE TABLE hours AS SELECT {role}_hour AS hour, min(place) AS place FROM data
             WHERE hour NOT NULL GROUP BY hour ORDER BY place"""
@@ -315,14 +322,9 @@ class FileTable:
         offsets = [(date.utcoffset() or timedelta()) // unit for date in read]
         found = {"place": hours["place"], "start": np.array(starts), "ahead": np.array(offsets)}
         self.database.register("found", found)
-        zone = ""
-        if any(offsets):
-            self.rows("ALTER TABLE file ADD COLUMN zone BIGINT DEFAULT 0")
-            self.rows("CREATE OR REPLACE VIEW data AS SELECT rowid AS place, * FROM file")
-            self.columns["zone"], zone = Column(self.positions[role]), ", zone = ahead"
         self.rows(
-            f"""UPDATE file SET {role} = {role} + start{zone} FROM hours JOIN found USING (place)
-            WHERE {role}_hour = hour"""
+            f"""UPDATE file SET {role} = {role} + start, zone = ahead
+            FROM hours JOIN found USING (place) WHERE {role}_hour = hour"""
         )
 
     def _lines(self, strict: bool = False) -> Iterator[Row]:

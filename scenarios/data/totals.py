@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from bidsim.scenarios.data.cells import NONE, Column, trimmed
+from bidsim.scenarios.data.cells import Column, is_empty, trimmed
 
 # As faults of a row. A cell's fault is its column's number.
 CERTAIN, LIKELY = -2, -3
@@ -27,12 +27,7 @@ def fault(columns: Mapping[int, Column], text_columns: list[int]) -> str:
     firsts = [k for k in labels if (columns[k].labels_totals if k in ids else k == 0)]
     branches = ""
     if ids and labels:
-        # Only an id that sorts before the digits can be empty.
-        nameless = " OR ".join(
-            f"CASE WHEN c{k}::VARCHAR BETWEEN '0' AND '~' THEN false "
-            f"ELSE coalesce({trimmed(f'c{k}')}, '') IN {NONE} END"
-            for k in ids
-        )
+        nameless = " OR ".join(is_empty(f"c{k}") for k in ids if k in text_columns) or "false"
         labelled = " OR ".join(_is_label(trimmed(f"c{k}")) for k in labels)
         branches += f"WHEN CASE WHEN {nameless} THEN {labelled} END THEN {CERTAIN} "
     return branches + "".join(f"WHEN {_is_label(f'c{k}')} THEN {LIKELY} " for k in firsts)
