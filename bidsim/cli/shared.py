@@ -1,6 +1,7 @@
 """What the commands share: options, error handling, progress bars and output."""
 
 import contextlib
+import logging
 import os
 import sys
 import time
@@ -42,6 +43,11 @@ BAD_INPUT, INTERRUPTED = 2, 130  # exit statuses
 _PATIENCE = 1.0  # seconds of work before a progress bar appears
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tell(f"note: {record.getMessage()}")
+
+
 @contextlib.contextmanager
 def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
     """Load plug-in files, then do a command's work. Print its results after this block.
@@ -52,6 +58,7 @@ def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
     from bidsim.cli.plugins import load_plugin
 
     files = {str(path.absolute()): path for path in plugins or ()}
+    logging.getLogger("bidsim").handlers = [_Notes()]
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")

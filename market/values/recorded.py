@@ -132,6 +132,7 @@ def _as_grid(values: Any) -> Grid:
             grid = grid.copy()
             grid.sum_duplicates()
     else:
+        values = values.filled(0) if np.ma.isMaskedArray(values) else values
         grid = _as_floats("values", values, "a row for each round, all of the same length")
         grid = grid.copy() if grid.size <= _COPY_LIMIT else grid
     if grid.ndim != 2 or 0 in grid.shape:
@@ -142,10 +143,23 @@ def _as_grid(values: Any) -> Grid:
 
 
 def _as_floats(name: str, numbers: Any, form: str) -> Floats:
+    if np.ma.is_masked(numbers):
+        raise InputError(f"{name} has masked entries; fill them in")
     try:
-        return np.asarray(numbers, dtype=np.float64, order="C")
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must be numbers: {form}") from None
+        if hasattr(getattr(numbers, "dtype", None), "tz"):  # pandas' zoned times
+            is_sorted = numbers.is_monotonic_increasing
+            numbers = getattr(numbers, "dt", numbers).tz_localize(None).to_numpy()
+            if is_sorted:  # it waits out the hour that autumn repeats
+                numbers = np.maximum.accumulate(numbers)
+        array = np.asarray(numbers)
+        if array.dtype.kind not in "mM":
+            return np.asarray(array, dtype=np.float64, order="C")
+        if name in ("arrivals", "times"):
+            since = array - array.min().astype("M8[D]") if array.dtype.kind == "M" else array
+            return np.asarray(since / np.timedelta64(1, "h"))
+    except (TypeError, ValueError, AttributeError):
+        pass
+    raise InputError(f"{name} must be numbers: {form}")
 
 
 def check_values(values: Grid, first_round: int = 0) -> None:

@@ -145,7 +145,7 @@ class CampaignFile(MappedFile):
             return dict(zip(texts, dates.read_dates(texts, self.date_format), strict=True))
         except dates.BadDate as bad:
             text = texts[bad.index]
-            raise table.error(*found[text], f"{text!r:.60} {bad.problem}") from None
+            raise table.error(*found[text], bad.about(text)) from None
 
     def _value(
         self,

@@ -23,10 +23,15 @@ _SHARED = {"BST": "GMT", "CST": "CDT", "IST": "IST"}
 
 
 class BadDate(Exception):
-    """The date at `index` cannot be read. `problem` completes a sentence that starts with it."""
+    """The date at `index` cannot be read. With an `order` of its numbers, a format would help."""
 
-    def __init__(self, index: int, problem: str) -> None:
-        self.index, self.problem = index, problem
+    def __init__(self, index: int, problem: str, order: str = "") -> None:
+        self.index, self.problem, self.order = index, problem, order
+
+    def about(self, cell: str) -> str:
+        """The complaint about a cell that holds this date."""
+        hint = f', as in date_format = "{_format(cell, self.order)}"' if self.order else ""
+        return f"{cell!r:.60} {self.problem}{hint}"
 
 
 def read_dates(texts: Sequence[str], date_format: str | None = None) -> list[datetime]:
@@ -87,8 +92,8 @@ def _only_reading(texts: Sequence[str]) -> list[datetime]:
             k = next(k for k, date in enumerate(dates) if date != other[k])
             raise BadDate(
                 k,
-                f"may be {dates[k]:%d %B %Y} or {other[k]:%d %B %Y}; say how this file writes "
-                f'dates, as in date_format = "{_format(texts[k], order)}" for the first',
+                f"may be {dates[k]:%d %B %Y} or {other[k]:%d %B %Y}; say how dates are written",
+                order,
             )
     return dates
 
@@ -137,9 +142,10 @@ def _refuse_zone(name: str | None, offset: int | None) -> None:
 
 def _format(text: str, order: str) -> str:
     """The `date_format` that reads this date, which has three numbers, in this `order`."""
-    (found, *_) = _NUMBERS.finditer(text)
+    found = _NUMBERS.search(text)
+    assert found
     is_short = len(found[1]) < 4 and len(found[4]) < 4
     day = found[2].join(f"%{field}" for field in order).replace("Y", "y" if is_short else "Y")
-    form = text[: found.start()] + day + text[found.end() :]
+    form = re.sub(ZONE, r"\1 %z", text[: found.start()] + day + text[found.end() :])
     form = re.sub(r"\d+:\d+", "%I:%M" if re.search("(?i)[AP]M", text) else "%H:%M", form, count=1)
     return re.sub("(?i)[AP]M", "%p", re.sub(r"\.\d+", ".%f", re.sub(r":\d+", ":%S", form)))

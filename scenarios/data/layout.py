@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data.cells import CURRENCY
 
 DELIMITERS = "\t;|, "  # the later ones also occur inside cells, so they are tried last
 WHOLE_LINES = "\x1f"  # a delimiter for files of one column, which no text contains
@@ -23,7 +24,8 @@ _HEAD = 200  # rows that decide the layout
 
 # What people and programs leave where a number or a date belongs.
 _DATUM = re.compile(
-    r"[-+−$€£(]*\.?\d[-+\d.,:/ etz%$€£)]*|-?inf(inity)?|nan|n/?a|null|none|[-?]|#[a-z/0]+[!?]?",
+    rf"(?-i:{CURRENCY})? ?[-+−$€£(]*\.?\d[-+\d.,:/ etz%$€£)]*(?-i:{CURRENCY})?"
+    r"|-?inf(inity)?|nan|n/?a|null|none|--?|\?|#[a-z/0]+[!?]?",
     re.IGNORECASE,
 )
 
@@ -180,7 +182,9 @@ def _top_row(
         recurs = any(
             a == b for row in head[k + 1 :] for a, b in zip(cells, row.cells, strict=False)
         )
-        spoilt = numeric is not None and any(re.search(r"^\d|\d[.,]\d", cell) for cell in numbers)
+        spoilt = numeric is not None and any(
+            re.search(r"^\W?\d|\d[.,]\d", cell) for cell in numbers
+        )
         return recurs or spoilt or any(map(_DATUM.fullmatch, cells))
 
     def is_title(row: Row) -> bool:

@@ -126,8 +126,8 @@ class FileTable:
         first_fault = "SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"
         if self.rows(first_fault):
             self.note_totals(self.rows(totals.REMOVAL)[0][0])
-        if faults := self.rows(first_fault):
-            self._report(*faults[0])
+            if faults := self.rows(first_fault):
+                self._report(*faults[0])
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
         self._check_currencies()
@@ -237,7 +237,9 @@ class FileTable:
                 hour, rest = notation.hour_and_rest(cell) if self.is_text[k] else ("''", "NULL")
                 is_plain = cells.valid(column, value)
                 kept.append(f"CASE WHEN {is_plain} THEN NULL ELSE {hour} END AS {role}_hour")
-                kept.append(f"({cells.offset(cell, value) if self.is_text[k] else 0})::BIGINT AS zone")
+                kept.append(
+                    f"({cells.offset(cell, value) if self.is_text[k] else 0})::BIGINT AS zone"
+                )
                 value = f"CASE WHEN {is_plain} THEN {value} ELSE {rest} END"
             if column.is_ratio and "%" in self.header_of(role):
                 value = f"{value} / CASE WHEN contains({cell}::VARCHAR, '%') THEN 1 ELSE 100 END"
@@ -316,7 +318,7 @@ class FileTable:
             text = row.cells[self.positions[role]]
             if not re.search(r"[^-+\d.,e]", text) and text.count("-") + text.count(".") < 2:
                 raise self._complaint(row, role) from None
-            raise self._error(row, role, f"{text!r:.60} {bad.problem}") from None
+            raise self._error(row, role, bad.about(text)) from None
         epoch, unit = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
         starts = [(date.replace(tzinfo=date.tzinfo or UTC) - epoch) // unit for date in read]
         offsets = [(date.utcoffset() or timedelta()) // unit for date in read]

@@ -37,7 +37,7 @@ def test_adx_sums(data):
     assert dataset.values.shape == (100_000, 6)
     assert revenues(dataset) == pytest.approx([279_656_342.55, 14_807_425.26], abs=0.005)
     campaigns = CampaignFile("adx/pub1-budgets.csv", columns={"bidder": "advertiser"}).read(data)
-    assert list(campaigns) == list("123456")
+    assert list(campaigns.parameters) == list("123456")
 
 
 @pytest.mark.parametrize("time", [False, "bidtime"])  # an auction's bids are days apart

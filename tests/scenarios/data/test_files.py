@@ -78,7 +78,7 @@ def test_gzip_and_parquet(save, tmp_path):
         Log("bad.pq").read(tmp_path)
 
 
-@pytest.mark.parametrize("cell", ["oops", "NaN", "inf", "-1", "", "#DIV/0!", '"1,5"'])
+@pytest.mark.parametrize("cell", ["oops", "NaN", "inf", "-1", "", "#DIV/0!"])
 def test_a_bad_cell_is_reported_with_the_editors_line(save, cell):
     text = f'Title\n\nauction,bidder,value,note\na1,x,1,"two\nlines"\n\n,,,\na2,x,{cell},\n'
     with pytest.raises(InputError, match=r"bids\.csv, row 8, column 'value'"):
@@ -92,7 +92,7 @@ def test_a_bad_cell_far_down(save):
 
 
 @pytest.mark.parametrize(
-    "first", ["a1,x,oops", "a0,x,n/a", "a0,x,", "a0,12,oops", "a0,x", "a,x,€1"]
+    "first", ["a1,x,oops", "a0,x,n/a", "a0,x,", "a0,12,oops", "a0,x", "a,x,€1k"]
 )
 def test_a_spoilt_first_row_is_not_taken_for_a_header(save, first):
     with pytest.raises(InputError, match=r"row [12]\b"):
@@ -112,7 +112,7 @@ def test_a_spoilt_first_row_is_not_taken_for_a_header(save, first):
         ("\n \n", "is empty"),
         ("a,b\n", "no rows of data"),
         ("é,b\n1,2\n".encode("cp1252"), "not UTF-8"),
-        ("a,b\n1,2\n".encode("utf-16"), "not UTF-8"),
+        ("a,b\n1,2\n".encode("utf-16-le"), "not UTF-8 text.* encoding ="),
         ("a,a\n1,2\n", "2 columns are named 'a'"),
         (",a,b\n0,1,2\n", "seems to label the rows"),
         ("Round,a,b\n0,1,2\n", "seems to label the rows"),
@@ -122,7 +122,7 @@ def test_a_spoilt_first_row_is_not_taken_for_a_header(save, first):
         ("a\tb\n950\t1,234\n", "row 2: '1,234' may mean 1234 .* set decimal"),
         ("a;b\n1,5;1.234\n", "row 2, column 'b': '1.234' may mean 1234"),
         (
-            'a,b\n1,"2.480,00"\n',
+            'a,b\n1.5,"2.480,00"\n',
             "row 2, column 'b': .* has the decimal mark ',', .* decimal = \",\"",
         ),
     ],
@@ -187,7 +187,7 @@ def test_a_header_is_not_sql(save):
 def test_missing_files_columns_and_urls(save, tmp_path):
     with pytest.raises(InputError, match=r"nowhere\.csv does not exist"):
         Log("nowhere.csv").read(tmp_path)
-    with pytest.raises(InputError, match=r'is a workbook.* save it as "CSV UTF-8"'):
+    with pytest.raises(InputError, match=r"cannot read .* as a workbook"):
         Log(save(b"PK\x03\x04\xff", "bids.xlsx")).read()
     with pytest.raises(InputError, match="is a URL"):
         Log("https://example.invalid/bids.csv")

@@ -9,7 +9,7 @@ import pytest
 
 import bidsim
 from bidsim.mechanisms import SecondPrice
-from bidsim.scenarios.changes import parse_value
+from bidsim.scenarios.changes import parse_change, parse_value, replaced
 from bidsim.scenarios.scenario import PACKAGED, packaged
 
 MATRIX = """
@@ -246,3 +246,67 @@ def test_example_scripts_run(script: Path, capsys, recwarn):
     runpy.run_path(str(script), run_name="__main__")
     assert capsys.readouterr().out
     assert not recwarn.list  # such as that a plug-in did not compile
+
+
+def test_a_change_reaches_one_bidder_of_a_file_by_her_name(study):
+    (study.parent / "data/values.csv").write_text("Acme Inc.,bolt,7\n3,2,1\n1,5,4\n")
+    scenario = with_campaigns(study, "Acme Inc.,10\nbolt,20\n7,30\n")
+    scenario = scenario.with_changes({"values.header": True})
+    changes = {
+        'bidders."Acme Inc.".budget': 1,
+        "bidders.bolt.budget": None,
+        "bidders.7.kind": "pid",
+    }
+    changed = scenario.with_changes(changes | {"bidders.7.budget_per_round": 2})
+    (study.parent / "again.toml").write_text(changed.to_toml())
+    for each in (changed, bidsim.load(study.parent / "again.toml")):
+        assert each.run().budgets.tolist() == [1, float("inf"), 4]
+        assert [bidder.kind for bidder in each.market().bidders] == ["truthful", "truthful", "pid"]
+    market = replaced(
+        scenario.market(), {'bidders."Acme Inc.".budget': 1, "bidders.bolt.budget": 2}
+    )
+    assert market.run().budgets.tolist() == [1, 2, 30]
+
+
+def test_a_paused_campaign_stays_in_the_tables_and_out_of_the_optimum(study):
+    (study.parent / "campaigns.csv").write_text("bidder,Status\nacme,on\nbolt,Paused\ncedar,\n")
+    scenario = bidsim.load(study).with_changes({"campaigns.path": "campaigns.csv"})
+    run = scenario.with_changes({"bidders.flight_end": 2}).run()
+    assert (run.names, run.value.tolist()) == (["acme", "bolt", "cedar"], [3, 0, 4])
+    assert run.optimum.upper == pytest.approx(7)
+    assert scenario.with_changes({"bidders.bolt.status": "enabled"}).run().value[1] == 5
+
+
+def test_strategies_choose_kinds_and_keep_the_parameters_that_they_take(study):
+    rows = "bidder,Bid strategy type\nacme,Smooth\nbolt,Target ROAS\ncedar,truthful\n"
+    (study.parent / "campaigns.csv").write_text(rows)
+    campaigns = {"path": "campaigns.csv", "strategies": {"smooth": "pid"}}
+    tables = [{"kind": "bg_pacing", "step": 0.1, "budget": 5}]
+    scenario = bidsim.load(study).with_changes({"campaigns": campaigns, "bidders": tables})
+    found = [(each.kind, each.budget) for each in scenario.market().bidders]
+    assert found == [("pid", 5), ("bg_pacing", 5), ("truthful", 5)]
+    with pytest.raises(bidsim.InputError, match=r"row 2, .* add 'Smooth' to `strategies`"):
+        scenario.with_changes({"campaigns.strategies": {"smoth": "pid"}}).market()
+
+
+def test_files_must_agree_in_currency_and_with_the_period(study, replay):
+    (study.parent / "c.csv").write_text("bidder,budget,budget_type\na,€2,Daily\nb,€2,Daily\n")
+    scenario = replay.with_changes({"campaigns.path": "c.csv"})
+    assert scenario.with_changes({"period": "daily"}).run().budgets.tolist() == [4, 4]
+    for period in (None, "weekly"):
+        with pytest.raises(bidsim.InputError, match="would not be renewed daily"):
+            scenario.with_changes({"period": period}).market()
+    (study.parent / "dollars.csv").write_text("a,b\n$1,$2\n")
+    with pytest.raises(bidsim.InputError, match=r"\[values\] is in '\$', but \[campaigns\] is in"):
+        scenario.with_changes({"values": {"kind": "matrix", "path": "dollars.csv"}}).market()
+
+
+@pytest.mark.parametrize(
+    "text", ["a = " + "[" * 5000 + "]" * 5000, "a" + ".a" * 1000 + " = 1"], ids=["lists", "keys"]
+)
+def test_deep_nesting_is_refused(study, text):
+    study.write_text(text)
+    with pytest.raises(bidsim.InputError, match="nested beyond the limit of 32"):
+        bidsim.load(study)
+    with pytest.raises(bidsim.InputError, match="nested beyond the limit of 32"):
+        bidsim.load("first_market").with_changes(dict([parse_change(text)]))

@@ -106,8 +106,8 @@ def test_times(save, time, options, hours, origin):
     [
         ("time", ["2024-02-01", "01/02/2024"], "row 3, column 'time': .* date_format"),
         ("time", ["2024-02-01", "01-02-03"], "row 3, column 'time': .* date_format"),
-        ("time", ["3/13/2024 0:01"] * 2, 'date_format = "%m/%d/%Y %H:%M"'),
-        ("time", ["13.3.2024 1:01:07 PM"] * 2, 'date_format = "%d.%m.%Y %I:%M:%S %p"'),
+        ("time", ["3/12/2024 0:01"] * 2, '03 December 2024 or 12 March .* "%d/%m/%Y %H:%M"'),
+        ("time", ["12.3.2024 1:01:07 PM"] * 2, 'date_format = "%d.%m.%Y %I:%M:%S %p"'),
         ("time", ["1706769000", "1"], "row 2, column 'time': .* time_unit"),
         ("segment", ["news", "sport"], "row 3, .* has 'sport' here and 'news' above"),
         ("budget", ["10", "20"], "row 3, .* has 20.0 here and 10.0 above"),
@@ -259,7 +259,7 @@ def test_campaigns(save):
         "x;0;;;2023-01-01;2024-03-01T12:00+02:00",
     )
     campaigns = CampaignFile(path, columns={"bidder": "who"}).read(origin=datetime(2024, 3, 1))
-    assert list(campaigns.items()) == [
+    assert list(campaigns.parameters.items()) == [
         ("NA", {"budget": 10.5, "quality": 0.5, "flight_start": 24, "flight_end": 48}),
         ("007", {"roi_target": 2, "flight_start": 1.5, "flight_end": "3 days"}),
         ("x", {"budget": 0, "flight_start": 0, "flight_end": 10}),
@@ -271,15 +271,28 @@ def test_campaigns(save):
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["bidder,budget", "a,1", "a,2"], "row 3, column 'bidder': 'a' has a row already"),
-        (["bidder,budget", "a,1", "Total,1"], "row 3: this is a row of totals"),
+        (
+            ["bidder,budget", "a,1", "a,2"],
+            "row 3, column 'budget': 'a' has 2.0 here, but 1.0 in row 2",
+        ),
+        (["bidder,budget", "a,1", "Total,1", "b,1"], "row 3: this seems a row of totals"),
         (["bidder,quality", "a,0"], "row 2, column 'quality': .* above 0"),
         (["bidder,quality,Daily budget", "a,1,5"], 'add budget = "Daily budget" to `columns`'),
         (["bidder,budgte", "a,1"], "'budgte' would be ignored"),
-        (["bidder,roi_target", "a,400%"], "'400%' has a unit"),
+        (["bidder,budget", "a,400%"], "'400%' is a percentage"),
         (["bidder,money", "a,1"], "has none of budget"),
         (["bidder,flight_end", "a,01/02/2024"], "row 2, .* date_format"),
-        (["bidder,flight_end", "a,3/14/2024"], 'date_format = "%m/%d/%Y"'),
+        (["bidder,flight_end", "a,3/14/2024", "b,14/3/2024"], "row 3, .* unlike the dates above"),
+        (["bidder,status", "a,maybe"], 'row 2, .* statuses = { "maybe" = "enabled" }'),
+        (["bidder,budget_type", "a,monthly"], "row 2, .* neither daily nor total"),
+        (["bidder,budget", ",5", "a,1"], "row 2, column 'bidder': the cell is empty"),
+        (
+            ["bidder,budget", "a,$5", "b,€5"],
+            "row 3: its currency is '€', but that of row 2 is '\\$'",
+        ),
+        (["bidder,budget,Currency", "a,5,USD", "b,5,CAD"], "row 3: its currency is 'CAD'"),
+        (["bidder,budget,Currency", "a,£5,EUR"], "convert all amounts to one currency"),
+        (["bidder,Target CPA", "a,5"], "A CPA target needs the market's conversions per click"),
         (["bidder,flight_end", "a,45352"], "row 2, .* spreadsheet's day number"),
     ],
 )
@@ -297,7 +310,7 @@ def test_columns_that_seem_to_be_parameters_are_mapped_or_left_out(save):
         CampaignFile(path, columns=columns).read()
     columns |= {"flight_start": "Start date", "flight_end": False, "roi_target": "Target ROAS"}
     campaigns = CampaignFile(path, columns=columns).read(origin=datetime(2024, 3, 1))
-    assert campaigns == {"a": {"budget": 5, "flight_start": 24, "roi_target": 4}}
+    assert campaigns.parameters == {"a": {"budget": 5, "flight_start": 24, "roi_target": 4}}
     with pytest.raises(InputError, match="'daily_budget' would be ignored"):
         Log(save("auction,bidder,value,daily_budget", "1,a,1,5")).read()
 
