@@ -7,11 +7,14 @@ import codecs
 import csv
 import functools
 import gzip
+import re
 import sys
+import unicodedata
 import warnings
 import zlib
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -35,6 +38,7 @@ class Readable(NamedTuple):
     paths: list[Path]  # several only for Parquet
     delimiter: str | None = None  # if it is known
     has_quotes: bool = False
+    is_composed: bool = True  # whether each accent is known to be one character with its letter
 
 
 def parts(path: Path) -> list[Path]:
@@ -65,8 +69,8 @@ def readable(path: Path, copy: Path, encoding: str, sheet: str | None, decimal: 
     try:
         if suffix in _WORKBOOKS:
             _convert_workbook(path, copy, sheet, decimal)
-            return Readable("text", [copy], ",", has_quotes=True)
-        text, has_quotes = _as_utf8(path, copy, encoding)
+            return Readable("text", [copy], ",", has_quotes=True, is_composed=False)
+        text = _as_utf8(path, copy, encoding)
     except UnicodeError:
         raise InputError(
             f'{path} is not {encoding} text; save it as "CSV UTF-8", or name its encoding, such as '
@@ -75,14 +79,14 @@ def readable(path: Path, copy: Path, encoding: str, sheet: str | None, decimal: 
     except (OSError, EOFError, zlib.error, zstd.ZstdError) as error:
         raise InputError(f"cannot read {path}: {error}") from None
     inner = Path(path.stem).suffix.lower() if suffix in _UNPACKERS else suffix
-    return Readable("json" if inner in _JSON else "text", [text], None, has_quotes)
+    return text._replace(format="json", is_composed=False) if inner in _JSON else text
 
 
-def _as_utf8(path: Path, copy: Path, encoding: str) -> tuple[Path, bool]:
-    """The file that holds the plain text, and whether that has any quotation marks."""
+def _as_utf8(path: Path, copy: Path, encoding: str) -> Readable:
     unpack = _UNPACKERS.get(path.suffix.lower())
     codec = codecs.lookup(encoding)
-    has_quotes, length = False, 0  # of the line so far
+    has_quotes, is_composed = False, True
+    length = 0  # of the line so far
     with (unpack or open)(path, "rb") as file, copy.open("w", encoding="utf-8", newline="") as out:
         blocks = iter(functools.partial(file.read, MAX_LINE // 2), b"")
         texts, used = webencodings.iter_decode(
@@ -97,9 +101,10 @@ def _as_utf8(path: Path, copy: Path, encoding: str) -> tuple[Path, bool]:
                 raise InputError(f"{path} has a line above the limit of {MAX_LINE:,} characters")
             length = len(text) - 1 - max(map(text.rfind, ends)) if ends else length + len(text)
             has_quotes = has_quotes or '"' in text
+            is_composed = is_composed and unicodedata.is_normalized("NFC", text)
             if not is_plain:
                 out.write(text)
-    return path if is_plain else copy, has_quotes
+    return Readable("text", [path if is_plain else copy], None, has_quotes, is_composed)
 
 
 def _convert_workbook(path: Path, copy: Path, sheet: str | None, decimal: str) -> None:
@@ -124,13 +129,13 @@ def _sheet_rows(path: Path, name: str | None, decimal: str) -> Iterator[list[str
                 sheet.reset_dimensions()  # some programs state them wrongly
             if name is None:
                 shown = [each for each in sheets.values() if each.sheet_state == "visible"]
-                filled = [each.title for each in shown if any(map(any, each.values))]
+                filled = [each.title for each in shown if _has_table(each)]
                 if len(filled) > 1:
                     raise InputError(
                         f"{path} has the sheets {', '.join(map(repr, filled))}; choose one, as in "
                         f'sheet = "{filled[0]}"'
                     )
-                name = (filled or list(sheets))[0]
+                name = filled[0] if filled else shown[0].title
             if name not in sheets:
                 raise InputError(f"{path}: {unknown('sheet', name, sheets)}")
             for row in sheets[name].iter_rows():
@@ -139,6 +144,12 @@ def _sheet_rows(path: Path, name: str | None, decimal: str) -> Iterator[list[str
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(f"cannot read {path} as a workbook: {error!r:.200}") from None
+
+
+def _has_table(sheet: Any) -> bool:
+    """Whether a sheet has two rows of several cells, and a number, which a page of notes lacks."""
+    rows = [row for row in islice(sheet.values, 200) if len(row) - row.count(None) > 1]
+    return len(rows) > 1 and any(re.fullmatch(r"\W*[\d., ]+\W*", str(c)) for r in rows for c in r)
 
 
 def _as_text(cell: Any, decimal: str) -> str:

@@ -241,6 +241,8 @@ class FileTable:
                     f"({cells.offset(cell, value) if self.is_text[k] else 0})::BIGINT AS zone"
                 )
                 value = f"CASE WHEN {is_plain} THEN {value} ELSE {rest} END"
+            elif column.holds == "id" and not self.source.is_composed:
+                value = f"nfc_normalize({value})"
             if column.is_ratio and "%" in self.header_of(role):
                 value = f"{value} / CASE WHEN contains({cell}::VARCHAR, '%') THEN 1 ELSE 100 END"
             values.append(f"{value} AS {role}")

@@ -11,8 +11,8 @@ _WORDS = "(grand |sub)?totals?|total général|total general|totale|totaal|sum|s
 _INITIALS = tuple(map(ord, "tTgGsS"))  # a test that spares most cells the pattern
 
 
-def _is_label(cell: str) -> str:
-    matches = f"regexp_full_match({cell}, '(?i)({_WORDS})( ?[:(].*| [-–—] .*)? *')"
+def _is_label(cell: str, then: str = ":") -> str:
+    matches = f"regexp_full_match({cell}, '(?i)({_WORDS}) *({then}.*)?')"
     return f"CASE WHEN ascii({cell}) IN {_INITIALS} THEN {matches} ELSE false END"
 
 
@@ -24,11 +24,14 @@ def fault(columns: Mapping[int, Column], text_columns: list[int]) -> str:
     """
     ids = [k for k, column in columns.items() if column.holds == "id"]
     labels = [k for k in text_columns if k < 3 or k in ids]
-    firsts = [k for k in labels if (columns[k].labels_totals if k in ids else k == 0)]
+    firsts = [k for k in labels if k in ids and columns[k].labels_totals]
+    # A table of campaigns may well start with a column of budget types, one of which is "total".
+    if 0 in labels and 0 not in ids and not (firsts and len(ids) == 1):
+        firsts.append(0)
     branches = ""
     if ids and labels:
         nameless = " OR ".join(is_empty(f"c{k}") for k in ids if k in text_columns) or "false"
-        labelled = " OR ".join(_is_label(trimmed(f"c{k}")) for k in labels)
+        labelled = " OR ".join(_is_label(trimmed(f"c{k}"), "[-–—:( ]") for k in labels)
         branches += f"WHEN CASE WHEN {nameless} THEN {labelled} END THEN {CERTAIN} "
     return branches + "".join(f"WHEN {_is_label(f'c{k}')} THEN {LIKELY} " for k in firsts)
 

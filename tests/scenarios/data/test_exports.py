@@ -106,8 +106,10 @@ def test_a_workbooks_cells_keep_their_types_and_rows(tmp_path):
     }
     book.active["B4"] = "#DIV/0!"
     book.create_sheet("Notes").append(["Made by hand"])
+    for row in rows:
+        (book["Old"] if "Old" in book else book.create_sheet("Old")).append(row)
     book.save(path)
-    with pytest.raises(InputError, match="has the sheets 'Sheet', 'Notes'; choose one"):
+    with pytest.raises(InputError, match="has the sheets 'Sheet', 'Old'; choose one"):
         CampaignFile(path).read()
     with pytest.raises(InputError, match=r"a\.xlsx, row 4, column 'budget': '#DIV/0!'"):
         CampaignFile(path, sheet="Sheet").read()
@@ -151,6 +153,17 @@ def test_totals_in_a_log_are_skipped_but_a_bidder_called_total_is_not(save):
     data = Log(save("bidder,auction,value", *lines)).read()
     assert (data.names, data.values.values.toarray().tolist()) == (["b", "Total"], [[2, 5], [0, 3]])
     assert Log(save("auction,bidder,value", "1,a,5", "Total,1,5")).read().names == ["a"]
+
+
+def test_a_campaign_is_not_taken_for_totals(save):
+    path = save("budget_type,bidder,budget", "total,a,1", "daily,Total - Brand,2", "total,b,3")
+    for columns in ({}, {"budget_type": False}):
+        assert len(CampaignFile(path, columns=columns).read().parameters) == 3
+
+
+def test_an_accent_is_the_same_however_it_is_encoded(save):
+    path = save("auction,bidder,value", "1,Zo\u00eb,1", "2,Zoe\u0308,1")
+    assert Log(path).read().names == ["Zo\u00eb"]
 
 
 def times(save, *cells, **options):
