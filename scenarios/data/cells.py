@@ -115,7 +115,7 @@ class Notation(NamedTuple):
             ELSE ltrim({after}, '0123456789:.') END"""
         minutes = f"substr({cell}, {colon} + 1, length({cell}) - {colon} - length({tail}))"
         hour = f"CASE WHEN {colon} > 0 THEN left({cell}, {colon}) || '00' || {tail} ELSE {cell} END"
-        rest = f"epoch_us(TRY_CAST('1970-01-01 00:' || {minutes} || ' ' AS TIMESTAMP))"
+        rest = f"epoch_us(TRY_CAST('1970-01-01 00:' || {minutes} AS TIMESTAMP))"
         return hour, f"CASE WHEN {colon} > 0 THEN {rest} ELSE 0 END"
 
     def complaint(self, column: Column, text: str) -> str:

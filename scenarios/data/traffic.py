@@ -4,7 +4,7 @@ import functools
 import math
 from datetime import datetime
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import dateutil.parser
 import numpy as np
@@ -45,7 +45,9 @@ class TrafficFile(MappedFile):
             if not len(found["hour"]):
                 raise InputError(f"{table.path}: no row has {self.where}; check `where`")
             weekly = "weekday" in found
-            texts = {role: found[role] for role in ("hour", "weekday") if role in found}
+            texts: dict[str, Any] = {
+                role: found[role] for role in ("hour", "weekday") if role in found
+            }
             found |= {
                 role: np.array([_number(role, each) for each in texts[role]]) for role in texts
             }

@@ -70,7 +70,7 @@ ODD = [
 def saved(suffix, folder):
     text = BIDS.to_csv(index=False).encode()
     if suffix == ".parquet":
-        duckdb.from_df(BIDS).write_parquet(str(folder / "whole.parquet"))
+        duckdb.from_df(BIDS.astype(object)).write_parquet(str(folder / "whole.parquet"))
         return (folder / "whole.parquet").read_bytes()
     if suffix == ".xlsx":
         book, file = openpyxl.Workbook(), io.BytesIO()
