@@ -24,6 +24,7 @@ _HOMES = {
     "Signal": "protocol.levers",
     "Valuation": "protocol.valuation",
     "bang_per_buck_counterexample": "studies.properties",
+    "bid_log": "studies.bid_log",
     "compare": "studies.comparison",
     "core_counterexample": "studies.properties",
     "ex_ante_optimum": "market.metrics.optimum.ex_ante",
@@ -37,6 +38,7 @@ _HOMES = {
     "score": "studies.scoreboard",
     "run_sweep": "studies.sweeps",
     "sweep": "studies.sweeps",
+    "validate": "studies.validation",
     "what_if": "protocol.bidder",
     "worst_case": "studies.worst_case",
 }

@@ -103,8 +103,6 @@ def _bidder(cls: type[Bidder], parameters: Table, origin: datetime | None) -> Bi
         raise InputError(unknown("status", status, ("enabled", "paused")))
     if status == "paused":
         parameters |= {"flight_start": 0, "flight_end": 0}
-    if parameters.get("budget_type") == "daily":  # a bidder's budget is renewed by default
-        del parameters["budget_type"]
     for key in parameters.keys() & {"flight_start", "flight_end"}:
         if isinstance(text := parameters[key], str):
             time = hours_at(text, origin, is_end=key == "flight_end")

@@ -7,6 +7,7 @@ from typing import Any
 
 from bidsim.market.events import Change
 from bidsim.market.market import Market
+from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded, Values
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
@@ -43,6 +44,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws)
     names = files["values"].names if "values" in files else None
     names = names or [bidder.name for bidder in parts["bidders"]]
+    parts |= _rates(table, files, names, draws)
     with within("[mechanism]"):
         parts["mechanism"] = build("mechanism", _with_samples(table, "", files, names)["mechanism"])
     parts["events"] = []
@@ -80,6 +82,23 @@ def _values_and_bidders(
         with within("[values]: scales"):
             values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))
     return values, bidders
+
+
+def _rates(table: Table, files: dict[str, Any], names: Sequence[str], draws: Draws) -> Table:
+    """The click and conversion rates. The scenario's own keys replace a log's columns."""
+    logged = files["values"].by_bid if "values" in files else {}
+    rates = {name: table.get(name, logged.get(name)) for name in RATES}
+    for name, given in rates.items():
+        with within(f"[{name}]"):
+            if name in files:
+                rates[name] = _in_order(files[name], names)
+            elif isinstance(given, dict) and isinstance(given.get("scales"), dict):
+                scales = draws.numbers(given["scales"], len(names), f"{name}.scales")
+                rates[name] = given | {"scales": scales}
+    for truth in ("ctr", "cvr"):  # a real log has only predictions, which then stand for the truth
+        if rates[truth] is None:
+            rates[truth] = logged.get(f"p{truth}")
+    return rates
 
 
 def _with_named_mechanisms(table: Table) -> Table:

@@ -31,9 +31,7 @@ def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:
                 'has no `period`; set one, such as period = "daily" or "1000 rounds"'
             )
         is_lifetime = re.search(rf"({LIFETIME}) ?budget", words) and market.period is not None
-        if is_lifetime and not any(
-            getattr(each, "budget_type", "") == "total" for each in market.bidders
-        ):
+        if is_lifetime and not any(each.budget_type == "total" for each in market.bidders):
             raise InputError(
                 f"[{key}]: column {header!r} would be renewed in every period; set budget_type = "
                 '"total" in [[bidders]], or remove the scenario\'s `period`'

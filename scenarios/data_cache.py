@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from bidsim.market.rates import RATES
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import CampaignFile, Source, TrafficFile
 from bidsim.scenarios.sections import Table, class_of, within
@@ -25,7 +26,7 @@ def readers(table: Table) -> dict[str, Any]:
 
 
 def _file_tables(table: Table) -> Iterator[tuple[str, Any, Any]]:
-    for key in ("values", "competing_bids"):
+    for key in ("values", "competing_bids", *RATES):
         if isinstance(table.get(key), dict):
             with within(f"[{key}]"):
                 cls = class_of(key, table[key])

@@ -17,6 +17,7 @@ from bidsim.protocol.plugin import users_definitions
 from bidsim.scenarios.bidders import Draws
 from bidsim.scenarios.building import build_market
 from bidsim.scenarios.changes import TOO_DEEP, changed, plain
+from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.sections import KEYS, LISTS, Table, within
 
@@ -107,6 +108,12 @@ class Scenario:
         market = self.market(seed)
         with within(self.name):
             return market.run(seed, **options)
+
+    def dataset(self) -> Dataset | None:
+        """What its file of values holds, or None if they are generated."""
+        with within(self.name):
+            reader = readers(self._table).get("values")
+            return self._cache.read(reader) if reader else None
 
     def files(self) -> list[Path]:
         """The data files that it reads."""

@@ -11,10 +11,12 @@ import bidsim.mechanisms  # noqa: F401  (importing them registers their kinds)
 from bidsim.market.arrivals import Arrivals
 from bidsim.market.events import Event
 from bidsim.market.market import Market
+from bidsim.market.predictors import Predictor
 from bidsim.market.values import Values
 from bidsim.market.values.targeting import Targeting
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.levers import Signal
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Plugin, schema
 from bidsim.protocol.valuation import Valuation
@@ -36,6 +38,9 @@ FAMILIES: dict[str, tuple[type[Plugin], ...]] = {
     "targeting": (Targeting,),
     "events": (Event,),
     "valuation": (Valuation,),
+    **dict.fromkeys(("pctr", "pcvr"), (Predictor, Values, Source)),
+    **dict.fromkeys(("ctr", "cvr"), (Values, Source)),
+    **dict.fromkeys(("reserve", "boosts"), (Signal, Values)),
 }
 
 

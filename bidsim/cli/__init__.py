@@ -21,6 +21,7 @@ COMMANDS = (
     "reproduce",
     "list",
     "new",
+    "validate",
 )
 
 app = typer.Typer(

@@ -40,8 +40,13 @@ def _families() -> dict[str, dict[str, Any]]:
 
     headings = {key: f"[[{key}]]" if key in LISTS else f"[{key}]" for key in FAMILIES}
     headings["valuation"] = "[bidders.valuation]"
-    del headings["competing_bids"]  # the same kinds as values
-    return {heading: kinds(key) for key, heading in headings.items() if kinds(key)}
+    headings |= {"pctr": "[pctr], [pcvr]", "reserve": "[mechanism.reserve], [mechanism.boosts]"}
+    families, shown = {}, set()  # many keys take the kinds of values, which are listed once
+    for key, heading in headings.items():
+        if family := {kind: cls for kind, cls in kinds(key).items() if cls not in shown}:
+            families[heading] = family
+            shown.update(family.values())
+    return families
 
 
 def _overview(scenarios: dict[str, str]) -> Iterator[str]:

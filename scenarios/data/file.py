@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -121,18 +121,24 @@ class MappedFile(DataFile):
             if self.columns.get(role) is not False
         }
 
-    def _load(self, table: FileTable, more: Mapping[str, Column] | None = None) -> None:
-        """Read the table, and ask about any column that seems to be meant for a missing role."""
-        wanted = self._wanted()
-        table.load({**wanted, **(more or {})})
-        patterns = {role: each.like for role, each in wanted.items() if each.like}
+    def guesses(self, headers: Iterable[str], found: Container[str]) -> dict[str, str]:
+        """The one of these unused `headers` that seems meant for each role that was not `found`."""
+        patterns = {role: each.like for role, each in self._wanted().items() if each.like}
         guesses: dict[str, str] = {}
-        for k, name in enumerate(table.layout.header or ()):
+        for name in headers:
             words = fold_header(name)
             like = [role for role, pattern in patterns.items() if re.search(pattern, words)]
             like += difflib.get_close_matches(words, patterns, cutoff=0.8)
-            if like and like[0] not in table.columns and k not in table.positions.values():
+            if like and like[0] not in found:
                 guesses.setdefault(like[0], name)
+        return guesses
+
+    def _load(self, table: FileTable, more: Mapping[str, Column] | None = None) -> None:
+        """Read the table, and ask about any column that seems to be meant for a missing role."""
+        table.load({**self._wanted(), **(more or {})})
+        used = set(table.positions.values())
+        unused = [name for k, name in enumerate(table.layout.header or ()) if k not in used]
+        guesses = self.guesses(unused, table.columns)
         if guesses:
             entries = ", ".join(f'{role} = "{name}"' for role, name in guesses.items())
             needs = f". {CPA_NEEDS}" if "cpa_target" in guesses else ""

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import sparse
 
+from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded
 from bidsim.market.values.base import csr
 from bidsim.protocol.durations import Duration, hours
@@ -24,8 +25,6 @@ from bidsim.scenarios.data.source import (
     segmented,
 )
 from bidsim.scenarios.data.table import FileTable, opened
-
-RATES = ("ctr", "pctr", "cvr", "pcvr")
 
 
 class Log(TimedSource):
@@ -51,7 +50,8 @@ class Log(TimedSource):
         "budget": BUDGET,
         "multiplier": optional("multiplier", blanks=True, is_ratio=True, like="pacing (mult|fact)"),
         "paid": optional("paid", blanks=True),
-        **{rate: optional(rate, holds="probability", is_ratio=True) for rate in RATES},
+        **{rate: optional(rate, holds="probability", is_ratio=True) for rate in ("ctr", "cvr")},
+        **{rate: optional(rate, is_ratio=True) for rate in ("pctr", "pcvr")},  # which may pass 1
     }
 
     auction_gap: Duration | None = None
@@ -102,11 +102,17 @@ def _matrices(
         return table.arrays(f"SELECT {expression} AS found FROM data")["found"]
 
     value, others = "value", {rate: rate for rate in RATES if rate in table.columns}
+    for rate in ("pctr", "pcvr"):
+        is_truth = rate in others and rate[1:] not in others  # for want of a true rate
+        if is_truth and (wrong := table.rows(f"SELECT place FROM data WHERE {rate} > 1 LIMIT 1")):
+            raise table.error(wrong[0][0], rate, "a rate is from 0 to 1, or written like 2.5%")
     if "multiplier" in table.columns:
         value, others["bid"] = "if(value > 0, value / coalesce(multiplier, 1), 0)", "value"
         if wrong := table.rows(f"SELECT place FROM data WHERE isinf({value}) LIMIT 1"):
             problem = "a bid above 0 needs a multiplier above 0, or an empty cell if it was unpaced"
             raise table.error(wrong[0][0], "multiplier", problem)
+        if "cvr" in others and "pcvr" in others:  # she bid on the prediction, and values are true
+            value += " * if(cvr > 0 AND pcvr > 0, cvr / pcvr, 1)"
     values, chosen = highest(column(value), rounds, bidders, shape)
     matrices = {"value": values}
     for name, expression in others.items():

@@ -6,6 +6,7 @@ from bidsim.studies.figures.graphs import price_graph, targeting_graph
 from bidsim.studies.figures.grids import curve, heat_map
 from bidsim.studies.figures.runs import multipliers, overview, pacing, prices, spend, welfare
 from bidsim.studies.figures.scoreboards import scores
+from bidsim.studies.figures.validations import real_by_hour, real_by_part
 
 __all__ = [
     "curve",
@@ -17,6 +18,8 @@ __all__ = [
     "pacing",
     "price_graph",
     "prices",
+    "real_by_hour",
+    "real_by_part",
     "scores",
     "spend",
     "style",

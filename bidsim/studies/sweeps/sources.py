@@ -80,6 +80,8 @@ def _kinds_in(node: Any) -> Iterator[str]:
         for key, part in node.items():
             if str(key).rpartition(".")[2] == "kind" and isinstance(part, str):
                 yield part
+            if key == "strategies" and isinstance(part, Mapping):
+                yield from part.values()
             yield from _kinds_in(part)
     elif isinstance(node, list | tuple):
         for part in node:

@@ -1,0 +1,180 @@
+"""A first scenario for a user's own log and campaign report, with the columns that it knows."""
+
+import json
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import tomli_w
+
+from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data import CampaignFile, Log
+from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.file import MappedFile
+from bidsim.scenarios.data.layout import fold_header
+from bidsim.scenarios.data.source import LIFETIME
+from bidsim.scenarios.data.table import opened
+
+_BIDDER = (
+    "campaign name, campaign, campaign id, advertiser, advertiser name, advertiser id, bidder id, "
+    "bidder name, line item, line item id, ad set name, ad group, ad id, buyer, name"
+)
+# What exports call each role, the likeliest first. The role's own name comes before them all.
+_HEADERS = {
+    "auction": "auction id, auctionid, request id, bid request id, impression id, query id, id",
+    "bidder": _BIDDER,
+    "value": "bid, bid amount, bid price, bid value, bid cpc, cpc bid, final bid, max cpc",
+    "time": "timestamp, datetime, date time, event time, auction time, request time, ts, at, date",
+    "segment": "keyword, search term, query, category, placement, ad unit, audience",
+    "multiplier": "pacing multiplier, pacing factor, pacing, bid multiplier",
+    "paid": "cost, spend, amount paid, price paid, payment, charge, charged, amount charged",
+    "ctr": "click rate, true ctr",
+    "pctr": "predicted ctr, p ctr, pclick, predicted click rate",
+    "cvr": "conversion rate, true cvr",
+    "pcvr": "predicted cvr, p cvr, predicted conversion rate",
+    "budget": "daily budget, budget amount, campaign budget, campaign budget amount, average daily "
+    "budget, ad set budget, lifetime budget, total budget",
+    "budget_type": "ad set budget type, budget period",
+    "roi_target": "target roas, roas target, troas, target roi, roas goal",
+    "cpa_target": "target cpa, tcpa, cost per result goal",
+    "max_bid": "maximum bid, max cpc bid, default max. cpc, bid cap, default bid, bid",
+    "quality": "quality factor",
+    "flight_start": "start date, campaign start date, starts, start",
+    "flight_end": "end date, campaign end date, ends, end",
+    "status": "ad set delivery, delivery",
+    "strategy": "campaign bid strategy type, campaign bidding strategy",
+}
+_UNIX_UNITS = {10: "seconds", 13: "milliseconds", 16: "microseconds"}  # by their number of digits
+
+
+class _File(NamedTuple):
+    reader: MappedFile
+    header: list[str]
+    cells: dict[str, str]  # of its first row, by header
+    columns: dict[str, str]  # the header of each role that was recognised
+
+
+def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str, Any]) -> str:
+    """The text of a scenario to be saved in `folder`.
+
+    `options` are keys that the files need to be read, such as `{"values.encoding": "cp1252"}`.
+    """
+    keys: dict[str, dict[str, Any]] = {"values": {}, "campaigns": {}}
+    for key, value in options.items():
+        table, _, name = key.partition(".")
+        if table not in keys or "." in name or name in ("", "path", "columns"):
+            raise InputError(f"cannot set {key} here; give a key such as values.encoding")
+        keys[table][name] = value
+    bids = _recognised(Log(log, **keys["values"]))
+    report = _recognised(CampaignFile(campaigns, **keys["campaigns"])) if campaigns else None
+    _settle(bids, report, keys["values"])
+
+    lines = [*_market(bids, report), "", "[values]", 'kind = "log"']
+    lines += _file_table("values", bids, keys["values"], folder)
+    if report:
+        lines += ["", "[campaigns]"]
+        if "strategy" in report.columns:
+            lines.append('# strategies = { "Target CPA" = "pid" }  # kinds for its own words')
+        lines += _file_table("campaigns", report, keys["campaigns"], folder)
+    return "\n".join([*lines, "", *_bidders(bids, report), ""])
+
+
+def _names(role: str, column: Column) -> list[str]:
+    return [fold_header(role), *column.aliases, *filter(None, _HEADERS.get(role, "").split(", "))]
+
+
+def _recognised(reader: MappedFile) -> _File:
+    known = {role: _names(role, column) for role, column in reader.roles.items()}
+    with opened(Path(reader.path), reader) as table:
+        table.find_layout({name: Column(name) for names in known.values() for name in names})
+        header, first = table.layout.header, table.row(table.layout.skipped).cells
+    if header is None:
+        raise InputError(f"{reader.path} has no header; add one, or map its columns by position")
+    # A unit in brackets, as in "Cost (USD)", is no part of the name.
+    free = {fold_header(re.sub(r" *[(\[].*", "", name)): name for name in reversed(header)}
+    columns = {}
+    for role, names in known.items():
+        if found := next((name for name in names if name in free), None):
+            columns[role] = free.pop(found)
+    if "multiplier" in columns and "bid" in free:  # it has values too, but `multiplier` is for bids
+        columns["value"] = free["bid"]
+    return _File(reader, header, dict(zip(header, first, strict=False)), columns)
+
+
+def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:
+    """Make the columns of the two files fit together, and name the unit of Unix times."""
+    time = bids.cells.get(bids.columns.get("time", ""), "")
+    whole = time.partition(".")[0]
+    if whole.isdecimal() and len(whole) in _UNIX_UNITS:
+        keys.setdefault("time_unit", _UNIX_UNITS[len(whole)])
+    if not report:
+        return
+    if "time" not in bids.columns:
+        for role in ("flight_start", "flight_end"):
+            report.columns.pop(role, None)
+    # Where the log has campaigns' ids and the report names too, the ids are what they share.
+    theirs = {fold_header(name): name for name in report.header}
+    if shared := theirs.get(fold_header(bids.columns.get("bidder", "-"))):
+        report.columns["bidder"] = shared
+
+
+def _market(bids: _File, report: _File | None) -> Iterator[str]:
+    given = bids.columns | (report.columns if report else {})
+    yield "# `bidsim validate FILE` sets a run beside the real market, and says where they differ."
+    yield "seed = 1"
+    is_lifetime = re.match(LIFETIME, fold_header(given.get("budget", "")))
+    is_daily = "time" in given and "budget" in given and not is_lifetime
+    yield f'{"" if is_daily else "# "}period = "daily"  # how often budgets are renewed'
+    yield '# clicks = "drawn"  # in place of expected ones; slower to settle, but with real noise'
+    yield '# billing = "impression"  # in place of "click"'
+    if not given.keys() & {"ctr", "pctr"}:
+        yield "# ctr = 0.03  # without it or a column of that name, every win is one click"
+    if "cpa_target" in given and not given.keys() & {"cvr", "pcvr"}:
+        yield "# cvr = 0.05  # conversions per click, which CPA targets need"
+    yield ""
+    yield "# A log does not say what the auction's rules were. Put the real ones here."
+    yield "[mechanism]"
+    yield 'kind = "gsp"  # second price, for one slot or several; or "first_price", "vcg"'
+    yield "# click_rates = [1.0, 0.7, 0.5]  # of each slot, from the best down"
+    yield "# reserve = 0.1  # or by segment: { shoes = 0.3, default = 0.1 }"
+
+
+def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    path = Path(file.reader.path).absolute()
+    if path.drive == folder.absolute().drive:
+        path = Path(os.path.relpath(path.resolve(), folder.resolve()))
+    yield tomli_w.dumps({"path": path.as_posix(), **keys}).rstrip()
+    yield ""
+    yield f"[{key}.columns]"
+    unused = [name for name in file.header if name and name not in file.columns.values()]
+    guesses = file.reader.guesses(unused, file.columns)
+    for role, column in file.reader.roles.items():
+        if role in file.columns:
+            yield tomli_w.dumps({role: file.columns[role]}).rstrip()
+        elif role in guesses:
+            yield f"{role} = false  # or {_quoted(guesses[role])}, if that is what it holds"
+        elif not column.if_present:
+            yield f'# {role} = ""  # needed: which column holds it?'
+    if unused:
+        yield "# Not used:"
+        yield from (f"#   {_quoted(n)}, such as {_quoted(file.cells.get(n, ''))}" for n in unused)
+    others = [role for role in file.reader.roles if role not in {*file.columns, *guesses}]
+    if others := [role for role in others if file.reader.roles[role].if_present]:
+        yield f"# It may also have: {', '.join(others)}"
+
+
+def _bidders(bids: _File, report: _File | None) -> Iterator[str]:
+    yield "[[bidders]]"
+    if "multiplier" in bids.columns or "value" in fold_header(bids.columns.get("value", "")):
+        yield 'kind = "bg_pacing"  # paces her budget; `bidsim list` shows the other kinds'
+    else:
+        yield "# Without a `multiplier` the log holds bids that were paced already, so they are"
+        yield '# replayed as they are. With values or multipliers, use "bg_pacing".'
+        yield 'kind = "truthful"'
+
+
+def _quoted(text: str) -> str:
+    """The user's text, safe in a comment."""
+    return json.dumps("".join(filter(str.isprintable, text[:40])), ensure_ascii=False)
