@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import tomli_w
 
 from bidsim.protocol.errors import InputError
@@ -67,11 +68,13 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
         if table not in keys or "." in name or name in ("", "path", "columns"):
             raise InputError(f"cannot set {key} here; give a key such as values.encoding")
         keys[table][name] = value
-    bids = _recognised(Log(log, **keys["values"]))
-    report = _recognised(CampaignFile(campaigns, **keys["campaigns"])) if campaigns else None
+    bids = _recognised(Log(path=str(log), **keys["values"]))
+    report = None
+    if campaigns:
+        report = _recognised(CampaignFile(path=str(campaigns), **keys["campaigns"]))
     _settle(bids, report, keys["values"])
 
-    lines = [*_market(bids, report), "", "[values]", 'kind = "log"']
+    lines = [*_market(bids, report, _billing(bids, keys["values"])), "", "[values]", 'kind = "log"']
     lines += _file_table("values", bids, keys["values"], folder)
     if report:
         lines += ["", "[campaigns]"]
@@ -120,23 +123,56 @@ def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:
         report.columns["bidder"] = shared
 
 
-def _market(bids: _File, report: _File | None) -> Iterator[str]:
+class _Billing(NamedTuple):
+    by_click: bool = False  # the charges are for clicks that came, and not for each impression
+    first_price: bool = False
+
+
+def _billing(bids: _File, keys: Mapping[str, Any]) -> _Billing:
+    """What the log's charges show, if it has any and can be read as it stands."""
+    if "paid" not in bids.columns:
+        return _Billing()
+    try:
+        data = Log.build(
+            {"kind": "log", "path": bids.reader.path, "columns": bids.columns, **keys}
+        ).read()
+    except InputError:
+        return _Billing()
+    paid = data.by_bid["paid"].tocoo()
+    if not paid.nnz:
+        return _Billing()
+    offered = data.by_bid.get("bid", data.values.values)[paid.row, paid.col]
+    rates = data.by_bid.get("pctr", data.by_bid.get("ctr"))
+    # An impression costs at most the bid × its click rate, give or take the bidder's quality.
+    by_click = (
+        rates is not None and np.mean(paid.data > 2 * offered * rates[paid.row, paid.col]) > 0.5
+    )
+    return _Billing(by_click, bool(np.isclose(paid.data, offered, rtol=0.005).mean() > 0.9))
+
+
+def _market(bids: _File, report: _File | None, billing: _Billing) -> Iterator[str]:
     given = bids.columns | (report.columns if report else {})
     yield "# `bidsim validate FILE` sets a run beside the real market, and says where they differ."
     yield "seed = 1"
     is_lifetime = re.match(LIFETIME, fold_header(given.get("budget", "")))
     is_daily = "time" in given and "budget" in given and not is_lifetime
     yield f'{"" if is_daily else "# "}period = "daily"  # how often budgets are renewed'
-    yield '# clicks = "drawn"  # in place of expected ones; slower to settle, but with real noise'
+    if billing.by_click:
+        yield 'clicks = "drawn"  # since the log charges for clicks that came'
+    else:
+        yield '# clicks = "drawn"  # in place of expected ones'
     yield '# billing = "impression"  # in place of "click"'
     if not given.keys() & {"ctr", "pctr"}:
         yield "# ctr = 0.03  # without it or a column of that name, every win is one click"
     if "cpa_target" in given and not given.keys() & {"cvr", "pcvr"}:
         yield "# cvr = 0.05  # conversions per click, which CPA targets need"
     yield ""
-    yield "# A log does not say what the auction's rules were. Put the real ones here."
+    yield "# A log says little of the auction's rules. Put the real ones here."
     yield "[mechanism]"
-    yield 'kind = "gsp"  # second price, for one slot or several; or "first_price", "vcg"'
+    if billing.first_price:
+        yield 'kind = "first_price"  # since the winners in the log paid their bids'
+    else:
+        yield 'kind = "gsp"  # second price, for one slot or several; or "first_price", "vcg"'
     yield "# click_rates = [1.0, 0.7, 0.5]  # of each slot, from the best down"
     yield "# reserve = 0.1  # or by segment: { shoes = 0.3, default = 0.1 }"
 

@@ -41,7 +41,8 @@ def _families() -> dict[str, dict[str, Any]]:
     headings = {key: f"[[{key}]]" if key in LISTS else f"[{key}]" for key in FAMILIES}
     headings["valuation"] = "[bidders.valuation]"
     headings |= {"pctr": "[pctr], [pcvr]", "reserve": "[mechanism.reserve], [mechanism.boosts]"}
-    families, shown = {}, set()  # many keys take the kinds of values, which are listed once
+    families = {}
+    shown: set[type] = set()  # many keys take the kinds of values, which are listed once
     for key, heading in headings.items():
         if family := {kind: cls for kind, cls in kinds(key).items() if cls not in shown}:
             families[heading] = family

@@ -189,7 +189,7 @@ class CampaignFile(MappedFile):
                 dropped[word] = text
         if dropped:
             words = ", ".join(map(repr, dropped.values()))
-            table.note(f"{words:.200} keep the kind in [[bidders]]; `strategies` gives them others")
+            table.note(f"`strategies` has no kind for {words:.200}, so that of [[bidders]] serves")
 
 
 def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:

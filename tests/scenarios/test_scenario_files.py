@@ -310,3 +310,25 @@ def test_deep_nesting_is_refused(study, text):
         bidsim.load(study)
     with pytest.raises(bidsim.InputError, match="nested beyond the limit of 32"):
         bidsim.load("first_market").with_changes(dict([parse_change(text)]))
+
+
+def test_rates_come_from_a_log_unless_the_scenario_gives_them(study):
+    log = "auction,bidder,value,pctr\n1,a,4,0.1\n1,b,2,0.4\n"
+    (study.parent / "data/values.csv").write_text(log)
+    (study.parent / "ctr.csv").write_text("b,a\n0.2,0.9\n")
+    scenario = bidsim.load(study).with_changes({"values.kind": "log"})
+    # b wins, and pays 4 × 0.1 / 0.4 a click. Without a true rate, the prediction is right.
+    assert scenario.run().spend == pytest.approx([0, 0.4])
+    for ctr in (0.2, {"kind": "matrix", "path": "ctr.csv"}):
+        assert scenario.with_changes({"ctr": ctr}).run().spend == pytest.approx([0, 0.2])
+    exact = scenario.with_changes({"ctr": 0.5, "pctr": {"kind": "noisy", "sigma": 0}})
+    assert exact.run().spend == pytest.approx([1, 0])
+    assert exact.with_changes({"pctr.kind": "learned"}).table["pctr"] == {"kind": "learned"}
+
+
+def test_a_replay_shows_a_bidder_the_value_that_she_bid_on(study):
+    log = "auction,bidder,value,multiplier,cvr,pcvr\n1,a,3,0.5,0.1,0.2\n"
+    (study.parent / "data/values.csv").write_text(log)
+    changes = {"values.kind": "log", "mechanism.kind": "first_price"}
+    run = bidsim.load(study).with_changes(changes).run()
+    assert (run.revenue, run.welfare) == pytest.approx((6, 3))

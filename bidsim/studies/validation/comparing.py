@@ -134,7 +134,7 @@ def validate(
 def _labelled(bids: pd.DataFrame, run: Run) -> pd.DataFrame:
     """The bids that either side charged for, with where and when, and under which budget."""
     rounds, bidders = bids["round"].to_numpy(), bids["bidder"].to_numpy()
-    segments = run.market.recorded and run.market.recorded.segments
+    segments = run.market.recorded.segments if run.market.recorded else None
     periods = run.campaigns.bounds.searchsorted(rounds, "right") - 1
     is_total = run.campaigns.is_total[bidders]
     return bids.assign(

@@ -1,0 +1,130 @@
+"""From a market's own exports, through `new --from`, to `validate` and `compare`."""
+
+import json
+
+import duckdb
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import bidsim
+from bidsim.cli import app
+from bidsim.studies.report import write_report
+
+
+def command(*arguments):
+    result = CliRunner().invoke(app, list(map(str, arguments)))
+    assert result.exit_code == 0, result.output
+    return result
+
+
+@pytest.fixture(scope="module")
+def week(tmp_path_factory):
+    """The retail-media week as "the real market", and the scenario drafted from its exports."""
+    folder, real = tmp_path_factory.mktemp("week"), bidsim.load("retail_media")
+    run = real.run(seed=7)
+    log = bidsim.bid_log(run, "2024-01-01").rename(columns={"paid": "Cost (USD)"})
+    duckdb.from_df(log.astype({"bidder": object, "segment": object})).write_parquet(
+        str(folder / "bids.parquet")
+    )
+    rows = [
+        {"Campaign": each.name, "Budget": each.budget, "Budget type": each.budget_type}
+        | {"Target ROAS": each.roi_target, "Target CPA": each.cpa_target, "Max CPC": each.max_bid}
+        | {"Bid strategy type": each.kind, "ROAS": 3.1}
+        | ({"Start date": "Jan 2, 2024", "End date": "Jan 6, 2024"} if each.flight_end else {})
+        for each in run.market.bidders
+    ]
+    pd.DataFrame(rows).to_csv(folder / "campaigns.csv", index=False)
+    file = folder / "study" / "week.toml"
+    written = command("new", "--from", folder / "bids.parquet", folder / "campaigns.csv", file)
+    assert "100,000 auctions among 40 bidders" in written.stdout
+    rules = ("mechanism", "conversion_delay", "billing_delay", "forecast_error")
+    changes = {key: real.table[key] for key in rules}
+    return run, bidsim.load(file).with_changes(changes | {"seed": 7})
+
+
+def test_a_replay_of_a_markets_own_log_matches_it(week):
+    run, scenario = week
+    validation = bidsim.validate(scenario)
+    assert validation.matches
+    assert validation.campaigns["real"].sum() == pytest.approx(run.revenue)
+    assert validation.hours["real"].sum() == pytest.approx(run.revenue)
+    assert abs(validation.revenue_gap) < 0.01
+    assert validation.campaign_gap < 0.03
+    assert not validation.prices["mispriced"].any()
+    assert bidsim.validate(scenario, seed=8).matches  # other clicks are only luck
+
+
+def test_a_missing_reserve_is_found_in_its_segments(week):
+    validation = bidsim.validate(week[1].with_changes({"mechanism.reserve": 0.3}))
+    wrong = validation.prices.query("mispriced > 0")
+    assert wrong["segment"].tolist() == ["segment_0", "segment_1"]
+    assert "segment_0 (0.5), segment_1 (0.45), so a reserve seems missing" in repr(validation)
+
+
+def test_wrong_budgets_are_found_in_their_campaign(week):
+    run, scenario = week
+    name = run.names[run.spend.argmax()]
+    validation = bidsim.validate(scenario.with_changes({f"bidders.{name}.budget": 1}))
+    assert f" {name} (" in validation.differences[-1]
+    assert not validation.prices["mispriced"].any()
+
+
+@pytest.fixture
+def worked(tmp_path):
+    """Second price. a pays 2 and 1 in news, and b pays 3 in sport. They bid half their values."""
+    (tmp_path / "log.csv").write_text(
+        "Bids of the day\nRequest ID,Advertiser,Bid,Pacing,Spend,Timestamp,Keyword,Device\n"
+        "1,a,4,0.5,2,1709283600,news,<b>phone\n1,b,2,0.5,,1709283600,news,x\n"
+        "2,a,5,0.5,1,1709287200,news,x\n2,b,1,0.5,,1709287200,news,x\n"
+        "3,a,3,0.5,,1709287260,<i>sport,x\n3,b,6,0.5,3,1709287260,<i>sport,x\n"
+    )
+    (tmp_path / "c.csv").write_text("Advertiser,Daily budget,Quality score\na,3,7\nb,50,7\n")
+    command("new", tmp_path / "s.toml", "--from", tmp_path / "log.csv", tmp_path / "c.csv")
+    return tmp_path / "s.toml"
+
+
+def test_a_draft_maps_what_it_knows_and_comments_on_the_rest(worked):
+    table, text = bidsim.load(worked).table, worked.read_text()
+    assert table["values"]["columns"] == {
+        **{"auction": "Request ID", "bidder": "Advertiser", "value": "Bid", "time": "Timestamp"},
+        **{"segment": "Keyword", "multiplier": "Pacing", "paid": "Spend"},
+    }
+    assert (table["values"]["time_unit"], table["period"]) == ("seconds", "daily")
+    assert 'quality = false  # or "Quality score"' in text
+    assert '#   "Device", such as "<b>phone"' in text
+    assert bidsim.load(worked).market().values.values.toarray()[0].tolist() == [8, 4]
+    command("compare", worked, "--against", "mechanism.reserve=1", "--seeds", 2, "--jobs", 1)
+
+
+def test_a_draft_says_what_it_could_not_map(tmp_path):
+    (tmp_path / "log.csv").write_bytes("auction,wér,bid\n1,a,2\n".encode("cp1252"))
+    options = "--from", tmp_path / "log.csv", "--set", "values.encoding=cp1252"
+    assert "unknown column 'bidder'" in command("new", tmp_path / "s.toml", *options).stdout
+    assert '# bidder = ""  # needed' in (tmp_path / "s.toml").read_text("utf-8")
+
+
+def test_a_worked_example(worked, tmp_path):
+    halved = ["--set", 'bidders=[{kind="fixed_multiplier", multiplier=0.5, budget=50}]']
+    found = json.loads(command("validate", worked, *halved, "--json").stdout)
+    assert found["matches"]
+    assert found["revenue"] == {"real": 6, "simulated": 6, "gap": 0}
+    assert [(each["hour"], each["real"]) for each in found["hours"][9:]] == [(9, 2), (10, 4)]
+
+    changes = {"bidders.kind": "fixed_multiplier", "bidders.multiplier": 0.5}
+    scenario = bidsim.load(worked).with_changes(changes | {"mechanism.kind": "first_price"})
+    validation = bidsim.validate(scenario)
+    assert validation.totals.loc["held_back", "real"] == 0.5  # a spent all of her 3
+    assert validation.prices[["real", "repriced"]].to_numpy().tolist() == [[3, 6], [2, 4]]
+    assert "Winners pay their own bids in the scenario but not in the log" in repr(validation)
+    write_report(validation, tmp_path / "report.html")
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "The markets differ" in page
+    assert "<i>sport" not in page
+
+
+def test_validating_needs_a_log_of_charges(worked):
+    with pytest.raises(bidsim.InputError, match="needs what the real market charged"):
+        bidsim.validate("first_market")
+    with pytest.raises(bidsim.InputError, match=r"values\.resample=false"):
+        bidsim.validate(bidsim.load(worked).with_changes({"values.resample": True}))
