@@ -133,9 +133,7 @@ def _billing(bids: _File, keys: Mapping[str, Any]) -> _Billing:
     if "paid" not in bids.columns:
         return _Billing()
     try:
-        data = Log.build(
-            {"kind": "log", "path": bids.reader.path, "columns": bids.columns, **keys}
-        ).read()
+        data = Log(path=bids.reader.path, columns=dict(bids.columns), **keys).read()
     except InputError:
         return _Billing()
     paid = data.by_bid["paid"].tocoo()
