@@ -66,7 +66,8 @@ def test_wrong_budgets_are_found_in_their_campaign(week):
     run, scenario = week
     name = run.names[run.spend.argmax()]
     validation = bidsim.validate(scenario.with_changes({f"bidders.{name}.budget": 1}))
-    assert f" {name} (" in validation.differences[-1]
+    assert validation.campaigns.set_index("campaign").at[name, "differs"]
+    assert f" {name} (" in repr(validation)
     assert not validation.prices["mispriced"].any()
 
 
