@@ -4,7 +4,7 @@ import functools
 import math
 import numbers
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Sized
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -35,6 +35,13 @@ MAX_CHUNK_ENTRIES = 2**26  # what a chunked value model must draw at once
 BLOCK_ENTRIES = 2**19  # few enough to stay in the processor's cache
 
 Delay = Annotated[Duration, pydantic.BeforeValidator(lambda given: 0.0 if given is None else given)]
+
+
+def _not_too_many(bidders: Any) -> Any:
+    """Before each is validated, which would take seconds."""
+    if isinstance(bidders, Sized) and len(bidders) > MAX_BIDDERS:
+        raise InputError(f"{len(bidders):,} are above the limit of {MAX_BIDDERS:,}")
+    return bidders
 
 
 class Market(Plugin):
@@ -70,7 +77,11 @@ class Market(Plugin):
     kind = ""
     positional = ("bidders", "mechanism", "values")
 
-    bidders: Annotated[list[Bidder], pydantic.Field(min_length=1, max_length=MAX_BIDDERS)]
+    bidders: Annotated[
+        list[Bidder],
+        pydantic.Field(min_length=1, max_length=MAX_BIDDERS),
+        pydantic.BeforeValidator(_not_too_many),
+    ]
     mechanism: Mechanism
     values: Any
     rounds: Annotated[int, pydantic.Field(gt=0, le=MAX_ROUNDS)] | None = None
@@ -113,14 +124,14 @@ class Market(Plugin):
         self.source: Values = (
             targeted(self.values, self.eligibility) if self.eligibility else self.values
         )
+        if not self.source.is_sparse:
+            self._check_width(count)  # before a sample is drawn
         self.profile = self.source.profile(count)
         # The mean number of entries in an auction, and how many rounds to read at once.
         self.width = max(1.0, self.profile.eligible.sum()) if self.source.is_sparse else count
         chunks = max(1, int(BLOCK_ENTRIES / self.width) // self.source.chunk)
         self.block_length = chunks * self.source.chunk
-        if self.source.chunk * self.width > MAX_CHUNK_ENTRIES:
-            limit = MAX_CHUNK_ENTRIES // self.source.chunk
-            raise InputError(f"this value model serves at most {limit:,} bidders in an auction")
+        self._check_width(self.width)
         self._settle_rounds()
         self._settle_competing_bids()
         self._check_durations()
@@ -131,6 +142,11 @@ class Market(Plugin):
         for event in self.events:
             if isinstance(event, Event):
                 event.check(self)
+
+    def _check_width(self, width: float) -> None:
+        if self.source.chunk * width > MAX_CHUNK_ENTRIES:
+            limit = MAX_CHUNK_ENTRIES // self.source.chunk
+            raise InputError(f"this value model serves at most {limit:,} bidders in an auction")
 
     def _eligibility(self) -> Eligibility | None:
         if self.targeting is None:

@@ -78,6 +78,8 @@ class Trace:
         """For the sales still to come, under a mechanism with so many slots."""
         trace = self._state
         room = (len(trace.sale_marks) - trace.sale_mark) * slots
+        if room - slots > MAX_TRACED_SALES:
+            raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds × slots; thin it")
         trace.sales = regrown(trace.sales, 0, trace.sale_count, room)
 
     def close(self) -> None:

@@ -120,7 +120,8 @@ class Generated(Values):
 
     def outline(self, bidders: int) -> tuple[Any, Any]:
         """The share of values that are positive, and their top, before `scales`."""
-        sample = self._checked(Cells(0, Stream.VALUES, 0, max(_CHUNK, 2**20 // bidders), bidders))
+        rounds = max(min(_CHUNK, 2**25 // bidders), 2**20 // bidders)
+        sample = self._checked(Cells(0, Stream.VALUES, 0, rounds, bidders))
         return np.mean(sample > 0, axis=0), sample.max(axis=0)
 
     def scaled_draw(self, cells: Cells) -> Floats:
@@ -157,7 +158,7 @@ class Generated(Values):
         """The optimum and audits read the values again, and must find those that the run met."""
         cls = type(self)
         randomness.refuse_outside_generators(cls, ["draw"])
-        stop = _CHUNK if self.chunked else max(2, 2**12 // bidders)
+        stop = min(_CHUNK, max(2, 2**20 // bidders))
         start = 0 if self.chunked else stop // 2
         first, second = (
             self._checked(Cells(0, Stream.VALUES, k, stop, bidders)) for k in (0, start)

@@ -15,6 +15,7 @@ from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.sweeps.sources import Opened
 
 MAX_CELLS = MAX_SEEDS = 1_000_000
+MAX_RUNS = 100_000_000
 DEFAULT_SEEDS = 20
 
 Seeds = int | Iterable[int]
@@ -38,18 +39,21 @@ def seed_list(seeds: Seeds | None, source: Opened) -> list[int]:
             raise InputError(f"the number of seeds must be from 1 to {MAX_SEEDS:,}, not {seeds}")
         first = source.seed if isinstance(source, Scenario) else 0
         return list(range(first, first + int(seeds)))
-    given = list(seeds) if isinstance(seeds, Iterable) else []
+    given = list(itertools.islice(seeds, MAX_SEEDS + 1)) if isinstance(seeds, Iterable) else []
+    if len(given) > MAX_SEEDS:
+        raise InputError(f"the number of seeds must be from 1 to {MAX_SEEDS:,}")
     whole = all(type(each) is int or isinstance(each, np.integer) for each in given)
     if not given or not whole or min(given) < 0 or len(set(given)) < len(given):
         raise InputError(f"seeds must be a count or distinct whole numbers, not {seeds!r:.60}")
     return [int(each) for each in given]
 
 
-def grid(source: Opened, vary: Mapping[str, Any]) -> list[Cell]:
+def grid(source: Opened, vary: Mapping[str, Any], seeds: int = 1) -> list[Cell]:
     """Every combination of the values, with the last key changing fastest."""
     axes = [_axis(key, values) for key, values in vary.items()]
     if (count := math.prod(map(len, axes))) > MAX_CELLS:
         raise InputError(f"the grid has {count:,} cells, above the limit of {MAX_CELLS:,}")
+    check_runs(count * seeds)
     return [
         Cell(tuple(labels), source, dict(zip(vary, values, strict=True)))
         for labels, values in zip(
@@ -58,14 +62,21 @@ def grid(source: Opened, vary: Mapping[str, Any]) -> list[Cell]:
     ]
 
 
+def check_runs(count: int) -> None:
+    if count > MAX_RUNS:
+        raise InputError(f"{count:,} runs are above the limit of {MAX_RUNS:,}; use fewer")
+
+
 def _axis(key: str, values: Any) -> dict[Any, Any]:
     """The values, by label."""
     if isinstance(values, str) or not isinstance(values, Iterable):
         raise InputError(f"vary {key}: give a list of values, not {values!r:.60}")
     if isinstance(values, Mapping):
         steps = [(_label(name), value) for name, value in values.items()]
+    elif len(listed := list(itertools.islice(values, MAX_CELLS + 1))) > MAX_CELLS:
+        raise InputError(f"vary {key}: its values are above the limit of {MAX_CELLS:,}")
     else:
-        steps = [(_label(value), value) for value in values]
+        steps = [(_label(value), value) for value in listed]
     if not steps:
         raise InputError(f"vary {key}: give at least one value")
     label, count = Counter(label for label, _ in steps).most_common(1)[0]

@@ -88,7 +88,7 @@ def run_sweep(
     if "seed" in axes and seeds is not None:
         raise InputError("give seeds or vary seed, not both")
     chosen = seed_list(axes.pop("seed", seeds), source)
-    study = Study(list(axes), grid(source, axes), chosen, poa, measure, warmup)
+    study = Study(list(axes), grid(source, axes, len(chosen)), chosen, poa, measure, warmup)
     return run_study(study, jobs, scheduler, out, progress)
 
 

@@ -18,14 +18,13 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.sweeps import sources
-from bidsim.studies.sweeps.grid import Cell, as_json
+from bidsim.studies.sweeps.grid import Cell, as_json, check_runs
 from bidsim.studies.sweeps.sharing import is_seedless
 from bidsim.studies.sweeps.sources import Opened
 from bidsim.studies.sweeps.warmup import Warmup, warmup_time
 
 FORMAT = "bidsim study"
 FORMAT_VERSION = 1
-MAX_RUNS = 100_000_000
 
 Measure = Callable[[Run], Mapping[str, float]]
 
@@ -44,8 +43,7 @@ class Study:
 
     def __post_init__(self) -> None:
         self.poa = self.poa and not self.warmup  # the optimum is of a whole run
-        if len(self) > MAX_RUNS:
-            raise InputError(f"{len(self):,} runs are above the limit of {MAX_RUNS:,}; use fewer")
+        check_runs(len(self))
 
     def __len__(self) -> int:
         return len(self.cells) * len(self.seeds)
