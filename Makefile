@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint wheel docs benchmark
+.PHONY: run test lint wheel versions docs benchmark
 
 run: .venv/.base
 	$(BIN)/bidsim run first_market
@@ -18,6 +18,12 @@ lint: .venv/.dev
 # Builds a wheel from the sdist, installs it without extras outside the checkout, and uses it.
 wheel: .venv/.dev
 	bash .ci/wheel
+
+# Runs the tests on the lowest and the newest declared dependencies, and on the newest Python that
+# conda-forge and numba offer. It needs micromamba. TESTS narrows it, as in TESTS=tests/compiler.
+versions: .venv/.dev
+	$(BIN)/pip install -q uv
+	BIN=$(BIN) bash .ci/versions $(TESTS)
 
 # Rewrites the reference pages that are generated from the code.
 docs: .venv/.dev

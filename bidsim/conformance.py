@@ -39,9 +39,9 @@ def check_plugin(
     compiled or as plain Python, on dense or sparse values, and when all money is multiplied by
     1024. For that last check the class lists its amounts of money in `money`; `scale_free=False`
     skips it. A bidder must survive budget periods and unlimited or zero budgets, though dividing by
-    a budget of zero only warns. A mechanism must
-    keep to its reserve, heed the outside bid, quote what it would really do, and be truthful if it
-    says so. If it draws lots, the last two are judged in expectation.
+    a budget of zero only warns. A mechanism must keep to its reserve, heed the outside bid, quote
+    what it would really do, and be truthful if it says so. If it draws lots, the last two are
+    judged in expectation.
     """
     refuse_class(plugin)
     rng = np.random.default_rng(0)
