@@ -2,6 +2,7 @@
 
 import io
 import textwrap
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,6 +17,11 @@ CLAIM_FAILED = 1  # an exit status
 
 _MARK = "bidsim reproduce"  # in a figure's metadata, so that only such figures are replaced
 _CLAIM_WIDTH = 58
+_KINDS = {
+    "performance": "claims about performance",
+    "example": "worked examples",
+    "formula": "formulas",
+}
 
 
 def command(
@@ -31,7 +37,7 @@ def command(
     ] = None,
     as_json: shared.JsonOption = False,
 ) -> None:
-    """Measure the papers' claims. Exits with status 1 if one of them fails."""
+    """Measure the papers' claims. Exits with status 1 if one newly fails, or a control holds."""
     with shared.guarded():
         from bidsim.studies import reproductions
 
@@ -41,15 +47,26 @@ def command(
         lines = "\n".join(f"{name:24}{title}" for name, title in titles.items())
         typer.echo(terminal.to_json(titles) if as_json else lines)
         return
-    verdicts = [claim["holds"] for result in results for claim in result["claims"]]
+    claims = [{"reproduction": each["name"]} | row for each in results for row in each["claims"]]
     if as_json:
-        typer.echo(terminal.to_json({"holds": all(verdicts), "reproductions": results}))
+        holds = all(claim["holds"] for claim in claims)
+        typer.echo(terminal.to_json({"holds": holds, "claims": claims, "reproductions": results}))
     else:
         for result in results:
             _show(result)
-        typer.echo(f"{sum(verdicts)} of {len(verdicts)} claims hold")
-    if not all(verdicts):
+        typer.echo("\n".join(_counts(claims)))
+    if not all(claim["as_expected"] for claim in claims):
         raise typer.Exit(CLAIM_FAILED)
+
+
+def _counts(claims: list[dict[str, Any]]) -> Iterator[str]:
+    for kind, label in _KINDS.items():
+        if verdicts := [claim["holds"] for claim in claims if claim["kind"] == kind]:
+            yield f"{sum(verdicts)} of {len(verdicts)} {label} hold"
+    if controls := [claim["control_holds"] for claim in claims if claim["control"]]:
+        yield f"{controls.count(False)} of {len(controls)} controls fail, as they must"
+    if misses := sum(claim["known_miss"] for claim in claims):
+        yield f"Known not to hold at these horizons: {misses}"
 
 
 def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dict[str, Any]]:
@@ -83,8 +100,12 @@ def _run(name: str) -> tuple[str, list[dict[str, Any]], bytes]:
 
     findings, image = reproduce(name), io.BytesIO()
     findings.figure.savefig(image, format="png", dpi=150, metadata={"Software": _MARK})
-    rows = [vars(each) | {"holds": bool(each.holds)} for each in findings.claims]
+    rows = [vars(each) | {"as_expected": each.as_expected} for each in findings.claims]
     return name, rows, image.getvalue()
+
+
+def _wrapped(text: str) -> str:
+    return textwrap.fill(text, _CLAIM_WIDTH, subsequent_indent="  ")
 
 
 def _show(result: dict[str, Any]) -> None:
@@ -95,9 +116,15 @@ def _show(result: dict[str, Any]) -> None:
     for heading in ("claim", "prediction", "measurement", "holds"):
         table.add_column(heading, overflow="fold")
     for each in result["claims"]:
-        claim = textwrap.fill(each["claim"], _CLAIM_WIDTH, subsequent_indent="  ")
-        verdict = "yes" if each["holds"] else "NO"
-        table.add_row(claim, each["prediction"], each["measurement"], verdict)
+        text = each["claim"] if each["control"] else f"{each['kind'].title()}: {each['claim']}"
+        verdict = "yes" if each["holds"] else "no, as known" if each["known_miss"] else "NO"
+        table.add_row(_wrapped(text), each["prediction"], each["measurement"], verdict)
+        if each["control"]:
+            verdict = "YES, WRONGLY" if each["control_holds"] else "no, rightly"
+            control = _wrapped(f"  Control: {each['control']}")
+            table.add_row(control, "", each["control_measurement"], verdict)
+        if each["note"]:
+            table.add_row(_wrapped(f"  {each['note']}"))
     console = terminal.console()
     console.width = console.width if console.is_terminal else 200
     typer.echo(f"{result['name']}: {result['title']}\n")

@@ -51,11 +51,39 @@ def papers(monkeypatch):
 
 
 def test_a_failed_claim_fails_the_command(papers, tmp_path):
-    assert "1 of 1 claims hold" in invoke("reproduce sound").stdout
+    assert "1 of 1 worked examples hold" in invoke("reproduce sound").stdout
     found = json.loads(invoke("reproduce --jobs 1 --json", status=1).stdout)
     assert [each["claims"][0]["holds"] for each in found["reproductions"]] == [True, False]
     assert (tmp_path / "reproductions/unsound.png").read_bytes().startswith(b"\x89PNG")
     assert "choose from sound, unsound" in invoke("reproduce other", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("measured", "other", "known_miss", "status", "line"),
+    [
+        (1, 3, False, 0, "1 of 1 controls fail"),
+        (1, 1, False, 1, "0 of 1 controls fail"),
+        (3, 4, False, 1, "0 of 1 claims about performance hold"),
+        (3, 4, True, 0, "Known not to hold at these horizons: 1"),
+    ],
+)
+def test_a_control_must_fail(papers, monkeypatch, measured, other, known_miss, status, line):
+    claim = Claim.at_most("It is small", measured, 2, ("a bad rule", other)).noting("", known_miss)
+    findings = Findings([claim], style.figure(size=(1, 1))[0])
+    monkeypatch.setattr(
+        sys.modules[f"{reproductions.__name__}.sound"], "reproduce", lambda: findings
+    )
+    assert line in invoke("reproduce sound", status).stdout
+    (row,) = json.loads(invoke("reproduce sound --json", status).stdout)["claims"]
+    assert (row["holds"], row["control"]) == (measured <= 2, "a bad rule")
+    assert row["control_holds"] == (other <= 2)
+
+
+def test_a_claim_needs_a_finite_limit_and_a_measured_control():
+    with pytest.raises(ValueError, match="finite limit"):
+        Claim.at_most("It is small", 1, float("inf"))
+    with pytest.raises(ValueError, match="control"):
+        Claim.at_most("It is small", 1, 2, ("a bad rule", float("nan")))
 
 
 def test_no_command_replaces_a_users_file(papers, tmp_path):

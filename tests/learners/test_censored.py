@@ -4,7 +4,7 @@ import pytest
 from bidsim.agents import ISUCB, MSE, ExploreThenCommit
 from bidsim.protocol.bidder import Auction
 from bidsim.studies import learning
-from bidsim.studies.reproductions.han_regret_rates import Bound
+from bidsim.studies.reproductions._shared import MARGIN, growth
 
 
 def test_explore_then_commit_watches_and_then_bids_the_price(play):
@@ -112,7 +112,7 @@ def test_mses_regret_is_that_of_its_confidence_intervals(mirror, rounds):
     assert 0.8 < found / noiseless_mse_regret(mirror, rounds) < 1.05
 
 
-def test_a_bounds_slope_counts_its_logarithms():
-    between_the_ends = np.log(np.log(100_000) / np.log(3_000)) / np.log(100_000 / 3_000)
-    assert Bound("2/3", 0).slope() == 2 / 3
-    assert Bound("1/2", 2).slope() == pytest.approx(1 / 2 + 2 * between_the_ends, abs=0.001)
+def test_a_learner_of_the_two_thirds_rate_fails_the_limit_for_the_square_root():
+    horizons = (3_000, 10_000, 30_000, 100_000)
+    regrets = [learning.regret(ExploreThenCommit(), "uniform", t, 4) for t in horizons]
+    assert 1 / 2 + MARGIN < growth(horizons, regrets) < 2 / 3 + MARGIN

@@ -6,43 +6,101 @@ runs in one process and writes no files. Modules whose names start with `_` are 
 """
 
 import importlib
+import math
 import pkgutil
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
 
 from bidsim.protocol.errors import InputError
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+Control = tuple[str, float]  # a rule that lacks the property, and the same measurement of it
+
 
 @dataclass(frozen=True)
 class Claim:
     """What a paper says, the number that follows from it, and the number measured.
 
-    The three constructors compare numbers. A NaN measurement fails each of them.
+    A claim about how a rule performs has a `control`, which must fail it. The others are of the
+    `kind` "formula" or "example". A `known_miss` does not hold at the horizons that we can run.
     """
 
     claim: str
     prediction: str
     measurement: str
     holds: bool
+    kind: Literal["performance", "example", "formula"] = "example"
+    control: str | None = None
+    control_measurement: str | None = None
+    control_holds: bool | None = None
+    note: str = ""
+    known_miss: bool = False
 
     @classmethod
-    def near(cls, claim: str, measured: float, predicted: float, within: float = 0.0) -> "Claim":
+    def near(
+        cls,
+        claim: str,
+        measured: float,
+        predicted: float,
+        within: float = 0.0,
+        control: Control | None = None,
+    ) -> "Claim":
         """Holds if the two differ by at most `within`, rounding aside."""
-        holds = abs(measured - predicted) <= within + 1e-9 * abs(predicted)
-        margin = f" ± {within:.3g}" if within else ""
-        return cls(claim, f"{predicted:.6g}{margin}", f"{measured:.6g}", bool(holds))
+        shown = f"{predicted:.6g} ± {within:.3g}" if within else f"{predicted:.6g}"
+        margin = within + 1e-9 * abs(predicted)
+        return cls._within(claim, shown, measured, predicted - margin, predicted + margin, control)
 
     @classmethod
-    def at_least(cls, claim: str, measured: float, bound: float) -> "Claim":
-        return cls(claim, f"≥ {bound:.4g}", f"{measured:.4g}", bool(measured >= bound))
+    def at_least(
+        cls, claim: str, measured: float, bound: float, control: Control | None = None
+    ) -> "Claim":
+        return cls._within(claim, f"≥ {bound:.4g}", measured, bound, math.inf, control)
 
     @classmethod
-    def at_most(cls, claim: str, measured: float, bound: float) -> "Claim":
-        return cls(claim, f"≤ {bound:.4g}", f"{measured:.4g}", bool(measured <= bound))
+    def at_most(
+        cls, claim: str, measured: float, bound: float, control: Control | None = None
+    ) -> "Claim":
+        return cls._within(claim, f"≤ {bound:.4g}", measured, -math.inf, bound, control)
+
+    @classmethod
+    def _within(
+        cls,
+        claim: str,
+        shown: str,
+        measured: float,
+        low: float,
+        high: float,
+        control: Control | None,
+    ) -> "Claim":
+        if not (math.isfinite(low) or math.isfinite(high)):
+            raise ValueError(f"a claim needs a finite limit, but this one has {shown}: {claim}")
+        found = cls(claim, shown, f"{measured:.5g}", bool(low <= measured <= high))
+        if control is None:
+            return found
+        name, other = control
+        if math.isnan(other):  # it would fail any limit, and so show nothing
+            raise ValueError(f"the control could not be measured: {claim}")
+        return replace(
+            found,
+            kind="performance",
+            control=name,
+            control_measurement=f"{other:.5g}",
+            control_holds=bool(low <= other <= high),
+        )
+
+    def formula(self) -> "Claim":
+        """The same, as a check of a closed form that no run enters."""
+        return replace(self, kind="formula")
+
+    def noting(self, note: str, known_miss: bool = False) -> "Claim":
+        return replace(self, note=note, known_miss=known_miss and not self.holds)
+
+    @property
+    def as_expected(self) -> bool:
+        return (self.holds or self.known_miss) and not self.control_holds
 
 
 @dataclass(frozen=True)

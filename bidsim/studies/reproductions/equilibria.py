@@ -1,19 +1,13 @@
-"""Pacing equilibria (Conitzer et al.) and the submodular welfare bound (Fikioris and Tardos)."""
-
-import numpy as np
+"""Pacing equilibria (Conitzer et al.), and whether gradient pacers reach them."""
 
 from bidsim.agents.bg_pacing import BGPacing
-from bidsim.agents.competitive import CompetitiveLearner
-from bidsim.agents.valuations import Concave
 from bidsim.market.market import Market
 from bidsim.market.metrics.equilibria.pacing import pacing_equilibrium
-from bidsim.market.metrics.guarantees.bounds import poa_bound
 from bidsim.market.run import Run
-from bidsim.market.values import Constant, Uniform
+from bidsim.market.values import Constant
 from bidsim.market.values.targeting import Segments
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.second_price import SecondPrice
-from bidsim.protocol.bidder import Bidder
 from bidsim.studies.figures import multipliers, style
 from bidsim.studies.reproductions import Claim, Findings
 
@@ -23,7 +17,7 @@ ROUNDS = 100_000
 def reproduce() -> Findings:
     # Each bidder is keen on one segment, and sets the price of the next bidder's.
     ring = Market(
-        bidders=[BGPacing(budget_per_round=1 / 6)] * 3,
+        bidders=[BGPacing(budget_per_round=1 / 6, step=6 / ROUNDS**0.5)] * 3,
         mechanism=SecondPrice(),
         values=Constant(),
         rounds=ROUNDS,
@@ -37,7 +31,7 @@ def reproduce() -> Findings:
     for ax, (title, run) in zip(axes, runs.items(), strict=True):
         multipliers(run, ax).set_title(f"{title} (dashed: equilibrium)", loc="left", fontsize=11)
         ax.axhline(run.equilibrium().multipliers.mean(), color="black", linestyle="--")
-    return Findings([*_static(), *_dynamic(*runs.values()), _submodular()], figure)
+    return Findings([*_static(), *_dynamic(*runs.values())], figure)
 
 
 def _static() -> list[Claim]:
@@ -55,21 +49,19 @@ def _static() -> list[Claim]:
 
 
 def _dynamic(first: Run, second: Run) -> list[Claim]:
-    settled, cycling = (run.settling()["verdict"] for run in (first, second))
+    verdicts = [run.settling()["verdict"] for run in (first, second)]
+    settled, cycling = (
+        [(each == kind).sum() for each in verdicts] for kind in ("settled", "cycling")
+    )
+    near, far = (run.equilibrium().distance for run in (first, second))
+    at_first, at_second = "the same at first price", "the same at second price"
     return [
-        Claim.near("Pacers in a ring who settle at first price", (settled == "settled").sum(), 3),
-        Claim.at_most("Their distance from its equilibrium", first.equilibrium().distance, 0.02),
-        Claim.near("The same pacers who cycle at second price", (cycling == "cycling").sum(), 3),
-        Claim.at_least("Their distance from the nearest one", second.equilibrium().distance, 0.2),
+        Claim.near(
+            "Pacers in a ring who settle at first price", settled[0], 3, 0, (at_second, settled[1])
+        ),
+        Claim.at_most("Their distance from its equilibrium", near, 0.02, (at_second, far)),
+        Claim.near(
+            "The same pacers who cycle at second price", cycling[1], 3, 0, (at_first, cycling[0])
+        ),
+        Claim.at_least("Their distance from the nearest one", far, 0.2, (at_first, near)),
     ]
-
-
-def _submodular() -> Claim:
-    bidders: list[Bidder] = [
-        CompetitiveLearner(budget=budget, valuation=Concave(scale=2000))
-        for budget in (500, 1000, 2000, 4000)
-    ]
-    run = Market(bidders=bidders, mechanism=FirstPrice(), values=Uniform(), rounds=20_000).run(1)
-    gamma = max(1.0, float(np.max(run.audit()["gamma"])))
-    claim = f"PoA with concave values, at the measured γ = {gamma:.2f}"
-    return Claim.at_most(claim, run.poa, poa_bound(gamma, submodular=True))

@@ -4,19 +4,34 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bidsim.agents.competitive import CompetitiveLearner
+from bidsim.agents.valuations import Concave
+from bidsim.market.market import Market
 from bidsim.market.metrics.guarantees.bounds import poa_bound
+from bidsim.market.run import Run
+from bidsim.market.values import Constant
 from bidsim.mechanisms.first_price import FirstPrice
+from bidsim.protocol.bidder import Bidder
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._shared import alone, random_market
+from bidsim.studies.reproductions._rules import RANDOM, SHADING
+from bidsim.studies.reproductions._shared import alone, poor_and_rich, random_market
 
 THETA, ROUNDS = 1 / 64, 1024
+LEARNER = CompetitiveLearner(theory=True)
+WEAK = "A weak bound: only bidders who leave much on the table come near it."
 
 
 def reproduce() -> Findings:
     figure, (first, second) = style.figure(1, 2)
-    claims = [*_bounds(first), *_hard(first), *_markets(first), *_learner(), *_second_price(second)]
+    claims = [
+        *_bounds(first),
+        *_hard(first),
+        *_markets(first),
+        _submodular(),
+        *_learner(),
+        *_second_price(second),
+    ]
     first.legend(frameon=False, fontsize=9)
     return Findings(claims, figure)
 
@@ -27,9 +42,9 @@ def _bounds(ax: Axes) -> list[Claim]:
     ax.plot(gammas, np.maximum(gammas, 2), "--", color=style.GREY, label="lower bound")
     style.label(ax, "First price", "measured γ", "PoA")
     return [
-        Claim.near("The bound on the PoA at γ = 1", poa_bound(1), 2.41, 0.005),
-        Claim.near("The same with submodular values", poa_bound(1, True), 2.62, 0.005),
-        Claim.near("It nears γ + 1/2: at γ = 100", poa_bound(100), 100.5, 0.01),
+        Claim.near("The bound on the PoA at γ = 1", poa_bound(1), 2.41, 0.005).formula(),
+        Claim.near("The same with submodular values", poa_bound(1, True), 2.62, 0.005).formula(),
+        Claim.near("It nears γ + 1/2: at γ = 100", poa_bound(100), 100.5, 0.01).formula(),
     ]
 
 
@@ -50,34 +65,82 @@ def _hard(ax: Axes) -> list[Claim]:
     ]
 
 
-def _markets(ax: Axes) -> list[Claim]:
-    learner = CompetitiveLearner(theory=True)
-    runs = [random_market(learner, FirstPrice(), 20_000, seed).run(seed) for seed in range(12)]
-    audits = [run.audit() for run in runs]
-    gammas, poas = [each.attrs["gamma"] for each in audits], [run.poa for run in runs]
-    ax.plot(gammas, poas, "o", color=style.BLUE, label="markets of learners")
-    worst = max(poa / poa_bound(gamma) for poa, gamma in zip(poas, gammas, strict=True))
-    promise = max(
-        float((audit.gamma * run.budgets / run.rounds).max())
-        for run, audit in zip(runs, audits, strict=True)
+def _runs(bidder: Bidder) -> list[Run]:
+    """Six random markets, and one where shading does harm."""
+    runs = [random_market(bidder, FirstPrice(), 20_000, seed).run(seed) for seed in range(6)]
+    return [*runs, poor_and_rich(bidder, FirstPrice(), 0.05).run()]
+
+
+def _against_a_dear_rival(bidder: Bidder) -> float:
+    """Her γ × B/T with a value of 1, against a bid of 0.7, with half a unit to spend a round."""
+    market = Market(
+        bidders=[bidder.replace(budget_per_round=0.5)],
+        mechanism=FirstPrice(),
+        values=Constant(),
+        rounds=20_000,
+        competing_bids=0.7,
     )
+    return float(market.run().audit().gamma[0] * 0.5)
+
+
+def _markets(ax: Axes) -> list[Claim]:
+    runs = _runs(LEARNER)
+    audits, poas = [run.audit() for run in runs], [run.poa for run in runs]
+    gammas = [each.attrs["gamma"] for each in audits]
+    ax.plot(gammas[:-1], poas[:-1], "o", color=style.BLUE, label="markets of learners")
+    pairs = list(zip(runs, audits, strict=True))[:-1]
+    promises = [(audit.gamma * run.budgets / run.rounds).max() for run, audit in pairs]
+    ratio = max(run.poa / poa_bound(audit.attrs["gamma"]) for run, audit in pairs)
+    second = load("hard_second_price").run()
     return [
         Claim.at_most(
-            "Learners are T/B-competitive: the largest γ × B/T in 12 markets", promise, 1
+            "Learners are T/B-competitive: the largest γ × B/T in 7 markets",
+            max(*promises, _against_a_dear_rival(LEARNER)),
+            1,
+            (RANDOM[0], _against_a_dear_rival(RANDOM[1])),
         ),
-        Claim.at_most("Their PoA is within the bound at their γ: the largest ratio", worst, 1),
+        Claim.at_most(
+            "At first price the PoA is within the bound at the measured γ: the largest ratio",
+            ratio,
+            1,
+            ("no regret at second price", second.poa / poa_bound(second.audit().attrs["gamma"])),
+        ).noting("The theorem is about the auction, and holds for any bidders at their own γ."),
+        Claim.at_most(
+            "Learners even keep the bound for γ = 1: the largest PoA in 7 markets",
+            max(poas),
+            poa_bound(1),
+            (SHADING[0], max(run.poa for run in _runs(SHADING[1]))),
+        ).noting(WEAK),
     ]
+
+
+def _submodular() -> Claim:
+    learner, control = (
+        poor_and_rich(rule.replace(valuation=Concave(scale=5000)), FirstPrice(), 0.05).run().poa
+        for rule in (LEARNER, SHADING[1])
+    )
+    text = "With concave values, learners keep the submodular bound for γ = 1: their PoA"
+    return Claim.at_most(text, learner, poa_bound(1, True), (SHADING[0], control)).noting(WEAK)
 
 
 def _learner() -> list[Claim]:
     """Against uniform rivals λ earns λ(1 − λ)/3 a round and spends λ²/3, so ρ = 1/48 allows 1/4."""
-    rounds, learner = 100_000, CompetitiveLearner(budget_per_round=1 / 48, theory=True)
-    row = alone(learner, FirstPrice(), rounds, 1).audit().iloc[0]
+    run, other = (
+        alone(rule.replace(budget_per_round=1 / 48), FirstPrice(), 100_000, 1)
+        for rule in (LEARNER, RANDOM[1])
+    )
+    row, control = run.audit().iloc[0], (RANDOM[0], other.utility[0] / other.rounds)
     return [
         Claim.near(
             "Uniform rivals, ρ = 1/48: the best multiplier", row.utility_multiplier, 0.25, 0.005
         ),
-        Claim.near("The learner nears its utility of 1/16", row.utility / rounds, 1 / 16, 0.003),
+        Claim.near(
+            "The learner nears its utility of 1/16",
+            row.utility / run.rounds,
+            1 / 16,
+            0.003,
+            control,
+        ),
     ]
 
 

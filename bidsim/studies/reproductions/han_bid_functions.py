@@ -9,6 +9,8 @@ from bidsim.studies import learning
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
 
+LEAD = 0.01  # of the best surplus, by which one rule must be ahead to beat another
+
 
 def reproduce() -> Findings:
     figure, ax = style.figure(size=(7.5, 4.2))
@@ -20,10 +22,15 @@ def reproduce() -> Findings:
     }
     shares = learning.plot_bid_functions(ax, learners, 100_000)
     parametric = max(shares["linear"], shares["non-linear"])
+    linear = "linear shading", shares["linear"]
     claims = [
-        Claim.at_least("SEW comes close to the best Lipschitz function", shares["SEW"], 0.95),
-        Claim.at_least("SEW beats both parametric rules", shares["SEW"], parametric),
-        Claim.at_least("So does MEOW", shares["MEOW"], parametric),
-        Claim.at_least("Non-linear shading beats linear", shares["non-linear"], shares["linear"]),
+        Claim.at_least(
+            "SEW comes close to the best Lipschitz function", shares["SEW"], 0.95, linear
+        ),
+        Claim.at_least("SEW beats both parametric rules", shares["SEW"], parametric + LEAD, linear),
+        Claim.at_least("So does MEOW", shares["MEOW"], parametric + LEAD, linear),
+        Claim.at_least(
+            "Non-linear shading beats linear", shares["non-linear"], shares["linear"] + LEAD, linear
+        ),
     ]
     return Findings(claims, figure)

@@ -16,14 +16,15 @@ from bidsim.mechanisms.samples import (
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
+from bidsim.studies.reproductions._shared import growth
 
 KERTZ = 0.7454403  # 1 / β, where ∫₀¹ dy / (y (1 − ln y) + β − 1) = 1
 
 _COST = 0.05  # of opening a box
 
 
-def hardest_law(prizes: int) -> Discrete:
-    """A law under which, for many prizes, no rule gets more than `KERTZ` of the prophet's value.
+def hardest_distribution(prizes: int) -> Discrete:
+    """One under which, for many prizes, no rule gets more than `KERTZ` of the prophet's value.
 
     Let y be the chance that no prize beats the optimal threshold. In the worst case it falls over
     time at the rate s(y) = y (1 − ln y) + β − 1, and the threshold is ∫₀ʸ 1 / s². Above all
@@ -37,8 +38,8 @@ def hardest_law(prizes: int) -> Discrete:
 
 
 def _ratios(prizes: list[Discrete]) -> Floats:
-    """The shares of the prophet's value that the optimal thresholds and the single one get."""
-    rules = optimal_thresholds(prizes), single_threshold(prizes)
+    """The shares of the prophet's value from optimal thresholds, a single one, and none."""
+    rules = optimal_thresholds(prizes), single_threshold(prizes), 0.0
     return np.divide([stopping_value(rule, prizes) for rule in rules], prophet_value(prizes))
 
 
@@ -57,7 +58,10 @@ def _half(ax: Axes) -> list[Claim]:
     least = np.min([_ratios([irregular() for _ in range(4)]) for _ in range(500)], axis=0)
     return [
         Claim.at_least(
-            "One threshold gets half of the prophet, on 500 random cases", least[1], 0.5
+            "One threshold gets half of the prophet, on 500 random cases",
+            least[1],
+            0.5,
+            ("takes the first prize", least[2]),
         ),
         Claim.near("Against a long shot, no rule gets more than half", tight[-1], 0.5, 0.001),
     ]
@@ -65,14 +69,22 @@ def _half(ax: Axes) -> list[Claim]:
 
 def _alike(ax: Axes) -> list[Claim]:
     counts = (2, 3, 5, 10, 30, 100, 300, 1000)
-    optimal, single = np.transpose([_ratios([hardest_law(n)] * n) for n in counts])
+    optimal, single, _ = np.transpose([_ratios([hardest_distribution(n)] * n) for n in counts])
     ax.semilogx(counts, optimal, marker="o", label="optimal thresholds")
     ax.semilogx(counts, single, marker="s", label="half the prophet's value for all")
     ax.axhline(KERTZ, color=style.GREY, linestyle="--", label="0.745")
-    style.label(ax, "Prizes with one hard law", "prizes", "share of the prophet's value").legend()
+    style.label(ax, "Prizes with one hard distribution", "prizes", "share of the prophet's value")
+    ax.legend()
     return [
-        Claim.at_least("With one law, optimal thresholds get 0.745", optimal.min(), KERTZ),
-        Claim.near("On the hardest law, with 1,000 prizes, no more", optimal[-1], KERTZ, 0.001),
+        Claim.at_least(
+            "With one distribution, optimal thresholds get 0.745",
+            optimal.min(),
+            KERTZ,
+            ("a single threshold", single.min()),
+        ),
+        Claim.near(
+            "On the hardest distribution, with 1,000 prizes, no more", optimal[-1], KERTZ, 0.001
+        ),
     ]
 
 
@@ -80,20 +92,25 @@ def _learning(ax: Axes, trials: int = 100) -> list[Claim]:
     rng, sizes, tops = np.random.default_rng(1), (10, 100, 1000), np.linspace(0.6, 1, 5)
     truth = [Discrete(np.arange(200) / 200 * top) for top in tops]
 
-    def values(laws: object) -> Floats:
-        stopping = stopping_value(optimal_thresholds(laws), truth)
-        return np.array([stopping, pandora_utility(weitzman_indices(laws, _COST), truth, _COST)])
+    def values(marginals: object) -> Floats:
+        stopping = stopping_value(optimal_thresholds(marginals), truth)
+        return np.array(
+            [stopping, pandora_utility(weitzman_indices(marginals, _COST), truth, _COST)]
+        )
 
-    draws = (rng.integers(200, size=(trials, size, len(tops))) / 200 * tops for size in sizes)
-    learned = [[values(product_empirical(rows)) for rows in each] for each in draws]
+    def losses(size: int, used: int) -> Floats:
+        draws = rng.integers(200, size=(trials, size, len(tops))) / 200 * tops
+        learned = [values(product_empirical(rows[:used])) for rows in draws]
+        return np.asarray(values(truth) - np.mean(learned, axis=0))
+
+    found = np.transpose([losses(size, size) for size in sizes])
+    controls = np.transpose([losses(size, 10) for size in sizes])
     claims = []
-    for name, loss in zip(
-        ("Prophet", "Pandora"), (values(truth) - np.mean(learned, 1)).T, strict=True
-    ):
+    for name, loss, other in zip(("Prophet", "Pandora"), found, controls, strict=True):
         ax.loglog(sizes, loss, marker="o", label=name)
-        text = f"{name}: the learned rule's loss falls over 10, 100 and 1,000 samples"
-        shown = ", ".join(f"{each:.2g}" for each in loss)
-        claims.append(Claim(text, "falling", shown, bool((np.diff(loss) < 0).all())))
+        text = f"{name}: the learned rule's loss falls at least as 1 / √N, by its slope"
+        control = "learns from the first 10 samples", growth(sizes, other)
+        claims.append(Claim.at_most(text, growth(sizes, loss), -0.5, control))
     style.label(ax, "Rules learned for five prizes", "samples N", "mean value lost").legend()
     return claims
 

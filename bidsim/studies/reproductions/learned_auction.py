@@ -54,12 +54,38 @@ def reproduce() -> Findings:
         for scale in values["scales"]
     ]
     optimum = Myerson.from_distributions(truth).predicted_revenue
+    plain, loose = "second price throughout", "the same with loose budgets"
     claims = [
-        Claim.near("With loose budgets it earns Myerson's optimum", revenue[-1], optimum, 0.01),
-        Claim.at_most("There it costs liquid welfare, as a share", change[-1], -0.01),
-        Claim.at_least("With tight budgets it still predicts a gain, as a share", promised[0], 0.1),
-        Claim.near("It gains nothing, as they were spent already", gained[0], 0, 0.005),
-        Claim.near("Nor does it cost liquid welfare there", change[0], 0, 0.005),
-        Claim.at_least("In between it can raise liquid welfare, as a share", change.max(), 0.01),
+        Claim.near(
+            "With loose budgets it earns Myerson's optimum",
+            revenue[-1],
+            optimum,
+            0.01,
+            (plain, plain_revenue[-1]),
+        ),
+        Claim.at_most(
+            "There it costs liquid welfare, as a share",
+            change[-1],
+            -0.01,
+            ("the same with tight budgets", change[0]),
+        ),
+        Claim.at_least(
+            "With tight budgets it still predicts a gain, as a share",
+            promised[0],
+            0.1,
+            ("what it then earns", gained[0]),
+        ),
+        Claim.near(
+            "It gains nothing, as they were spent already", gained[0], 0, 0.005, (loose, gained[-1])
+        ),
+        Claim.near(
+            "Nor does it cost liquid welfare there", change[0], 0, 0.005, (loose, change[-1])
+        ),
+        Claim.at_least(
+            "In between it can raise liquid welfare, as a share",
+            change.max(),
+            0.01,
+            (loose, change[-1]),
+        ),
     ]
     return Findings(claims, figure)
