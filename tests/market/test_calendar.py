@@ -187,8 +187,10 @@ def test_delay(storage):
     market = Market([BGPacing(900), BGPacing(2000), CompetitiveLearner(700)], GSP([1, 0.5]), values)
     # A round's feedback that takes one round still comes before the next bid.
     assert market.replace(delay=1).run(1).spend.tolist() == market.run(1).spend.tolist()
-    late = market.replace(delay=15_000, events=[Change(20_000, mechanism=FirstPrice())]).run(1)
-    assert (late.spend <= late.budgets).all()
+    late = market.replace(delay=15_000, events=[Change(20_000, mechanism=FirstPrice())])
+    late = late.run(1, trace="full")
+    sales = late.auctions().eval("cost = price * clicks")
+    assert (sales.groupby("winner")["cost"].sum()[late.names] <= late.budgets * (1 + 1e-9)).all()
     assert late.exhausted[0] < 15_000
 
 

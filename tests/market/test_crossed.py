@@ -133,17 +133,32 @@ def markets(draw):
     }
 
 
-@given(markets())
-@settings(max_examples=150)
-def test_any_combination_keeps_the_rules_or_is_refused_at_set_up(arguments):
-    try:
-        simulation = Market(**arguments).start(1, trace="full")
-    except InputError:
-        return
+def test_any_combination_keeps_the_rules_or_is_refused_at_set_up():
+    ran = []
+
+    @given(markets())
+    @settings(max_examples=150)
+    def attempt(arguments):
+        try:
+            simulation = Market(**arguments).start(1, trace="full")
+        except InputError:
+            return
+        check_rules(simulation)
+        ran.append(arguments)
+
+    attempt()
+    assert len(ran) >= 50
+
+
+def check_rules(simulation):
     run = simulation.finish()
     sales = run.auctions().dropna()
     assert run.compiled
-    assert (run.by_period["spend"] <= run.by_period["budget"]).all()
+    costs = np.zeros(run.by_period["budget"].shape)  # `spend` is clamped, so it proves nothing
+    periods = run.campaigns.bounds.searchsorted(sales["round"], "right") - 1
+    winners = [run.names.index(name) for name in sales["winner"]]
+    np.add.at(costs, (periods, np.array(winners, int)), sales["price"] * sales["clicks"])
+    assert (costs <= run.by_period["budget"] * (1 + 1e-8)).all()
     assert (sales["price"] <= sales["bid"]).all()
     assert not sales.duplicated(["round", "winner"]).any()
     assert sales["payment"].sum() == pytest.approx(run.revenue)

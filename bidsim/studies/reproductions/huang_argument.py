@@ -75,7 +75,7 @@ def _monotonicity(ax: Axes) -> list[Claim]:
     rng, cases = np.random.default_rng(1), []
 
     def product() -> list[Discrete]:
-        return [Discrete(SUPPORT, masses) for masses in rng.dirichlet(np.ones(len(SUPPORT)), 3)]
+        return [Discrete(SUPPORT, masses) for masses in rng.dirichlet([0.3] * len(SUPPORT), 3)]
 
     for _ in range(200):
         low, unrelated = product(), product()

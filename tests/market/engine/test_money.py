@@ -16,12 +16,14 @@ from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 @pytest.mark.parametrize("value", [0.1, 0.5])
 def test_rounding_decides_nothing(when_short, budget, items, value):
     bidder = Truthful(budget, when_short=when_short)
-    run = Market([bidder], SecondPrice(reserve=0.1), Constant(value), rounds=items + 5).run()
+    run = Market([bidder], SecondPrice(reserve=0.1), Constant(value), rounds=items + 5).run(
+        trace="full"
+    )
     if when_short == "cap" or value == 0.1:
         assert (run.wins[0], run.exhausted[0]) == (items, items - 1)
     else:  # she needs 0.5 in hand to bid
         assert run.wins[0] == max(0, items - 4)
-    assert run.spend[0] <= budget
+    assert run.auctions()["price"].sum() <= budget * (1 + 1e-9)
 
 
 def test_a_capped_bid_still_ties():
