@@ -25,7 +25,8 @@ class Campaigns:
         self.conversion_values = worth = market.mean_rates.conversion_values
         self.qualities = np.array([bidder.quality for bidder in bidders])
         self.roi_targets = np.array([roi_target(bidder) for bidder in bidders])
-        self.roi_targets *= np.where(worth > 0, worth, 1.0)
+        if market.cvr is not None:
+            self.roi_targets *= np.where(worth > 0, worth, 1.0)
         self.flights = np.zeros((2, len(bidders)), np.int64)  # first round; round after the last
         self.flights[1] = timeline.rounds
         self.all_in_flight = True
@@ -43,18 +44,21 @@ class Campaigns:
                 f"{len(firsts):,} budget periods for {len(bidders):,} bidders are above the limit "
                 f"of {MAX_ACCOUNTS:,} in all; lengthen the period"
             )
-        self.bounds = np.append(firsts, timeline.rounds)  # of the periods, in rounds
+        self.bounds = np.concatenate([firsts, [timeline.rounds]])  # of the periods, in rounds
         # Whether one budget spans several periods. Each of her rows of `budgets` then holds it all.
-        self.is_total = np.array(
-            [len(firsts) > 1 and each.budget_type == "total" for each in bidders]
-        )
+        self.is_total = np.zeros(len(bidders), bool)
+        if len(firsts) > 1:
+            self.is_total[:] = [bidder.budget_type == "total" for bidder in bidders]
+        self.has_totals = len(firsts) > 1 and bool(self.is_total.any())
 
         # By period and bidder.
         low, high = self.bounds[:-1, None], self.bounds[1:, None]
         self.first_rounds = np.minimum(np.maximum(self.flights[0], low), high)
         self.end_rounds = np.minimum(np.maximum(self.flights[1], self.first_rounds), high)
         rounds = self.end_rounds - self.first_rounds
-        rounds[:, self.is_total] = rounds[:, self.is_total].sum(axis=0)
+        if self.has_totals:
+            rounds[:, self.is_total] = rounds[:, self.is_total].sum(axis=0)
+        self.rounds = rounds  # that each budget is for
         self.budgets = np.empty(rounds.shape)
         self.budgets[:] = [np.inf if each.budget is None else each.budget for each in bidders]
         for i, bidder in enumerate(bidders):
@@ -65,6 +69,8 @@ class Campaigns:
 
     def budget_rounds(self, period: int) -> tuple[Ints, Ints]:
         """By bidder: the first round that her budget of this period is for, and the one after."""
+        if not self.has_totals:
+            return self.first_rounds[period], self.end_rounds[period]
         first = np.where(self.is_total, self.flights[0], self.first_rounds[period])
         return first, np.where(self.is_total, self.flights[1], self.end_rounds[period])
 

@@ -32,6 +32,7 @@ class Levers:
             boosts = tuple(_by_name("boosts", boosts, "bidder", names))
         self.reserves, self._bid_reserves = _by_bidder_or_bid("reserve", reserve, market)
         self.boosts, self._bid_boosts = _by_bidder_or_bid("boosts", boosts, market)
+        self.least_reserve = reserve if isinstance(reserve, float) else float(self.reserves.min())
         self.boosted = self._bid_boosts is not None or boosts != 0
         self.signals_boosts = isinstance(boosts, Signal)
         self.vary = self._bid_reserves is not None or len(self.segment_reserves) > 0
@@ -55,14 +56,16 @@ def _by_name(lever: str, table: Mapping[Any, float], what: str, names: Sequence[
 
 def _by_bidder_or_bid(name: str, lever: Any, market: "Market") -> tuple[Floats, Any]:
     count = len(market.names)
+    if isinstance(lever, float):
+        return np.zeros(count) + lever, None
     if isinstance(lever, Signal):
         return np.zeros(count), lever
     if is_by_bid(lever):
         return np.zeros(count), as_source(name, lever, market)
-    if isinstance(lever, tuple) and len(lever) != count:
+    if len(lever) != count:
         amounts = "prices" if name == "reserve" else "amounts"
         raise InputError(f"{name} lists {len(lever)} {amounts} for {count} bidders")
-    return np.full(count, lever, float), None
+    return np.array(lever, float), None
 
 
 def _read(lever: Any, stream: Stream, values: Grid, numbers: ByBid) -> Floats:

@@ -16,7 +16,7 @@ def target_value(ledger: Ledger, realised: bool = False) -> Floats:
     """Value as her target counts it: under a CPA target, conversions × their mean value."""
     totals, worth = ledger.totals, ledger.campaigns.conversion_values
     value = totals.get("realised_value", totals["value"]) if realised else totals["value"]
-    if not worth.any():
+    if "conversions" not in totals:
         return value
     conversions = totals["conversions" if realised else "expected_conversions"]
     return np.where(worth > 0, worth * conversions, value)
@@ -35,7 +35,7 @@ def by_period(ledger: Ledger, timeline: Timeline, market: "Market") -> dict[str,
     live, total = campaigns.end_rounds > campaigns.first_rounds, campaigns.is_total
     budgets, willing = ledger.budgets.copy(), target_value(ledger) / campaigns.roi_targets
     liquid = np.minimum(budgets, willing)
-    if total.any():
+    if campaigns.has_totals:
         reached = np.minimum(budgets[:, total], willing[:, total].cumsum(axis=0))
         liquid[:, total] = np.diff(reached, axis=0, prepend=0)
         budgets[:, total] = ledger.closing_totals
@@ -44,7 +44,7 @@ def by_period(ledger: Ledger, timeline: Timeline, market: "Market") -> dict[str,
     exhausted = ledger.exhausted >= 0
     payments = totals["clicks" if pays_by_click else "wins"]
     bound = exhausted | _left_little(budgets, totals["spend"], payments)
-    if total.any():
+    if campaigns.has_totals:
         whole = totals["spend"][:, total].sum(axis=0), payments[:, total].sum(axis=0)
         bound[:, total] = exhausted[:, total].any(axis=0) | _left_little(
             ledger.budgets[0, total], *whole

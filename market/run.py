@@ -47,7 +47,7 @@ class Run:
         self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, ledger.campaigns
         self.trace, self.hindsight, self._restart = engine.trace, hindsight, restart
         # Logged amounts, such as clicks, totalled over her wins.
-        self.outcomes = dict(zip(engine.outcomes, engine.state.block.outcome_totals.T, strict=True))
+        self.outcomes = dict(zip(engine.outcomes, engine.outcome_totals.T, strict=True))
         self.compiled = engine.compiled  # False if some plug-in ran as plain Python
         self.by_period = results.by_period(ledger, timeline, market)
         self.by_group = engine.by_group()  # empty but in an experiment
@@ -61,7 +61,7 @@ class Run:
         self.spend: Floats = self._summed("spend")
         self.wins: Ints = self._summed("wins")
         self.budgets: Floats = self._summed("budget")  # of the periods in which she was in flight
-        if total.any():
+        if self.campaigns.has_totals:
             self.spend[total], self.budgets[total] = ledger.spent()[total], ledger.budgets[0, total]
         self.revenue = float(self.spend.sum())
         self.welfare = float(self.value.sum())

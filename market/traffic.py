@@ -44,7 +44,7 @@ class Traffic:
     def _forecasts(self, error: float) -> Floats:
         """Periods × bidders: how many auctions she expects under her budget of that period."""
         forecasts, total = self.auctions, self.campaigns.is_total
-        if total.any():
+        if self.campaigns.has_totals:
             forecasts = np.where(total, forecasts.sum(axis=0), forecasts)
         if error:
             periods, bidders = forecasts.shape
@@ -54,14 +54,17 @@ class Traffic:
 
     def count_auctions(self, start: int, stop: int) -> Floats:
         """How many of the rounds from `start` up to `stop` each bidder is eligible for."""
-        first, end = self.campaigns.flights.clip(start, stop)
-        counts = self.source.count_eligible(self.seed, len(first), start, stop)
+        bidders = len(self.market.bidders)
+        counts = self.source.count_eligible(self.seed, bidders, start, stop)
         if counts is not None and self._holds_all:
+            if self.campaigns.all_in_flight:
+                return counts
+            first, end = self.campaigns.flights.clip(start, stop)
             whole, absent = end - first == stop - start, end == first
             if (whole | absent | (counts == stop - start)).all():
                 return np.where(whole, counts, end - first)
         blocks = self.blocks(start, stop)
-        return sum((column_stats(block.values)[0] for _, block in blocks), np.zeros(len(first)))
+        return sum((column_stats(block.values)[0] for _, block in blocks), np.zeros(bidders))
 
     def blocks(self, start: int, stop: int) -> Iterator[tuple[int, Block]]:
         """The rounds from `start` up to `stop`: each block, after the number of its first round."""

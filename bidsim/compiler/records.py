@@ -44,6 +44,8 @@ Indices = Annotated[NDArray[np.int64], Array("i8")]
 AnyRecord = TypeVar("AnyRecord", bound="Record")
 
 SMALL_STRIDE = 136
+_FLOAT, _WHOLE = np.dtype(np.float64), np.dtype(np.int64)
+_SMALL_TABLE = 2**13  # cells. The system zeroes the pages of a larger one only as they are used.
 OUT_OF_BOUNDS = "index is out of bounds"
 
 
@@ -66,7 +68,7 @@ _capsule_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 class Record:
     """A row of a table. Subclasses declare the fields as annotations."""
 
-    __slots__ = ("_address", "_cells", "_count", "_held", "_row", "_stride", "_views")
+    __slots__ = ("_address", "_count", "_held", "_row", "_rows", "_stride", "_views")
     _kinds: ClassVar[dict[str, Any]] = {}
     _offsets: ClassVar[dict[str, int]]  # each field's first cell
     _accessors: ClassVar[dict[str, property]]
@@ -99,29 +101,34 @@ class Record:
         """The first row of a new table of zeros."""
         stride = self._known_stride or (1 if rows == 1 else _spaced(rows))
         size = self._width * stride if self._step == 1 else rows * self._step
-        memory = np.zeros(size + 8)
-        start = address(memory)
-        skip = -start % 64 // 8
-        self._address, self._stride = start + 8 * skip, stride
-        cells = memory[skip : skip + size]
-        self._cells = np.ndarray((self._width, rows), float, cells, 0, (8 * stride, 8 * self._step))
-        self._views: tuple[Any, Any] = (cells.data, cells.view(np.int64).data)
+        # Python's own buffers are much quicker to make and to slice than NumPy's arrays.
+        memory = bytearray(8 * size + 64) if size < _SMALL_TABLE else np.zeros(size + 8).data
+        start = ctypes.addressof(ctypes.c_char.from_buffer(memory))
+        skip = -start % 64
+        cells = memoryview(memory).cast("B")[skip : skip + 8 * size]
+        self._address, self._stride, self._rows = start + skip, stride, rows
+        self._views: tuple[Any, Any] = (cells.cast("d"), cells.cast("q"))
         self._held: dict[tuple[str, int], Any] = {}
         self._row = 0
         self._count: int | None = None  # how many rows may be reached from here; see `rows`
         for name in self._parts:
-            part, first = object.__new__(self._kinds[name]), self._offsets[name]
-            part._address, part._stride, part._row = self._address + 8 * first, 1, 0
-            part._cells, part._held = self._cells[first:], {}
-            part._views = self._views[0][first:], self._views[1][first:]
+            part = object.__new__(self._kinds[name])
+            part._address, part._stride, part._row = self._address, 1, self._offsets[name]
+            part._views, part._held = self._views, self._held
             setattr(self, name, part)
+
+    @property
+    def _cells(self) -> NDArray[np.float64]:
+        """The whole table, as fields × rows."""
+        shape, strides = (self._width, self._rows), (8 * self._stride, 8 * self._step)
+        return np.ndarray(shape, float, self._views[0], 0, strides)
 
     def __getitem__(self, offset: int) -> Self:
         if self._count is not None and not 0 <= offset < self._count:
             raise IndexError(OUT_OF_BOUNDS)
         other = object.__new__(type(self))
         other._count = None if self._count is None else self._count - offset
-        other._address, other._stride, other._cells = self._address, self._stride, self._cells
+        other._address, other._stride, other._rows = self._address, self._stride, self._rows
         other._views, other._held = self._views, self._held
         other._row = self._row + offset * self._step
         return other
@@ -169,8 +176,9 @@ def location(record: Record, name: str | None = None) -> tuple[int, int]:
 
 def column(table: Record, name: str) -> NDArray[Any]:
     """A writable view of one numeric field in all rows."""
-    cells: NDArray[Any] = table._cells[table._offsets[name]]
-    return cells if table._kinds[name] is float else cells.view(np.int64)
+    dtype = _FLOAT if table._kinds[name] is float else _WHOLE
+    first = 8 * table._offsets[name] * table._stride if table._rows else 0
+    return np.ndarray(table._rows, dtype, table._views[0], first, 8 * table._step)
 
 
 def fill(table: Record, **columns: Any) -> None:
@@ -181,7 +189,8 @@ def fill(table: Record, **columns: Any) -> None:
 def regrown(table: Any, start: int, stop: int, room: int) -> Any:
     """A new table that begins with the given rows of `table` and has `room` for more."""
     grown = type(table)(stop - start + room)
-    grown._cells[:, : stop - start] = table._cells[:, start:stop]
+    if stop > start:
+        grown._cells[:, : stop - start] = table._cells[:, start:stop]
     return grown
 
 
@@ -235,29 +244,42 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
 
         return property(read, write)
 
-    def fetch(self: Any) -> Any:
-        if isinstance(kind, Array) and kind.counted:
+    def fetch(self: Record) -> Any:
+        return self._held[name, self._row]
+
+    def hold(self: Record, value: Any, *cells: int) -> None:
+        self._held[name, self._row] = value  # keeps the address alive
+        view, place = self._views[1], cell * self._stride + self._row
+        for number in cells:
+            view[place] = number
+            place += self._stride
+
+    def hold_table(self: Record, table: Record) -> None:
+        hold(self, table, table._address + 8 * table._row, table._stride)
+
+    def hold_generator(self: Record, generator: np.random.Generator) -> None:
+        hold(self, generator, _capsule_address(generator.bit_generator.capsule, b"BitGenerator"))
+
+    if not isinstance(kind, Array):
+        return property(fetch, hold_table if is_table(kind) else hold_generator)
+    dtype = np.dtype(kind.dtype)
+
+    def fetch_array(self: Record) -> Any:
+        if kind.counted:
             return _present_array(self, name, kind)
         held = self._held[name, self._row]
-        cut = isinstance(kind, Array) and isinstance(kind.length, str)
-        return held[: getattr(self, kind.length)] if cut else held
+        return held[: getattr(self, kind.length)] if isinstance(kind.length, str) else held
 
-    def hold(self: Record, value: Any) -> None:
-        if isinstance(kind, Array):
-            value = value if kind.step else np.ascontiguousarray(value, kind.dtype)
-            if 0 < len(value) <= kind.room:
-                inside = self._cells[cell + 2 : cell + 2 + len(value), 0].view(kind.dtype)
-                inside[:], value = value, inside
-            if not kind.writable:
-                value = value.view()
-                value.flags.writeable = False
-            cells = (address(value), *value.shape)
-        elif is_table(kind):
-            cells = location(value)
-        else:
-            cells = (_capsule_address(value.bit_generator.capsule, b"BitGenerator"),)
-        self._held[name, self._row] = value  # keeps the address alive
-        for offset, number in enumerate(cells, cell):
-            self._views[1][offset * self._stride + self._row] = number
+    def hold_array(self: Record, array: Any) -> None:
+        if 0 < len(array) <= kind.room:
+            inside = np.ndarray(len(array), dtype, self._views[0], 8 * (cell + 2))
+            inside[:] = array
+            array = inside
+        elif not kind.step:
+            array = np.ascontiguousarray(array, dtype)
+        if not kind.writable:
+            array = array.view()
+            array.setflags(write=False)
+        hold(self, array, address(array), *array.shape)
 
-    return property(fetch, hold)
+    return property(fetch_array, hold_array)

@@ -71,10 +71,14 @@ def numpy_untouched(cls: type, rule: str) -> Iterator[None]:
 
 def start(plugins: Sequence[Any], arguments: Iterable[Any]) -> None:
     """Call each plug-in's `start` with its argument."""
-    for cls in set(map(type, plugins)):
-        if not is_built_in(cls):
-            refuse_outside_generators(cls, ("start", *RULES))
+    users = [cls for cls in set(map(type, plugins)) if not is_built_in(cls)]
+    for cls in users:
+        refuse_outside_generators(cls, ("start", *RULES))
     pairs = zip(plugins, arguments, strict=False)
+    if not users:
+        for plugin, argument in pairs:
+            plugin.start(argument)
+        return
     for cls, neighbours in itertools.groupby(pairs, lambda pair: type(pair[0])):
         built_in = is_built_in(cls)
         with contextlib.nullcontext() if built_in else numpy_untouched(cls, "start"):

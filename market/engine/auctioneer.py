@@ -1,5 +1,6 @@
 """The mechanisms in force: each one's book, kernels, levers and click model."""
 
+import functools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,14 @@ from bidsim.protocol.mechanism import Mechanism, Quote
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
+
+
+@functools.cache
+def _blank_quotes(slots: int) -> Quote:
+    """What a bidder is shown in place of quotes. She is given none of its rows to change."""
+    blank = Quote(slots)
+    blank._cells[:] = np.nan
+    return blank
 
 
 class Arm:
@@ -62,7 +71,7 @@ class Arm:
         self.mechanism, self._levers = mechanism, Levers(mechanism, self._market)
         book, levers = self.book, self._levers
         book.bidder_reserves, book.bidder_boosts = levers.reserves, levers.boosts
-        book.segment_reserves, book.least_reserve = levers.segment_reserves, levers.reserves.min()
+        book.segment_reserves, book.least_reserve = levers.segment_reserves, levers.least_reserve
         book.squash, book.boosted = mechanism.squash, levers.boosted
         book.signals_boosts = levers.signals_boosts
         has_click_rates = self._market.ctr is not None or self._market.pctr is not None
@@ -85,8 +94,14 @@ class Arm:
         book.qualities, book.reserves = column(terms, "weight"), column(terms, "reserve")
         book.boosts = column(terms, "boost")
         book.click_rates = np.array(click_rates)
-        book.winners, book.prices = np.full(len(click_rates), NOBODY), np.zeros(len(click_rates))
-        book.ranked, book.ranked_keys = np.zeros((2, places + 1), np.int64)
+        book.winners, book.prices = (
+            np.array([NOBODY] * len(click_rates)),
+            np.zeros(len(click_rates)),
+        )
+        book.ranked, book.ranked_keys = (
+            np.zeros(places + 1, np.int64),
+            np.zeros(places + 1, np.int64),
+        )
         book.thresholds, book.tied = np.zeros(places), np.empty(self._state.bidder_count, np.int64)
         return book
 
@@ -116,8 +131,7 @@ class Auctioneer:
         slots = max(len(mechanism.click_rates) for mechanism in mechanisms)
         if slots > self.most_slots:  # late feedback may still bring an earlier mechanism's quotes
             self.most_slots = slots
-            state.no_quotes = blank = Quote(slots)
-            blank._cells[:] = np.nan
+            state.no_quotes = blank = _blank_quotes(slots)
             needs_prices = state.participants.needs_prices
             state.quotes = Quote(state.bidder_count * slots) if needs_prices else blank
         if not self.slots or self.slots[-1][1] != self.mechanism.click_rates:

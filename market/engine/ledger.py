@@ -164,7 +164,7 @@ class Ledger:
             if self.state.bills.active:  # those of a closed account are in its totals already
                 bills = self.state.bills.rows
                 column(bills, "payment")[~campaigns.is_total[column(bills, "bidder")]] = 0
-            if campaigns.is_total.any():
+            if campaigns.has_totals:
                 self._counted += campaigns.is_total * self._traffic.auctions[:period].sum(axis=0)
                 for name, amounts in fresh.items():
                     fresh[name] = np.where(campaigns.is_total, column(self.accounts, name), amounts)
@@ -228,14 +228,17 @@ class Ledger:
     def close(self) -> None:
         """Note the open accounts. Until `finish`, a total budget's rows are running sums."""
         for name, amounts in self.totals.items():
-            amounts[self.period] = self.current(name)
+            amounts[self.period] = self.spent() if name == "spend" else column(self.accounts, name)
         self.exhausted[self.period] = column(self.accounts, "exhausted")
-        self.closing_totals[self.period :] = [self.budgets[self.period, self.campaigns.is_total]]
+        if self.campaigns.has_totals:
+            self.closing_totals[self.period :] = [
+                self.budgets[self.period, self.campaigns.is_total]
+            ]
 
     def finish(self) -> None:
         self.close()
         total = self.campaigns.is_total
-        if total.any():
+        if self.campaigns.has_totals:
             self.spent_of_totals = self.totals["spend"][:, total]  # by the end of each period
             for amounts in self.totals.values():
                 amounts[1:, total] = np.diff(amounts[:, total], axis=0)

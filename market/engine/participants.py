@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -155,11 +156,13 @@ def _cohorts(
     """
     rules = {cls: rules_of(cls) for cls in set(map(type, plugins)) - {type(None)}}
 
+    switches = {
+        cls: operator.attrgetter("__class__", *each.switches) for cls, each in rules.items()
+    }
+
     def key(plugin: Any) -> Any:
-        if plugin is None:
-            return None
         cls = type(plugin)
-        return cls, variant(plugin), *[getattr(plugin, name) for name in rules[cls].switches]
+        return None if plugin is None else (cls, variant(plugin), switches[cls](plugin))
 
     grouped: dict[Any, list[Any]] = {}
     cohorts, first = [], 0
@@ -183,23 +186,27 @@ def _with_budgets(bidders: list[Bidder], settings: Iterator[Setting]) -> Iterato
 def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterator[Setting]:
     campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
-    first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
-    own_rounds = np.where(campaigns.is_total, rounds.sum(axis=0), rounds[first_live])
-    own_rounds, (eligible, top) = np.maximum(own_rounds, 1), market.profile
-    ctr = market.mean_rates.ctr
+    first_live: Any = 0  # the first period of each bidder's flight
+    if len(rounds) > 1:
+        first_live = (rounds > 0).argmax(axis=0), np.arange(rounds.shape[1])
+    eligible, top = market.profile
+    clicks = campaigns.qualities * market.mechanism.click_rates[0]
+    if market.ctr is not None:
+        clicks *= np.where(market.mean_rates.ctr > 0, market.mean_rates.ctr, 1.0)
     # A bidder who is never eligible gets harmless numbers, so that no rule divides by zero.
     columns: list[Any] = [
         campaigns.budgets[first_live],
-        own_rounds,
+        np.maximum(campaigns.rounds[first_live], 1),
         np.maximum(traffic.forecasts[first_live], 1.0),
         np.maximum(eligible * rounds.sum(axis=0), 1.0),
         np.where(top > 0, top, 1.0),
         campaigns.roi_targets,
-        campaigns.qualities * market.mechanism.click_rates[0] * np.where(ctr > 0, ctr, 1.0),
+        clicks,
     ]
     segments = len(market.segment_names)
     rounds_per_time = len(state.times) / state.times[-1] if len(state.times) else 1.0
     delays = (eligible * float(state.log.delay * rounds_per_time)).tolist()
-    kind_of_market = market.clicks == "drawn", market.cvr is not None
-    rows = enumerate(zip(*[part.tolist() for part in columns], strict=True))
-    return (Setting(i, *row, segments, traffic.seed, delays[i], *kind_of_market) for i, row in rows)  # type: ignore[call-arg]
+    kind_of_market = map(itertools.repeat, (market.clicks == "drawn", market.cvr is not None))
+    market_wide = map(itertools.repeat, (segments, traffic.seed))
+    by_bidder = [part.tolist() for part in columns]
+    return map(Setting, itertools.count(), *by_bidder, *market_wide, delays, *kind_of_market)

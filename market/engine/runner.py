@@ -54,7 +54,9 @@ class Engine:
         state.sparse = state.auction.gaps = market.source.is_sparse
         state.times = np.empty(0) if timeline.times is None else timeline.times
         self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
-        state.block.outcome_totals = np.zeros((len(market.bidders), len(self.outcomes)))
+        self.outcome_totals = np.zeros((len(market.bidders), len(self.outcomes)))
+        if self.outcomes:
+            state.block.outcome_totals = self.outcome_totals
 
         self._split, arms = traffic.split, traffic.split.arms if traffic.split else [market]
         delay, billing_delay, conversion_delay = map(
@@ -62,25 +64,22 @@ class Engine:
         )
         # A bidder cannot know of a payment before the engine does, nor of a conversion before both.
         self.log = AuctionLog(state, max(delay, billing_delay), quote_all)
-        state.bills.delay, state.reports.delay = (
-            billing_delay,
-            max(state.log.delay, conversion_delay),
-        )
         self.ledger = Ledger(state, traffic, market.bidders)
         self.participants = Participants(state, market, traffic, notifies, quote_all)
         self.auctioneer = Auctioneer(state, arms, traffic)
-        self.trace = Trace(state, timeline, trace, self.participants.traces_pacing)
-        self.trace.make_room(self.auctioneer.most_slots)
+        slots = self.auctioneer.most_slots
+        self.trace = Trace(state, timeline, trace, self.participants.traces_pacing, slots)
         if state.log.delay:
             waiting = timeline.rounds * min(1.0, state.log.delay / timeline.end)
-            self.log.check_size(waiting * market.width, self.auctioneer.most_slots)
+            self.log.check_size(waiting * market.width, slots)
 
         self._has_rates = self._split is not None or market.has_rates
         if self._has_rates:
             self.ledger.count_rates()
             state.segment_count = len(market.segment_names)
             state.bills.rows, state.reports.rows = Pending(), Pending()
-            state.bills.active = billing_delay > 0
+            state.bills.active, state.bills.delay = billing_delay > 0, billing_delay
+            state.reports.delay = max(state.log.delay, conversion_delay)
             learns_cvr = any(isinstance(arm.pcvr, Learned) for arm in arms)
             state.reports.active = self.participants.wants_reports or learns_cvr
         if self._split:

@@ -53,7 +53,12 @@ class Trace:
     """
 
     def __init__(
-        self, state: EngineState, timeline: Timeline, length: int | Literal["full"], pacing: Any
+        self,
+        state: EngineState,
+        timeline: Timeline,
+        length: int | Literal["full"],
+        pacing: Any,
+        slots: int,
     ) -> None:
         if length != "full" and not (isinstance(length, int | np.integer) and length > 0):
             raise InputError(f'trace must be a positive number of rounds or "full", not {length!r}')
@@ -67,7 +72,7 @@ class Trace:
         self._state = trace = state.trace
         trace.sale_marks, trace.path_marks = _marks(rounds, count), _marks(rounds, points)
         trace.paths, trace.path_clicks = np.empty((3, points, bidders)), np.empty(points)
-        trace.sales = Sale(0)
+        trace.sales = Sale(count * slots)
         self.rounds: Ints = trace.path_marks[:-1]
         self.spend: Floats = trace.paths[0]  # so far, over all periods
         self.value: Floats = trace.paths[1]

@@ -45,6 +45,7 @@ class Recorded(Values):
         if not np.isfinite(self._stats[2]).all():
             check_values(self.values)
         rounds, bidders = self.values.shape
+        self._always_or_never = bool((self._stats[0] % rounds == 0).all())  # eligible
         if len(self.names) not in (0, bidders):
             raise InputError(f"there are {len(self.names)} names for {bidders} columns of values")
         if self.segments is not None:
@@ -95,7 +96,7 @@ class Recorded(Values):
 
     def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
         counts, rounds = self._stats[0], self.values.shape[0]
-        if ((counts == 0) | (counts == rounds)).all():
+        if self._always_or_never:
             return np.asarray(counts / rounds * (stop - start))
         return counts if stop - start == rounds and not self.resample else None
 
