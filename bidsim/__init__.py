@@ -32,6 +32,7 @@ _HOMES = {
     "load": "scenarios.scenario",
     "check_plugin": "conformance",
     "offline_optimum": "market.metrics.optimum",
+    "optimise": "studies.search",
     "poa_bound": "market.metrics.guarantees.bounds",
     "pacing_equilibrium": "market.metrics.equilibria.pacing",
     "load_sweep": "studies.sweeps",

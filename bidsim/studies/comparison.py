@@ -12,6 +12,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
+from bidsim.studies.formatting import amount, counted, heading, percentage
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, metric_names
 from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes, warmup_notes
 from bidsim.studies.sweeps import Sweep, sources
@@ -130,6 +131,31 @@ class Comparison:
         moved = (self.bidders.filter(like="_difference") != 0).any(axis=1)
         return self.bidders[moved | (self.bidders["verdict"] != "unchanged")].reset_index(drop=True)
 
+    def effect_on(self, metric: str) -> str:
+        """In words, as in "revenue rises by 5.2% ± 0.4%"."""
+        row: Any = self.metrics.loc[metric]
+        name, margin = heading(metric), row["high"] - row["difference"]
+        if not np.isfinite(row["difference"]):
+            return f"{name} is undefined"
+        size = amount(abs(row["difference"]), margin)
+        if row["base"]:
+            size = percentage(abs(row["relative"]), margin / abs(row["base"]))
+            if abs(row["difference"]) + np.nan_to_num(margin) < _NEGLIGIBLE * abs(row["base"]):
+                return f"{name} stays within {_NEGLIGIBLE:.1%}"
+        if row["difference"] == 0:
+            return f"{name} stays the same"
+        if row["low"] <= 0 <= row["high"]:
+            return f"{name} shows no clear change ({'+' if row['difference'] > 0 else '-'}{size})"
+        return f"{name} {'rises' if row['difference'] > 0 else 'falls'} by {size}"
+
+    @property
+    def finding(self) -> str:
+        """The result in a sentence."""
+        revenue, welfare, liquid = map(self.effect_on, ("revenue", "welfare", "liquid_welfare"))
+        verdicts = f"{len(self.gainers):,} clearly gain and {len(self.losers):,} clearly lose"
+        bidders = counted(len(self.bidders), "bidder")
+        return f"{revenue.capitalize()}, {welfare} and {liquid}; of {bidders}, {verdicts}."
+
     @property
     def best_responses(self) -> "pd.DataFrame | None":
         """The `share` of their best fixed multipliers' objectives that each side's bidders reached.
@@ -189,8 +215,8 @@ class Comparison:
         )
         shape = len(_AMOUNTS), len(self._sides), len(self.seeds), len(names)
         amounts = np.zeros(shape)  # one who is absent gets nothing
-        for amount, key in zip(amounts, _AMOUNTS, strict=True):
-            amount[place] = rows[key]
+        for part, key in zip(amounts, _AMOUNTS, strict=True):
+            part[place] = rows[key]
         size = amounts[:2].max(axis=(0, 1))  # utility is value less spend, and has their rounding
         amounts[2] = _denoised(amounts[2], size)
         old, new = (

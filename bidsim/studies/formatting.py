@@ -61,3 +61,13 @@ def with_margin(mean: float, margin: float) -> str:
 def change(share: float) -> str:
     """A relative change, as a percentage with its sign."""
     return f"{share:+.2%}" if math.isfinite(share) else "-"
+
+
+def percentage(share: float, margin: float = math.nan, sign: str = "") -> str:
+    """With its `margin` of error, if it has one, and to the first digit of that."""
+    if not math.isfinite(share):
+        return "-"
+    if not 0 < margin < math.inf:
+        return f"{share:{sign}.1%}"
+    places = min(max(decimals(100 * margin, 1), 1), 3)
+    return f"{share:{sign}.{places}%} ± {margin:.{places}%}"

@@ -1,0 +1,78 @@
+"""`Search`: the best changes that were found, and all that were tried."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from bidsim.studies.comparison import Comparison
+from bidsim.studies.formatting import change, counted, heading
+from bidsim.studies.search.goal import Goal
+from bidsim.studies.search.space import Space
+from bidsim.studies.tables import notebook_html
+
+
+@dataclass(frozen=True, repr=False)
+class Search:
+    """- `changes`: the best that were found, as `with_changes` takes them.
+    - `comparison`: of those against the scenario as it stands, on seeds that the search never saw.
+    - `evaluations`: a row for each point that was tried, with its keys, its mean metrics over the
+      search's `seeds`, and whether it is `within_bounds`. `best` is the row of `changes`.
+    - `base`: the same metrics of the scenario as it stands.
+    """
+
+    changes: dict[str, Any]
+    comparison: Comparison
+    evaluations: pd.DataFrame
+    best: int
+    base: dict[str, float]
+    seeds: list[int]
+    goal: Goal
+    space: Space
+
+    @property
+    def frontier(self) -> pd.DataFrame:
+        """The evaluations that no other beats in both revenue and welfare, by falling welfare."""
+        rows = self.evaluations.sort_values(["welfare", "revenue"], ascending=False)
+        return rows[~(rows["revenue"] <= rows["revenue"].cummax().shift())]
+
+    @property
+    def finding(self) -> str:
+        settings = self.space.columns(self.changes)
+        named = ", ".join(f"{key} = {value}" for key, value in settings.items())
+        what = named if len(settings) <= 3 else f"the best of these {len(settings):,} settings"
+        text = f"With {what}, {self.comparison.effect_on(self.goal.metric)}"
+        other = next((x for x in [*self.goal.metrics, "welfare"] if x != self.goal.metric), None)
+        text += f" and {self.comparison.effect_on(other)}." if other else "."
+        if self.goal.sign * self.comparison.metrics["difference"][self.goal.metric] <= 0:
+            return f"Nothing that was tried beats the scenario as it stands. {text}"
+        return text
+
+    @property
+    def notes(self) -> list[str]:
+        """What the result rests on."""
+        notes = [
+            f"The search tried {counted(len(self.evaluations), 'setting')}, each under the same "
+            f"{counted(len(self.seeds), 'seed')}. The result is measured under other seeds, so the "
+            "luck of the best one is not in it."
+        ]
+        if self.comparison.markets[0].recorded:
+            notes.append("Both rest on the same data, so on new data the gain may be smaller.")
+        for bound in self.goal.bounds:
+            found = self.comparison.metrics["relative"][bound.metric]
+            kept = "keeps" if bound.sign * (found - bound.limit) >= 0 else "misses"
+            notes.append(f"Bound: {bound}. Under the other seeds it {kept} it, at {change(found)}.")
+        settings = self.space.columns(self.changes)
+        ends = [x.label for x in self.space.ranges if settings[x.label] in (x.low or None, x.high)]
+        if ends:
+            notes.append(
+                f"At an end of its range: {', '.join(ends)}. A wider one may give better "
+                f"{heading(self.goal.metric)}."
+            )
+        return [*notes, *self.comparison.notes]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.finding, self.comparison.metrics.to_string(), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.finding, [self.comparison.metrics.reset_index()], self.notes)
