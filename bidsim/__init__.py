@@ -28,6 +28,7 @@ _HOMES = {
     "compare": "studies.comparison",
     "core_counterexample": "studies.properties",
     "ex_ante_optimum": "market.metrics.optimum.ex_ante",
+    "experiment": "studies.experiments",
     "integral_optimum": "market.metrics.optimum.integral",
     "load": "scenarios.scenario",
     "check_plugin": "conformance",

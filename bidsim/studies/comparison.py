@@ -12,7 +12,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
-from bidsim.studies.formatting import amount, counted, heading, percentage
+from bidsim.studies.formatting import amount, counted, heading, percentage, shortened
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, metric_names
 from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes, warmup_notes
 from bidsim.studies.sweeps import Sweep, sources
@@ -56,18 +56,9 @@ def compare(
     >>> float(compare("first_market", {}, seeds=2).metrics.loc["revenue", "difference"])
     0.0
     """
-    base = sources.opened(scenario)
-    if isinstance(against, Mapping):
-        other = Cell(SIDES[1:], base, dict(against))
-        title = ", ".join(f"{key}={_shown(value)}" for key, value in against.items()) or "itself"
-    else:
-        other = Cell(SIDES[1:], sources.opened(against), {})
-        title = sources.name_of(other.source)
-    cells = [Cell(SIDES[:1], base, {}), other]
-    if "seed" in other.changes:
-        raise InputError("a comparison runs both sides under the same seeds; leave out seed")
-    chosen = seed_list(seeds, base)
-    markets = [sources.maker(cell.source, cell.changes)(chosen[0]) for cell in cells]
+    cells, title = two_sides(scenario, against)
+    chosen = seed_list(seeds, cells[0].source)
+    markets = [cell.maker()(chosen[0]) for cell in cells]
     replayed = [
         bootstrap.is_replayed(market) and not sources.takes_seed(cell.source)
         for market, cell in zip(markets, cells, strict=True)
@@ -79,7 +70,24 @@ def compare(
         ]
     study = Study(["side"], cells, chosen, poa, measure, warmup)
     sweep = run_study(study, jobs, scheduler, out, progress)
-    return Comparison(sweep, f"{sources.name_of(base)} against {title}", markets, audit)
+    return Comparison(sweep, title, markets, audit)
+
+
+def two_sides(scenario: Source, against: Source | Mapping[str, Any]) -> tuple[list[Cell], str]:
+    """The cells `base` and `against`, and a title for the pair."""
+    base = sources.opened(scenario)
+    if isinstance(against, Mapping):
+        if "seed" in against:
+            raise InputError("both sides run under the same seeds; leave out seed")
+        other = Cell(SIDES[1:], base, dict(against))
+        title = ", ".join(f"{key}={_shown(value)}" for key, value in against.items()) or "itself"
+    else:
+        other = Cell(SIDES[1:], sources.opened(against), {})
+        title = sources.name_of(other.source)
+    return [
+        Cell(SIDES[:1], base, {}),
+        other,
+    ], f"{sources.name_of(base)} against {shortened(title, 120)}"
 
 
 def _shown(value: Any) -> str:

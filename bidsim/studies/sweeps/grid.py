@@ -1,5 +1,6 @@
 """The cells and seeds of a study, from what the user asked for."""
 
+import functools
 import itertools
 import json
 import math
@@ -12,7 +13,7 @@ import numpy as np
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.scenario import Scenario
-from bidsim.studies.sweeps.sources import Opened
+from bidsim.studies.sweeps.sources import Maker, Opened, maker
 
 MAX_CELLS = MAX_SEEDS = 1_000_000
 MAX_RUNS = 100_000_000
@@ -29,6 +30,13 @@ class Cell(NamedTuple):
     changes: dict[str, Any]
     prepare: Callable[[Market], Market] | None = None  # what to run in place of the cell's market
     simulate: Callable[[Market, int], dict[str, float]] | None = None  # in place of a plain run
+
+    def maker(self) -> Maker:
+        make = maker(self.source, self.changes)
+        if self.prepare is None:
+            return make
+        once = functools.lru_cache(maxsize=1)(self.prepare)  # most markets serve every seed
+        return lambda seed: once(make(seed))
 
 
 def seed_list(seeds: Seeds | None, source: Opened) -> list[int]:

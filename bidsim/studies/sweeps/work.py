@@ -8,7 +8,6 @@ import pickle
 import sys
 import threading
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,9 +100,7 @@ class Worker:
         cell = self.study.cells[index]
         if changes and not self._makers.keys() <= changes.keys():  # those cells are finished
             self._makers, self._free = {}, _CACHE_SIZE
-        maker = sources.maker(cell.source, changes[index] if changes else cell.changes)
-        if cell.prepare:
-            maker = _then(maker, cell.prepare)
+        maker = (cell._replace(changes=changes[index]) if changes else cell).maker()
         market = maker(seed)
         size = 200 * len(market.bidders) + (market.recorded.values.size if market.recorded else 0)
         # The cells come round in a cycle, so evicting the oldest would keep none of any use.
@@ -137,11 +134,6 @@ class Worker:
             run.optimum = optima[key]
         elif len(optima) * (run.optimum.multipliers.size + 100) < _OPTIMA_SIZE:
             optima[key] = run.optimum
-
-
-def _then(maker: sources.Maker, prepare: Callable[[Market], Market]) -> sources.Maker:
-    once = functools.lru_cache(maxsize=1)(prepare)  # most markets serve every seed
-    return lambda seed: once(maker(seed))
 
 
 def _columns(measured: Any) -> dict[str, float]:

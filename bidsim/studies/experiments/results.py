@@ -1,0 +1,202 @@
+"""`Experiment`: each design's readings over many seeds, set against the launch."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bidsim.market.market import Market
+from bidsim.protocol.errors import InputError
+from bidsim.studies.comparison import SIDES
+from bidsim.studies.experiments.designs import Design, Switchback
+from bidsim.studies.experiments.readings import METRICS
+from bidsim.studies.formatting import heading, percentage
+from bidsim.studies.intervals import CONFIDENCE, ROUNDING
+from bidsim.studies.notes import RECORDED, warmup_notes
+from bidsim.studies.sweeps import Sweep
+from bidsim.studies.sweeps.warmup import warmup_time
+from bidsim.studies.tables import notebook_html
+
+POWER = 0.8
+_DOUBT = 0.01  # the chance of each kind of wrong verdict on a sound design
+_NEGLIGIBLE = 1e-3  # a smaller bias is not named, unless it spoils the coverage
+_AMOUNTS = METRICS | {"welfare": "value"}  # the truth needs no luck of the draw
+_WARNINGS = {
+    "biased": "is biased for {}",
+    "too narrow": "has a usual interval that holds the truth less than 95% of the time for {}",
+    "too wide": "has a usual interval that is too wide, and holds the truth more than 95% of the "
+    "time, for {}",
+    "no interval": "has too few units, or too little in an arm, for an interval on {}",
+}
+
+
+class Experiment:
+    """All effects are relative: 0.05 is 5% more than without the change.
+
+    `designs` has a row for each `design` and `metric`:
+
+    - `truth`: the effect of launching the change for everyone.
+    - `estimate`: the mean of what the design reads. `bias` is that less the truth, and
+      `bias_margin` the half-width of the bias's own 95% interval.
+    - `standard_error`: the spread of one experiment. `reported_error` is the experimenter's idea.
+    - `coverage`: how often her usual 95% interval holds the truth.
+    - `duration`: how long it must run, in `time_unit`, to find an effect of `detect` with 80% power.
+    - `verdict`: `sound`, `biased`, `too narrow`, `too wide` or `no interval`.
+
+    `readings` has each seed's `estimate`, `error` and `margin`, and `bidders` what the launch does to
+    each bidder. `sweep` holds the runs.
+    """
+
+    def __init__(
+        self, sweep: Sweep, title: str, designs: Sequence[Design], detect: float, market: Market
+    ) -> None:
+        self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
+        self._designs, counts = designs, sweep.runs["seed"].value_counts()
+        whole = counts.index[counts == len(sweep.record["cells"])]
+        self.seeds = [seed for seed in sweep.record["seeds"] if seed in whole]
+        if len(self.seeds) < 2:
+            raise InputError(f"too few seeds ran whole: {sweep.failures['error'].iloc[0]}")
+        self._timeline = timeline = market.timeline(self.seeds[0])
+        self.time_unit = "rounds" if timeline.times is None else "hours"
+        self.length = timeline.end - warmup_time(designs[0].warmup, timeline)
+
+        launch = sweep.bidders[sweep.bidders["seed"].isin(self.seeds)]
+        self._amounts = {metric: x for metric, x in _AMOUNTS.items() if x in launch}
+        totals = launch.groupby(["side", "seed"])[list(self._amounts.values())].sum()
+        self._base, self._against = (totals.loc[side].loc[self.seeds] for side in SIDES)
+        self.metrics = [x for x, name in self._amounts.items() if self._base[name].sum() > 0]
+        if not self.metrics:
+            raise InputError("nothing is sold without the change, so no effect is relative to it")
+        self.bidders = _launch_by_bidder(launch, len(self.seeds))
+        parts = [self._readings(design.name, x) for design in designs for x in self.metrics]
+        self.readings = pd.concat(parts, ignore_index=True).drop(columns="lasting")
+        self.designs = pd.DataFrame(map(self._row, parts))
+
+    def _readings(self, design: str, metric: str) -> pd.DataFrame:
+        runs = self.sweep.runs
+        rows = runs[runs["side"] == design].set_index("seed").loc[self.seeds]
+        keys = ("estimate", "error", "margin", "lasting")
+        found = rows.reindex(columns=[f"{metric}_{key}" for key in keys]).astype(float)
+        labels = pd.DataFrame({"design": design, "metric": metric, "seed": self.seeds})
+        return labels.join(found.set_axis(keys, axis=1).reset_index(drop=True))
+
+    def _row(self, readings: pd.DataFrame) -> dict[str, Any]:
+        design, metric, _ = readings.iloc[0][:3]
+        base, against = (x[self._amounts[metric]].to_numpy() for x in (self._base, self._against))
+        estimates, errors, margins, lasting = readings.iloc[:, 3:].to_numpy().T
+        count, truth = len(base), against.sum() / base.sum() - 1
+        with np.errstate(invalid="ignore"):
+            # Each seed's launch meets the same traffic as its experiment, so their errors pair.
+            paired = estimates - (against - (1 + truth) * base) / base.mean()
+            quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+            covered = np.where(
+                margins >= 0, np.abs(estimates - truth) <= margins + ROUNDING, np.nan
+            )
+            row = {
+                "design": design,
+                "metric": metric,
+                "truth": truth,
+                "estimate": estimates.mean(),
+                "bias": estimates.mean() - truth,
+                "bias_margin": quantile * paired.std(ddof=1) / math.sqrt(count),
+                "standard_error": estimates.std(ddof=1),
+                "reported_error": math.sqrt(np.mean(errors**2)),
+                "coverage": covered.mean(),
+            }
+        row["duration"] = self._duration(row, math.sqrt(np.mean(np.nan_to_num(lasting) ** 2)))
+        return row | {"verdict": _verdict(row, count)}
+
+    def _duration(self, row: dict[str, Any], lasting: float) -> float:
+        """The variance falls as 1 / duration, but for the part that is `lasting`."""
+        wanted = self.detect / special.ndtri([(1 + CONFIDENCE) / 2, POWER]).sum()
+        variance = row["standard_error"] ** 2
+        floor = variance * min(lasting / row["reported_error"], 1) ** 2 if lasting else 0.0
+        if floor >= wanted**2:
+            return math.inf
+        return float(self.length * (variance - floor) / (wanted**2 - floor))
+
+    @property
+    def finding(self) -> str:
+        """The result for the first metric, in a sentence."""
+        rows = self.designs[self.designs["metric"] == self.metrics[0]].to_dict("records")
+        reads = [
+            f"a {heading(row['design'])} {'would read ' if row is rows[0] else ''}"
+            + percentage(row["estimate"], sign="+")
+            + (" (biased)" if row["verdict"] == "biased" else "")
+            for row in rows
+        ]
+        truth = percentage(rows[0]["truth"], sign="+")
+        return f"Launched for everyone, the change moves {self.metrics[0]} by {truth}; {', '.join(reads)}."
+
+    @property
+    def notes(self) -> list[str]:
+        """Which designs mislead, and what the result rests on."""
+        notes = [
+            f"The {heading(design)} {_WARNINGS[verdict].format(', '.join(rows['metric']))}."
+            for (design, verdict), rows in self._unsound().groupby(
+                ["design", "verdict"], sort=False
+            )
+        ]
+        notes.append(
+            f"In each experiment {self._designs[0].share:.0%} gets the change. A duration gives "
+            f"{POWER:.0%} power to find an effect of {100 * self.detect:g}% with the design's true "
+            "spread; running longer does not remove a bias."
+        )
+        for design in self._designs:
+            if isinstance(design, Switchback):
+                block = design.block_for(self._timeline)
+                notes.append(f"Switchback: blocks of {block}, washout {design.washout}.")
+        if self.market.clicks == "drawn":
+            notes.append("Clicks are drawn, since their luck is most of a real experiment's noise.")
+        else:
+            notes.append("Clicks are not drawn. Where they are rare, real experiments take longer.")
+        if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
+            notes.append(f"Seeds left out because a run failed: {dropped:,}.")
+        if self.market.recorded:
+            notes.append(RECORDED)
+        return [*notes, *warmup_notes(self.sweep.record)]
+
+    def _unsound(self) -> Any:
+        return self.designs[self.designs["verdict"] != "sound"]
+
+    def __repr__(self) -> str:
+        return "\n".join([self.finding, self.designs.to_string(index=False), *self.notes])
+
+    def _repr_html_(self) -> str:
+        return notebook_html(self.finding, [self.designs], self.notes)
+
+
+def _verdict(row: dict[str, Any], count: int) -> str:
+    """Each fault is named only if so many seeds show it beyond doubt."""
+    if not math.isfinite(row["estimate"]):
+        return "no interval"
+    missing = (
+        special.bdtr(round(np.nan_to_num(row["coverage"], nan=1) * count), count, CONFIDENCE)
+        < _DOUBT
+    )
+    quantiles = special.stdtrit(count - 1, [1 - _DOUBT / 2, (1 + CONFIDENCE) / 2])
+    least = row["bias_margin"] * quantiles[0] / quantiles[1]
+    if abs(row["bias"]) > max(least, ROUNDING if missing else _NEGLIGIBLE):
+        return "biased"
+    if math.isnan(row["coverage"]):
+        return "no interval"
+    # The variance of the estimates, over the reported one, is chi-squared if that one is right.
+    high, low = special.chdtri(count - 1, [_DOUBT, 1 - _DOUBT]) / (count - 1)
+    actual, reported = row["standard_error"] ** 2, row["reported_error"] ** 2
+    if missing or actual > max(high, 1.3) * reported + ROUNDING**2:
+        return "too narrow"
+    return "too wide" if actual < min(low, 0.7) * reported - ROUNDING**2 else "sound"
+
+
+def _launch_by_bidder(launch: pd.DataFrame, seeds: int) -> pd.DataFrame:
+    """Her mean spend and value without the change and their differences; most moved spend first."""
+    base, against = (
+        launch[launch["side"] == side].groupby("name", sort=False)[["spend", "value"]].sum() / seeds
+        for side in SIDES
+    )
+    moved = against.sub(base, fill_value=0).add_suffix("_difference")
+    table = base.join(moved, how="right").fillna(0).reset_index()
+    return table.sort_values("spend_difference", key=abs, ascending=False, ignore_index=True)
