@@ -221,6 +221,10 @@ class Run:
         for name in ("conversions", "realised_value", "unbilled"):
             if name in self.by_period:
                 totals[name] = float(self.by_period[name].sum())
+        if self.market.has_rates:
+            totals["roas"] = float(self.realised_value.sum()) / (self.revenue or math.nan)
+        if "conversions" in totals:
+            totals["cpa"] = self.revenue / (totals["conversions"] or math.nan)
         if not optimum:
             return totals
         bounds = {"optimum_lower": self.optimum.lower, "optimum_upper": self.optimum.upper}

@@ -16,6 +16,8 @@ COMMANDS = (
     "run",
     "sweep",
     "compare",
+    "experiment",
+    "optimise",
     "score",
     "worst-case",
     "reproduce",

@@ -1,11 +1,12 @@
-"""What `sweep` and `compare` share, and the `--report` of those and of `run`."""
+"""What the commands of studies share, and the `--report` of those and of `run`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bidsim.cli.shared import check_writable, tell
+from bidsim.cli.shared import check_writable, open_scenario, tell
 from bidsim.protocol.errors import InputError
 from bidsim.reporting.summary import Summary
 
@@ -13,7 +14,13 @@ if TYPE_CHECKING:
     from bidsim.studies.sweeps import Sweep
 
 SOME_FAILED = 1  # exit status
+_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
 
+OtherArgument = Annotated[str | None, typer.Argument(metavar="[OTHER]", help="A second scenario.")]
+AgainstOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE|FILE", help="What differs, or a second scenario. Repeatable."),
+]
 SeedsOption = Annotated[
     int | None,
     typer.Option(metavar="N", help="How many seeds, counted from the scenario's. [default: 20]"),
@@ -39,6 +46,52 @@ ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE.html", help="Write one self-contained page."),
 ]
+
+
+def other_side(second: str | None, against: list[str], changes: list[str] | None) -> Any:
+    from bidsim.scenarios.changes import parse_change
+
+    if second and "=" in second and Path(second).suffix != ".toml":
+        raise InputError(f"{second} needs an option of its own, as in --against a=1 --against b=2")
+    files = [each for each in against if "=" not in each or Path(each).suffix == ".toml"]
+    differences = dict(parse_change(each) for each in against if each not in files)
+    files += filter(None, [second])
+    if len(files) > 1 or not (files or differences):
+        raise InputError(
+            "say what to compare with: changes such as --against mechanism.kind=first_price, "
+            "or one second scenario"
+        )
+    if files:
+        return open_scenario(files[0], changes).with_changes(differences)
+    return differences
+
+
+def varied(options: list[str]) -> dict[str, list[Any]]:
+    from bidsim.scenarios.changes import parse_value
+    from bidsim.scenarios.sections import within
+
+    axes: dict[str, list[Any]] = {}
+    for option in options:
+        key, equals, values = (part.strip() for part in option.partition("="))
+        if not key or not equals:
+            raise InputError(f"--vary {option}: write KEY=A,B, such as rounds=1000,10000")
+        if key in axes:
+            raise InputError(f"--vary {key} comes twice; give all its values at once, as {key}=A,B")
+        with within(f"--vary {key}"):
+            axes[key] = [parse_value(text) for text in _split(values)]
+    return axes
+
+
+def _split(text: str) -> list[str]:
+    """At the commas that are outside brackets and quotes."""
+    parts, depth = [""], 0
+    for token in _TOKEN.findall(text):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    return parts
 
 
 def duration(text: str | None) -> Any:

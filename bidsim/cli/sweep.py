@@ -1,17 +1,13 @@
 """`bidsim sweep`: a grid of changes to a scenario, each under many seeds."""
 
-import re
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bidsim.cli import shared, study
-from bidsim.protocol.errors import InputError
 
 if TYPE_CHECKING:
     from bidsim.market.run import Run
-
-_TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
 
 
 def command(
@@ -43,7 +39,7 @@ def command(
         from bidsim.studies.sweeps import run_sweep
 
         study.check_report(report)
-        scenario, axes = shared.open_scenario(source, changes), _axes(vary or [])
+        scenario, axes = shared.open_scenario(source, changes), study.varied(vary or [])
         with shared.progress("Runs") as progress:
             options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
             options["warmup"] = study.duration(warmup)
@@ -58,31 +54,3 @@ def command(
 def _audited(run: "Run") -> dict[str, float]:
     found = run.audit()
     return {"max_regret": found["regret"].max(skipna=False), "gamma": found.attrs["gamma"]}
-
-
-def _axes(options: list[str]) -> dict[str, list[Any]]:
-    from bidsim.scenarios.changes import parse_value
-    from bidsim.scenarios.sections import within
-
-    axes: dict[str, list[Any]] = {}
-    for option in options:
-        key, equals, values = (part.strip() for part in option.partition("="))
-        if not key or not equals:
-            raise InputError(f"--vary {option}: write KEY=A,B, such as rounds=1000,10000")
-        if key in axes:
-            raise InputError(f"--vary {key} comes twice; give all its values at once, as {key}=A,B")
-        with within(f"--vary {key}"):
-            axes[key] = [parse_value(text) for text in _split(values)]
-    return axes
-
-
-def _split(text: str) -> list[str]:
-    """At the commas that are outside brackets and quotes."""
-    parts, depth = [""], 0
-    for token in _TOKEN.findall(text):
-        depth += (token in ("[", "{")) - (token in ("]", "}"))
-        if token == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += token
-    return parts

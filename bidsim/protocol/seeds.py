@@ -14,6 +14,7 @@ class Stream(enum.IntEnum):
     BUDGETS = 5
     TARGETING = 6
     COMPETING_BIDS = 7
+    EXPERIMENT = 8
     CTR = 20
     PCTR = 21
     CVR = 22

@@ -26,6 +26,7 @@ def summarise(comparison: Comparison) -> Summary:
     return Summary(
         comparison.title,
         counted(len(comparison.seeds), "seed"),
+        comparison.finding,
         tables=[
             _metrics(comparison),
             _bidders(comparison),
@@ -38,6 +39,7 @@ def summarise(comparison: Comparison) -> Summary:
         sources=sweeps.sources(sweep),
         data={
             "title": comparison.title,
+            "finding": comparison.finding,
             "seeds": comparison.seeds,
             "metrics": comparison.metrics.to_dict("index"),
             "bidders": comparison.bidders,
@@ -53,7 +55,7 @@ def _metrics(comparison: Comparison) -> Table:
         row: Any = comparison.metrics.loc[name]
         sides = {side: amount(row[side], _margin(row)) for side in ("base", "against")}
         rows.append({"metric": heading(name)} | sides | _difference(row))
-    return Table("Differences", rows)
+    return Table("Differences, as means over a run", rows)
 
 
 def _bidders(comparison: Comparison) -> Table:

@@ -16,13 +16,14 @@ from bidsim.protocol.errors import InputError
 from bidsim.reporting import audits
 from bidsim.reporting.summary import Chart, Row, Summary, Table, headed
 from bidsim.scenarios.scenario import Scenario
-from bidsim.studies.formatting import counted, significant
+from bidsim.studies.formatting import amount, counted, heading, significant
 from bidsim.studies.notes import RECORDED, poa_note, whole_slots_matter
 
 FORMAT = "bidsim run"
 FORMAT_VERSION = 1
 
 _MOST_BIDDERS, _LARGEST_SPENDERS = 32, 15
+_OF_CLICKS = ("clicks", "conversions", "roas", "cpa")
 _NOT_SUMMED = ("name", "kind", "exhausted", "roi_target")
 
 
@@ -39,6 +40,7 @@ def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -
     return Summary(
         data["scenario"],
         _describe(run),
+        _finding(data),
         tables=tables,
         facts=facts,
         notes=[RECORDED] if run.market.recorded else [],
@@ -65,6 +67,7 @@ def _data(run: Run, name: str) -> dict[str, Any]:
         "welfare": run.welfare,
         "liquid_welfare": run.liquid_welfare,
         "fill_rate": run.fill_rate,
+        **{name: x for name, x in run.summary(optimum=False).items() if name in _OF_CLICKS},
         "optimum": {"lower": optimum.lower, "upper": optimum.upper, "converged": optimum.converged},
         "poa": run.poa,
         "poa_note": poa_note(run.market),
@@ -119,7 +122,8 @@ def _describe(run: Run) -> str:
 def _bidder_tables(data: Row) -> list[Table]:
     bidders = data["bidders"]
     columns = dict.fromkeys(["name", "kind", "budget", "spend", *bidders[0]])
-    del columns["liquid_welfare"]
+    for hidden in ("liquid_welfare", "cpa", "cpa_score"):  # ratios do not add up over bidders
+        columns.pop(hidden, None)
     if all(row["exhausted"] is None for row in bidders):
         del columns["exhausted"]
     renamed = {"exhausted": f"ran out in {data['time_unit']}"}
@@ -127,7 +131,8 @@ def _bidder_tables(data: Row) -> list[Table]:
         renamed["budget"] = "budget, all periods"
 
     def table(title: str, shown: Iterable[Row]) -> Table:
-        return Table(title, headed({renamed.get(k, k): x for k, x in r.items()} for r in shown))
+        full = map(_with_returns, shown)
+        return Table(title, headed({renamed.get(k, k): x for k, x in r.items()} for r in full))
 
     rows = [{key: row[key] for key in columns} for row in bidders]
     if len(rows) <= _MOST_BIDDERS:
@@ -150,8 +155,30 @@ def _bidder_tables(data: Row) -> list[Table]:
     ]
 
 
+def _with_returns(row: Row) -> Row:
+    """With her ROAS and CPA, in a market that has clicks and conversions."""
+    returns = {}
+    if "clicks" in row:
+        returns["roas"] = row.get("realised_value", row["value"]) / (row["spend"] or math.nan)
+    if "conversions" in row:
+        returns["cpa"] = row["spend"] / (row["conversions"] or math.nan)
+    return {**row, **returns}
+
+
 def _totals(rows: Sequence[Row]) -> dict[str, Any]:
     return {key: sum(row[key] for row in rows) for key in rows[0] if key not in _NOT_SUMMED}
+
+
+def _finding(data: Row) -> str:
+    bidders = data["bidders"]
+    bound = sum(row["budget_bound"] for row in bidders)
+    text = (
+        f"Budgets held back {bound:,} of {counted(len(bidders), 'bidder')}, and the market earned "
+        f"{amount(data['revenue'])} from a welfare of {amount(data['welfare'])}"
+    )
+    if not math.isfinite(data["poa"]):
+        return f"{text}."
+    return f"{text}; liquid welfare was {1 / data['poa']:.1%} of the best possible."
 
 
 def _facts(data: Row) -> list[tuple[str, str]]:
@@ -161,10 +188,9 @@ def _facts(data: Row) -> list[tuple[str, str]]:
         ("Liquid welfare", significant(data["liquid_welfare"], 7)),
         ("Fill rate", f"{data['fill_rate']:.1%} of slots"),
     ]
-    if bound := sum(row["budget_bound"] for row in data["bidders"]):
-        facts.append(
-            ("Budgets", f"held back {bound:,} of {counted(len(data['bidders']), 'bidder')}")
-        )
+    for name in _OF_CLICKS:
+        if name in data:
+            facts.append((heading(name)[0].upper() + heading(name)[1:], amount(data[name])))
     violations = [row["roi_violation"] for row in data["bidders"] if "roi_violation" in row]
     if any(violations):
         count, excess = sum(each > 0 for each in violations), significant(sum(violations))
@@ -195,5 +221,5 @@ def _optimum_facts(data: Row) -> list[tuple[str, str]]:
 def _charts(run: Run) -> Iterator[Chart]:
     from bidsim.studies import figures
 
-    for draw in (figures.multipliers, figures.spend, figures.prices, figures.welfare):
+    for draw in (figures.spend, figures.welfare, figures.multipliers, figures.prices):
         yield Chart(draw.__name__, partial(draw, run))

@@ -22,6 +22,7 @@ def summarise(sweep: Sweep) -> Summary:
     return Summary(
         record["name"],
         f"{done}{sweep.planned:,} runs ({len(record['cells']):,} × {len(record['seeds']):,} seeds)",
+        _finding(sweep, cells),
         tables=[_cells(sweep, cells), failures(sweep)],
         notes=_notes(sweep),
         charts=_charts(sweep),
@@ -41,6 +42,30 @@ def failures(sweep: Sweep) -> Table:
 def sources(sweep: Sweep) -> list[str]:
     files = sweep.record.get("data_files", {}).items()
     return [*sweep.record["scenarios"], *(f"{name}: SHA-256 {digest}" for name, digest in files)]
+
+
+def _finding(sweep: Sweep, cells: Any) -> str:
+    if cells.empty:
+        return "No run has finished."
+
+    def value(row: Any, metric: str) -> str:
+        return with_margin(row[metric], row[f"{metric}_high"] - row[metric])
+
+    def where(index: Any) -> str:
+        return ", ".join(f"{key} = {cells[key][index]}" for key in sweep.keys)
+
+    parts = []
+    for metric in ("revenue", "welfare"):
+        top, bottom = cells[metric].idxmax(), cells[metric].idxmin()
+        high, low = cells.loc[top], cells.loc[bottom]
+        if not _varies(cells[metric]):
+            parts.append(f"{metric} is {value(high, metric)}{' throughout' if sweep.keys else ''}")
+        elif high[f"{metric}_low"] <= low[f"{metric}_high"]:
+            parts.append(f"{metric} stays between {value(low, metric)} and {value(high, metric)}")
+        else:
+            lowest = f"{value(low, metric)} with {where(bottom)}"
+            parts.append(f"{metric} goes from {lowest} to {value(high, metric)} with {where(top)}")
+    return f"Mean {'; '.join(parts)}."
 
 
 def _cells(sweep: Sweep, cells: pd.DataFrame) -> Table:

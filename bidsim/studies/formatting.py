@@ -3,11 +3,27 @@
 import math
 
 _HEADINGS = {"name": "bidder"}
-_ACRONYMS = {"poa": "PoA", "roi": "ROI"}
+_ACRONYMS = {"poa": "PoA", "roi": "ROI", "roas": "ROAS", "cpa": "CPA"}
+_UNITS = dict.fromkeys(
+    ["revenue", "welfare", "liquid_welfare", "max_regret", "realised_value", "unbilled"],
+    "money a run",
+) | {
+    "clicks": "a run",
+    "conversions": "a run",
+    "fill_rate": "share of slots",
+    "poa": "optimum / liquid welfare",
+    "gamma": "best utility / her own",
+    "roas": "value / spend",
+    "cpa": "money a conversion",
+}
 
 
 def heading(column: str) -> str:
     return _HEADINGS.get(column) or " ".join(_ACRONYMS.get(x, x) for x in column.split("_"))
+
+
+def with_unit(metric: str) -> str:
+    return f"{heading(metric)} ({_UNITS[metric]})" if metric in _UNITS else heading(metric)
 
 
 def counted(count: int, noun: str) -> str:

@@ -43,11 +43,11 @@ class Experiment:
       `bias_margin` the half-width of the bias's own 95% interval.
     - `standard_error`: the spread of one experiment. `reported_error` is the experimenter's idea.
     - `coverage`: how often her usual 95% interval holds the truth.
-    - `duration`: how long it must run, in `time_unit`, to find an effect of `detect` with 80% power.
+    - `duration`: the time, in `time_unit`, to find an effect of `detect` with 80% power.
     - `verdict`: `sound`, `biased`, `too narrow`, `too wide` or `no interval`.
 
-    `readings` has each seed's `estimate`, `error` and `margin`, and `bidders` what the launch does to
-    each bidder. `sweep` holds the runs.
+    `readings` has each seed's `estimate`, `error` and `margin`, and `bidders` what the launch does
+    to each bidder. `sweep` holds the runs.
     """
 
     def __init__(
@@ -129,7 +129,8 @@ class Experiment:
             for row in rows
         ]
         truth = percentage(rows[0]["truth"], sign="+")
-        return f"Launched for everyone, the change moves {self.metrics[0]} by {truth}; {', '.join(reads)}."
+        launch = f"Launched for everyone, the change moves {self.metrics[0]} by {truth}"
+        return f"{launch}; {', '.join(reads)}."
 
     @property
     def notes(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from bidsim.studies.figures import style
 from bidsim.studies.figures.comparisons import differences, gains
+from bidsim.studies.figures.decisions import designs, frontier
 from bidsim.studies.figures.graphs import price_graph, targeting_graph
 from bidsim.studies.figures.grids import curve, heat_map
 from bidsim.studies.figures.runs import multipliers, overview, pacing, prices, spend, welfare
@@ -10,7 +11,9 @@ from bidsim.studies.figures.validations import real_by_hour, real_by_part
 
 __all__ = [
     "curve",
+    "designs",
     "differences",
+    "frontier",
     "gains",
     "heat_map",
     "multipliers",

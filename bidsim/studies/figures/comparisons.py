@@ -36,7 +36,7 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     ax.set_yticks(range(len(rows)), [style.literal(heading(name)) for name in rows.index])
     ax.set_ylim(len(rows) - 0.5, -0.7)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
-    return style.label(ax, "What changes", "change from the base, with its 95% interval")
+    return style.label(ax, "What changes", "change from the base (%), with its 95% interval")
 
 
 def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
@@ -69,7 +69,7 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     ax.set_ylim(1.02 * len(rows) + 0.5, 0.5 - 0.02 * len(rows))
     style.legend(ax)
     aims = " or ".join(sorted({aim.partition(",")[0] for aim in rows["objective"]}))
-    x = f"difference in her {aims}, with its 95% interval"
+    x = f"difference in her {aims} (money), with its 95% interval"
     return style.label(ax, "Who gains and who loses", x, "" if named else "bidders, by rank")
 
 

@@ -14,7 +14,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
-from bidsim.studies.formatting import amount, heading
+from bidsim.studies.formatting import amount, heading, with_unit
 from bidsim.studies.intervals import listed, require, summarise, varied_keys
 
 _MOST_TICKS, _MOST_ANNOTATED, _MOST_TOLD_APART = 12, 80, 32
@@ -35,7 +35,7 @@ def curve(
     others = [key for key in varied_keys(runs) if key != x and runs[key].nunique() > 1]
     keys = listed(others if by is None else by)
     cells, ax = summarise(runs, [y], [x, *keys]), style.axes(ax)
-    style.label(ax, "", style.literal(x, 60), style.literal(heading(y)))
+    style.label(ax, "", style.literal(x, 60), style.literal(with_unit(y), 48))
     if not np.isfinite(cells[y].to_numpy(float)).any():
         style.note(ax, f"{style.literal(heading(y))} is undefined")
         return ax
@@ -115,7 +115,7 @@ def heat_map(
     means = np.full((len(rows), len(columns)), np.nan)
     means[row, column] = cells[value]
     image = ax.imshow(means, cmap=style.COLOUR_MAP, origin="lower", aspect="auto")
-    bar = ax.figure.colorbar(image, ax=ax, label=style.literal(heading(value)))
+    bar = ax.figure.colorbar(image, ax=ax, label=style.literal(with_unit(value), 48))
     bar.ax.ticklabel_format(useOffset=False)
     bar.ax.tick_params(labelsize=9)
     if means.size <= _MOST_ANNOTATED and len(columns) <= 8:

@@ -72,7 +72,7 @@ def spend(run: Run, ax: Axes | None = None) -> Axes:
     limited, shown = np.isfinite(run.budgets) & (run.budgets > 0), _shown(run)
     times, spent = np.append(0, run.trace.times[shown]), _from_zero(run.trace.spend[shown])
     if not limited.any():
-        ax = _time_axes(run, ax, "Spend (no budget to plan for)", "spent so far")
+        ax = _time_axes(run, ax, "Spend (no budget to plan for)", "money spent so far")
         _draw(ax, run, times, spent)
     else:
         title = "Spend against plan"
@@ -146,7 +146,7 @@ def prices(run: Run, ax: Axes | None = None) -> Axes:
 
     The axis leaves out the dearest twentieth of the prices, whose tail would flatten the mean.
     """
-    ax, trace = _time_axes(run, ax, "Prices", "price per click"), run.trace
+    ax, trace = _time_axes(run, ax, "Prices", "money per click"), run.trace
     if not run.wins.any():
         style.note(ax, "nothing was sold")
         return ax

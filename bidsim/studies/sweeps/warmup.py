@@ -8,10 +8,11 @@ from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
 from bidsim.market.timeline import Timeline
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
 
 Warmup = float | str | None  # a time, written as a `Market`'s period is
 
-_AMOUNTS = ("value", "spend", "wins")
+_AMOUNTS = ("value", "spend", "wins", "clicks", "conversions", "realised_value", "unbilled")
 
 
 def warmup_time(warmup: Warmup, timeline: Timeline) -> float:
@@ -31,7 +32,7 @@ class Checkpoint:
     def __init__(self, simulation: Simulation, time: float) -> None:
         simulation.advance(time)
         self._period, self._round = simulation.period, simulation.round
-        self._totals = {name: getattr(simulation, name) for name in _AMOUNTS}
+        self._totals = {name: simulation.so_far(name) for name in _AMOUNTS}
 
     def after(self, run: Run) -> Run:
         """The finished run with only what came later in its totals. Its trace is the whole run's.
@@ -40,13 +41,23 @@ class Checkpoint:
         """
         later, now = copy.copy(run), self._period
         later.by_period = parts = {name: part.copy() for name, part in run.by_period.items()}
+        for name in parts.keys() & self._totals.keys():
+            parts[name][now] -= self._totals[name] - parts[name][:now].sum(axis=0)
         for name, part in parts.items():
             part[:now] = -1 if name == "exhausted" else 0
-        for name, total in self._totals.items():
-            parts[name][now] -= total
-        parts["budget"][now] = np.maximum(parts["budget"][now] - self._totals["spend"], 0)
-        worth = parts["value"][now] / run.campaigns.roi_targets
-        parts["liquid_welfare"][now] = np.minimum(parts["budget"][now], worth)
+        spent = run.by_period["spend"][now] - parts["spend"][now]
+        parts["budget"][now] = np.maximum(parts["budget"][now] - spent, 0)
+
+        def cut(whole: Floats, like: str) -> Floats:
+            before = run.by_period.get(like, run.by_period["value"])
+            return np.asarray(whole * parts.get(like, parts["value"]) / np.where(before, before, 1))
+
+        later.target_value = cut(run.target_value, "value")
+        later.realised_target_value = cut(run.realised_target_value, "realised_value")
+        willing, total = later.target_value / run.campaigns.roi_targets, run.campaigns.is_total
+        later.budgets = np.where(total, parts["budget"].max(axis=0), parts["budget"].sum(axis=0))
+        reached = np.diff(np.minimum(later.budgets, willing.cumsum(axis=0)), axis=0, prepend=0)
+        parts["liquid_welfare"] = np.where(total, reached, np.minimum(parts["budget"], willing))
         later.value, later.spend, later.wins = (parts[x].sum(0) for x in ("value", "spend", "wins"))
         later.revenue, later.welfare = float(later.spend.sum()), float(later.value.sum())
         later.liquid_welfare, later.outcomes = float(parts["liquid_welfare"].sum()), {}
