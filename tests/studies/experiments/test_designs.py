@@ -1,0 +1,128 @@
+"""Each design, on markets in which theory says what it reads."""
+
+import math
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import bidsim
+from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.market.values import Uniform
+from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.studies.experiments.readings import METRICS, readings
+
+TRUTHFUL = bidsim.Market([Truthful(), Truthful()], SecondPrice(), Uniform(), rounds=2000)
+PACERS = bidsim.Market([BGPacing(200)] * 5, SecondPrice(), Uniform(), rounds=40_000, period=4000)
+RESERVE = {"mechanism.reserve": 0.5}
+
+
+def table(*arguments, metric="revenue", **options):
+    rows = bidsim.experiment(*arguments, jobs=1, **options).designs
+    return rows[rows["metric"] == metric].set_index("design")
+
+
+def test_shared_budgets_make_a_traffic_split_and_a_quick_switchback_lie():
+    """Revenue is the budgets at either price. The top of n values is 1/(n − 1) above the next."""
+    rows = table(PACERS, {"mechanism": FirstPrice()}, 10, block=4)
+    assert rows["truth"].tolist() == pytest.approx([0, 0, 0], abs=0.005)
+    assert rows["estimate"].to_dict() == pytest.approx(
+        {"traffic_split": 1 / 4, "budget_split": 0, "switchback": 1 / 4}, abs=0.02
+    )  # one experiment has a spread of 0.02
+    assert rows["verdict"]["traffic_split"] == "biased"
+    assert rows["coverage"]["traffic_split"] == 0
+    days = table(PACERS, {"mechanism": FirstPrice()}, 10, designs="switchback", block=4000)
+    assert days["estimate"].item() == pytest.approx(0, abs=0.01)
+
+
+def test_a_campaign_split_counts_what_the_treated_take_from_the_others():
+    market = TRUTHFUL.replace(bidders=[FixedMultiplier(multiplier=0.5)] * 2, rounds=100_000)
+    d = 0.02
+    change = {"bidders.multiplier": 0.5 * (1 + d)}
+    rows = bidsim.experiment(market, change, 40, designs="campaign_split", jobs=1).designs
+    rows = rows.set_index("metric").loc[["revenue", "wins"]]
+    assert rows["truth"].tolist() == pytest.approx([d, 0])
+    assert rows["estimate"].tolist() == pytest.approx([3 * d, 2 * d], abs=0.004)  # 3 errors
+    assert rows["coverage"].isna().all()  # one campaign in an arm gives no interval
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_without_interference_each_design_is_unbiased_and_covers(share):
+    """Revenue rises from 1/3 to 5/12."""
+    rows = table(TRUTHFUL, RESERVE, 120, share=share, warmup=200, block=20, washout=5)
+    assert rows["truth"].tolist() == pytest.approx([1 / 4] * 3, abs=0.005)
+    assert (rows["bias"].abs() < 1.5 * rows["bias_margin"]).all()
+    assert rows["coverage"].tolist() == pytest.approx([0.95] * 3, abs=0.06)  # 3 errors
+    assert set(rows["verdict"]) == {"sound"}
+
+
+def test_with_no_change_an_interval_covers_zero_or_the_result_says_otherwise():
+    market = PACERS.replace(bidders=[Truthful(budget=20)] * 10, rounds=4000, period=None)
+    test = bidsim.experiment(market, {}, 60, jobs=1)
+    rows = test.designs.set_index(["metric", "design"]).loc["revenue"]
+    assert (rows["truth"] == 0).all()
+    assert rows["coverage"][["traffic_split", "switchback"]].min() >= 0.87
+    # Each arm spends its budgets whatever happens, which an auction's own spread does not show.
+    assert rows["verdict"]["budget_split"] == "too wide"
+    assert any(note.startswith("The budget split") for note in test.notes)
+
+
+def test_a_duration_rests_on_drawn_clicks():
+    """A lone bidder pays 1 for each click, so an auction's revenue has a variance of p(1 − p)."""
+    market = bidsim.Market(
+        [Truthful()], FirstPrice(), bidsim.values.Constant(), rounds=5000, ctr=0.05
+    )
+    row = table(market, {}, 100, designs="traffic_split", detect=0.02).iloc[0]
+    needed = 4 * 0.95 / 0.05 * (2.8016 / 0.02) ** 2
+    assert row["duration"] == pytest.approx(needed, rel=3 * math.sqrt(2 / 100))
+    assert row["reported_error"] == pytest.approx(math.sqrt(4 * 19 / 5000), rel=0.06)
+
+
+def test_arms_may_differ_in_their_click_model():
+    market = TRUTHFUL.replace(ctr=0.2, rounds=20_000)
+    rows = table(market, {"ctr": 0.3}, 10, metric="clicks")
+    assert rows[["truth", "estimate"]].to_numpy() == pytest.approx(0.5, abs=0.04)
+
+
+def test_no_duration_tells_unequal_campaigns_apart():
+    market = TRUTHFUL.replace(bidders=[Truthful()] * 8, values=Uniform(scales=[1, 2] * 4))
+    assert table(market, {}, 10, designs="campaign_split")["duration"].item() == math.inf
+
+
+def test_the_usual_interval_is_welchs():
+    rng, treated = np.random.default_rng(0), np.arange(12) < 4
+    totals = rng.normal(10, np.where(treated, 3, 1))
+    totals[treated] += totals[~treated].mean() - totals[treated].mean()
+    found = readings(dict.fromkeys(METRICS.values(), totals), np.ones(12), treated)
+    welch = stats.ttest_ind(totals[treated], totals[~treated], equal_var=False)
+    assert found["wins_margin"] == pytest.approx(welch.confidence_interval().high / totals.mean())
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "words"),
+    [
+        (
+            RESERVE,
+            {"designs": ["campaign_split"]},
+            "cannot express a change of mechanism.*Use traffic",
+        ),
+        (
+            {"bidders.budget": 5},
+            {"designs": ["switchback"]},
+            "of bidders.*budget_split or campaign",
+        ),
+        ({"bidders.0.budget": 5}, {"designs": ["campaign_split"]}, "two bidders or more"),
+        ({"rounds": 10}, {}, "No design can"),
+        (RESERVE, {"designs": ["trafic_split"]}, "did you mean 'traffic_split'"),
+        (RESERVE, {"designs": []}, "give a design"),
+        (RESERVE, {"share": 1}, "share must be above 0 and below 1"),
+        (RESERVE, {"share": math.nan}, "share must be"),
+        (RESERVE, {"block": 5000}, "as long as the run, or longer"),
+        (RESERVE, {"block": "1 day"}, "needs auctions with times"),
+        (RESERVE, {"block": 100, "washout": 100}, "fewer than two blocks"),
+        (RESERVE, {"seeds": 1}, "two seeds"),
+    ],
+)
+def test_what_cannot_be_done_is_refused(change, options, words):
+    with pytest.raises(bidsim.InputError, match=words):
+        bidsim.experiment(TRUTHFUL, change, **options)
