@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from bidsim.reporting import sweeps
+from bidsim.reporting import segments, sweeps
 from bidsim.reporting.summary import Chart, Summary, Table, headed
 from bidsim.studies.comparison import Comparison
 from bidsim.studies.formatting import amount, change, counted, heading
@@ -22,6 +22,7 @@ _HOW_TO_READ = [
 
 def summarise(comparison: Comparison) -> Summary:
     sweep, audit = comparison.sweep, comparison.best_responses
+    base, against = comparison.markets
     responses: list[Any] = [] if audit is None else audit.reset_index().to_dict("records")
     return Summary(
         comparison.title,
@@ -36,6 +37,7 @@ def summarise(comparison: Comparison) -> Summary:
         facts=[("Bidders, each by her own objective", _verdicts(comparison))],
         notes=[*_HOW_TO_READ, *poa_notes(sweep.runs), *comparison.notes],
         charts=_charts(comparison),
+        page_tables=segments.of_sides(base, against, comparison.seeds[0]),
         sources=sweeps.sources(sweep),
         data={
             "title": comparison.title,

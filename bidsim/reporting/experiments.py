@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 from bidsim.reporting import sweeps
 from bidsim.reporting.summary import Chart, Row, Summary, Table, headed
@@ -15,14 +16,13 @@ _MOST_BIDDERS = 10
 def summarise(experiment: Experiment) -> Summary:
     sweep, unit, rows = experiment.sweep, experiment.time_unit, experiment.designs
     needed = f"to find {100 * experiment.detect:g}%"
-    tables = [
-        Table(
-            f"{metric.capitalize()}: the true effect is {change(part['truth'].iloc[0])}",
-            [_row(row) | {needed: _duration(row["duration"], unit)} for _, row in part.iterrows()],
-        )
-        for metric in experiment.metrics
-        for part in [rows[rows["metric"] == metric]]
-    ]
+    tables = []
+    for metric in experiment.metrics:
+        own: list[Any] = rows[rows["metric"] == metric].to_dict("records")
+        truth = percentage(own[0]["truth"], own[0]["truth_margin"], "+")
+        shown = [_row(row) | {needed: _duration(row["duration"], unit)} for row in own]
+        if any(row["standard_error"] or row["estimate"] for row in own):
+            tables.append(Table(f"{metric.capitalize()}: the true effect is {truth}", shown))
     moved = experiment.bidders[experiment.bidders["spend_difference"] != 0].head(_MOST_BIDDERS)
     title = "The bidders whose spend moves most at launch (money, means over seeds)"
     return Summary(

@@ -19,10 +19,11 @@ _MOST_ROWS = 1000
 
 def write_page(summary: Summary, path: Location) -> None:
     source = Path(__file__).with_suffix(".html").read_text(encoding="utf-8")
+    tables = [*summary.tables, *summary.page_tables]
     page = jinja2.Template(source, autoescape=True, trim_blocks=True).render(
         summary=summary,
         images=[(chart.caption, _svg_in_base64(chart)) for chart in summary.charts],
-        tables=[table.as_text(_MOST_ROWS) for table in summary.tables if table.rows],
+        tables=[table.as_text(_MOST_ROWS) for table in tables if table.rows],
         version=bidsim.__version__,
         zip=zip,
     )

@@ -13,7 +13,7 @@ import bidsim
 from bidsim.market.run import Run
 from bidsim.market.tables import bidder_columns, period_columns
 from bidsim.protocol.errors import InputError
-from bidsim.reporting import audits
+from bidsim.reporting import audits, segments
 from bidsim.reporting.summary import Chart, Row, Summary, Table, headed
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.formatting import amount, counted, heading, significant
@@ -45,6 +45,7 @@ def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -
         facts=facts,
         notes=[RECORDED] if run.market.recorded else [],
         charts=_charts(run),
+        page_tables=segments.of_run(run),
         sources=[scenario.to_toml() if scenario else repr(run.market)],
         data=data,
     )

@@ -29,7 +29,7 @@ class Chart(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """A terminal leaves out `charts` and `sources`, and JSON holds only `data`."""
+    """A terminal leaves out `charts`, `page_tables` and `sources`, and JSON holds only `data`."""
 
     title: str
     subtitle: str
@@ -38,11 +38,12 @@ class Summary(NamedTuple):
     facts: Sequence[tuple[str, str]] = ()  # each with its label
     notes: Sequence[str] = ()
     charts: Iterable[Chart] = ()  # a generator spares the terminal from importing matplotlib
+    page_tables: Iterable[Table] = ()  # and from working these out
     sources: Sequence[str] = ()  # the text of scenarios, and the digests of their data
     data: Any = None  # may hold arrays and DataFrames
 
 
-def headed(rows: Iterable[Row]) -> list[Row]:
+def headed(rows: Iterable[Mapping[Any, Any]]) -> list[Row]:
     """The rows, with headings in place of the columns' names."""
     return [{heading(key): entry for key, entry in row.items()} for row in rows]
 

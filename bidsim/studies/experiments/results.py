@@ -21,7 +21,9 @@ from bidsim.studies.sweeps.warmup import warmup_time
 from bidsim.studies.tables import notebook_html
 
 POWER = 0.8
-_DOUBT = 0.01  # the chance of each kind of wrong verdict on a sound design
+SOUND = "no fault seen"
+# The chances of each wrong verdict on a sound design. They are small since there are many rows.
+_DOUBT_OF_BIAS, _DOUBT_OF_SPREAD, _DOUBT_OF_COVERAGE = 0.001, 0.002, 0.02
 _NEGLIGIBLE = 1e-3  # a smaller bias is not named, unless it spoils the coverage
 _AMOUNTS = METRICS | {"welfare": "value"}  # the truth needs no luck of the draw
 _WARNINGS = {
@@ -38,13 +40,13 @@ class Experiment:
 
     `designs` has a row for each `design` and `metric`:
 
-    - `truth`: the effect of launching the change for everyone.
+    - `truth`: the effect of launching the change for everyone, within `truth_margin`.
     - `estimate`: the mean of what the design reads. `bias` is that less the truth, and
       `bias_margin` the half-width of the bias's own 95% interval.
     - `standard_error`: the spread of one experiment. `reported_error` is the experimenter's idea.
     - `coverage`: how often her usual 95% interval holds the truth.
     - `duration`: the time, in `time_unit`, to find an effect of `detect` with 80% power.
-    - `verdict`: `sound`, `biased`, `too narrow`, `too wide` or `no interval`.
+    - `verdict`: `no fault seen`, `biased`, `too narrow`, `too wide` or `no interval`.
 
     `readings` has each seed's `estimate`, `error` and `margin`, and `bidders` what the launch does
     to each bidder. `sweep` holds the runs.
@@ -90,7 +92,8 @@ class Experiment:
         count, truth = len(base), against.sum() / base.sum() - 1
         with np.errstate(invalid="ignore"):
             # Each seed's launch meets the same traffic as its experiment, so their errors pair.
-            paired = estimates - (against - (1 + truth) * base) / base.mean()
+            launch_errors = (against - (1 + truth) * base) / base.mean()
+            paired = estimates - launch_errors
             quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
             covered = np.where(
                 margins >= 0, np.abs(estimates - truth) <= margins + ROUNDING, np.nan
@@ -99,6 +102,7 @@ class Experiment:
                 "design": design,
                 "metric": metric,
                 "truth": truth,
+                "truth_margin": quantile * launch_errors.std(ddof=1) / math.sqrt(count),
                 "estimate": estimates.mean(),
                 "bias": estimates.mean() - truth,
                 "bias_margin": quantile * paired.std(ddof=1) / math.sqrt(count),
@@ -128,7 +132,7 @@ class Experiment:
             + (" (biased)" if row["verdict"] == "biased" else "")
             for row in rows
         ]
-        truth = percentage(rows[0]["truth"], sign="+")
+        truth = percentage(rows[0]["truth"], rows[0]["truth_margin"], "+")
         launch = f"Launched for everyone, the change moves {self.metrics[0]} by {truth}"
         return f"{launch}; {', '.join(reads)}."
 
@@ -161,7 +165,7 @@ class Experiment:
         return [*notes, *warmup_notes(self.sweep.record)]
 
     def _unsound(self) -> Any:
-        return self.designs[self.designs["verdict"] != "sound"]
+        return self.designs[self.designs["verdict"] != SOUND]
 
     def __repr__(self) -> str:
         return "\n".join([self.finding, self.designs.to_string(index=False), *self.notes])
@@ -174,22 +178,20 @@ def _verdict(row: dict[str, Any], count: int) -> str:
     """Each fault is named only if so many seeds show it beyond doubt."""
     if not math.isfinite(row["estimate"]):
         return "no interval"
-    missing = (
-        special.bdtr(round(np.nan_to_num(row["coverage"], nan=1) * count), count, CONFIDENCE)
-        < _DOUBT
-    )
-    quantiles = special.stdtrit(count - 1, [1 - _DOUBT / 2, (1 + CONFIDENCE) / 2])
+    covered = round(np.nan_to_num(row["coverage"], nan=1) * count)
+    missing = special.bdtr(covered, count, CONFIDENCE) < _DOUBT_OF_COVERAGE
+    quantiles = special.stdtrit(count - 1, [1 - _DOUBT_OF_BIAS / 2, (1 + CONFIDENCE) / 2])
     least = row["bias_margin"] * quantiles[0] / quantiles[1]
     if abs(row["bias"]) > max(least, ROUNDING if missing else _NEGLIGIBLE):
         return "biased"
     if math.isnan(row["coverage"]):
         return "no interval"
     # The variance of the estimates, over the reported one, is chi-squared if that one is right.
-    high, low = special.chdtri(count - 1, [_DOUBT, 1 - _DOUBT]) / (count - 1)
+    high, low = special.chdtri(count - 1, [_DOUBT_OF_SPREAD, 1 - _DOUBT_OF_SPREAD]) / (count - 1)
     actual, reported = row["standard_error"] ** 2, row["reported_error"] ** 2
     if missing or actual > max(high, 1.3) * reported + ROUNDING**2:
         return "too narrow"
-    return "too wide" if actual < min(low, 0.7) * reported - ROUNDING**2 else "sound"
+    return "too wide" if actual < min(low, 0.7) * reported - ROUNDING**2 else SOUND
 
 
 def _launch_by_bidder(launch: pd.DataFrame, seeds: int) -> pd.DataFrame:

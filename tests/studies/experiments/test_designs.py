@@ -53,7 +53,7 @@ def test_without_interference_each_design_is_unbiased_and_covers(share):
     assert rows["truth"].tolist() == pytest.approx([1 / 4] * 3, abs=0.005)
     assert (rows["bias"].abs() < 1.5 * rows["bias_margin"]).all()
     assert rows["coverage"].tolist() == pytest.approx([0.95] * 3, abs=0.06)  # 3 errors
-    assert set(rows["verdict"]) == {"sound"}
+    assert set(rows["verdict"]) == {"no fault seen"}
 
 
 def test_with_no_change_an_interval_covers_zero_or_the_result_says_otherwise():
