@@ -16,7 +16,7 @@ def tables(audit: Row) -> list[Table]:
     bidders, title = audit["bidders"], "Against the best fixed multiplier in hindsight"
     if len(bidders) > _MOST_BIDDERS:
         bidders = sorted(bidders, key=lambda row: -row["regret"])[: _MOST_BIDDERS // 2]
-        title += ": those with most regret (--json or --out gives all)"
+        title += ": those with most regret"
     others = [key for key in bidders[0] if key not in {*_FIXED, *_NOT_SHOWN}]
     defined = [key for key in others if not all(math.isnan(row[key]) for row in bidders)]
     parts = {title: [*_FIXED, "gamma"], "Against the other benchmarks": defined}

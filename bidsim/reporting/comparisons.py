@@ -63,7 +63,7 @@ def _metrics(comparison: Comparison) -> Table:
 def _bidders(comparison: Comparison) -> Table:
     changed, rows = comparison.changed, []
     most = changed["difference"].abs().nlargest(_MOST_BIDDERS).index
-    for _, row in changed.loc[most].sort_index().iterrows():
+    for _, row in changed.loc[most].iterrows():
         labels = {heading(key): row[key] for key in ("name", "verdict", "objective")}
         amounts = {
             key: amount(row[f"{key}_difference"], _margin(row), "+")

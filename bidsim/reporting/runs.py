@@ -151,7 +151,7 @@ def _bidder_tables(data: Row) -> list[Table]:
         for kind, group in by_kind.items()
     )
     return [
-        table("The largest spenders (--json or --out gives all)", [*largest, others]),
+        table("The largest spenders", [*largest, others]),
         table("Bidders by kind", kinds),
     ]
 

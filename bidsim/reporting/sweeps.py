@@ -61,7 +61,7 @@ def _finding(sweep: Sweep, cells: Any) -> str:
         if not _varies(cells[metric]):
             parts.append(f"{metric} is {value(high, metric)}{' throughout' if sweep.keys else ''}")
         elif high[f"{metric}_low"] <= low[f"{metric}_high"]:
-            parts.append(f"{metric} stays between {value(low, metric)} and {value(high, metric)}")
+            parts.append(f"{metric} ranges from {value(low, metric)} to {value(high, metric)}")
         else:
             lowest = f"{value(low, metric)} with {where(bottom)}"
             parts.append(f"{metric} goes from {lowest} to {value(high, metric)} with {where(top)}")

@@ -24,7 +24,7 @@ def best_responses(markets: Mapping[str, Market], seed: int) -> "pd.DataFrame":
     """A row for each market, from an audit of one run.
 
     `share` is the sum of the bidders' objectives over the sum of their best fixed multipliers'.
-    `worst_bidder` is the one with most regret, and `worst_share` is her own share.
+    `most_regret` names the bidder who has it, and `her_share` is her own.
     """
     import pandas as pd
 
@@ -40,8 +40,8 @@ def _row(market: Market, seed: int) -> dict[str, Any]:
     worst = int(np.argmax(best - reached))
     return {
         "share": _share(reached.sum(), best.sum()),
-        "worst_bidder": market.names[worst],
-        "worst_share": _share(reached[worst], best[worst]),
+        "most_regret": market.names[worst],
+        "her_share": _share(reached[worst], best[worst]),
     }
 
 

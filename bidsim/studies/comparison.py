@@ -160,9 +160,12 @@ class Comparison:
     def finding(self) -> str:
         """The result in a sentence."""
         revenue, welfare, liquid = map(self.effect_on, ("revenue", "welfare", "liquid_welfare"))
-        verdicts = f"{len(self.gainers):,} clearly gain and {len(self.losers):,} clearly lose"
-        bidders = counted(len(self.bidders), "bidder")
-        return f"{revenue.capitalize()}, {welfare} and {liquid}; of {bidders}, {verdicts}."
+        winners, losers = len(self.gainers), len(self.losers)
+        return (
+            f"{revenue.capitalize()}, {welfare} and {liquid}, with "
+            f"{counted(winners, 'clear winner')} and {counted(losers, 'clear loser')} "
+            f"among {counted(len(self.bidders), 'bidder')}."
+        )
 
     @property
     def best_responses(self) -> "pd.DataFrame | None":

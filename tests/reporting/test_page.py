@@ -18,7 +18,9 @@ from matplotlib import image
 from typer.testing import CliRunner
 
 import bidsim
+from bidsim.agents import Truthful
 from bidsim.cli import app
+from bidsim.mechanisms import FirstPrice
 from bidsim.studies.report import write_report
 
 NAMES = ["<b>x</b>", "$a_b$", "=1+1", "_$\\frac{ 広告"]
@@ -29,7 +31,7 @@ TABLE = {
     "values": {"kind": "uniform"},
     "bidders": [{"kind": "bg_pacing", "name": NAMES, "budget": 10}],
 }
-FIGURES = {"run": 4, "sweep": 4, "compare": 2}
+FIGURES = {"run": 4, "sweep": 5, "compare": 2, "experiment": 2, "optimise": 3}
 
 
 @pytest.fixture(scope="module")
@@ -41,6 +43,8 @@ def folder(tmp_path_factory):
         "run": [],
         "sweep": [*vary, "--seeds", 2, "--jobs", 1, "--out", folder / "out"],
         "compare": ["--against", "mechanism.kind=first_price", "--seeds", 3, "--jobs", 1],
+        "experiment": ["--against", "mechanism.reserve=0.9", "--seeds", 3, "--jobs", 1],
+        "optimise": ["--vary", "budget_scale=1:2", "--seeds", 2, "--jobs", 1],
     }
     for name, rest in options.items():
         command = [name, folder / "s.toml", *rest, "--report", folder / f"{name}.html"]
@@ -50,11 +54,13 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", FIGURES)
-def test_names_stay_text_in_the_figures(folder, name):
+@pytest.mark.parametrize(
+    ("name", "at"), [("run", 0), ("sweep", 0), ("compare", 1), ("optimise", 2)]
+)
+def test_names_stay_text_in_the_figures(folder, name, at):
     page = (folder / f"{name}.html").read_text(encoding="utf-8")
     first = [base64.b64decode(data) for data in re.findall('base64,([^"]*)', page)]
-    drawn = ElementTree.fromstring(first[name == "compare"])
+    drawn = ElementTree.fromstring(first[at])
     texts = {(each.text or "").lstrip("\u200b") for each in drawn.findall(".//{*}text")}
     assert set(NAMES) <= texts
 
@@ -69,6 +75,16 @@ def test_names_stay_text_in_the_csv_and_in_jupyter(folder):
         assert "&lt;b&gt;x&lt;/b&gt;" in html
         assert "<b>" not in html
         assert "mathjax_ignore" in html
+
+
+def test_a_page_shows_the_markets_clicks_conversions_and_segments(tmp_path):
+    """She pays 4 a click in one segment and 2 in the other, and every second click converts."""
+    log = bidsim.values.Recorded([[4], [2]], segments=[0, 1], segment_names=("<a>", "b"))
+    market = bidsim.Market([Truthful()], FirstPrice(), log, ctr=0.5, cvr=0.5)
+    write_report(market.run(), tmp_path / "r.html")
+    text = " ".join(re.sub("<[^>]*>", " ", (tmp_path / "r.html").read_text("utf-8")).split())
+    assert "Clicks 1 Conversions 0.5 ROAS 1 CPA 6" in text
+    assert re.search(r"&lt;a&gt; 1 1 0\.50* 0\.250* 2 2", text)
 
 
 def test_a_third_key_gets_its_own_heat_maps_and_constants_get_no_figure(small, tmp_path):
@@ -158,6 +174,8 @@ def test_the_page_draws_its_figures_and_asks_for_nothing(folder, browser, name):
     top, bottom, left, right = (int(boxes[0][side]) for side in ("top", "bottom", "left", "right"))
     assert (np.ptp(pixels[top:bottom, left:right], axis=2) > 0.15).sum() > 100  # coloured ink
 
+    finding = browser.ask("document.querySelector('.finding').getBoundingClientRect().toJSON()")
+    assert 0 < finding["top"] < finding["bottom"] <= top
     cells = browser.ask("[...document.querySelectorAll('td')].map(cell => cell.textContent)")
     assert set(NAMES) <= set(cells)
     assert browser.ask("document.querySelectorAll('b, script').length") == 0

@@ -27,7 +27,7 @@ def readings(totals: Mapping[str, Floats], sizes: Floats, treated: Any) -> dict[
     size. Its variance takes the units as independent, and the ratio's follows by the delta method,
     with Welch's degrees of freedom.
     """
-    columns = {}
+    columns: dict[str, float] = {}
     arms = [arm & (sizes > 0) for arm in (~treated, treated)]
     counts = np.array([arm.sum() for arm in arms])
     for metric, name in METRICS.items():

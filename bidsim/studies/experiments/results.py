@@ -182,6 +182,8 @@ def _verdict(row: dict[str, Any], count: int) -> str:
     missing = special.bdtr(covered, count, CONFIDENCE) < _DOUBT_OF_COVERAGE
     quantiles = special.stdtrit(count - 1, [1 - _DOUBT_OF_BIAS / 2, (1 + CONFIDENCE) / 2])
     least = row["bias_margin"] * quantiles[0] / quantiles[1]
+    if missing:  # something is wrong, so less is needed to say what
+        least = row["bias_margin"]
     if abs(row["bias"]) > max(least, ROUNDING if missing else _NEGLIGIBLE):
         return "biased"
     if math.isnan(row["coverage"]):

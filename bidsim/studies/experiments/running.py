@@ -74,7 +74,7 @@ def experiment(
 
 
 def _fitting(
-    wanted: list[Design], control: Market, treatment: Market, seed: int, strict: bool
+    wanted: Sequence[Design], control: Market, treatment: Market, seed: int, strict: bool
 ) -> list[Design]:
     """Those that can express the change. If `strict`, one that cannot is an error."""
     refusals = {each.name: each.refusal(control, treatment) for each in wanted}

@@ -29,10 +29,13 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     rows = rows[np.isfinite(rows["relative"])]
     ax, change = _forest(ax), rows["relative"].to_numpy()
     margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
-    ax.errorbar(change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3)
+    ax.errorbar(
+        change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3, zorder=4
+    )
     for at, each in enumerate(change):
-        behind = {"facecolor": "white", "linewidth": 0, "pad": 1}
-        ax.text(each, at - 0.2, f"{each:+.2%}", ha="center", fontsize=8.5, bbox=behind)
+        above: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+        behind = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
+        ax.annotate(f"{each:+.2%}", (each, at), (0, 6), bbox=behind, **above)
     ax.set_yticks(range(len(rows)), [style.literal(heading(name)) for name in rows.index])
     ax.set_ylim(len(rows) - 0.5, -0.7)
     ax.xaxis.set_major_formatter(PercentFormatter(1))

@@ -66,8 +66,9 @@ def frontier(search: "Search", ax: Axes | None = None) -> Axes:
         if high - low > 1e-3 * (1 if relative else high):
             limit(low - 0.3 * (high - low), high + 0.1 * (high - low))
     if relative:
+        lines: dict[str, Any] = {"welfare": ax.axvline, "revenue": ax.axhline}
         for bound in search.goal.bounds:
-            if line := {"welfare": ax.axvline, "revenue": ax.axhline}.get(bound.metric):
+            if line := lines.get(bound.metric):
                 line(bound.limit, color=style.RED, lw=0.8, linestyle="--", label="bound")
         _percentages(ax.xaxis)
         _percentages(ax.yaxis)

@@ -30,7 +30,7 @@ def best_row(scores: Floats) -> int:
 def maximise(evaluate: Evaluate, size: int, most: int) -> None:
     """Call `evaluate` on at most `most` distinct points. The caller keeps the best."""
     step = 1 / (SCAN - 1)
-    point, bound = _scan(evaluate, np.full(size, 0.5), step * (np.arange(SCAN) - SCAN // 2))
+    point, bound = _scan(evaluate, np.full(size, 0.5), np.linspace(-0.5, 0.5, SCAN))
     most -= size * (SCAN - 1) + 2
     # Scans place many coordinates at once, but cannot follow a bound.
     while size > 1 and not bound and step > _LAST_SCAN_STEP and most > 2 * size:

@@ -81,8 +81,9 @@ class Worker:
         number, seed = cell * len(seeds) + task.seed_index, seeds[task.seed_index]
         try:
             market = self._market(cell, seed, task.changes)
+            columns: dict[str, Any] = {}
             if simulate := self.study.cells[cell].simulate:
-                metrics, columns = simulate(market, seed), {}
+                metrics = simulate(market, seed)
             else:
                 shared = optima if is_seedless(market) else task.optima
                 metrics, columns = self._run(market, seed, shared)
