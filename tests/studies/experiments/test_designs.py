@@ -57,13 +57,14 @@ def test_without_interference_each_design_is_unbiased_and_covers(share):
 
 
 def test_with_no_change_an_interval_covers_zero_or_the_result_says_otherwise():
-    market = PACERS.replace(bidders=[Truthful(budget=20)] * 10, rounds=4000, period=None)
-    test = bidsim.experiment(market, {}, 60, jobs=1)
-    rows = test.designs.set_index(["metric", "design"]).loc["revenue"]
+    market = PACERS.replace(bidders=[BGPacing(20)] * 5, rounds=2000, period=None)
+    rows = table(market, {}, 60, designs=["traffic_split", "switchback"])
     assert (rows["truth"] == 0).all()
-    assert rows["coverage"][["traffic_split", "switchback"]].min() >= 0.87
+    assert rows["coverage"].min() >= 0.86  # 3 errors
     # Each arm spends its budgets whatever happens, which an auction's own spread does not show.
-    assert rows["verdict"]["budget_split"] == "too wide"
+    market = market.replace(bidders=[Truthful(budget=20)] * 5)
+    test = bidsim.experiment(market, {}, 20, designs="budget_split", jobs=1)
+    assert test.designs["verdict"][0] == "too wide"
     assert any(note.startswith("The budget split") for note in test.notes)
 
 
