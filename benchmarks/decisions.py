@@ -1,13 +1,13 @@
 """Experiments and searches: their overhead, their memory, and how well a search ends.
 
-- Experiment: a traffic split, a budget split and a switchback of a move to first price, by 20 seeds,
-  on a week of 400 pacers with daily budgets and 500,000 auctions of about 20 bids. It is set beside
-  the plain runs that it cannot do without: for each seed, two launches, a whole run for the traffic
-  split and for the switchback, and two of half the traffic and budgets. Both use one core.
+- Experiment: a traffic split, a budget split and a switchback of a move to first price, by 20
+  seeds, on a week of 400 pacers with daily budgets and 500,000 auctions of about 20 bids. Beside it
+  are the plain runs that it cannot do without: for each seed, two launches, a whole run each for
+  the traffic split and the switchback, and two of half the traffic and budgets. Both use one core.
 - Memory: the peak resident size of 2 such seeds with four times the auctions, against the usual.
-- Searches: two truthful bidders at second price, whose values are uniform up to a scale, so that the
-  best reserve is half of that. The 20 segments have scales from 0.3 to 2, and share 100,000 auctions.
-  Each search has 20 seeds, and its share of the best gain comes from the closed form.
+- Searches: two truthful bidders at second price, whose values are uniform up to a scale, so that
+  the best reserve is half of that. The 20 segments have scales from 0.3 to 2, and share 100,000
+  auctions. Each search has 20 seeds, and its share of the best gain comes from the closed form.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
 """An experiment within one run: auctions fall into groups, and each group into an arm."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from bidsim.protocol.plugin import Ints
 
@@ -21,3 +21,7 @@ class Split(NamedTuple):
     arms: Sequence["Market"]  # each gives its mechanism, its rates, `clicks` and `billing`
     groups: Callable[[int, int], Ints]  # of the rounds from a start up to a stop; always the same
     arm_of_group: Ints
+
+    def held(self, start: int, stop: int) -> Any:
+        """Whether each of those rounds is held."""
+        return self.arm_of_group[self.groups(start, stop)] != NOT_HELD

@@ -13,6 +13,7 @@ from bidsim.market.values.base import Block, Grid, Values, column_stats, csr
 from bidsim.market.values.by_bid import ByBid, bidders_of, by_bid, flat, like
 from bidsim.market.values.recorded import Recorded
 from bidsim.market.values.resampling import resampling_windows
+from bidsim.market.values.targeting import Targeted
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 
@@ -28,6 +29,9 @@ class Traffic:
     ) -> None:
         self.source, self.campaigns, self.seed = market.source, campaigns, seed
         self.market, self.split, bidders = market, split, len(market.bidders)
+        self._holds_all = split is None or bool((split.arm_of_group != NOT_HELD).all())
+        if split and not self._holds_all and isinstance(self.source, Targeted):
+            self.source, self._holds_all = self.source.thinned(split.held), True
         self._read = self.source.reader(seed, bidders)
         if isinstance(self.source, Recorded) and self.source.resample:
             windows = resampling_windows(market, campaigns.bounds)
@@ -36,7 +40,6 @@ class Traffic:
         if isinstance(self._outside, Values):
             self._read_outside = self._outside.reader(seed, 1, Stream.COMPETING_BIDS)
         self._length = market.block_length
-        self._holds_all = split is None or bool((split.arm_of_group != NOT_HELD).all())
         periods = pairwise(campaigns.bounds.tolist())
         self.auctions = np.array([self.count_auctions(*period) for period in periods])
         self.forecasts = self._forecasts(market.forecast_error)
@@ -63,6 +66,10 @@ class Traffic:
             whole, absent = end - first == stop - start, end == first
             if (whole | absent | (counts == stop - start)).all():
                 return np.where(whole, counts, end - first)
+        elif self.split and self.campaigns.all_in_flight and np.all(counts == stop - start):
+            edges = [*range(start, stop, self._length), stop]
+            held = sum(self.split.held(*each).sum() for each in pairwise(edges))
+            return np.full(len(first), float(held))
         blocks = self.blocks(start, stop)
         return sum((column_stats(block.values)[0] for _, block in blocks), np.zeros(bidders))
 

@@ -216,7 +216,8 @@ class Engine:
         if self._split and block.groups is not None:
             arms = self._split.arm_of_group[block.groups]
             loaded.groups, loaded.arms = block.groups, np.maximum(arms, 0)
-            np.add.at(self._group_auctions, block.groups, arms != NOT_HELD)
+            held = block.groups[arms != NOT_HELD]
+            self._group_auctions += np.bincount(held, minlength=len(self._group_auctions))
 
     def _load_arms(self) -> None:
         if self._block_end and self._varies_by_bid():

@@ -1,7 +1,8 @@
 """Targeting: each auction belongs to a segment, and only its bidders have values."""
 
+import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,10 +138,17 @@ class Targeted(Values):
     eligibility: Any
 
     def validate(self) -> None:
+        self._held: Callable[[int, int], Any] | None = None
         self._targets = self.eligibility.weights.sign().T.tocsr()
         self._bounds = np.append(np.cumsum(self.eligibility.shares)[:-1], 1.0)
         points = 4 * len(self._bounds)
         self._guide = np.searchsorted(self._bounds, np.arange(points) / points)
+
+    def thinned(self, held: Callable[[int, int], Any]) -> "Targeted":
+        """The same with no bidders, and so no draws, in the rounds that are not `held`."""
+        other = copy.copy(self)
+        other._held = held
+        return other
 
     def _segments(self, seed: int, start: int, stop: int) -> Ints:
         draws = uniform_by_round(seed, Stream.SEGMENTS, start, stop)
@@ -152,8 +160,9 @@ class Targeted(Values):
             return None
         traffic = np.zeros(len(self._bounds))
         for first in range(start, stop, _COUNTED_AT_ONCE):
-            segments = self._segments(seed, first, min(first + _COUNTED_AT_ONCE, stop))
-            traffic += np.bincount(segments, minlength=len(traffic))
+            end = min(first + _COUNTED_AT_ONCE, stop)
+            held = self._held(first, end) if self._held else None
+            traffic += np.bincount(self._segments(seed, first, end), held, len(traffic))
         return np.asarray(always * (self._targets @ traffic))
 
     @property
@@ -179,7 +188,8 @@ class Targeted(Values):
 
             def pattern(first: int, end: int) -> Pattern:
                 rows = drawn if (first, end) == (start, stop) else segments(first, end)
-                starts, firsts = np.append(0, np.cumsum(sizes[rows])), weights.indptr[rows]
+                counts = sizes[rows] * self._held(first, end) if self._held else sizes[rows]
+                starts, firsts = np.append(0, np.cumsum(counts)), weights.indptr[rows]
                 factors = _gather(weights.data, firsts, starts) if weighted else None
                 return Pattern(starts, _gather(weights.indices, firsts, starts), factors)
 

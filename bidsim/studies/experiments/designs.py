@@ -69,7 +69,8 @@ class TrafficSplit(Design):
 
         def groups(start: int, stop: int) -> Ints:
             draws = uniform_by_round(seed, seeds.Stream.EXPERIMENT, start, stop)
-            bucket = np.interp(draws, [0, 1 - share, 1], [0, _BUCKETS, 2 * _BUCKETS]).astype(int)
+            # A draw's first digits choose the arm, and its later ones the bucket.
+            bucket = (draws * 2**40).astype(np.int64) % _BUCKETS + _BUCKETS * (draws < share)
             early = slice(max(first - start, 0))
             bucket[early] = 2 * _BUCKETS + (bucket[early] >= _BUCKETS)
             return bucket

@@ -4,10 +4,13 @@ import math
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import sparse, stats
 
 import bidsim
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.market.campaigns import Campaigns
+from bidsim.market.split import Split
+from bidsim.market.traffic import Traffic
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.studies.experiments.readings import METRICS, readings
@@ -127,3 +130,17 @@ def test_the_usual_interval_is_welchs():
 def test_what_cannot_be_done_is_refused(change, options, words):
     with pytest.raises(bidsim.InputError, match=words):
         bidsim.experiment(TRUTHFUL, change, **options)
+
+
+@pytest.mark.parametrize("targeting", [None, bidsim.RandomTargeting(segments=3, per_segment=4)])
+def test_an_arm_of_a_budget_split_plans_for_its_own_auctions(targeting):
+    market = PACERS.replace(rounds=3000, period=1000, targeting=targeting)
+    split = Split([market], lambda start, stop: np.arange(start, stop) % 3, np.array([0, -1, -1]))
+    campaigns = Campaigns(market, market.timeline(0))
+    whole, part = Traffic(market, 0, campaigns), Traffic(market, 0, campaigns, split)
+    values, held = (
+        sparse.csr_array(next(x.blocks(0, 3000))[1].values).toarray() for x in (whole, part)
+    )
+    values[np.arange(3000) % 3 > 0] = 0
+    np.testing.assert_array_equal(held, values)
+    np.testing.assert_array_equal(part.auctions, (values > 0).reshape(3, 1000, 5).sum(axis=1))
