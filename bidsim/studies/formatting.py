@@ -83,7 +83,7 @@ def percentage(share: float, margin: float = math.nan, sign: str = "") -> str:
     """With its `margin` of error, if it has one, and to the first digit of that."""
     if not math.isfinite(share):
         return "-"
-    if not 1e-9 < margin < math.inf:
+    if not 5e-6 < margin < math.inf:
         return f"{share:{sign}.1%}"
     places = min(max(decimals(100 * margin, 1), 1), 3)
     return f"{share:{sign}.{places}%} ± {margin:.{places}%}"

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, ClassVar
 
 import numpy as np
@@ -94,9 +95,13 @@ class BudgetSplit(TrafficSplit):
     reason = "its arms divide the same auctions"
 
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
-        groups, sides = self._buckets(control, seed), []
-        for arm, (whole, share) in enumerate([(control, 1 - self.share), (treatment, self.share)]):
-            market = _with_share_of_budgets(whole, share)
+        groups, sides, rounds = self._buckets(control, seed), [], control.timeline(seed).rounds
+        edges = pairwise([*range(0, rounds, control.block_length), rounds])
+        sizes = sum(np.bincount(groups(*each), minlength=len(_ARM_OF_BUCKET)) for each in edges)
+        # Budgets follow the auctions that an arm gets, or its revenue would show their luck.
+        counts = np.asarray(sizes)[: 2 * _BUCKETS].reshape(2, -1).sum(axis=1)
+        for arm, whole in enumerate([control, treatment]):
+            market = _with_share_of_budgets(whole, counts[arm] / counts.sum())
             split = Split([market], groups, np.where(arm == _ARM_OF_BUCKET, 0, NOT_HELD))
             sides.append(_group_totals(market, seed, split))
         return _read_buckets({name: sides[0][name] + sides[1][name] for name in sides[0]})
@@ -220,12 +225,13 @@ def _concerned(control: Market, treatment: Market) -> Ints:
     return np.flatnonzero(differ) if any(differ) else np.arange(len(differ))
 
 
-@functools.lru_cache(maxsize=2)
 def _with_share_of_budgets(market: Market, share: float) -> Market:
     bidders = []
     for bidder in market.bidders:
         given = {key: getattr(bidder, key) for key in ("budget", "budget_per_round")}
-        bidders.append(bidder.replace(**{key: share * x for key, x in given.items() if x}))
+        bidders.append(
+            bidder.replace(**{key: share * x for key, x in given.items() if x and x < math.inf})
+        )
     events = [
         each.replace(budgets={name: share * budget for name, budget in each.budgets.items()})
         if isinstance(each, Change) and each.budgets
