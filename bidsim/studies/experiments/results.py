@@ -193,7 +193,10 @@ def _verdict(row: dict[str, Any], count: int) -> str:
     actual, reported = row["standard_error"] ** 2, row["reported_error"] ** 2
     if missing or actual > max(high, 1.3) * reported + ROUNDING**2:
         return "too narrow"
-    return "too wide" if actual < min(low, 0.7) * reported - ROUNDING**2 else SOUND
+    too_often = covered > 0.99 * count and special.bdtrc(covered - 1, count, CONFIDENCE) < 1e-3
+    if reported and (too_often or actual < min(low, 0.7) * reported - ROUNDING**2):
+        return "too wide"
+    return SOUND
 
 
 def _launch_by_bidder(launch: pd.DataFrame, seeds: int) -> pd.DataFrame:

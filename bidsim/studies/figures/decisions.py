@@ -60,11 +60,9 @@ def frontier(search: "Search", ax: Axes | None = None) -> Axes:
     shown = np.column_stack(
         [place(search.frontier), place(search.base), place(tried.iloc[search.best])]
     )
-    for limit, (low, high) in zip(
-        (ax.set_xlim, ax.set_ylim), np.percentile(shown, [0, 100], 1).T, strict=True
-    ):
+    for key, low, high in zip(("xlim", "ylim"), shown.min(axis=1), shown.max(axis=1), strict=True):
         if high - low > 1e-3 * (1 if relative else high):
-            limit(low - 0.3 * (high - low), high + 0.1 * (high - low))
+            ax.set(**{key: (low - 0.3 * (high - low), high + 0.1 * (high - low))})
     if relative:
         lines: dict[str, Any] = {"welfare": ax.axvline, "revenue": ax.axhline}
         for bound in search.goal.bounds:

@@ -74,8 +74,9 @@ def optimise(
         if not size:
             tried.of_changes(space.choices)
     table, best = tried.table(), optimiser.best_row(np.array(tried.scores))
-    if folder:
-        write_csv(table, folder / "search/evaluations.csv")
+    # One that is there has the same rows, but for any edits of the user's.
+    if folder and not (path := folder / "search/evaluations.csv").exists():
+        write_csv(table, path)
     if not table["within_bounds"][best]:
         raise InputError(_unmet(goal, tried.metrics[best], tried.base))
 
