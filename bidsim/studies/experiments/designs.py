@@ -117,9 +117,8 @@ class Switchback(Design):
         self._edges(timeline)
 
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
-        timeline = control.timeline(seed)
-        edges = self._edges(timeline)
-        read = np.diff(edges, append=timeline.rounds)[1::2] > 0
+        edges = self._edges(control.timeline(seed))
+        read = np.diff(edges)[1::2] > 0
         rng = seeds.generator(seed, seeds.Stream.EXPERIMENT)
         treated = rng.random(len(read)) < self.share
         treated[read] = _assigned(int(read.sum()), self.share, rng)
@@ -139,7 +138,7 @@ class Switchback(Design):
         return f"{max(timeline.rounds // _DEFAULT_BLOCKS, 1)} rounds"
 
     def _edges(self, timeline: Timeline) -> Ints:
-        """The first round of each block, and the first that is read of it, in turn."""
+        """The first round of each block, and the first that is read of it, in turn; then the end."""
         block = self.block_for(timeline)
         if not timeline.time_of(block):
             raise InputError("a block must be longer than zero")
@@ -159,7 +158,7 @@ class Switchback(Design):
             raise InputError(
                 f"the washout and the warmup leave fewer than two blocks of {block!r}; shorten them"
             )
-        return np.column_stack([firsts, read_from]).ravel()
+        return np.append(np.column_stack([firsts, read_from]), timeline.rounds)
 
 
 class CampaignSplit(Design):
