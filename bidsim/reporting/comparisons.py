@@ -8,7 +8,6 @@ from bidsim.reporting import segments, sweeps
 from bidsim.reporting.summary import Chart, Summary, Table, headed
 from bidsim.studies.comparison import Comparison
 from bidsim.studies.formatting import amount, change, counted, heading
-from bidsim.studies.intervals import in_reading_order
 from bidsim.studies.notes import poa_notes
 
 _MOST_BIDDERS = 20
@@ -53,10 +52,9 @@ def summarise(comparison: Comparison) -> Summary:
 
 def _metrics(comparison: Comparison) -> Table:
     rows = []
-    for name in in_reading_order(comparison.metrics.index):
-        row: Any = comparison.metrics.loc[name]
+    for name, row in comparison.metrics_in_order.iterrows():
         sides = {side: amount(row[side], _margin(row)) for side in ("base", "against")}
-        rows.append({"metric": heading(name)} | sides | _difference(row))
+        rows.append({"metric": heading(str(name))} | sides | _difference(row))
     return Table("Differences, as means over a run", rows)
 
 

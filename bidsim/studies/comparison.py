@@ -13,7 +13,7 @@ from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
 from bidsim.studies.formatting import amount, counted, heading, percentage, shortened
-from bidsim.studies.intervals import ROUNDING, discoveries, estimate, metric_names
+from bidsim.studies.intervals import ROUNDING, discoveries, estimate, in_reading_order, metric_names
 from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes, warmup_notes
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
@@ -123,6 +123,11 @@ class Comparison:
         self._shared = max(bootstrap.sampling_variance(market, first) for market in varying)
         self.metrics = self._metrics()
         self.bidders = self._bidders(markets)
+
+    @property
+    def metrics_in_order(self) -> "pd.DataFrame":
+        """`metrics` as reports list them."""
+        return self.metrics.loc[in_reading_order(self.metrics.index)]
 
     @property
     def gainers(self) -> "pd.DataFrame":
@@ -252,10 +257,10 @@ class Comparison:
         return f"{self.title}, {len(self.seeds):,} seeds: {verdicts}, {len(self.losers):,} lose"
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), self.metrics.to_string(), *self.notes])
+        return "\n".join([self._headline(), self.metrics_in_order.to_string(), *self.notes])
 
     def _repr_html_(self) -> str:
-        tables = [self.metrics.reset_index(), self.changed]
+        tables = [self.metrics_in_order.reset_index(), self.changed]
         return notebook_html(self._headline(), tables, self.notes)
 
 

@@ -138,7 +138,7 @@ class Switchback(Design):
         return f"{max(timeline.rounds // _DEFAULT_BLOCKS, 1)} rounds"
 
     def _edges(self, timeline: Timeline) -> Ints:
-        """The first round of each block, and the first that is read of it, in turn; then the end."""
+        """Each block's first round and the first that is read of it, in turn; then the end."""
         block = self.block_for(timeline)
         if not timeline.time_of(block):
             raise InputError("a block must be longer than zero")

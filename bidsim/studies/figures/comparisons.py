@@ -8,7 +8,6 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bidsim.studies.figures import style
 from bidsim.studies.formatting import heading
-from bidsim.studies.intervals import in_reading_order
 
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
@@ -25,7 +24,7 @@ _VERDICTS = {
 
 def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     """Each metric's paired difference and its 95% interval, as a share of the base's mean."""
-    rows = comparison.metrics.loc[in_reading_order(comparison.metrics.index)]
+    rows = comparison.metrics_in_order
     rows = rows[np.isfinite(rows["relative"])]
     ax, change = _forest(ax), rows["relative"].to_numpy()
     margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()

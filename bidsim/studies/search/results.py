@@ -72,7 +72,9 @@ class Search:
         return [*notes, *self.comparison.notes]
 
     def __repr__(self) -> str:
-        return "\n".join([self.finding, self.comparison.metrics.to_string(), *self.notes])
+        return "\n".join([self.finding, self.comparison.metrics_in_order.to_string(), *self.notes])
 
     def _repr_html_(self) -> str:
-        return notebook_html(self.finding, [self.comparison.metrics.reset_index()], self.notes)
+        return notebook_html(
+            self.finding, [self.comparison.metrics_in_order.reset_index()], self.notes
+        )
