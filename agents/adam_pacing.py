@@ -11,8 +11,9 @@ class AdamPacing(Pacer):
 
     This is the standard form of the variant that Gaitonde et al. simulate; we could not confirm it
     as theirs. The welfare theorem does not cover it. The parameters are `BGPacing`'s, but `step`
-    has no unit, and is 3 / √rounds by default, or 1 / √rounds with `theory=True`. Several missed
-    rounds are caught up in one step, which is exact for the means and approximate for μ.
+    has no unit, and is 1 / √rounds with `theory=True`. Several missed rounds are caught up in one
+    step, which is exact for the means and approximate for μ. Without a `step` or `theory` she keeps
+    Adam's momentum, and the self-tuning rule's scale stands in for the root mean square.
     """
 
     objective = "value"
@@ -22,13 +23,18 @@ class AdamPacing(Pacer):
     _fast_left: float = 1.0  # the weight that the means still give to their starting zero
     _slow_left: float = 1.0
 
-    def usual_step(self, budget: float, rounds: int) -> float:
-        return (1 if self.theory else 3) / math.sqrt(rounds)
+    def direction(self, underspend: float) -> float:
+        mean = underspend + (self._mean - underspend) * _FAST
+        self._mean = mean if abs(mean) > 1e-200 else 0.0  # subnormal numbers are slow
+        return self._mean
+
+    def theory_step(self, rounds: int) -> float:
+        return 1 / math.sqrt(rounds)
 
     def update(self, overspend: float) -> None:
         self.absorb(overspend, 1.0, _FAST, _SLOW)
 
-    def idle(self, gap: Gap) -> None:
+    def update_over(self, gap: Gap) -> None:
         rounds = float(gap.rounds)
         self.absorb(-self.planned_over(gap) / rounds, rounds, _FAST**rounds, _SLOW**rounds)
 

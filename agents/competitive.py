@@ -46,7 +46,7 @@ class CompetitiveLearner(SelfTuning):
 
     def start(self, setting: Setting) -> None:
         self.target = setting.roi_target
-        self.multiplier = math.nan
+        self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
         self.start_pacing(setting)
         self.table, self.leader = leader.empty_table(), 1.0
         self.seen = self.fresh = 0.0  # auctions that she could have won: all, and since a review

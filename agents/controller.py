@@ -1,39 +1,45 @@
-"""What the controllers that act on ticks share: their view of spend against plan."""
+"""What the controllers that act on ticks share: a self-tuned setting, held between ticks."""
 
-from bidsim.protocol.bidder import Bidder, Clock, Gap, Outcome
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Clock, Gap, Outcome
+
+_WARM_UP_TICKS = 3
 
 
-class Controller(Bidder):
-    """Adds up spend and plan between ticks, as feedback arrives, late or not."""
+class Controller(SelfTuning):
+    """Learns from feedback as it arrives, late or not, and acts on it at the next tick.
+
+    For her first three ticks she acts after every auction, since her start is only a guess.
+    """
 
     kind = ""
     objective = "value"
 
-    _spent: float = 0.0  # since the last tick
-    _planned: float = 0.0
-    _backlog: float = 0.0  # plan less spend, over the period's earlier ticks
-    _plan_so_far: float = 0.0
-    _ticks: float = 0.0
+    _busy_ticks = _auctions_in_tick = _held_auctions = 0.0
 
     def learn(self, outcome: Outcome) -> None:
-        self._spent += outcome.payment
-        self._planned += outcome.planned
+        self.pace(outcome)
+        self._auctions_in_tick += 1
+        if self._busy_ticks < _WARM_UP_TICKS:
+            self.act()
 
     def idle(self, gap: Gap) -> None:
-        self._planned += gap.planned
+        self.pace_gap(gap)
 
     def renew(self, clock: Clock) -> None:
-        self._spent = self._planned = self._backlog = self._plan_so_far = self._ticks = 0.0
+        self.renew_pacing(clock)
+        if self._learned_spend == 0:  # she is learning afresh
+            self._busy_ticks = 0.0
+        self.act()
 
     def tick(self, clock: Clock) -> None:
-        # With nothing left to spend, a controller would only wind itself up for the next period.
-        if self._planned > 0 and clock.remaining > 0:
-            self._backlog += self._planned - self._spent
-            self._plan_so_far += self._planned
-            self._ticks += 1
-            self.control(self._spent, self._planned, self._plan_so_far / self._ticks)
-            self._spent = self._planned = 0.0
+        if self._auctions_in_tick > 0:
+            self._busy_ticks += 1
+            # Holding her setting for a tick slows her answer as late feedback does.
+            self._delay += self._auctions_in_tick - self._held_auctions
+            self._held_auctions, self._auctions_in_tick = self._auctions_in_tick, 0.0
+        self.act()
 
-    def control(self, spent: float, planned: float, usual: float) -> None:
-        """Act on the last tick's spend and plan. `usual` is the mean plan for a tick so far."""
+    def act(self) -> None:
+        """Take over `affordable` as her setting."""
         raise NotImplementedError

@@ -1,6 +1,6 @@
 from bidsim.agents.bg_pacing import BGPacing
 from bidsim.agents.pacer import Pacer
-from bidsim.protocol.bidder import Auction
+from bidsim.protocol.bidder import Auction, Setting
 from bidsim.protocol.plugin import Share
 
 
@@ -9,9 +9,9 @@ class GeneralisedPacing(BGPacing):
 
     She keeps μ as `BGPacing` does and bids her value while μ = 0. While μ > 0 she bids `restraint`
     × value / (1 + μ), so `restraint=0` sits out until the plan has caught up, and `restraint=1` is
-    `BGPacing`. The guarantee of half the ex-ante optimum holds for any such rule (Gaitonde, Li,
-    Light, Lucier and Slivkins, "Budget Pacing in Repeated Auctions: Regret and Efficiency without
-    Convergence"), but the guarantee on her own regret does not.
+    `BGPacing`. With the paper's update of μ, the guarantee of half the ex-ante optimum holds for
+    any such rule (Gaitonde, Li, Light, Lucier and Slivkins, "Budget Pacing in Repeated Auctions:
+    Regret and Efficiency without Convergence"), but the guarantee on her own regret does not.
     """
 
     traits = ("gradient_pacer",)
@@ -19,6 +19,10 @@ class GeneralisedPacing(BGPacing):
     restraint: Share = 0.5
 
     paced_bid = Pacer.bid
+
+    def start(self, setting: Setting) -> None:
+        super().start(setting)
+        self.share_while_pacing = self.restraint
 
     def bid(self, auction: Auction) -> float:
         return self.paced_bid(auction) * (self.restraint if self.pacing_multiplier > 0 else 1.0)

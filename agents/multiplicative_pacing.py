@@ -8,7 +8,8 @@ class MultiplicativePacing(Pacer):
 
     This is the standard form of the variant that Gaitonde et al. simulate; we could not confirm it
     as theirs. The welfare theorem does not cover it. The parameters are `BGPacing`'s, except that μ
-    is capped by default, as in `AdaptivePacing`, because one large payment could overflow it.
+    is capped as in `AdaptivePacing`, because one large payment could overflow it. The self-tuning
+    rule is multiplicative already, so without a `step` or `theory` she bids as `BGPacing` does.
     """
 
     objective = "value"

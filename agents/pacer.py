@@ -1,10 +1,14 @@
-"""The dual update that the gradient pacers share."""
+"""What the gradient pacers share: the papers' dual update, beside the self-tuning one."""
 
 import math
+from dataclasses import replace
 
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Budget, NonNegative, Positive
+
+_LEAST_MULTIPLIER = 1e-100  # keeps μ finite once her money is gone
 
 
 def default_step(auctions: float, budget: float) -> float:
@@ -20,50 +24,93 @@ def paced(multiplier: float, change: float, cap: float) -> float:
     return moved if moved < cap else cap
 
 
-class Pacer(Bidder):
-    """Bids value / (1 + μ), and after each round moves μ by step × (payment − planned spend)."""
+def as_pacing_multiplier(multiplier: float) -> float:
+    """The μ at which value / (1 + μ) is `multiplier` × value."""
+    return 1 / max(multiplier, _LEAST_MULTIPLIER) - 1
+
+
+class Pacer(SelfTuning):
+    """Bids value / (1 + μ). In the papers' rule, μ moves by step × (payment − planned spend)."""
 
     kind = ""
     positional = ("budget", "step", "max_multiplier")
+    constant_flags = (*SelfTuning.constant_flags, "_tuning")
 
     step: NonNegative | None = None
     max_multiplier: Budget | None = None
-    initial_multiplier: NonNegative = 0.0
+    initial_multiplier: NonNegative | None = None
     pace_remaining: bool = False
     theory: bool = False
     max_value: Positive | None = None
 
     def validate(self) -> None:
-        if self.max_multiplier is not None and self.initial_multiplier > self.max_multiplier:
+        if self.max_multiplier is not None and (self.initial_multiplier or 0) > self.max_multiplier:
             raise InputError("initial_multiplier is above max_multiplier")
+
+    @property
+    def tunes_itself(self) -> bool:
+        """Whether she follows the self-tuning rule, and not the paper's."""
+        return self.step is None and not self.theory
 
     def cap_offset(self) -> float:
         """The default cap on μ is (the top payment) / (budget per round), plus this."""
         return -1.0 if self.theory else math.inf
 
     def plan_followed(self) -> Plan:
-        return "rounds" if self.plan == "traffic" else self.plan
+        return "rounds" if self.plan == "traffic" and not self.tunes_itself else self.plan
 
     def start(self, setting: Setting) -> None:
-        self.target = setting.roi_target
-        self.per_target = 1 / self.target
-        self.eligible = setting.auctions / setting.rounds
-        self.top_payment = (self.max_value or setting.max_value) * setting.clicks / self.target
+        self._tuning, self.multiplier_unit = self.tunes_itself, 1 / setting.roi_target
+        top_value = self.max_value or setting.max_value
+        self.top_payment = top_value * setting.clicks / setting.roi_target
         self.given_step = -1.0 if self.step is None else self.step
         self.given_cap = -1.0 if self.max_multiplier is None else self.max_multiplier
         self.offset = self.cap_offset()
-        self.pacing_multiplier = self.initial_multiplier
-        self.allowance = 0.0
-        self.tune(setting.budget, setting.rounds)
+        self.pacing_multiplier = self.initial_multiplier or 0.0
+        self.allowance = self.step_size = 0.0
+        if self._tuning:
+            initial = None if self.initial_multiplier is None else 1 / (1 + self.initial_multiplier)
+            known = replace(setting, max_value=top_value) if self.max_value else setting
+            self.start_pacing(known, initial=initial)
+            self.cap = math.inf if self.max_multiplier is None else self.max_multiplier
+            self.follow_budget()
+        else:
+            self.set_step(setting.budget, setting.rounds)
 
     def renew(self, clock: Clock) -> None:
-        self.tune(clock.budget, clock.rounds)
+        if self._tuning:
+            self.renew_pacing(clock)
+            self.follow_budget()
+        else:
+            self.set_step(clock.budget, clock.rounds)
 
-    def tune(self, budget: float, rounds: int) -> None:
+    def bid(self, auction: Auction) -> float:
+        if self.pace_remaining:
+            self.allowance = auction.remaining / auction.rounds_left
+        return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
+
+    def learn(self, outcome: Outcome) -> None:
+        if self._tuning:
+            self.pace(outcome)
+            self.follow_budget()
+        else:
+            planned = self.allowance if self.pace_remaining else outcome.planned
+            self.update(outcome.payment - planned)
+
+    def idle(self, gap: Gap) -> None:
+        if self._tuning:
+            self.pace_gap(gap)
+        else:
+            self.update_over(gap)
+
+    def follow_budget(self) -> None:
+        self.pacing_multiplier = min(as_pacing_multiplier(self.affordable), self.cap)
+
+    # The papers' rule.
+
+    def set_step(self, budget: float, rounds: int) -> None:
         """Set the step and the cap for a budget period."""
-        self.step_size = (
-            self.given_step if self.given_step >= 0 else self.usual_step(budget, rounds)
-        )
+        self.step_size = self.given_step if self.given_step >= 0 else self.theory_step(rounds)
         if budget == math.inf:
             self.cap = 0.0
         elif self.given_cap >= 0:
@@ -73,26 +120,16 @@ class Pacer(Bidder):
             self.cap = max(0.0, loosest + self.offset)
         self.pacing_multiplier = min(self.pacing_multiplier, self.cap)
 
-    def usual_step(self, budget: float, rounds: int) -> float:
-        if self.theory:
-            return 1 / (self.top_payment * math.sqrt(rounds))
-        return default_step(self.eligible * rounds, budget)
+    def theory_step(self, rounds: int) -> float:
+        return 1 / (self.top_payment * math.sqrt(rounds))
 
-    def bid(self, auction: Auction) -> float:
-        if self.pace_remaining:
-            self.allowance = auction.remaining / auction.rounds_left
-        return auction.value * self.per_target / (1 + self.pacing_multiplier)
+    def update(self, overspend: float) -> None:
+        self.pacing_multiplier = paced(self.pacing_multiplier, self.step_size * overspend, self.cap)
 
-    def learn(self, outcome: Outcome) -> None:
-        self.update(outcome.payment - (self.allowance if self.pace_remaining else outcome.planned))
-
-    def idle(self, gap: Gap) -> None:
+    def update_over(self, gap: Gap) -> None:
         self.update(-self.planned_over(gap))
 
     def planned_over(self, gap: Gap) -> float:
         if self.pace_remaining:  # the sum of remaining / rounds left over the gap, as an integral
             return gap.remaining * -math.log1p(-gap.rounds / (gap.rounds_left + 0.5))
         return gap.planned
-
-    def update(self, overspend: float) -> None:
-        self.pacing_multiplier = paced(self.pacing_multiplier, self.step_size * overspend, self.cap)

@@ -1,15 +1,43 @@
-"""The budget's self-tuning dual update, for every bidder who paces."""
+"""The budget's self-tuning dual update, for every bidder who paces.
+
+It is dual descent on the logarithm of her multiplier. After each of her auctions:
+
+    ahead      = money left / plan left
+    level     ×= exp((planned × ahead − payment) / scale)
+    affordable = min(level × √ahead, top)
+
+`scale` is an amount of money: her largest payment at this level, plus what she has spent so far. So
+the first win about halves the level, the n-th moves it by about 1 / n, and nothing depends on the
+unit of money. `scale` stops growing near √(a payment × the budget), so that she follows prices that
+drift, and it includes what she plans to spend before late feedback can arrive.
+
+`pace` runs for every bid. It chooses between values rather than branching, so that it vectorises.
+"""
 
 import math
+from typing import ClassVar
 
 from bidsim.protocol.bidder import Bidder, Clock, Gap, Outcome, Setting
 
-_GAIN = 2.0  # over the spend so far, this is the step for each unit of money
-_PRIOR = 2.0  # that spend starts at this many of her largest payments
-_MEMORY = 4.0  # and stops counting at this many times √(a typical payment × the budget)
-_LAG = 3.0  # it is at least this many times the spend that is planned while feedback is on its way
-_SAVINGS = 4.0  # the level may pass its top by this many largest payments' steps
-_TINY = 1e-300
+# Fitted on generated markets other than the scoreboard's. None is sharp.
+_FIRST_SCALE = 1.25  # in largest payments
+_LAST_SCALE = 4.0  # times √(a typical payment × the budget)
+_LATE_SCALE = 1.5  # times the spend that is planned while feedback is on its way
+_LATE_WINS = 0.15  # the share of those auctions that her first level allows for winning
+_LONGEST_WAIT = 0.03  # of her run; any more patience would leave her budget unspent
+_SAVINGS = 3.0  # the largest payments that a slack budget can take before she shades
+_MOST_AHEAD = 4.0
+_NEW_RATE = 1.25  # a plan that changes by this factor makes her learn afresh
+_PLAUSIBLE = 2.5  # standard deviations of a forecast's error
+
+_TINY = 1e-300  # keeps 0 / 0 from happening
+_SPENT = 1e-9  # a remainder under this share of the budget is rounding
+
+
+def growth(change: float, scale: float) -> float:
+    """exp(change / scale) to second order, and between 1/3 and 3."""
+    span = 2 * max(scale, abs(change)) + _TINY
+    return (span + change) / (span - change)
 
 
 class SelfTuning(Bidder):
@@ -20,68 +48,137 @@ class SelfTuning(Bidder):
     """
 
     kind = ""
+    constant_flags: ClassVar[tuple[str, ...]] = ("_forecast_errs",)
 
-    def start_pacing(self, setting: Setting, top: float = 1.0) -> None:
-        """Start at a level at which she cannot overspend. `affordable` never passes `top`."""
+    affordable = top_multiplier = 1.0
+    _level = 1.0
+    _budget = _money_left = _plan_left = _missed_plan = _rate = 0.0
+    _period_start = 0.0  # a round
+    _paid = _paid_squares = _learned_spend = 0.0
+    _top_value = _expected_top_value = 0.0  # times her clicks, over her ROI target
+    _clicks_per_target = 1.0
+    _delay = 0.0  # in auctions of hers
+    _forecast_errs = False
+    _forecast = _forecast_range = _forecast_weight = 1.0
+    _met = _first_rounds_left = 0.0  # her auctions in this period, and when they began
+
+    def start_pacing(
+        self, setting: Setting, top: float = 1.0, initial: float | None = None
+    ) -> None:
+        """`affordable` never passes `top`. It starts at `initial`, if that is given."""
         self.top_multiplier = top
-        self._top_clicks = setting.clicks / setting.roi_target
-        self._lag = _LAG * setting.delay
-        self._paid = self._paid_squares = self._memory = self._top_value = self._missed = 0.0
-        self._budget = self._money_left = self._plan_left = setting.budget
-        self._first_round = 0.0
-        safe = setting.budget / (setting.auctions * setting.max_value * self._top_clicks)
-        self._level = self.affordable = min(safe, top)
+        # Feedback that is one auction late still comes before her next bid.
+        self._delay = min(max(setting.delay - 1, 0.0), _LONGEST_WAIT * setting.horizon)
+        whole_clicks = setting.drawn and setting.billing == "click"
+        self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
+        self._expected_top_value = setting.max_value * self._clicks_per_target
+        self._open_budget(setting.budget)
+        if setting.forecast_error and self.plan_followed() == "traffic":
+            self._forecast_errs, self._forecast = True, setting.auctions
+            self._forecast_range = math.exp(_PLAUSIBLE * setting.forecast_error)
+            self._forecast_weight = 1 / max(setting.forecast_error**2, 1e-12)  # in auctions
+        self._rate = setting.budget / setting.auctions
+        self._level = self._first_level(setting.budget, setting.auctions)
+        if initial is not None and setting.budget < math.inf:
+            self._level = initial
+        self.affordable = min(self._level, top)
+
+    def _first_level(self, budget: float, auctions: float) -> float:
+        """One at which a win costs at most 1 / √auctions of the budget, and less under a delay."""
+        wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * self._delay), auctions)
+        return min(budget / (wins * self._expected_top_value), self.top_multiplier * (1 + _SAVINGS))
+
+    def _open_budget(self, budget: float) -> None:
+        self._budget = self._money_left = budget
+        self._plan_left = budget if budget < math.inf else 0.0
+        self._missed_plan = 0.0
 
     def renew_pacing(self, clock: Clock) -> None:
         """Open a new budget period, or follow a change of budget within one."""
-        if clock.rounds_left == clock.rounds:
-            self._first_round, self._missed = clock.round, 0.0
-            self._money_left = self._plan_left = clock.budget
-        elif max(self._budget, clock.budget) == math.inf:
-            self._first_round = clock.round
-            self._money_left = self._plan_left = clock.remaining
+        auctions = max(clock.auctions * clock.rounds_left / clock.rounds, 1.0)
+        if clock.rounds_left == clock.rounds or max(self._budget, clock.budget) == math.inf:
+            self._period_start = clock.round
+            self._open_budget(clock.remaining)
+            rate = clock.remaining / auctions
         else:
+            plan = max(self._plan_left + clock.budget - self._budget, 0.0)
+            rate = self._rate * plan / self._plan_left if self._plan_left > 0 else plan / auctions
             self._money_left += clock.budget - self._budget
-            self._plan_left = max(self._plan_left + clock.budget - self._budget, 0.0)
-        if clock.budget != self._budget:  # what she has learned no longer holds
-            self._memory = 0.0
-        if self._level == 0:
-            self._level = 0.01
+            self._plan_left = plan
         self._budget = clock.budget
+        if clock.rounds_left == clock.rounds:
+            self._forecast, self._met = clock.auctions, 0.0
+
+        if not (0 < self._rate < math.inf and 0 < rate < math.inf):
+            self._level = self._first_level(clock.remaining, auctions)
+            self._learned_spend = 0.0
+        elif max(rate / self._rate, self._rate / rate) > _NEW_RATE * self._forecast_range:
+            self._level *= math.sqrt(rate / self._rate)  # spend often goes as the level squared
+            self._learned_spend = 0.0
+        self._rate = rate
+        self.affordable = min(self._level, self.top_multiplier)
 
     def pace_gap(self, gap: Gap) -> None:
         """Add the plan of missed rounds to that of her next auction."""
-        self._missed += gap.planned
+        self._missed_plan += gap.planned
 
     def pace(self, outcome: Outcome) -> None:
         """Update `affordable` after an auction."""
-        planned, payment = outcome.planned + self._missed, outcome.payment
-        self._missed = 0.0
-        money, plan = self._money_left, self._plan_left
-        current = outcome.round >= self._first_round  # late feedback may be of the last period
-        self._plan_left = plan_left = plan - (planned if current else 0.0)
-        self._money_left = money_left = money - (payment if current else 0.0)
-        ahead = max(money_left, 0.0) / max(plan_left, planned + _TINY)
+        planned, payment = outcome.planned + self._missed_plan, outcome.payment
+        planned = planned if planned < math.inf else 0.0
+        self._missed_plan = 0.0
+        current = outcome.round >= self._period_start  # late feedback can be of an earlier period
+        self._plan_left -= planned if current else 0.0
+        self._money_left -= payment if current else 0.0
+        if self._forecast_errs and current:
+            self._plan_left = planned * self._auctions_to_come(outcome.rounds_left)
+        ahead = self.ahead(planned)
 
-        self._top_value = max(self._top_value, outcome.value * self._top_clicks)
-        self._paid += payment
-        self._paid_squares += payment * payment
-        memory = self._memory
-        if memory * memory * self._paid <= _MEMORY**2 * self._paid_squares * self._budget:
-            self._memory = memory + payment
-        largest = self._level * self._top_value
-        scale = memory + _PRIOR * largest + _GAIN * self._lag * planned
+        self._top_value = max(self._top_value, outcome.value * self._clicks_per_target)
+        level, top, largest = self._level, self.top_multiplier, self.largest_payment()
+        scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * self._delay * planned
+        self._count_spend(planned, payment)
 
-        change = _GAIN * self.direction(planned * min(ahead, 4.0) - payment)
-        span = 2 * max(scale, abs(change)) + _TINY
-        level = self._level * (span + change) / (span - change)
-        too_high = (self._level - self.top_multiplier) * scale > _SAVINGS * _GAIN * largest
-        unlimited = self._budget == math.inf
-        if money_left > 1e-9 * self._budget and not (too_high and change > 0):
-            self._level = level
-        self.affordable = min(self._level * ahead, self.top_multiplier)
-        if unlimited:
-            self._level = self.affordable = self.top_multiplier
+        allowance = planned * min(ahead, _MOST_AHEAD)
+        saved_enough = (level - top) * scale > _SAVINGS * largest * top
+        change = self.direction((-allowance if saved_enough else allowance) - payment)
+        # An auction lost for want of money says nothing about the level.
+        solvent = self._money_left > _SPENT * self._budget if current else outcome.bid > 0
+        self._level = level = level * growth(change if solvent else 0.0, scale)
+        self.affordable = min(level * math.sqrt(ahead), top)
+
+    def ahead(self, planned: float) -> float:
+        """Her money left over her plan left, taking that as at least `planned`."""
+        return max(self._money_left, 0.0) / (max(self._plan_left, planned) + _TINY)
+
+    def _auctions_to_come(self, rounds_left: int) -> float:
+        """Count an auction, and correct a forecast that may be wrong by her traffic so far."""
+        if self._met == 0:
+            self._first_rounds_left = rounds_left
+        self._met += 1
+        rounds, weight = self._first_rounds_left, self._forecast_weight
+        passed = rounds - rounds_left + 1
+        to_come = (
+            (rounds_left - 1) * (self._met + weight) / (passed + weight * rounds / self._forecast)
+        )
+        if (
+            self._met + to_come > self._forecast * self._forecast_range
+        ):  # her traffic must end early
+            return min(to_come, max(self._forecast - self._met, 0.0))
+        return to_come
+
+    def _count_spend(self, planned: float, payment: float) -> None:
+        """Spend counts once it is both made and planned, so that a burst keeps her steps long."""
+        self._paid = paid = self._paid + payment
+        self._paid_squares = squares = self._paid_squares + payment * payment
+        learned = self._learned_spend
+        grows = learned * learned * paid <= _LAST_SCALE**2 * squares * self._budget
+        self._learned_spend = learned + (planned if grows & (learned < paid) else 0.0)
+
+    def largest_payment(self) -> float:
+        """About the most that one auction can cost her at her present level."""
+        return self._level * self._top_value
 
     def direction(self, underspend: float) -> float:
+        """Which way the level moves, in money. Variants of the gradient step override it."""
         return underspend

@@ -1,66 +1,121 @@
 import math
 
-from bidsim.agents.pacer import default_step
-from bidsim.protocol.bidder import Auction, Bidder, Clock, Gap, Outcome, Plan, Setting
+from bidsim.agents.pacer import as_pacing_multiplier, default_step
+from bidsim.agents.self_tuning import growth
+from bidsim.agents.target import TargetPacer
+from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.plugin import Positive
 
+_MOST_OVERBID = 1000.0  # times value / target
+_CUSHION = 2.0  # standard deviations of her surplus
+_LEAST_IF_DRAWN = 0.5  # at first price, only a bid under value / target makes up for bad luck
+_HEADROOM = 2.0  # how far the target's multiplier may rise above the one that the budget allows
 
-class TwoMultiplier(Bidder):
-    """A value maximiser under a budget and an ROI target τ, with a multiplier for each.
 
-    She bids value / (1 + max(μ_R, μ_B, 0)). μ_R starts at τ − 1 and moves by (τ × payment − value
-    won) / (`max_value` × √T); μ_B moves by √T / budget × (payment − planned spend). Neither is
-    clipped. μ_R never exceeds its start, so with prompt feedback the target holds after every round
-    (Lucier, Pattathil, Slivkins and Zhang; we reconstructed the rule and test its invariants).
+class TwoMultiplier(TargetPacer):
+    """A value maximiser who reaches her ROI or CPA target, with a multiplier for each constraint.
 
-    The paper starts μ_B at `max_value` × rounds / budget − 1, which keeps spend under plan at all
-    times; that is `theory=True`. On heavy-tailed values she would barely bid before the run ended,
-    so by default μ_B starts at 0, T counts only her own auctions, and the engine guards the budget.
-    A target under 1, as a CPA target gives, rescales her values.
+    She bids value / target times the lesser of two self-tuning multipliers. The budget's is that of
+    `BGPacing`. The target's is at least 1: it rises while she wins more value than the target asks
+    for her payments, and so at second price she bids above value / target until the target binds.
+    She overbids by no more than the surplus that she has earned, so with prompt feedback the target
+    holds after every round. With drawn clicks she aims at it over the whole run instead, and
+    corrects her predicted values by her conversions. Without a target she bids at most her value.
+
+    `theory=True` is the rule of Lucier, Pattathil, Slivkins and Zhang, which we reconstructed, and
+    which their welfare theorem covers. With a target τ she bids value / (1 + max(μ_R, μ_B, 0)). μ_R
+    starts at τ − 1 and moves by (τ × payment − value won) / (`max_value` × √T). μ_B starts at
+    `max_value` × rounds / budget − 1 and moves by √T / budget × (payment − planned spend). Spend
+    stays under plan and the target holds at all times, but on heavy-tailed values she barely bids.
+    The paper has τ ≥ 1; a lower one, as a CPA target gives, rescales her values to τ = 1.
     """
 
-    objective = "value"
-    guarantee = "exact ROI; half the optimal liquid welfare, if all use it"
+    guarantee = "exact ROI; with `theory`, half the optimal liquid welfare, if all use it"
     source = "Lucier, Pattathil, Slivkins and Zhang"
 
     theory: bool = False
     max_value: Positive | None = None
 
+    _gain_squares = _value_squares = 0.0
+    _roi_step = _roi_price = _budget_step = _budget_price = 0.0
+
     def plan_followed(self) -> Plan:
-        return "rounds" if self.plan == "traffic" else self.plan
+        return "rounds" if self.plan == "traffic" and self.theory else self.plan
 
     def start(self, setting: Setting) -> None:
-        self.unit, self.target = 1 / min(setting.roi_target, 1), max(setting.roi_target, 1)
-        self.top_value = (self.max_value or setting.max_value) * setting.clicks * self.unit
-        self.eligible = 1.0 if self.theory else setting.auctions / setting.rounds
-        self.budget_multiplier = 0.0
-        self.restart(setting.budget, setting.rounds)
+        target, self._top_clicks = setting.roi_target, setting.clicks
+        self.multiplier_unit, self._target = 1 / min(target, 1), max(target, 1)
+        top_value = self.max_value or setting.max_value
+        self._top_gain = top_value * setting.clicks * self.multiplier_unit
+        if self.theory:
+            self.restart(setting.budget, setting.rounds)
+        else:
+            self.start_target(setting)
+            self.start_pacing(setting)
+            self.pacing_multiplier = as_pacing_multiplier(self.affordable)
 
     def renew(self, clock: Clock) -> None:
-        self.restart(clock.budget, clock.rounds)
+        if self.theory:
+            self.restart(clock.budget, clock.rounds)
+            return
+        if self.renew_target(clock):
+            self._gain_squares = 0.0
+        self.renew_pacing(clock)
+        self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+
+    def bid(self, auction: Auction) -> float:
+        if self.theory:
+            return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
+        break_even = self.break_even(auction)
+        bid = break_even / (1 + self.pacing_multiplier)
+        safe = self.calibration * break_even + max(self.surplus(), 0.0) / self._top_clicks
+        return bid if self._drawn else min(bid, safe)
+
+    def learn(self, outcome: Outcome) -> None:
+        won = outcome.value * self.multiplier_unit * outcome.clicks
+        if self.theory:
+            self._roi_price += self._roi_step * (self._target * outcome.payment - won)
+            self.reprice(outcome.payment - outcome.planned)
+        else:
+            self.count(outcome)
+            self.follow_target(self.calibration * won, outcome)
+            self.pace(outcome)
+            self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+
+    def idle(self, gap: Gap) -> None:
+        if self.theory:
+            self.reprice(-gap.planned)
+        else:
+            self.pace_gap(gap)
+
+    def follow_target(self, won: float, outcome: Outcome) -> None:
+        """Move the target's multiplier, which is the top of the budget's."""
+        gain = won - outcome.payment
+        self._gain_squares += gain * gain
+        self._value_squares += won * won
+        self._top_clicks = max(self._top_clicks, outcome.clicks)
+        seen, left = self._auctions_seen + 1, self.auctions_left()
+        if self._drawn:
+            to_use, least = -self.margin() * won, _LEAST_IF_DRAWN * self.calibration
+        else:  # she overbids out of a cushion, which she builds up early and has spent by the end
+            unseen = max(self._account_auctions - seen, 0.0)
+            cushion = _CUSHION * math.sqrt(self._gain_squares) * unseen / (seen + unseen)
+            to_use, least = (self.surplus() - cushion) / min(seen, left), self.calibration
+        scale = math.sqrt(self._value_squares) + self._top_value
+        moved = self.top_multiplier * growth(gain + to_use, scale)
+        moved = max(min(moved, _HEADROOM * self.affordable, _MOST_OVERBID), least)
+        self.top_multiplier = moved if self._has_target else 1.0
+
+    # The paper's rule.
 
     def restart(self, budget: float, rounds: int) -> None:
         """Each period must meet the target by itself, and unspent money does not carry over."""
-        auctions = max(self.eligible * rounds, 1.0)
-        self.roi_step = 1 / (self.top_value * math.sqrt(auctions))
-        self.budget_step = default_step(auctions, budget)
-        self.roi_multiplier = self.target - 1
-        self.budget_multiplier = max(self.budget_multiplier, 0.0)
-        if self.theory and budget > 0:
-            self.budget_multiplier = self.top_value * rounds / budget - 1
+        self._roi_step = 1 / (self._top_gain * math.sqrt(rounds))
+        self._budget_step = default_step(rounds, budget)
+        self._roi_price = self._target - 1
+        self._budget_price = self._top_gain * rounds / budget - 1 if budget > 0 else 0.0
         self.reprice(0.0)
 
-    def bid(self, auction: Auction) -> float:
-        return auction.value * self.unit / (1 + self.pacing_multiplier)
-
-    def learn(self, outcome: Outcome) -> None:
-        won = outcome.value * self.unit * outcome.clicks
-        self.roi_multiplier += self.roi_step * (self.target * outcome.payment - won)
-        self.reprice(outcome.payment - outcome.planned)
-
-    def idle(self, gap: Gap) -> None:
-        self.reprice(-gap.planned)
-
     def reprice(self, overspend: float) -> None:
-        self.budget_multiplier += self.budget_step * overspend
-        self.pacing_multiplier = max(self.roi_multiplier, self.budget_multiplier, 0.0)
+        self._budget_price += self._budget_step * overspend
+        self.pacing_multiplier = max(self._roi_price, self._budget_price, 0.0)

@@ -101,3 +101,42 @@ def jax_pacing(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any]:
     compiled = jax.jit(jax.vmap(simulate, (0, None)) if values.ndim == 3 else simulate)
     arguments = jnp.asarray(values), jnp.asarray(budgets)
     return lambda: jax.block_until_ready(compiled(*arguments))
+
+
+def jax_self_tuning(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any]:
+    """`jax_pacing` for the default rule, without what this market does not need: periods, delay."""
+    jax = _jax()
+    jnp = jax.numpy
+
+    def simulate(values: Any, budgets: Any, tops: Any) -> Any:
+        rounds, bidders = values.shape
+        planned = budgets / rounds
+
+        def auction(state: Any, inputs: Any) -> Any:
+            multiplier, level, left, top, squares, learned, value, wins = state
+            row, to_come = inputs
+            bids = jnp.minimum(row * multiplier, left)
+            won = jnp.arange(bidders) == jnp.argmax(bids)
+            paid = jnp.where(won, jnp.max(jnp.where(won, 0, bids)), 0)
+            left, top, squares = left - paid, jnp.maximum(top, row), squares + paid * paid
+            ahead, spent = left / (planned * to_come), budgets - left
+            scale = 1.25 * level * top + learned
+            grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
+            allowance = planned * jnp.minimum(ahead, 4)
+            saved = (level - 1) * scale > 3 * level * top
+            change = jnp.where(left > 0, jnp.where(saved, -allowance, allowance) - paid, 0)
+            span = 2 * jnp.maximum(scale, jnp.abs(change))
+            level = level * (span + change) / (span - change)
+            multiplier = jnp.minimum(level * jnp.sqrt(ahead), 1)
+            learned, value = learned + jnp.where(grows, planned, 0), value + jnp.where(won, row, 0)
+            return (multiplier, level, left, top, squares, learned, value, wins + won), None
+
+        level = jnp.minimum(budgets / (rounds**0.5 * tops), 4)
+        start = jnp.minimum(level, 1), level, budgets, *[jnp.zeros(bidders)] * 5
+        to_come = jnp.maximum(jnp.arange(rounds - 1.0, -1, -1), 1)
+        _, _, left, *_, value, wins = jax.lax.scan(auction, start, (values, to_come))[0]
+        return value, budgets - left, wins
+
+    compiled = jax.jit(simulate)
+    arguments = jnp.asarray(values), jnp.asarray(budgets), jnp.asarray(values.max(axis=0))
+    return lambda: jax.block_until_ready(compiled(*arguments))

@@ -1,6 +1,7 @@
 """The auction loop, in millions of bids a second on one core.
 
-The market has n BG pacers at second price. Values are given as float64, U[0, 1] times a scale from
+The market has n BG pacers at second price. They follow the default, self-tuning rule, or where it
+says so the paper's rule with a fixed step. Values are given as float64, U[0, 1] times a scale from
 U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds / n. bidsim is timed
 through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
 rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
@@ -18,6 +19,7 @@ from benchmarks.baselines import (
     benchmark_market,
     best_times,
     jax_pacing,
+    jax_self_tuning,
     numpy_pacing,
 )
 from bidsim import Market
@@ -36,10 +38,30 @@ SHAPES = [
 ]
 
 
+def fixed_step(budgets: np.ndarray, rounds: int) -> list[BGPacing]:
+    return [BGPacing(budget, step=rounds**0.5 / budget) for budget in budgets]
+
+
+def self_tuning(bidders: int, rounds: int) -> tuple[str, str, str, str]:
+    values, budgets = benchmark_market(bidders, rounds)
+    market = Market(list(map(BGPacing, budgets)), SecondPrice(), values)
+    jobs = market.run, jax_self_tuning(values, budgets), lambda: time.sleep(0.5)
+    ours, jax = values.size / 1e6 / np.array(best_times(*jobs, repeats=7)[:2])
+    first, short = values[:3000], benchmark_budgets(bidders, 3000)
+    spend = Market(list(map(BGPacing, short)), SecondPrice(), first).run().spend
+    np.testing.assert_allclose(jax_self_tuning(first, short)()[1], spend, rtol=1e-6, atol=1e-6)
+    return (
+        f"Self-tuning: {bidders:,} bidders × 1 seed × {rounds:,} rounds",
+        f"{ours:.0f}",
+        f"JAX {jax:.0f}",
+        f"{ours / jax:.1f}× (goal 2×)",
+    )
+
+
 def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str, str, str]:
     values = np.stack([benchmark_market(bidders, rounds, seed)[0] for seed in range(seeds)])
     budgets, bids = benchmark_budgets(bidders, rounds), values.size / 1e6
-    markets = [Market(list(map(BGPacing, budgets)), SecondPrice(), each) for each in values]
+    markets = [Market(fixed_step(budgets, rounds), SecondPrice(), each) for each in values]
     # NumPy is slow and steady, so it gets fewer rounds. Over those, rounding has not yet sent the
     # three simulations different ways, and they can be compared.
     first = np.ascontiguousarray(values[:, :3000].transpose(1, 0, 2))
@@ -52,11 +74,11 @@ def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str,
         repeats=7,
     )
     ours, numpy, jax = np.divide([bids, first.size / 1e6, bids], times[:3])
-    spend = Market(list(map(BGPacing, short)), SecondPrice(), first[:, 0]).run().spend
+    spend = Market(fixed_step(short, 3000), SecondPrice(), first[:, 0]).run().spend
     for theirs in (numpy_pacing(first, short)[1][0], jax_pacing(first[:, 0], short)()[1]):
         np.testing.assert_allclose(theirs, spend, rtol=1e-6, atol=1e-6)
     return (
-        f"{bidders:,} bidders × {seeds} seed{'s' * (seeds > 1)} × {rounds:,} rounds",
+        f"Fixed step: {bidders:,} bidders × {seeds} seed{'s' * (seeds > 1)} × {rounds:,} rounds",
         f"{ours:.0f}",
         f"JAX {jax:.0f}, NumPy {numpy:.3g}",
         f"{ours / max(jax, numpy):.1f}× (goal {target}×)",
@@ -87,7 +109,8 @@ def variations() -> list[tuple[str, str, str, str]]:
 
 
 def measure() -> list[tuple[str, str, str, str]]:
-    return [shape(*each) for each in SHAPES] + variations()
+    default = [self_tuning(bidders, rounds) for bidders, seeds, rounds, _ in SHAPES if seeds == 1]
+    return default + [shape(*each) for each in SHAPES] + variations()
 
 
 if __name__ == "__main__":

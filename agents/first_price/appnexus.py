@@ -16,7 +16,7 @@ class AppNexus(BidLearner):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self.percent = 80.0  # whole percents add up without rounding
-        self.multiplier = min(0.8, self.affordable)
+        self.multiplier, self.multiplier_unit = min(0.8, self.affordable), 1 / self.target
         self.has_lost = self.just_lost = False
 
     def unpaced_bid(self, auction: Auction) -> float:

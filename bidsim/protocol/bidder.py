@@ -34,6 +34,8 @@ class Setting:
     delay: float = 0.0  # how many of her auctions pass, on average, before she hears of one
     drawn: bool = False  # whether clicks and conversions are drawn, and not expected
     conversions: bool = False  # whether the market has them, and so reports them to `convert`
+    billing: str = "click"  # or "impression"
+    forecast_error: float = 0.0  # the log-normal σ of `auctions`
 
     def generator(self) -> np.random.Generator:
         """Her own random stream. Keep it in `start`, and draw from nothing else."""
@@ -68,6 +70,7 @@ class Outcome(NamedTuple):
     threshold: float  # under full feedback, the least bid that would have won a slot
     slots: int  # how many `quotes` she is shown: none without full feedback
     quotes: Quote  # quotes[slot] says what that slot would have taken and given
+    rounds_left: int = 1  # in her period, this one included
 
 
 class Conversions(NamedTuple):
@@ -109,7 +112,8 @@ class Bidder(Plugin):
     Each run works on its own copy. `start` is plain Python, and the numbers, NumPy arrays and
     generator that it puts on `self` are her state. The other rules are compiled with numba, or run
     as plain Python if they cannot be. State named `multiplier` (she bids that share of her value)
-    or `pacing_multiplier` (she bids value / (1 + it)) is traced.
+    or `pacing_multiplier` (she bids value / (1 + it)) is traced. If it applies to value / ROI
+    target, set `multiplier_unit` to 1 / target in `start`, so that the trace shows bid / value.
 
     Parameters of every bidder:
 
@@ -151,6 +155,9 @@ class Bidder(Plugin):
     flight_end: Duration | None = None
     plan: Plan = "traffic"
     valuation: Valuation | None = None
+
+    # For the trace: what else her bid is multiplied by, always and while `pacing_multiplier` > 0.
+    multiplier_unit = share_while_pacing = 1.0
 
     # Unguarded, because `start` sets a lot, and each run reads her parameters anew.
     __setattr__ = object.__setattr__  # type: ignore[assignment]

@@ -166,6 +166,7 @@ def _learn(
             threshold,
             now.slots if FULL else 0,
             quotes if FULL else rows(now.no_quotes, 0, now.slots),
+            account.end_round - now.round,
         )
         bidders[i].learn(outcome)
     return nothing

@@ -55,6 +55,9 @@ class Participants:
         state.roles = roles = Role(count)
         self._members: dict[int, Members] = {}
         self.traces_pacing, self.wants_reports = np.zeros(count, bool), False
+        self.multiplier_units = np.array(
+            [(b.multiplier_unit, b.share_while_pacing) for b in bidders]
+        ).T
 
         cohorts = _cohorts(bidders, lambda b: (b.feedback, b.plan_followed()), self._bidder_group)
         shared.one_cohort = len(cohorts) == 1
@@ -206,7 +209,8 @@ def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterato
     segments = len(market.segment_names)
     rounds_per_time = len(state.times) / state.times[-1] if len(state.times) else 1.0
     delays = (eligible * float(state.log.delay * rounds_per_time)).tolist()
-    kind_of_market = map(itertools.repeat, (market.clicks == "drawn", market.cvr is not None))
+    features = market.clicks == "drawn", market.cvr is not None, market.billing
+    kind_of_market = map(itertools.repeat, (*features, market.forecast_error))
     market_wide = map(itertools.repeat, (segments, traffic.seed))
     by_bidder = [part.tolist() for part in columns]
     return map(Setting, itertools.count(), *by_bidder, *market_wide, delays, *kind_of_market)

@@ -68,7 +68,8 @@ class Engine:
         self.participants = Participants(state, market, traffic, notifies, quote_all)
         self.auctioneer = Auctioneer(state, arms, traffic)
         slots = self.auctioneer.most_slots
-        self.trace = Trace(state, timeline, trace, self.participants.traces_pacing, slots)
+        pacing, units = self.participants.traces_pacing, self.participants.multiplier_units
+        self.trace = Trace(state, timeline, trace, pacing, units, slots)
         if state.log.delay:
             waiting = timeline.rounds * min(1.0, state.log.delay / timeline.end)
             self.log.check_size(waiting * market.width, slots)

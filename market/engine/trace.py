@@ -58,6 +58,7 @@ class Trace:
         timeline: Timeline,
         length: int | Literal["full"],
         pacing: Any,
+        units: Floats,
         slots: int,
     ) -> None:
         if length != "full" and not (isinstance(length, int | np.integer) and length > 0):
@@ -69,6 +70,7 @@ class Trace:
         cells = _PATH_CELLS if length != "full" and length <= 200 else _FULL_PATH_CELLS
         points = min(count, max(cells // bidders, 10))
         self._timeline, self._pacing = timeline, pacing
+        self._units, self._shares_while_pacing = units
         self._state = trace = state.trace
         trace.sale_marks, trace.path_marks = _marks(rounds, count), _marks(rounds, points)
         trace.paths, trace.path_clicks = np.empty((3, points, bidders)), np.empty(points)
@@ -102,14 +104,16 @@ class Trace:
 
     @property
     def multipliers(self) -> Floats:
-        """The share of her value that each bidder bids; NaN if she keeps no multiplier."""
-        return np.where(self._pacing, 1 / (1 + self._traced), self._traced)
+        """Each bidder's bid / value, whatever her ROI target; NaN if she keeps no multiplier."""
+        paced = np.where(self._traced > 0, self._shares_while_pacing, 1) / (1 + self._traced)
+        return self._units * np.where(self._pacing, paced, self._traced)
 
     @property
     def pacing_multipliers(self) -> Floats:
-        """The same as μ, where she bids value / (1 + μ)."""
+        """The same as μ, where she bids value / (1 + μ), before a generalised pacer holds back."""
         with np.errstate(divide="ignore"):
-            return np.where(self._pacing, self._traced, 1 / self._traced - 1)
+            own = np.where(self._pacing, self._traced, 1 / self._traced - 1)
+        return np.where(self._units == 1, own, (1 + own) / self._units - 1)
 
 
 @functools.lru_cache(maxsize=2)

@@ -5,7 +5,7 @@ from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
-bidders = [BGPacing(budget=900), AdaptivePacing(budget=6000), CompetitiveLearner(budget=1700)]
+bidders = [BGPacing(budget=6000), AdaptivePacing(budget=900), CompetitiveLearner(budget=1700)]
 
 for mechanism in (FirstPrice(), SecondPrice(), GSP(click_rates=(0.7, 0.3))):
     market = bidsim.Market(bidders, mechanism, Uniform(), rounds=10_000)

@@ -128,6 +128,9 @@ def _pacing_obstacles(run: "Run") -> Iterator[str]:
         "bidders misjudge their traffic": market.forecast_error,
         "some campaigns have flights": not run.campaigns.all_in_flight,
         "some values are not additive": any(each.valuation for each in pacers),
+        "some tune themselves, where it needs a fixed step or theory = true": any(
+            each.tunes_itself for each in pacers
+        ),
         "some pace to the remaining budget": any(each.pace_remaining for each in pacers),
         "some multipliers start above 0": any(each.initial_multiplier for each in pacers),
         "some plans are even over time, not over rounds": run.timeline.times is not None

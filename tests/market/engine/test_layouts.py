@@ -35,7 +35,7 @@ def test_thousands_of_pacers_run_alike_sparse_and_dense():
         for each in (values.toarray(), values)
     )
     assert dense.revenue > 0
-    assert scattered.spend.tolist() == dense.spend.tolist()
+    assert scattered.spend == pytest.approx(dense.spend, rel=1e-12)  # either of two tied bids
 
 
 @pytest.mark.parametrize("count", [3, 13, 150])

@@ -112,7 +112,7 @@ def ring(mechanism, rounds=100_000, **options):
     """Each bidder sets the next one's price. At second price, the pacers' linearised dynamics
     around α = 1/2 have eigenvalues in proportion to −1 and exp(±iπ/3), so they spiral outwards."""
     targeting = bidsim.Segments({k: {k: 4, (k - 1) % 3: 1} for k in range(3)})
-    bidders = [BGPacing(budget_per_round=1 / 6, **options)] * 3
+    bidders = [BGPacing(budget_per_round=1 / 6, **{"step": 6 / rounds**0.5} | options)] * 3
     return bidsim.Market(bidders, mechanism, Constant(), rounds=rounds, targeting=targeting).run(1)
 
 

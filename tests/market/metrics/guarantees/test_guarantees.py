@@ -92,7 +92,7 @@ def test_a_regret_under_one_value_is_allowed_for():
 
 
 def verdicts(kind=BGPacing, own=None, **changes):
-    bidders = [kind(**{"budget": 40} | (own or {})), kind(budget=30)]
+    bidders = [kind(**{"budget": 40, "step": 0.1} | (own or {})), kind(budget=30, step=0.1)]
     parts = {"bidders": bidders, "mechanism": FirstPrice(), "values": Uniform(), "rounds": 400}
     return bidsim.Market(**parts | changes).run().audit().attrs["guarantees"]
 
@@ -112,7 +112,7 @@ class MyAuction(FirstPrice):
     "options",
     [
         {},
-        {"own": {"theory": True}},
+        {"own": {"theory": True, "step": None}},
         {"own": {"budget": None}},
         {"kind": AdaptivePacing, "mechanism": SecondPrice()},
         {"kind": GeneralisedPacing, "mechanism": GSP([1, 0.5])},
@@ -148,7 +148,8 @@ BOTH, PACING_ONLY = True, False
         ({"own": {"flight_end": 200}}, "flights", PACING_ONLY),
         ({"own": {"pace_remaining": True}}, "remaining", PACING_ONLY),
         ({"own": {"initial_multiplier": 1}}, "start above", PACING_ONLY),
-        ({"own": {"budget": 10}}, "step", PACING_ONLY),
+        ({"own": {"step": 2}}, "step", PACING_ONLY),
+        ({"own": {"step": None}}, "tune themselves", PACING_ONLY),
         ({"own": {"max_multiplier": 5}}, "cap", PACING_ONLY),
     ],
 )

@@ -33,14 +33,17 @@ PACERS = {  # liquid welfare under each mechanism
 LEARNERS = {  # by default, and with the theorem's constants
     "uniform": (8208, 8241),
     "correlated": (3266, 3309),
-    "tight": (1251, 1285),
+    "tight": (1316, 1285),
     "ring": (2500, 2500),
 }
 
 
 def market(model, mechanism, bidder=None):
     values, targeting, rates = MODELS[model]
-    bidders = [(bidder or BGPacing()).replace(budget_per_round=rate) for rate in rates]
+    bidders = [
+        (bidder or BGPacing(step=1 / (rate * ROUNDS**0.5))).replace(budget_per_round=rate)
+        for rate in rates
+    ]
     return bidsim.Market(bidders, MECHANISMS[mechanism], values, rounds=ROUNDS, targeting=targeting)
 
 
@@ -89,7 +92,9 @@ def test_generalised_pacers_get_half_in_random_markets(mechanism):
     for seed in range(6):
         rng = np.random.default_rng(seed)
         terms = zip(rng.uniform(0.02, 0.3, 4), rng.choice([0, 0.5, 1], 4), strict=True)
-        bidders = [GeneralisedPacing(budget_per_round=rate, restraint=r) for rate, r in terms]
+        bidders = [
+            GeneralisedPacing(budget_per_round=rate, restraint=r, step=0.1) for rate, r in terms
+        ]
         values = Uniform(scales=rng.uniform(0.1, 1, 4))
         assert bidsim.Market(bidders, mechanism, values, rounds=2000).run(seed).poa <= 2
 

@@ -1,0 +1,75 @@
+"""The account that a bidder keeps of her ROI or CPA target, in order to reach it."""
+
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Auction, Clock, Conversions, Outcome, Setting
+
+# These keep her answer to luck mild. If a bad start lowered her bids much, she would stop winning
+# and never make up for it.
+_PRIOR_CONVERSIONS = 60.0  # she trusts her predictions as much as this many drawn conversions
+_LEAST_CONVERSIONS = 10.0  # that she counts on still getting
+_MOST_MARGIN = 0.25
+
+
+class TargetPacer(SelfTuning):
+    """Counts her `surplus`: the value that she has won over her target, less her payments.
+
+    With expected clicks each budget period must meet the target by itself. With drawn ones a
+    period has too few conversions for that, so the account runs on. Conversions come late, so
+    she counts predicted values, times `calibration`: the true over the predicted so far.
+    """
+
+    kind = ""
+    objective = "value"
+
+    calibration = 1.0
+    _won = _cost = _auctions_seen = _account_auctions = _account_start = 0.0
+    _reported = _predicted = _conversion_value = 0.0
+    _has_target = _drawn = False
+
+    def start_target(self, setting: Setting) -> None:
+        self.multiplier_unit, self._drawn = 1 / setting.roi_target, setting.drawn
+        self._has_target = self.roi_target is not None or self.cpa_target is not None
+        self._account_auctions = setting.horizon if setting.drawn else setting.auctions
+
+    def renew_target(self, clock: Clock) -> bool:
+        """Returns whether a new account was opened."""
+        opens = clock.rounds_left == clock.rounds and not self._drawn
+        if opens:
+            self._won = self._cost = self._auctions_seen = 0.0
+            self._account_auctions, self._account_start = clock.auctions, clock.round
+        return opens
+
+    def break_even(self, auction: Auction) -> float:
+        """The price per click that just meets her target, if her predictions are right."""
+        if self._drawn and self._conversion_value == 0 and auction.pcvr > 0:
+            self._conversion_value = auction.value / auction.pcvr
+        return auction.value * self.multiplier_unit
+
+    def count(self, outcome: Outcome) -> None:
+        current = outcome.round >= self._account_start  # late feedback can be of an earlier one
+        self._won += outcome.value * self.multiplier_unit * outcome.clicks if current else 0.0
+        self._cost += outcome.payment if current else 0.0
+        self._auctions_seen += 1.0 if current else 0.0
+
+    def convert(self, report: Conversions) -> None:
+        self._reported += report.value
+        self._predicted += report.predicted_value
+        if self._has_target and self._predicted > 0:
+            prior = _PRIOR_CONVERSIONS * self._conversion_value
+            self.calibration = (self._reported + prior) / (self._predicted + prior)
+
+    def surplus(self) -> float:
+        luck = self._reported - self.calibration * self._predicted if self._drawn else 0.0
+        return self.calibration * self._won + luck * self.multiplier_unit - self._cost
+
+    def margin(self) -> float:
+        """With drawn clicks: the share of the value to come that she means to keep as surplus."""
+        to_come = self.calibration * self._won * self.auctions_left() / max(self._auctions_seen, 1)
+        to_come += _LEAST_CONVERSIONS * self._conversion_value * self.multiplier_unit
+        wanted = -self.surplus() / to_come if to_come > 0 else 0.0
+        return min(max(wanted, -_MOST_MARGIN), _MOST_MARGIN)
+
+    def auctions_left(self) -> float:
+        """Over which she can use up her surplus. Luck near the end must not swing her bids."""
+        least = self._account_auctions * (0.1 if self._drawn else 0.01)
+        return max(self._account_auctions - self._auctions_seen, least, 1.0)

@@ -1,0 +1,99 @@
+"""The bidders who reach an ROI or CPA target."""
+
+import numpy as np
+import pytest
+
+from bidsim import Market, Noisy, Poisson
+from bidsim.agents import (
+    PID,
+    BGPacing,
+    CompetitiveLearner,
+    GeneralisedPacing,
+    Knapsack,
+    TwoMultiplier,
+)
+from bidsim.market.values import Constant, LogNormal, Uniform
+from bidsim.mechanisms import FirstPrice, SecondPrice
+
+KINDS = [TwoMultiplier, Knapsack]
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize(("target", "value"), [(2, 1 / 3), (4, 1 / 6)])
+def test_she_bids_above_value_over_target(cls, target, value):
+    # Bidding αv wins α/3 for α²/6, so the target τ binds at α = 2 / τ.
+    bidders = [cls(roi_target=target)]
+    run = Market(bidders, SecondPrice(), Uniform(), rounds=40_000, competing_bids=Uniform()).run(1)
+    assert run.value[0] / run.rounds == pytest.approx(value, rel=0.04)
+    assert run.value[0] >= 0.98 * run.audit().best_fixed_value[0]
+    assert run.value[0] / run.spend[0] == pytest.approx(target, rel=0.005)
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_a_cpa_target_is_the_same_as_its_roas(cls):
+    rates = 0.05 * np.random.default_rng(0).lognormal(0, 0.5, (20_000, 8))
+    cpa = Market([cls(cpa_target=16)] * 8, SecondPrice(), rates).run()
+    roas = Market([cls(roi_target=4)] * 8, SecondPrice(), 64 * rates).run()
+    assert cpa.spend == pytest.approx(roas.spend)
+    assert cpa.spend / cpa.value == pytest.approx(16, rel=0.01)
+
+
+def test_the_knapsack_by_hand():
+    # Each tick sells at 0.1, 0.25, 0.5 and 1. She can afford the first two of those.
+    prices = np.tile([0.1, 0.25, 0.5, 1], 100)
+    market = Market([Knapsack(36)], SecondPrice(), Constant(1), competing_bids=prices, tick=4)
+    run = market.replace(rounds=400).run(trace="full")
+    assert 0.25 <= np.median(run.trace.multipliers) < 0.5
+    assert run.wins[0] >= 196
+
+
+@pytest.mark.parametrize("target", [0.25, 4])
+@pytest.mark.parametrize(
+    "bidder",
+    [
+        *(cls() for cls in (BGPacing, GeneralisedPacing, PID, CompetitiveLearner, *KINDS)),
+        TwoMultiplier(theory=True),
+    ],
+    ids=repr,
+)
+def test_the_traced_multiplier_is_bid_over_value(bidder, target):
+    bidders = [bidder.replace(budget=200 / target, roi_target=target)]
+    rivals = Uniform(0, 1 / target)
+    market = Market(bidders, SecondPrice(), Uniform(), rounds=5000, competing_bids=rivals)
+    run = market.run(1, trace="full")
+    sales = run.auctions().dropna().query("1000 < round < 4000")
+    traced = run.trace.multipliers[sales["round"], 0]
+    assert traced.mean() == pytest.approx((sales.bid / sales.value).mean(), rel=0.02)
+
+
+def drawn_week(bidders, mechanism, **options):
+    """About 200 clicks, and 120 conversions at a CPA target, for each of ten bidders."""
+    options = {"billing_delay": "15 min", "forecast_error": 0.2, "period": "daily"} | options
+    return Market(
+        bidders,
+        mechanism,
+        LogNormal(0, 0.5),
+        arrivals=Poisson(duration="1 week", rate=600),
+        ctr=0.02,
+        cvr=Uniform(0.05, 0.65),
+        clicks="drawn",
+        conversion_delay="6 hours",
+        **options,
+    )
+
+
+@pytest.mark.parametrize("cls", [BGPacing, *KINDS])
+def test_drawn_clicks_deliver_daily_and_total_budgets(cls):
+    bidders = [cls(20), cls(140, budget_type="total")] * 5
+    run = drawn_week(bidders, SecondPrice()).run(1)
+    assert run.spend.min() >= 0.95 * 140
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize(
+    ("mechanism", "bias"), [(SecondPrice(), 1), (FirstPrice(), 1), (SecondPrice(), 0.75)]
+)
+def test_nine_in_ten_end_near_their_cpa_target(cls, mechanism, bias):
+    market = drawn_week([cls(cpa_target=2)] * 10, mechanism, pcvr=Noisy(0, bias))
+    cpas = np.array([run.spend / run.conversions for run in map(market.run, range(5))])
+    assert (abs(cpas / 2 - 1) <= 0.15).mean() >= 0.9
