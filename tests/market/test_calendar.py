@@ -189,8 +189,9 @@ def test_delay(storage):
     assert market.replace(delay=1).run(1).spend.tolist() == market.run(1).spend.tolist()
     late = market.replace(delay=15_000, events=[Change(20_000, mechanism=FirstPrice())])
     late = late.run(1, trace="full")
-    sales = late.auctions().eval("cost = price * clicks")
-    assert (sales.groupby("winner")["cost"].sum()[late.names] <= late.budgets * (1 + 1e-9)).all()
+    sales = late.auctions().dropna()
+    costs = np.bincount(sales["winner"].to_numpy(int), sales["price"] * sales["clicks"])
+    assert (costs <= late.budgets * (1 + 1e-9)).all()
     assert late.exhausted[0] < 15_000
 
 

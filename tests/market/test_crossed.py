@@ -156,8 +156,7 @@ def check_rules(simulation):
     assert run.compiled
     costs = np.zeros(run.by_period["budget"].shape)  # `spend` is clamped, so it proves nothing
     periods = run.campaigns.bounds.searchsorted(sales["round"], "right") - 1
-    winners = [run.names.index(name) for name in sales["winner"]]
-    np.add.at(costs, (periods, np.array(winners, int)), sales["price"] * sales["clicks"])
+    np.add.at(costs, (periods, sales["winner"].to_numpy(int)), sales["price"] * sales["clicks"])
     assert (costs <= run.by_period["budget"] * (1 + 1e-8)).all()
     assert (sales["price"] <= sales["bid"]).all()
     assert not sales.duplicated(["round", "winner"]).any()
