@@ -69,7 +69,7 @@ class Traffic:
         elif self.split and self.campaigns.all_in_flight and np.all(counts == stop - start):
             edges = [*range(start, stop, self._length), stop]
             held = sum(self.split.held(*each).sum() for each in pairwise(edges))
-            return np.full(len(first), float(held))
+            return np.full(bidders, float(held))
         blocks = self.blocks(start, stop)
         return sum((column_stats(block.values)[0] for _, block in blocks), np.zeros(bidders))
 

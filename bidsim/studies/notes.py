@@ -27,7 +27,14 @@ REPLAYED = (
     "Every seed replays the same recorded auctions, so the intervals cover only ties and random "
     "draws, not other traffic. Set resample on the values to cover that."
 )
-_NOT_SHADING = (Pacer, Controller, agents.TwoMultiplier, agents.FixedMultiplier, agents.Truthful)
+_NOT_SHADING = (
+    Pacer,
+    Controller,
+    agents.TwoMultiplier,
+    agents.Knapsack,
+    agents.FixedMultiplier,
+    agents.Truthful,
+)
 
 
 def poa_note(market: Market) -> str:
