@@ -7,8 +7,11 @@ predictions in place of learned ones. Memory is the peak of a process that runs 
 
 The AuctionNet-like day has 48 PID controllers, and both sides are given its rates as arrays. The
 baseline clears all of a tick's auctions at once in NumPy, draws exposures and conversions, and
-enforces budgets only between ticks. Each time is the best of five turns.
+enforces budgets only between ticks. Its times are the best of five turns.
 """
+
+import subprocess
+import sys
 
 import numpy as np
 
@@ -17,6 +20,13 @@ from benchmarks.baselines import best_times
 from bidsim.agents import PID
 
 TICKS = 48
+LARGE = {"rounds": 5_000_000, "bidders.count": 500, "targeting.segments": 1000}
+WITH_TABLES = f"""
+import resource, bidsim
+run = bidsim.load("retail_media").with_changes({LARGE}).run()
+tables = run.pacing(), run.table(["bidder", "hour", "segment"])
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024, len(tables[1]))
+"""
 
 
 def numpy_day(cvr: np.ndarray, pcvr: np.ndarray, market: bidsim.Market) -> np.ndarray:
@@ -50,8 +60,21 @@ def auctionnet_day() -> tuple[str, str, str, str]:
     return "An AuctionNet-like day", f"{ours:.3f} s", f"NumPy {theirs:.3f} s", ratio
 
 
+def retail_week() -> list[tuple[str, str, str, str]]:
+    drawn = bidsim.load("retail_media").with_changes(LARGE).market()
+    expected = drawn.replace(clicks="expected", pcvr=None)
+    ours, plain = best_times(drawn.run, expected.run, repeats=1)
+    megabytes, rows = subprocess.check_output([sys.executable, "-c", WITH_TABLES]).split()
+    ratio = f"{plain / ours:.2f}× the rate (at least 0.5×)"
+    memory = f"{float(megabytes):.0f} MB", f"{int(rows):,} rows", "at most 1,000 MB"
+    return [
+        ("A retail-media week", f"{ours:.1f} s", f"expected clicks {plain:.1f} s", ratio),
+        ("The same with its tables", *memory),
+    ]
+
+
 def measure() -> list[tuple[str, str, str, str]]:
-    return [auctionnet_day()]
+    return [*retail_week(), auctionnet_day()]
 
 
 if __name__ == "__main__":
