@@ -23,7 +23,7 @@ from numba.extending import (
 
 from bidsim.compiler import memoised
 from bidsim.compiler.digest import fingerprint
-from bidsim.compiler.records import OUT_OF_BOUNDS, Array, Constant, Record, is_table, rows
+from bidsim.compiler.records import OUT_OF_BOUNDS, Array, Constant, Items, Record, is_table, rows
 
 _CELL = ir.IntType(64)
 _SCALARS = {float: types.float64, int: types.int64, bool: types.boolean}
@@ -109,6 +109,8 @@ def field_type(kind: Any) -> Any:
         return types.Array(item, kind.ndim, layout, readonly=not kind.writable)
     if isinstance(kind, Constant):
         return numba.typeof(kind.value)
+    if isinstance(kind, Items):
+        return types.Tuple([_SCALARS[each] for each in kind.kinds])
     return _row_type(kind) if is_table(kind) else _SCALARS.get(kind, _GENERATOR)
 
 
@@ -130,7 +132,12 @@ def _access(builder: Any, row: Row, value: Any, name: str, cell: int = 0, new: A
     first, stride = cgutils.unpack_tuple(builder, value, 2)
     stride = _CELL(row.record._known_stride) if row.record._known_stride else stride
     offset = builder.mul(stride, _CELL(row.record._offsets[name] + cell))
-    kind = ir.DoubleType() if row.record._kinds[name] is float else _CELL
+    field = row.record._kinds[name]
+    kind = (
+        ir.DoubleType()
+        if (field.kinds[cell] if isinstance(field, Items) else field) is float
+        else _CELL
+    )
     pointer = builder.bitcast(builder.gep(first, [offset], inbounds=True), kind.as_pointer())
     return builder.load(pointer) if new is None else builder.store(new, pointer)
 
@@ -144,6 +151,8 @@ def _get(context: Any, builder: Any, row: Row, value: Any, name: str) -> Any:
         return context.get_constant_generic(builder, result, kind.value)
     if kind in _SCALARS:
         return cgutils.is_not_null(builder, load(name)) if kind is bool else load(name)
+    if isinstance(kind, Items):
+        return context.make_tuple(builder, result, [load(name, k) for k in range(len(result))])
     if is_table(kind) and kind._inline:
         first = builder.gep(builder.extract_value(value, 0), [_CELL(offset)], inbounds=True)
         return builder.insert_value(value, first, 0)
@@ -190,6 +199,10 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
     if kind in _SCALARS:
         new = context.cast(builder, new, given, _SCALARS[kind])
         _access(builder, row, value, name, new=builder.zext(new, _CELL) if kind is bool else new)
+    elif isinstance(kind, Items):
+        items = context.cast(builder, new, given, field_type(kind))
+        for cell, item in enumerate(cgutils.unpack_tuple(builder, items)):
+            _access(builder, row, value, name, cell, item)
     elif isinstance(kind, Array) and kind.counted:
         old = _get(context, builder, row, value, name)
         array = context.make_array(given)(context, builder, new)

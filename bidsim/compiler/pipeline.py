@@ -3,13 +3,13 @@
 import operator
 from typing import Any
 
-from numba.core import compiler, ir, typed_passes, types, untyped_passes
+from numba.core import compiler, inline_closurecall, ir, typed_passes, types, untyped_passes
 from numba.core.compiler_machinery import AnalysisPass, register_pass
 
 from bidsim.compiler.checks import CheckedLowering
 from bidsim.compiler.native import Row, SequenceType, field_type
 from bidsim.compiler.raising import DeferringLowering
-from bidsim.compiler.records import Array, Constant
+from bidsim.compiler.records import Array, Constant, Items
 from bidsim.compiler.rewrites import Refused, Rewrites
 
 _WIDTHS = (bool, int, float)
@@ -64,13 +64,20 @@ def _kind_needed(record: Any, store: Any, given: Any) -> type | None:
         if given.layout != "C" or not given.mutable:
             raise Refused(f"self.{name} is given a view; store its .copy()", store.loc)
         return None
+    if isinstance(kind, Items) and isinstance(given, types.BaseTuple):
+        allowed = {int: types.Integer, float: types.Integer | types.Float}
+        pairs = zip(given, kind.kinds, strict=False)
+        if len(given) != len(kind.kinds) or not all(isinstance(x, allowed[k]) for x, k in pairs):
+            message = f"self.{name} is given another tuple than it starts as; keep its length, and"
+            raise Refused(f"{message} start with 0.0 where a float will go", store.loc)
+        return None
     if isinstance(kind, Constant) and isinstance(kind.value, bool):
         return bool
     numbers = {types.Boolean: bool, types.Integer: int, types.Float: float}
     needed = next((each for cls, each in numbers.items() if isinstance(given, cls)), None)
     if needed is None or kind not in _WIDTHS:
         message = f"self.{name} is given another sort of thing than it starts as"
-        raise Refused(f"{message}; keep it a number, or an array, throughout", store.loc)
+        raise Refused(f"{message}; keep it a number, an array or a short tuple", store.loc)
     if _WIDTHS.index(needed) <= _WIDTHS.index(kind):
         return None
     if not record._widens:
@@ -119,8 +126,15 @@ class UsersCode(CallingCode):
     additions = (*InheritedCode.additions, (Rewrites, untyped_passes.InlineClosureLikes))
 
     def compile_extra(self, function: Any) -> Any:
+        # numba's shortcut for `np.array([… for …])` makes a list of pairs a vector, not a matrix.
+        before, inline_closurecall.enable_inline_arraycall = (
+            inline_closurecall.enable_inline_arraycall,
+            False,
+        )
         try:
             return super().compile_extra(function)
         except Exception as error:
             failures.append((function.__code__, error))  # its callers' errors bury it in text
             raise
+        finally:
+            inline_closurecall.enable_inline_arraycall = before

@@ -37,6 +37,12 @@ class Constant(NamedTuple):
     value: bool | str | None
 
 
+class Items(NamedTuple):
+    """A short tuple of numbers, with a cell for each."""
+
+    kinds: tuple[type, ...]
+
+
 Vector = Annotated[NDArray[np.float64], Array("f8")]
 Matrix = Annotated[NDArray[np.float64], Array("f8", 2)]
 Indices = Annotated[NDArray[np.int64], Array("i8")]
@@ -144,6 +150,8 @@ def rows(table: AnyRecord, start: int, count: int) -> AnyRecord:
 def _cells_of(kind: Any) -> int:
     if isinstance(kind, Array):
         return 1 + kind.ndim + kind.room + kind.counted
+    if isinstance(kind, Items):
+        return len(kind.kinds)
     return 2 if is_table(kind) else 1
 
 
@@ -243,6 +251,15 @@ def _accessor(name: str, kind: Any, cell: int) -> property:
             self._views[view][cell * self._stride + self._row] = kind(value)
 
         return property(read, write)
+
+    if isinstance(kind, Items):
+        parts = [_accessor(name, each, cell + k) for k, each in enumerate(kind.kinds)]
+
+        def write_items(self: Record, values: tuple[Any, ...]) -> None:
+            for part, value in zip(parts, values, strict=True):
+                part.__set__(self, value)
+
+        return property(lambda self: tuple(part.__get__(self) for part in parts), write_items)
 
     def fetch(self: Record) -> Any:
         return self._held[name, self._row]

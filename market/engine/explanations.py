@@ -1,5 +1,6 @@
 """What a user is told when her plug-in fails or does not compile: the cause, the line, a cure."""
 
+import difflib
 import re
 import sys
 import traceback
@@ -8,11 +9,16 @@ from types import CodeType
 from bidsim.compiler.bytecode import names_in
 from bidsim.compiler.digest import is_users_file
 from bidsim.compiler.raising import RULE
-from bidsim.protocol.errors import place, place_of
+from bidsim.protocol.bidder import Auction, Clock, Conversions, Gap, Outcome
+from bidsim.protocol.book import Book
+from bidsim.protocol.errors import place, place_of, unknown
+from bidsim.protocol.mechanism import Offer, Quote
 from bidsim.protocol.plugin import Plugin, is_built_in
 
-_STATE = "numbers, booleans, contiguous NumPy arrays and `setting.generator()`"
+_STATE = "numbers, booleans, short tuples, contiguous NumPy arrays and `setting.generator()`"
 
+_FIELDS = {cls.__name__: cls._fields for cls in (Auction, Clock, Conversions, Gap, Offer, Outcome)}
+_FIELDS |= {cls.__name__: tuple(cls._kinds) for cls in (Book, Quote)}
 _REWRITE = "write it with loops or plainer NumPy"
 
 # The first pattern that numba's report holds gives the explanation.
@@ -46,7 +52,12 @@ _CAUSES = {
 def why_not_compiled(plugin: Plugin, code: CodeType | None, error: Exception) -> str:
     """`error` is numba's, from the user's function `code` if it arose in one."""
     report = re.sub(r"\x1b\[[\d;]*m|_[0-9a-f]{20}", "", str(error))
-    cause = getattr(error, "advice", None) or _state_at_fault(plugin, report) or _cause(report)
+    cause = (
+        getattr(error, "advice", None)
+        or _state_at_fault(plugin, report)
+        or _misspelt(report)
+        or _cause(report)
+    )
     if code is None:
         return cause
     line = getattr(getattr(error, "loc", None), "line", None)
@@ -65,11 +76,20 @@ def _state_at_fault(plugin: Plugin, report: str) -> str | None:
         return None
     name = found[1] or found[2]
     if not hasattr(plugin, name):
+        if similar := difflib.get_close_matches(name, vars(plugin), n=1, cutoff=0.8):
+            return f"self.{name} is not set in `start`; did you mean self.{similar[0]}?"
         return f"self.{name} has no value yet; give it a first one in `start`"
     value = getattr(plugin, name)
     if callable(value):
         return f"self.{name} is no plain method; make it one, or a function of the module"
     return f"self.{name} is a {type(value).__name__}, and compiled state is {_STATE}"
+
+
+def _misspelt(report: str) -> str | None:
+    found = re.search(r"Unknown attribute '(\w+)' of type (\w+)", report)
+    if not found or found[2] not in _FIELDS:
+        return None
+    return f"{found[2]}: {unknown('field', found[1], _FIELDS[found[2]])}"
 
 
 def _cause(report: str) -> str:

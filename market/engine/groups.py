@@ -12,6 +12,7 @@ from bidsim.compiler.functions import JIT_DISABLED, specialised
 from bidsim.compiler.records import (
     Array,
     Constant,
+    Items,
     Record,
     column,
     location,
@@ -80,7 +81,7 @@ class Group:
 
     def _warn(self, reason: str) -> None:
         message = (
-            f"{type(self.plugins[0]).__name__} runs as plain Python, which is right but slow: "
+            f"{type(self.plugins[0]).__name__} runs as plain Python, which is slow: "
             f"{reason}\nSet `compiled = False` in the class if that is meant."
         )
         warnings.warn(message, PlainPythonWarning, stacklevel=2)
@@ -119,7 +120,9 @@ class Group:
         return [
             name
             for name, kind in self.table._kinds.items()
-            if kind in (float, int, bool) or (isinstance(kind, Array) and kind.counted)
+            if kind in (float, int, bool)
+            or isinstance(kind, Items)
+            or (isinstance(kind, Array) and kind.counted)
         ]
 
     def read(self, row: int) -> Any:

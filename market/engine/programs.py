@@ -12,7 +12,7 @@ import numpy as np
 from bidsim.compiler import memoised, native, pipeline
 from bidsim.compiler.cache import Notes
 from bidsim.compiler.functions import compile_function, compile_helper, specialised
-from bidsim.compiler.records import Array, Constant, Layout, Record, laid_out, record_class
+from bidsim.compiler.records import Array, Constant, Items, Layout, Record, laid_out, record_class
 from bidsim.compiler.vectors import fold_in_turn
 from bidsim.market.engine import kernels
 from bidsim.market.engine.state import mechanism_opener, state_opener
@@ -21,6 +21,7 @@ from bidsim.protocol.randomness import RULES
 
 TRACED = ("pacing_multiplier", "multiplier")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_SHORT_TUPLE = 4  # the most items in one that rules may replace, such as an index
 
 Kinds = tuple[tuple[str, Any], ...]  # by name
 
@@ -113,6 +114,10 @@ def _kind(plugin: Plugin, name: str, values: list[Any]) -> Any:
     if types == {tuple} or (types == {list} and name in schema(cls).model_fields):
         items = {type(item) for value in values for item in value}
         if items and items <= {int, float, np.int64, np.float64}:
+            forms = {tuple(float if isinstance(x, float) else int for x in each) for each in values}
+            is_state = name in vars(plugin) and name not in schema(cls).model_fields
+            if is_state and len(forms) == 1 and len(values[0]) <= _SHORT_TUPLE:
+                return Items(forms.pop())
             return Array("i8" if items <= {int, np.int64} else "f8", writable=False, sequence=True)
     return None
 

@@ -50,6 +50,7 @@ class Hedge(Bidder):
 
     def start(self, setting):
         self.rng, self.weights = setting.generator(), np.ones(len(self.shares))
+        self.last, self.visits = (0, 0), np.zeros((4, 2))
         self.arm, self.rounds, self.paid, self.wins, self.floor = 0, 0, 0, False, 0
 
     def bid(self, auction):
@@ -60,10 +61,10 @@ class Hedge(Bidder):
         return bid if self.cap is None else min(bid, self.cap)
 
     def learn(self, outcome):
-        before, gains = self.weights, np.zeros(len(self.shares))
-        for k, share in enumerate(self.shares):
-            clicks, payment = bidsim.what_if(outcome, share * outcome.value)
-            gains[k] = clicks * outcome.value - payment
+        before, self.last = self.weights, (self.arm, int(outcome.won))
+        self.visits[self.last] += 1
+        others = np.array([bidsim.what_if(outcome, x * outcome.value) for x in self.shares])
+        gains = others[:, 0] * outcome.value - others[:, 1]
         self.weights = self.weights * np.exp(self.step * gains)
         self.weights /= before.sum()
         self.paid += outcome.payment
@@ -78,6 +79,7 @@ def test_a_first_draft_compiles_and_keeps_pythons_state():
     assert compiled.spend == pytest.approx(python.spend, rel=1e-12)
     state, expected = (each.state(0) for each in simulations)
     assert (state.rounds, state.wins, state.paid) == (400, python.wins[0], expected.paid)
+    assert (state.last, state.visits.tolist()) == (expected.last, expected.visits.tolist())
     weights = state.weights
     del simulations, state
     assert weights == pytest.approx(expected.weights, rel=1e-12)
@@ -225,6 +227,7 @@ def test_a_difference_that_no_check_knows_is_found_by_running_both_ways():
         ("self.history.append(1.0)", "self.history is a list"),
         ("self.last = 1.0", "give it a first one in `start`"),
         ("sum(x for x in self.grid)", "list comprehension"),
+        ("auction.valeu", "did you mean 'value'"),
         ("stats.norm.cdf(0.0)", "numba has no norm"),
         ("self.grid * 2", "make it a NumPy array"),
     ],
@@ -240,7 +243,7 @@ def test_what_does_not_compile_gets_its_line_and_a_cure(statement, advice):
     )
     exec(compile(source, "<draft>", "exec"), scope := dict(globals()))
     with pytest.warns(PlainPythonWarning, match=f'(?s){advice}.*"<draft>", line 5'):
-        assert market(scope["Draft"](), rounds=3).run().revenue > 0
+        market(scope["Draft"](), rounds=3).start()
 
 
 OUTSIDE_GENERATOR = np.random.default_rng(0)
