@@ -57,6 +57,8 @@ class Notes:
             self.names = set(json.loads(self._path.read_bytes()))
 
     def add(self, *names: str) -> None:
+        if self.names.issuperset(names):
+            return
         self.names.update(names)
         if self._path:
             with contextlib.suppress(OSError):

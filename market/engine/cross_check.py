@@ -26,7 +26,9 @@ if TYPE_CHECKING:
     from bidsim.market.engine.groups import Group
 
 CALLS = 300  # of each kernel
-SECONDS = 0.08  # for each kernel, if that comes first
+SECONDS = 0.12  # for each kernel, if that comes first
+_LATER_SECONDS = 0.0005  # for each kernel in each later run, if the first was too short
+_BEGUN, _DIFFERS = "run both ways", "differs from Python: "  # notes
 _BIDDERS = 4  # of a cohort, in each call
 _TOLERANCE = 1e-6  # sums and exponentials may round differently, also in float32
 _ZERO = 1e-12
@@ -34,6 +36,12 @@ _ZERO = 1e-12
 # The rule that a message about a kernel points to.
 RULE_OF = {name: name for name in ("bid", "learn", "convert", "clear", "quote")}
 RULE_OF |= {"notify": "tick", "appraise": "gain", "acquire": "add"}
+
+
+def known_difference(notes: Notes) -> str | None:
+    """Why an earlier run found that these rules must stay in Python."""
+    reasons = (name.removeprefix(_DIFFERS) for name in notes.names if name.startswith(_DIFFERS))
+    return min(reasons, default=None)
 
 
 class CrossCheck:
@@ -47,6 +55,9 @@ class CrossCheck:
         self._group, self._entry_points, self._notes = group, entry_points, notes
         self._passed = f"agrees with Python in {sorted(entry_points)}"
         self._before, self._rows = Snapshot(), dict[int, None]()
+        self._left = dict.fromkeys(
+            entry_points, _LATER_SECONDS if _BEGUN in notes.names else SECONDS
+        )
         if self._passed not in notes.names:
             for name in entry_points:
                 plain = group.in_python(name, self._fetch)
@@ -58,26 +69,34 @@ class CrossCheck:
         _call_compiled(0, address)  # so that loading it does not count
         began, spent, arguments = time.process_time(), _spent(self._notes), group.engine.call
         first, last = arguments.first, arguments.last
+        start, stop = first, last
         if name in ("bid", "learn") and last - first > _BIDDERS:
-            middle = first + spent[name, "calls"] * _BIDDERS % (last - first)
+            start += spent[name, "calls"] * _BIDDERS % (last - first)
             if name == "learn":  # a winner takes other branches than the rest
-                middle = first + int(column(group.engine.entries, "bid")[first:last].argmax())
-            parts = [(first, middle), (middle, min(middle + _BIDDERS, last))]
-            parts.append((parts[1][1], last))
-        else:
-            parts = [(first, first), (first, last), (last, last)]
-        for at, (arguments.first, arguments.last) in enumerate(parts):
-            if at == 1:
-                self._both_ways(name, plain, lambda: _call_compiled(target, address))
-            elif arguments.first < arguments.last:
-                _call_compiled(target if group.compiled else group.kernels[name], address)
+                start = first + int(column(group.engine.entries, "bid")[first:last].argmax())
+            stop = min(start + _BIDDERS, last)
+        if first < start:
+            arguments.first, arguments.last = first, start
+            _call_compiled(target, address)
+        arguments.first, arguments.last = start, stop
+        self._both_ways(name, plain, lambda: _call_compiled(target, address))
+        if stop < last:
+            arguments.first, arguments.last = stop, last
+            _call_compiled(target if group.compiled else group.kernels[name], address)
         arguments.first, arguments.last = first, last
+        if group.compiled:
+            self._count(name, time.process_time() - began)
+
+    def _count(self, name: str, seconds: float) -> None:
+        """Hand over to the compiled kernel once this one has been checked enough."""
+        spent = _spent(self._notes)
         spent[name, "calls"] += 1
-        spent[name, "seconds"] += time.process_time() - began
-        if group.compiled and (spent[name, "calls"] >= CALLS or spent[name, "seconds"] > SECONDS):
-            group.set_kernel(name, target)
-            if name in ("bid", "clear", "appraise") and self._passed not in self._notes.names:
-                self._notes.add(self._passed)
+        spent[name, "seconds"] += seconds
+        self._left[name] -= seconds
+        enough = spent[name, "calls"] >= CALLS or spent[name, "seconds"] > SECONDS
+        if enough or self._left[name] < 0:
+            self._group.set_kernel(name, self._entry_points[name])
+        self._notes.add(self._passed if enough and name in ("bid", "clear", "appraise") else _BEGUN)
 
     def _fetch(self, row: int) -> Plugin:
         plugin: Plugin = self._group.plugins[row]
@@ -96,25 +115,30 @@ class CrossCheck:
         )
         if group.book is not None:
             self._before.add(group.book._cells, *group.book._held.values())
+        cls, rule = type(group.plugins[0]), RULE_OF[name]
         # The user sees what a rule prints only once.
         with contextlib.redirect_stdout(io.StringIO()), np.errstate(all="ignore"):
-            plain()
+            python_error = _raised_by(plain)
         expected, after = self._results(), self._before.again()
         self._before.restore()
-        try:
-            compiled()
-        except Exception as error:
+        error = _raised_by(compiled)
+        if python_error:
+            if not error:
+                reason = f"compiled, it misses an error{where_raised(python_error, cls, (rule,))}"
+                self._notes.add(_DIFFERS + reason)
+            raise python_error
+        if error:
             reason = f"compiled, it raises where Python does not ({error})"
-            reason += where_raised(error, type(group.plugins[0]), (RULE_OF[name],))
+            reason += where_raised(error, cls, (rule,))
         else:
             for row in self._rows:
                 group.read(row)
             found = self._results()
-            differing = (key for key in expected if not _agree(expected[key], found[key]))
-            if (key := next(differing, None)) is None:
+            differing = (key[1] for key in expected if not _agree(expected[key], found[key]))
+            if (label := next(differing, None)) is None:
                 return
-            where = place_of(type(group.plugins[0]), RULE_OF[name])
-            reason = f"compiled, it gives another value for {key[1]} than Python does\n{where}"
+            reason = f"compiled, it gives another value for {label}\n{place_of(cls, rule)}"
+        self._notes.add(_DIFFERS + reason)
         after.restore()
         others = (row for row in range(len(group.plugins)) if row not in self._rows)
         group.continue_in_python(others, reason)
@@ -178,6 +202,14 @@ class Snapshot:
                 thing.bit_generator.state = saved
             else:
                 thing.__dict__ = saved.copy()
+
+
+def _raised_by(run: Callable[[], None]) -> Exception | None:
+    try:
+        run()
+    except Exception as error:
+        return error
+    return None
 
 
 def _frozen(value: Any) -> Any:

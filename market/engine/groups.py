@@ -20,7 +20,7 @@ from bidsim.compiler.records import (
     release_arrays,
 )
 from bidsim.market.engine import kernels, programs
-from bidsim.market.engine.cross_check import RULE_OF, CrossCheck
+from bidsim.market.engine.cross_check import RULE_OF, CrossCheck, known_difference
 from bidsim.market.engine.explanations import why_not_compiled
 from bidsim.market.engine.state import EngineState, MechanismState, layout_of
 from bidsim.protocol.errors import InputError, PlainPythonWarning
@@ -73,6 +73,11 @@ class Group:
 
     def _compile(self, kinds: programs.Kinds) -> programs.CompiledClass | None:
         cls, constants = type(self.plugins[0]), tuple(self._constants.items())
+        if not is_built_in(cls) and (
+            reason := known_difference(programs.notes_on(self._rules, kinds))
+        ):
+            self._warn(reason)
+            return None
         made = programs.compile_program(cls, self._rules, kinds, constants, self._wanted)
         if isinstance(made, programs.CompiledClass):
             return made

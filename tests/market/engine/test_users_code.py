@@ -103,7 +103,13 @@ def test_a_whole_number_takes_a_fraction_from_outside():
 # Each takes two numbers. Some are slips for some numbers, and some for all.
 OPERATIONS = [
     *("({} + {})", "({} - {})", "({} * {})", "({} / {})", "({} // {})", "({} % {})"),
-    *("min({}, {})", "max({}, {})", "({} > {})", "({} ** min(2, {}))", "int({} * {})"),
+    *(
+        "min({} + 0, {} + 0)",
+        "max({} + 0, {} + 0)",
+        "({} > {})",
+        "({} ** min(2, {} + 0))",
+        "int({} * {})",
+    ),
     *("math.sqrt({} + {})", "math.log({} + {})", "self.table[int({} + {})]"),
 ]
 NUMBERS = ["a.value", "a.round", "self.x", "self.n", "self.flag", "y", "0", "2", "-1", "0.5"]
@@ -201,7 +207,10 @@ def test_a_mechanism_cannot_change_who_is_in_the_book():
         market(Truthful()).replace(mechanism=Confused()).run()
 
 
-def test_a_difference_that_no_check_knows_is_found_by_running_both_ways():
+def test_a_difference_that_no_check_knows_is_found_by_running_both_ways(monkeypatch, tmp_path):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))  # with no notes on this class
+    monkeypatch.setattr(cross_check, "SECONDS", math.inf)
+
     class Doubler(Bidder):
         def start(self, setting):
             self.multiplier, self.ones = 0.1, np.ones(1, bool)
@@ -213,12 +222,13 @@ def test_a_difference_that_no_check_knows_is_found_by_running_both_ways():
             if outcome.round > 5:  # NumPy adds its booleans as `or`
                 self.multiplier = 0.4 * (self.ones[0] + self.ones[0])
 
-    with pytest.warns(PlainPythonWarning, match=r"(?s)self.multiplier.*def learn"):
-        run = market(*[Doubler()] * 7).replace(competing_bids=0.01).run(trace="full")
-    expected = market(*[plain(Doubler)()] * 7).replace(competing_bids=0.01).run(trace="full")
-    assert not run.compiled
-    assert run.trace.multipliers[-1, :7].tolist() == [0.4] * 7
-    assert run.spend.tolist() == expected.spend.tolist()
+    expected = market(*[plain(Doubler)()] * 7).run(trace="full")
+    for _ in ("found", "remembered"):
+        with pytest.warns(PlainPythonWarning, match=r"(?s)self.multiplier.*def learn"):
+            run = market(*[Doubler()] * 7).run(trace="full")
+        assert not run.compiled
+        assert run.trace.multipliers[-1, :7].tolist() == [0.4] * 7
+        assert run.spend.tolist() == expected.spend.tolist()
 
 
 @pytest.mark.parametrize(
