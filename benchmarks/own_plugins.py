@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import bidsim
-from benchmarks.baselines import best_time
+from benchmarks.baselines import best_time, best_times
 from bidsim.agents import BGPacing
 from bidsim.market.engine import cross_check, groups
 from bidsim.mechanisms import SecondPrice
@@ -61,9 +61,8 @@ def measure() -> list[tuple[str, str, str, str]]:
     rows = []
     for bidders in (2, 10, 100, 1000):
         rounds = 10**7 // (bidders + 20)
-        built_in, *own = (
-            best_time(market(cls, bidders, rounds).run, 5) for cls in (BGPacing, Shader, Divider)
-        )
+        runs = (market(cls, bidders, rounds).run for cls in (BGPacing, Shader, Divider))
+        built_in, *own = best_times(*runs, repeats=5)
         for name, seconds in zip(("Shader", "Divider"), own, strict=True):
             hers, beside = (f"{each / rounds * 1e9:,.0f} ns" for each in (seconds, built_in))
             label = f"`{name}`, {bidders:,} bidders, a round"

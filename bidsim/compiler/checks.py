@@ -4,6 +4,7 @@ import math
 import operator
 from typing import Any
 
+import numpy as np
 from llvmlite import ir as llvm
 from numba.core import cgutils, ir, ir_utils, types
 
@@ -23,6 +24,8 @@ class CheckedLowering(DeferringLowering):
     def lower_binop(self, result_type: Any, expr: Any, op: Any) -> Any:
         plain = expr.immutable_fn if expr.op == "inplace_binop" else op
         operands = [expr.lhs, expr.rhs]
+        if expr.op == "inplace_binop":
+            self._check_broadcast(expr.rhs, expr.lhs)
         if plain in _WRAPPING and result_type == types.int64 and self._are_numbers(operands):
             # numba tells LLVM that these never overflow, which would let it drop the check.
             a, b = (self._cast_var(each, types.int64) for each in operands)
@@ -39,6 +42,9 @@ class CheckedLowering(DeferringLowering):
             unset = self.builder.not_(self._cast_var(expr.args[0], types.boolean))
             self.raise_if(unset, UnboundLocalError, f"{name} is read before it is given a value")
             return self.context.get_dummy_value()
+        if isinstance(function, np.ufunc) and len(expr.args) > function.nin:  # it has an `out`
+            for operand in expr.args[: function.nin]:
+                self._check_broadcast(operand, expr.args[function.nin])
         result = super().lower_call(result_type, expr)
         if function in (pow, divmod) and len(expr.args) == 2:
             op = operator.pow if function is pow else divmod
@@ -52,6 +58,42 @@ class CheckedLowering(DeferringLowering):
             message = f"math.{function.__name__} has no finite result for this argument"
             self._check_finite(result, expr.args, message)
         return result
+
+    def lower_getitem(
+        self, result_type: Any, expr: Any, value: Any, index: Any, signature: Any
+    ) -> Any:
+        self._check_mask(value, index)
+        return super().lower_getitem(result_type, expr, value, index, signature)
+
+    def lower_setitem(self, target: Any, index: Any, value: Any, signature: Any) -> Any:
+        self._check_mask(target, index)
+        return super().lower_setitem(target, index, value, signature)
+
+    def _check_mask(self, array: Any, index: Any) -> None:
+        if getattr(self.typeof(index.name), "dtype", None) == types.boolean:
+            for length, own in zip(self._shape(index), self._shape(array), strict=False):
+                differs = self.builder.icmp_signed("!=", length, own)
+                self.raise_if(differs, IndexError, "a mask must have the shape of its array")
+
+    def _check_broadcast(self, source: Any, target: Any) -> None:
+        """numba would read or write past an array that does not fit the one written in place."""
+        builder, given, own = self.builder, self._shape(source), self._shape(target)
+        message = "these arrays could not be broadcast to the shape of the one that is written"
+        if own and len(given) > len(own):
+            self.raise_if(cgutils.true_bit, ValueError, message)
+        for length, room in zip(given[::-1], own[::-1], strict=False):
+            unequal = (builder.icmp_signed("!=", length, x) for x in (room, length.type(1)))
+            self.raise_if(builder.and_(*unequal), ValueError, message)
+
+    def _shape(self, variable: Any) -> list[Any]:
+        """Empty unless it is an array."""
+        kind = self.typeof(variable.name)
+        if not isinstance(kind, types.Array):
+            return []
+        array = self.context.make_array(kind)(
+            self.context, self.builder, self.loadvar(variable.name)
+        )
+        return list(cgutils.unpack_tuple(self.builder, array.shape, kind.ndim))
 
     def _check_arithmetic(self, op: Any, expr: Any, result: Any, left: Any, right: Any) -> None:
         if not self._are_numbers([left, right]):

@@ -46,6 +46,9 @@ class _CheckStores(AnalysisPass):  # type: ignore[misc]
                 if SequenceType in operands and types.Array not in operands and not is_search:
                     message = "arithmetic on a tuple or list; make it a NumPy array in `start`"
                     raise Refused(message, expr.loc)
+            for expr in block.find_exprs("getattr"):
+                if expr.attr == "flat" and isinstance(state.typemap[expr.value.name], types.Array):
+                    raise Refused("indices of `flat` cannot be checked; use `ravel()`", expr.loc)
         if wider:
             raise NarrowFields(wider)
         return False

@@ -38,6 +38,12 @@ def slips(which, k, x, numbers):
         return x / numbers[k]
     if which == 10:
         return (k + k) % 7
+    if which == 11:
+        copy = numbers.copy()
+        copy += np.ones(k + 1)
+        return copy.sum()
+    if which == 12:
+        return numbers[numbers[: k + 1] > 0].sum()
     if x > 0:
         y = 1.0
     return y
@@ -64,7 +70,9 @@ def compiled():
         (7, 3, 1.0, IndexError, "numbers[k]"),
         (8, 0, 1.0, ValueError, "argmax"),
         (10, 2**62, 1.0, OverflowError, "k + k"),
-        (11, 1, -1.0, UnboundLocalError, "return y"),
+        (11, 1, 1.0, ValueError, "copy +="),
+        (12, 1, 1.0, IndexError, "numbers[numbers"),
+        (13, 1, -1.0, UnboundLocalError, "return y"),
     ],
 )
 def test_a_slip_raises_from_its_line(compiled, which, k, x, error, line):
@@ -73,7 +81,7 @@ def test_a_slip_raises_from_its_line(compiled, which, k, x, error, line):
     assert line in traceback.extract_tb(raised.tb)[-1].line
 
 
-@pytest.mark.parametrize("which", [0, *range(2, 12)])
+@pytest.mark.parametrize("which", [0, *range(2, 14)])
 def test_without_the_slip_it_gives_pythons_result(compiled, which):
     assert compiled(which, 2, 2.5, np.arange(3.0)) == slips(which, 2, 2.5, np.arange(3.0))
 

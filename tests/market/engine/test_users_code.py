@@ -238,6 +238,7 @@ def test_a_difference_that_no_check_knows_is_found_by_running_both_ways(monkeypa
         ("self.last = 1.0", "give it a first one in `start`"),
         ("sum(x for x in self.grid)", "list comprehension"),
         ("auction.valeu", "did you mean 'value'"),
+        ("np.ones(2).flat[0]", "use `ravel"),
         ("stats.norm.cdf(0.0)", "numba has no norm"),
         ("self.grid * 2", "make it a NumPy array"),
     ],
