@@ -98,18 +98,16 @@ def _poster_regret(bidder: Bidder, rounds: int) -> float:
 
 
 def _hidden_regret(bidder: Bidder, rounds: int) -> float:
-    """On the lower bound's instance, with T^(1/3) steps."""
+    """On the lower bound's instance with T^(1/3) steps, against the best mixture in hindsight."""
     steps = round(rounds ** (1 / 3))
-    rivals = HiddenBid(steps=steps, hidden=steps // 3)
-    best = 13 / 16 + 1 / (96 * steps * rivals.atoms()[0][steps // 3 + 1])
-    market = Market(
-        bidders=[bidder.replace(budget_per_round=0.25)],
-        mechanism=FirstPrice(),
-        values=Constant(),
-        rounds=rounds,
-        competing_bids=rivals,
-    )
-    return float(best * rounds - np.mean([market.run(seed).welfare for seed in range(3)]))
+    bids, below = HiddenBid(steps=steps, hidden=steps // 3).atoms()
+    draws = below.searchsorted(np.random.default_rng(rounds).random(rounds))
+    counts = np.bincount(draws, minlength=len(bids))
+    best = best_mixture([1.0] * len(bids), bids, rounds / 4, clicks=counts, steps=12 * steps).lower
+    bidders, values = [bidder.replace(budget_per_round=0.25)], Constant()
+    rivals = bids[draws]
+    market = Market(bidders=bidders, mechanism=FirstPrice(), values=values, competing_bids=rivals)
+    return best - market.run().welfare
 
 
 def _rates(ax: Axes) -> list[Claim]:

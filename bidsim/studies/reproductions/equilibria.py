@@ -1,8 +1,11 @@
 """Pacing equilibria (Conitzer et al.), and whether gradient pacers reach them."""
 
+import numpy as np
+
 from bidsim.agents.bg_pacing import BGPacing
 from bidsim.market.market import Market
 from bidsim.market.metrics.equilibria.pacing import pacing_equilibrium
+from bidsim.market.metrics.optimum import offline_optimum
 from bidsim.market.run import Run
 from bidsim.market.values import Constant
 from bidsim.market.values.targeting import Segments
@@ -45,7 +48,18 @@ def _static() -> list[Claim]:
         Claim.near("Two favourite goods: second-price revenue", second.revenue, 0.4, 1e-6),
         Claim.near("Second-price equilibria differ: best revenue", best.revenue, 102, 1e-4),
         Claim.near("Second-price equilibria differ: worst", worst.revenue, 2 + 200 / 101, 1e-4),
+        Claim.at_least("Any equilibrium has half the optimum: least of 20", _least_share(), 0.5),
     ]
+
+
+def _least_share() -> float:
+    """Of the optimal liquid welfare, for the worst second-price equilibrium of small markets."""
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(20):
+        values, budgets = rng.lognormal(0, 1.5, (3, 3)), rng.lognormal(0, 1, 3)
+        worst = pacing_equilibrium(values, budgets, SecondPrice(), "worst", "liquid_welfare")
+        shares.append(worst.liquid_welfare / offline_optimum(values, budgets).upper)
+    return min(shares)
 
 
 def _dynamic(first: Run, second: Run) -> list[Claim]:

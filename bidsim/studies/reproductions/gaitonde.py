@@ -62,7 +62,7 @@ def _welfare(ax: Axes) -> list[Claim]:
     ax.plot(1, 1 / poa, "*", color=style.RED, markersize=12, label="tight instance")
     ax.axhline(0.5, color=style.GREY, linestyle="--", label="guarantee")
     ax.set_xticks(range(len(AUCTIONS)), list(AUCTIONS))
-    ax.set_ylim(0, 1.05)
+    ax.set_ylim(-0.1, 1.05)
     style.label(ax, "Liquid welfare", y="share of the ex-ante optimum")
     ax.legend(frameon=False, fontsize=9, ncols=3, loc="lower left")
     tight = Claim.near("The half is tight: a PoA of 2 − θ at θ = 1/128", poa, 2 - theta, 1e-5)

@@ -124,6 +124,8 @@ def _chaining(ax: Axes) -> list[Claim]:
     style.label(
         ax, f"A cover of {len(functions):,} functions", "rounds T", "regret against its best"
     )
+    ax.set_xticks(HORIZONS, [f"{each:,}" for each in HORIZONS])
+    ax.set_xticks([], minor=True)
     control = slopes.popitem()
     return [
         Claim.at_most(
