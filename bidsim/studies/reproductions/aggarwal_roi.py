@@ -24,7 +24,10 @@ from bidsim.studies.reproductions._shared import MARGIN, alone, growth
 
 BUDGETS, ROUNDS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.375, 0.45, 0.5, 0.6), 16_384
 QUARTER, SLACK = BUDGETS.index(0.25), -1
-SHORT, LONG = (4_096, 16_384, 65_536), (32_768, 262_144, 2_097_152)  # full feedback is dearer
+SHORT, LONG = (
+    (1_024, 4_096, 16_384, 65_536),
+    (32_768, 262_144, 2_097_152),
+)  # full feedback is dearer
 
 
 def _hidden_value(hidden: int | None) -> float:
@@ -89,19 +92,19 @@ def reproduce() -> Findings:
     return Findings([*claims, *_rates(rates)], figure)
 
 
-def _poster_regret(bidder: Bidder, rounds: int) -> float:
+def _poster_regret(bidder: Bidder, rounds: int, seed: int) -> float:
     """With ¼ a round to spend at ½ a win, no rule gets more than the higher half of her values."""
-    values = np.random.default_rng(rounds).random((rounds, 1))
+    values = np.random.default_rng([rounds, seed]).random((rounds, 1))
     bidders = [bidder.replace(budget_per_round=0.25)]
     run = Market(bidders=bidders, mechanism=FirstPrice(), values=values, competing_bids=0.5).run()
     return float(np.sort(values[:, 0])[rounds // 2 :].sum() - run.welfare)
 
 
-def _hidden_regret(bidder: Bidder, rounds: int) -> float:
+def _hidden_regret(bidder: Bidder, rounds: int, seed: int) -> float:
     """On the lower bound's instance with T^(1/3) steps, against the best mixture in hindsight."""
     steps = round(rounds ** (1 / 3))
     bids, below = HiddenBid(steps=steps, hidden=steps // 3).atoms()
-    draws = below.searchsorted(np.random.default_rng(rounds).random(rounds))
+    draws = below.searchsorted(np.random.default_rng([rounds, seed]).random(rounds))
     counts = np.bincount(draws, minlength=len(bids))
     best = best_mixture([1.0] * len(bids), bids, rounds / 4, clicks=counts, steps=12 * steps).lower
     bidders, values = [bidder.replace(budget_per_round=0.25)], Constant()
@@ -121,7 +124,8 @@ def _rates(ax: Axes) -> list[Claim]:
     }
     slopes = []
     for name, (regret, bidder, horizons) in cases.items():
-        regrets = [regret(bidder, rounds) for rounds in horizons]
+        seeds = range(6 if horizons == SHORT else 1)  # a small regret is a noisy one
+        regrets = [np.mean([regret(bidder, t, seed) for seed in seeds]) for t in horizons]
         slopes.append(growth(horizons, regrets))
         ax.loglog(horizons, regrets, "o-", label=f"{name}: {slopes[-1]:.2f}")
     style.label(ax, "Regret, with fitted slopes", "rounds T", "regret, in value")
