@@ -1,4 +1,4 @@
-"""A user's own pacer beside the built-in `bg_pacing`, and what the checks on her code cost.
+"""A user's own pacer beside `bg_pacing` with a fixed step, and what the checks on her code cost.
 
 The pacers meet copies of themselves at second price, on recorded uniform values. `Shader`
 multiplies, as the manual's first bidder does. `Divider` divides, which is checked, as Balseiro and
@@ -6,6 +6,7 @@ Gur's pacer does. The last rows are runs of 1,000 rounds, with her code already 
 """
 
 import time
+from collections.abc import Callable
 
 import numpy as np
 
@@ -39,7 +40,11 @@ class Divider(bidsim.Bidder):
         self.mu = min(100.0, max(0.0, self.mu - self.step * (outcome.planned - outcome.payment)))
 
 
-def market(cls: type, bidders: int, rounds: int) -> bidsim.Market:
+def built_in_pacer(budget: float) -> BGPacing:
+    return BGPacing(budget=budget, step=0.01)
+
+
+def market(cls: Callable[..., bidsim.Bidder], bidders: int, rounds: int) -> bidsim.Market:
     values = np.random.default_rng(0).random((rounds, bidders))
     return bidsim.Market([cls(budget=rounds / bidders / 4)] * bidders, SecondPrice(), values)
 
@@ -61,14 +66,14 @@ def measure() -> list[tuple[str, str, str, str]]:
     rows = []
     for bidders in (2, 10, 100, 1000):
         rounds = 10**7 // (bidders + 20)
-        runs = (market(cls, bidders, rounds).run for cls in (BGPacing, Shader, Divider))
+        runs = (market(cls, bidders, rounds).run for cls in (built_in_pacer, Shader, Divider))
         built_in, *own = best_times(*runs, repeats=5)
         for name, seconds in zip(("Shader", "Divider"), own, strict=True):
             hers, beside = (f"{each / rounds * 1e9:,.0f} ns" for each in (seconds, built_in))
             label = f"`{name}`, {bidders:,} bidders, a round"
             rows.append((label, hers, f"`bg_pacing` {beside}", f"{built_in / seconds:.2f}×"))
     small = market(Divider, 10, 1000)
-    built_in, later = best_time(market(BGPacing, 10, 1000).run, 20), best_time(small.run, 20)
+    built_in, later = best_time(market(built_in_pacer, 10, 1000).run, 20), best_time(small.run, 20)
     for label, seconds in (("Her first run", first_run(small)), ("A later run", later)):
         beside = f"`bg_pacing` {built_in * 1e3:.1f} ms"
         rows.append(

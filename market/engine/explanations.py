@@ -17,7 +17,9 @@ from bidsim.protocol.plugin import Plugin, is_built_in
 
 _STATE = "numbers, booleans, short tuples, contiguous NumPy arrays and `setting.generator()`"
 
-_FIELDS = {cls.__name__: cls._fields for cls in (Auction, Clock, Conversions, Gap, Offer, Outcome)}
+_FIELDS: dict[str, tuple[str, ...]] = {
+    cls.__name__: cls._fields for cls in (Auction, Clock, Conversions, Gap, Offer, Outcome)
+}
 _FIELDS |= {cls.__name__: tuple(cls._kinds) for cls in (Book, Quote)}
 _REWRITE = "write it with loops or plainer NumPy"
 
