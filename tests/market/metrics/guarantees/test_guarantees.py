@@ -92,7 +92,8 @@ def test_a_regret_under_one_value_is_allowed_for():
 
 
 def verdicts(kind=BGPacing, own=None, **changes):
-    bidders = [kind(**{"budget": 40, "step": 0.1} | (own or {})), kind(budget=30, step=0.1)]
+    step = {"step": 0.1} if hasattr(kind, "step") else {}
+    bidders = [kind(**{"budget": 40} | step | (own or {})), kind(budget=30, **step)]
     parts = {"bidders": bidders, "mechanism": FirstPrice(), "values": Uniform(), "rounds": 400}
     return bidsim.Market(**parts | changes).run().audit().attrs["guarantees"]
 
