@@ -184,7 +184,8 @@ def test_there_are_a_hundred_ticks_in_each_of_many_periods():
 def test_delay(storage):
     rng = np.random.default_rng(0)
     values = storage(rng.random((40_000, 3)))
-    market = Market([BGPacing(900), BGPacing(2000), CompetitiveLearner(700)], GSP([1, 0.5]), values)
+    bidders = [BGPacing(900, step=0.2), BGPacing(2000), CompetitiveLearner(700)]
+    market = Market(bidders, GSP([1, 0.5]), values)
     # A round's feedback that takes one round still comes before the next bid.
     assert market.replace(delay=1).run(1).spend.tolist() == market.run(1).spend.tolist()
     late = market.replace(delay=15_000, events=[Change(20_000, mechanism=FirstPrice())])
