@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from bidsim import InputError, Market, Poisson
+from bidsim import InputError, Market, Poisson, load, score
 from bidsim.agents import PID, BGPacing, FixedMultiplier
 from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
@@ -64,3 +64,22 @@ def test_observations_are_as_stale_as_the_feedback(delay, known):
     assert reward == 10
     with pytest.raises(InputError, match="one number"):
         env.step([np.nan])
+
+
+@pytest.mark.parametrize(
+    ("name", "learner", "tick"), [("retail_media", "launch_0", "12 hours"), ("auctionnet", 0, 500)]
+)
+def test_the_packaged_markets_with_drawn_clicks_can_be_steered_and_scored(name, learner, tick):
+    scenario = load(name).with_changes({"rounds": 7000, "tick": tick})
+    env = MarketParallelEnv(scenario.market(), [learner])
+    (agent,), rewards, gone = env.possible_agents, 0, []
+    env.reset(seed=1)
+    while env.agents:
+        observations, reward, *_ = env.step({agent: [2.0]})
+        rewards += reward[agent]
+        gone.append(observations[agent][0])
+    assert rewards == pytest.approx(env.run.value[env.run.names.index(agent)])
+    assert rewards > 0
+    assert gone == sorted(gone)  # hers is one budget, which no midnight renews
+    table = score([BGPacing()], markets=[scenario])
+    assert 0 < table["share"].iloc[0] < 1.5

@@ -128,8 +128,8 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
 
     def _observe(self, time: float) -> dict[str, Any]:
         simulation, observations = self._simulation, {}
-        start, end = simulation.period_span
         for name, i in self._indices.items():
+            start, end = self._budget_span(i)
             seen, budget = simulation.state(i), float(simulation.budgets[i])
             numbers = [
                 _share(time - start, end - start),
@@ -140,6 +140,14 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
             ]
             observations[name] = np.array(numbers, np.float32)
         return observations
+
+    def _budget_span(self, i: int) -> tuple[float, float]:
+        """When the budget that she is spending begins and ends."""
+        bidder, timeline = self.market.bidders[i], self._simulation.timeline
+        if bidder.budget_type != "total":
+            return self._simulation.period_span
+        end = math.inf if bidder.flight_end is None else timeline.time_of(bidder.flight_end)
+        return timeline.time_of(bidder.flight_start), min(end, timeline.end)
 
 
 def _share(part: float, whole: float) -> float:
