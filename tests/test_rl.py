@@ -46,7 +46,8 @@ def test_a_constant_action_is_a_fixed_multiplier(reward):
     env = MarketEnv(MARKET, "a", reward=reward)
     env.reset(seed=3)
     steps = [env.step([0.5]) for _ in range(24)]
-    assert [step[2:4] for step in steps] == [(False, False)] * 23 + [(False, True)]
+    assert [step[2:4] for step in steps] == [(False, False)] * 23 + [(True, False)]
+    assert [step[0][5] for step in steps] == pytest.approx(np.arange(1, 25) / 24)
     fixed = MARKET.replace(bidders=[FixedMultiplier(40, 0.5), *MARKET.bidders[1:]]).run(3)
     assert env.run.spend == pytest.approx(fixed.spend)
     assert sum(step[1] for step in steps) == pytest.approx(getattr(fixed, reward)[0])

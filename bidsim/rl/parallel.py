@@ -48,8 +48,9 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
     An observation has five numbers in [0, 1]: the share of the budget period gone; the share of her
     budget left; and, of the last tick, the share of her budget spent, the share of her auctions
     won, and spend / (spend + value / target). They are as stale as the market's `delay` makes them.
+    If budgets renew, a sixth is the share of the run gone, so that she can see its end coming.
     The `reward` is her true `"value"` or `"utility"` in the tick. After the last step, `run` holds
-    the results. A run of one budget period terminates, and one of several is truncated.
+    the results.
     """
 
     metadata: ClassVar[dict[str, Any]] = {"name": "bidsim_market_v0", "render_modes": []}
@@ -79,7 +80,8 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
         self.market, self.reward = market.replace(bidders=bidders), reward
         self.possible_agents = list(self._indices)
         self.agents: list[str] = []
-        self.observation_spaces = {name: spaces.Box(0, 1, (5,)) for name in self._indices}
+        shape = (5,) if market.period is None else (6,)
+        self.observation_spaces = {name: spaces.Box(0, 1, shape) for name in self._indices}
         self.action_spaces = {name: spaces.Box(0, max_multiplier, (1,)) for name in self._indices}
         self.run: Run | None = None
         self._seeds = np.random.default_rng()
@@ -121,9 +123,7 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
         self._earned, observations, over = earned, self._observe(time), not self._stops
         if over:
             self.run, self.agents = simulation.finish(), []
-        # Nothing that she observes tells the last of several periods from the others.
-        cut_off = over and simulation.period > 0
-        ends = dict.fromkeys(names, over and not cut_off), dict.fromkeys(names, cut_off)
+        ends = dict.fromkeys(names, over), dict.fromkeys(names, False)
         return observations, rewards, *ends, {name: {} for name in names}
 
     def _observe(self, time: float) -> dict[str, Any]:
@@ -138,6 +138,8 @@ class MarketParallelEnv(ParallelEnv):  # type: ignore[misc]
                 _share(seen.wins, seen.auctions),
                 _share(seen.spend, seen.spend + seen.value),
             ]
+            if self.market.period is not None:
+                numbers.append(_share(time, simulation.timeline.end))
             observations[name] = np.array(numbers, np.float32)
         return observations
 
