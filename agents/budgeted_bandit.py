@@ -37,7 +37,7 @@ class BudgetedBandit(SelfTuning):
         # One imagined reward of the largest size keeps her exploring until she has won something.
         self.auctions = 2.0
         self.squares = (setting.max_value * setting.clicks / self.target) ** 2
-        self.multiplier = math.nan
+        self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
     def renew(self, clock: Clock) -> None:
         self.renew_pacing(clock)

@@ -12,7 +12,7 @@ from bidsim.protocol.weights import draw, exponential_weights
 _LONGEST_MEMORY = 20_000.0  # in auctions that she could have won
 _UNCONTESTED = 1 / 16  # how much one of those counts if any bid would have won it
 _REVIEWS, _REVIEWS_IF_USED = 16.0, 512.0  # how often she chooses her leader within one memory
-_MARGIN = 0.75  # over √memory, the share of utility that may be luck
+_MARGIN = 0.5  # over √memory, the share of utility that may be luck
 
 
 class CompetitiveLearner(SelfTuning):

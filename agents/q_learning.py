@@ -40,7 +40,7 @@ class QLearning(SelfTuning):
         top_utility = setting.max_value * setting.clicks / self.target
         self.q = np.full(self.arms, top_utility / (1 - self.discount))
         self.epsilon, self.cooling = self.exploration, math.exp(-self.decay)
-        self.multiplier = math.nan
+        self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
     def renew(self, clock: Clock) -> None:
         self.renew_pacing(clock)
