@@ -32,7 +32,7 @@ def scenario(data, request):
     [
         ("bg_pacing", "value", 0.85),
         ("adaptive_pacing", "value", 0.85),
-        ("competitive", "utility", 0.7),
+        ("competitive", "utility", 0.9),
     ],
 )
 def test_share_of_the_best_fixed_multiplier(scenario, kind, objective, least):
