@@ -184,7 +184,7 @@ def test_there_are_a_hundred_ticks_in_each_of_many_periods():
 def test_delay(storage):
     rng = np.random.default_rng(0)
     values = storage(rng.random((40_000, 3)))
-    bidders = [BGPacing(900, step=0.2), BGPacing(2000), CompetitiveLearner(700)]
+    bidders = [BGPacing(900, step=0.2), BGPacing(2000, step=0.1), CompetitiveLearner(700)]
     market = Market(bidders, GSP([1, 0.5]), values)
     # A round's feedback that takes one round still comes before the next bid.
     assert market.replace(delay=1).run(1).spend.tolist() == market.run(1).spend.tolist()
@@ -193,7 +193,7 @@ def test_delay(storage):
     sales = late.auctions().dropna()
     costs = np.bincount(sales["winner"].to_numpy(int), sales["price"] * sales["clicks"])
     assert (costs <= late.budgets * (1 + 1e-9)).all()
-    assert late.exhausted[0] < 15_000
+    assert late.trace.spend[14_999, 0] > 899  # before she has heard of any of it
 
 
 def test_poisson_arrivals_follow_the_curve():
