@@ -8,6 +8,7 @@ from bidsim.cli import shared, study
 from bidsim.protocol.errors import InputError
 
 
+@study.command
 def command(
     source: shared.ScenarioArgument,
     vary: Annotated[
@@ -31,45 +32,28 @@ def command(
     evaluations: Annotated[
         int | None, typer.Option(metavar="N", help="The most points to try. [default: 30 a range]")
     ] = None,
-    seeds: study.SeedsOption = None,
-    warmup: study.WarmupOption = None,
     changes: shared.SetOption = None,
-    jobs: study.JobsOption = None,
-    scheduler: study.SchedulerOption = None,
-    out: study.OutOption = None,
-    report: study.ReportOption = None,
-    as_json: shared.JsonOption = False,
-    plugins: shared.PluginOption = None,
-) -> None:
+    **options: Any,
+) -> study.Result:
     """Find the best reserve, auction or other setting, and measure it on fresh seeds."""
-    with shared.guarded(plugins):
-        from bidsim.reporting.searches import summarise
-        from bidsim.scenarios.changes import parse_change
-        from bidsim.studies.search import optimise
+    from bidsim.reporting.searches import summarise
+    from bidsim.scenarios.changes import parse_change
+    from bidsim.studies.search import optimise
 
-        study.check_report(report)
-        if not vary:
-            raise InputError("say what to search, as in --vary mechanism.reserve=0:1")
-        with shared.progress("Runs") as progress:
-            found = optimise(
-                shared.open_scenario(source, changes),
-                {key: _range_or(values) for key, values in study.varied(vary).items()},
-                maximise,
-                minimise=minimise,
-                at_least=dict(map(parse_change, at_least or ())),
-                at_most=dict(map(parse_change, at_most or ())),
-                seeds=seeds,
-                evaluations=evaluations,
-                warmup=study.duration(warmup),
-                jobs=jobs,
-                scheduler=scheduler,
-                out=out,
-                progress=progress,
-            )
-        summary = summarise(found)
-        study.write_report(summary, report)
-    shared.show(summary, as_json)
-    study.finish(found.comparison.sweep, out and out / "comparison", report)
+    if not vary:
+        raise InputError("say what to search, as in --vary mechanism.reserve=0:1")
+    found = optimise(
+        shared.open_scenario(source, changes),
+        {key: _range_or(values) for key, values in study.varied(vary).items()},
+        maximise,
+        minimise=minimise,
+        at_least=dict(map(parse_change, at_least or ())),
+        at_most=dict(map(parse_change, at_most or ())),
+        evaluations=evaluations,
+        **options,
+    )
+    folder = options["out"] / "comparison" if options["out"] else None
+    return summarise(found), found.comparison.sweep, folder
 
 
 def _range_or(choices: list[Any]) -> Any:

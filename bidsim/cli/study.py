@@ -1,12 +1,14 @@
 """What the commands of studies share, and the `--report` of those and of `run`."""
 
+import inspect
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bidsim.cli.shared import check_writable, open_scenario, tell
+from bidsim.cli import shared
 from bidsim.protocol.errors import InputError
 from bidsim.reporting.summary import Summary
 
@@ -21,31 +23,79 @@ AgainstOption = Annotated[
     list[str] | None,
     typer.Option(metavar="KEY=VALUE|FILE", help="What differs, or a second scenario. Repeatable."),
 ]
-SeedsOption = Annotated[
-    int | None,
-    typer.Option(metavar="N", help="How many seeds, counted from the scenario's. [default: 20]"),
-]
-JobsOption = Annotated[
-    int | None, typer.Option("--jobs", "-j", metavar="N", help="Processes. [default: all cores]")
-]
-SchedulerOption = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler.")
-]
-OutOption = Annotated[
-    Path | None,
-    typer.Option(
-        "--out", metavar="DIR", help="Save the runs here. Repeat it to resume or add seeds."
-    ),
-]
-WarmupOption = Annotated[
-    str | None,
-    typer.Option(metavar="TIME", help='Leave out a first "1 day" or "500 rounds" of each run.'),
-]
 NoPoaOption = Annotated[bool, typer.Option("--no-poa", help="Do not solve the optimum.")]
 ReportOption = Annotated[
     Path | None,
     typer.Option("--report", metavar="FILE.html", help="Write one self-contained page."),
 ]
+
+
+Result = tuple[Summary, "Sweep", Path | None]  # with the folder that the sweep is saved in
+
+
+def command(run: Callable[..., Result]) -> Callable[..., None]:
+    """Make a command of a study, which has `run`'s own options and then those of every study.
+
+    Its `**options` are the parameters that every study shares with `run_sweep`.
+    """
+
+    def with_shared_options(
+        *,
+        seeds: Annotated[
+            int | None,
+            typer.Option(
+                metavar="N", help="How many seeds, counted from the scenario's. [default: 20]"
+            ),
+        ] = None,
+        warmup: Annotated[
+            str | None,
+            typer.Option(
+                metavar="TIME", help='Leave out a first "1 day" or "500 rounds" of each run.'
+            ),
+        ] = None,
+        jobs: Annotated[
+            int | None,
+            typer.Option("--jobs", "-j", metavar="N", help="Processes. [default: all cores]"),
+        ] = None,
+        scheduler: Annotated[
+            str | None,
+            typer.Option(metavar="ADDRESS", help="Run on the Dask cluster with this scheduler."),
+        ] = None,
+        out: Annotated[
+            Path | None,
+            typer.Option(
+                metavar="DIR", help="Save the runs here. Repeat it to resume or add seeds."
+            ),
+        ] = None,
+        report: ReportOption = None,
+        as_json: shared.JsonOption = False,
+        plugins: shared.PluginOption = None,
+        **own: Any,
+    ) -> None:
+        with shared.guarded(plugins):
+            check_report(report)
+            options = {"seeds": seeds, "jobs": jobs, "scheduler": scheduler, "out": out}
+            with shared.progress("Runs") as progress:
+                summary, sweep, folder = run(
+                    warmup=duration(warmup), progress=progress, **options, **own
+                )
+            write_report(summary, report)
+        shared.show(summary, as_json)
+        for place in filter(None, [folder and folder / "runs.csv", report]):
+            shared.tell(f"wrote {place}")
+        if len(sweep.failures):
+            raise typer.Exit(SOME_FAILED)
+
+    # Typer reads a command's options from its signature, and its help from its docstring.
+    parameters = [
+        parameter
+        for function in (run, with_shared_options)
+        for parameter in inspect.signature(function).parameters.values()
+        if parameter.kind is not parameter.VAR_KEYWORD
+    ]
+    with_shared_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_shared_options.__doc__ = run.__doc__
+    return with_shared_options
 
 
 def other_side(second: str | None, against: list[str], changes: list[str] | None) -> Any:
@@ -62,7 +112,7 @@ def other_side(second: str | None, against: list[str], changes: list[str] | None
             "or one second scenario"
         )
     if files:
-        return open_scenario(files[0], changes).with_changes(differences)
+        return shared.open_scenario(files[0], changes).with_changes(differences)
     return differences
 
 
@@ -107,7 +157,7 @@ def check_report(path: Path | None) -> None:
         return
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--report {path}: give a file whose name ends in .html")
-    check_writable(path.parent)
+    shared.check_writable(path.parent)
 
 
 def write_report(summary: Summary, path: Path | None) -> None:
@@ -115,10 +165,3 @@ def write_report(summary: Summary, path: Path | None) -> None:
         from bidsim.reporting.page import write_page
 
         write_page(summary, path)
-
-
-def finish(sweep: "Sweep", out: Path | None, report: Path | None) -> None:
-    for place in filter(None, [out and out / "runs.csv", report]):
-        tell(f"wrote {place}")
-    if len(sweep.failures):
-        raise typer.Exit(SOME_FAILED)

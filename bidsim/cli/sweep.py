@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from bidsim.market.run import Run
 
 
+@study.command
 def command(
     source: shared.ScenarioArgument,
     vary: Annotated[
@@ -19,36 +20,21 @@ def command(
             help="Try these values of a key; budget_scale multiplies all budgets. Repeatable.",
         ),
     ] = None,
-    seeds: study.SeedsOption = None,
     changes: shared.SetOption = None,
-    jobs: study.JobsOption = None,
-    scheduler: study.SchedulerOption = None,
-    out: study.OutOption = None,
-    report: study.ReportOption = None,
-    warmup: study.WarmupOption = None,
     no_poa: study.NoPoaOption = False,
     audit: Annotated[
         bool, typer.Option("--audit", help="Add the bidders' largest regret and gamma.")
     ] = False,
-    as_json: shared.JsonOption = False,
-    plugins: shared.PluginOption = None,
-) -> None:
+    **options: Any,
+) -> study.Result:
     """Run a grid of changes under many seeds, and show means with 95% intervals."""
-    with shared.guarded(plugins):
-        from bidsim.reporting.sweeps import summarise
-        from bidsim.studies.sweeps import run_sweep
+    from bidsim.reporting.sweeps import summarise
+    from bidsim.studies.sweeps import run_sweep
 
-        study.check_report(report)
-        scenario, axes = shared.open_scenario(source, changes), study.varied(vary or [])
-        with shared.progress("Runs") as progress:
-            options: dict[str, Any] = {"jobs": jobs, "scheduler": scheduler, "out": out}
-            options["warmup"] = study.duration(warmup)
-            options["measure"] = _audited if audit else None
-            sweep = run_sweep(scenario, axes, seeds, poa=not no_poa, progress=progress, **options)
-        summary = summarise(sweep)
-        study.write_report(summary, report)
-    shared.show(summary, as_json)
-    study.finish(sweep, out, report)
+    scenario, axes = shared.open_scenario(source, changes), study.varied(vary or [])
+    measure = _audited if audit else None
+    sweep = run_sweep(scenario, axes, poa=not no_poa, measure=measure, **options)
+    return summarise(sweep), sweep, options["out"]
 
 
 def _audited(run: "Run") -> dict[str, float]:
