@@ -13,6 +13,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.reporting.runs import FORMAT
 from bidsim.reporting.terminal import to_json
 from bidsim.scenarios.scenario import Scenario
+from bidsim.studies.tables import draft_of, write_csv, write_rows
 
 _SUMMARY = "summary.json"
 _OTHERS = ("bidders.csv", "auctions.csv", "periods.csv", "audit.csv", "scenario.toml", "figure.png")
@@ -54,15 +55,12 @@ def _earlier_files(folder: Path) -> dict[str, str]:
 
 def write_figure(run: Run, path: Path) -> None:
     from bidsim.studies.figures import overview
-    from bidsim.studies.tables import draft_of
 
     with draft_of(path) as draft:
         overview(run).savefig(draft, format=path.suffix[1:].lower(), dpi=150)
 
 
 def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folder: Path) -> None:
-    from bidsim.studies.tables import write_csv, write_rows
-
     folder.mkdir(parents=True, exist_ok=True)
     # All is written aside first, so that a failure leaves an earlier run's files as they were.
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as temporary:

@@ -1,6 +1,7 @@
 """`--plugin FILE.py`: run a user's file, so that the classes it defines can be named by kind."""
 
 import hashlib
+import inspect
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -10,8 +11,6 @@ from bidsim.protocol.errors import InputError
 
 def load_plugin(path: Path) -> None:
     """Run the file as a module whose classes cloudpickle sends to workers by value."""
-    import inspect
-
     import cloudpickle
 
     if not path.is_file():

@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from rich import box
+from rich.table import Table
 
 from bidsim.cli import shared
 from bidsim.protocol.errors import InputError
 from bidsim.reporting import terminal
+from bidsim.studies import reproductions
 from bidsim.studies.formatting import printable
+from bidsim.studies.tables import draft_of
 
 CLAIM_FAILED = 1  # an exit status
 
@@ -39,8 +43,6 @@ def command(
 ) -> None:
     """Measure the papers' claims. Exits with status 1 if one newly fails, or a control holds."""
     with shared.guarded():
-        from bidsim.studies import reproductions
-
         titles = {name: reproductions.title(name) for name in chosen or reproductions.names()}
         results = [] if listing else _run_all(titles, out, jobs)
     if listing:
@@ -72,8 +74,6 @@ def _counts(claims: list[dict[str, Any]]) -> Iterator[str]:
 def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dict[str, Any]]:
     import joblib
 
-    from bidsim.studies.tables import draft_of
-
     paths = {name: folder / f"{name}.png" for name in titles}
     for path in paths.values():
         if path.exists() and _MARK.encode() not in path.read_bytes():
@@ -96,9 +96,7 @@ def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dic
 
 
 def _run(name: str) -> tuple[str, list[dict[str, Any]], bytes]:
-    from bidsim.studies.reproductions import reproduce
-
-    findings, image = reproduce(name), io.BytesIO()
+    findings, image = reproductions.reproduce(name), io.BytesIO()
     findings.figure.savefig(image, format="png", dpi=150, metadata={"Software": _MARK})
     rows = [vars(each) | {"as_expected": each.as_expected} for each in findings.claims]
     return name, rows, image.getvalue()
@@ -109,9 +107,6 @@ def _wrapped(text: str) -> str:
 
 
 def _show(result: dict[str, Any]) -> None:
-    from rich import box
-    from rich.table import Table
-
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for heading in ("claim", "prediction", "measurement", "holds"):
         table.add_column(heading, overflow="fold")

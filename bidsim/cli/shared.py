@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from bidsim.cli.plugins import load_plugin
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.reporting import terminal
 from bidsim.reporting.summary import Summary
@@ -55,8 +56,6 @@ def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
     A fault in the user's input or code ends the command with one message and status 2. Whatever
     is printed meanwhile goes to standard error.
     """
-    from bidsim.cli.plugins import load_plugin
-
     files = {str(path.absolute()): path for path in plugins or ()}
     logging.getLogger("bidsim").handlers = [_Notes()]
     try:

@@ -1,3 +1,0 @@
-from bidsim.cli import main
-
-main()
