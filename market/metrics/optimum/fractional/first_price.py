@@ -8,17 +8,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.bracket import check_tolerance
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, Blocks
 from bidsim.market.metrics.optimum.fractional.interior import Point
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.search import trial_points
 from bidsim.protocol.plugin import Floats
 
+_TOLERANCE = 1e-8
+
 
 @dataclass(frozen=True, eq=False)
 class FirstPriceSolution:
-    """Each bidder's multiplier, and her spend and value under a feasible allocation.
+    """Each bidder's multiplier, and her spend under a feasible allocation.
 
     `error` is the largest relative breach of the equilibrium's conditions: the share of the highest
     bids that is not collected, a bidder's overspend, or the lesser of her underspend and 1 − α.
@@ -26,20 +27,11 @@ class FirstPriceSolution:
 
     multipliers: Floats
     spend: Floats
-    value: Floats
     error: float
-    tolerance: float
-
-    @property
-    def converged(self) -> bool:
-        return self.error <= self.tolerance
 
 
-def solve_first_price(
-    blocks: Blocks, budgets: Floats, tolerance: float = 1e-8
-) -> FirstPriceSolution:
+def solve_first_price(blocks: Blocks, budgets: Floats) -> FirstPriceSolution:
     """The equilibrium of valid one-slot auctions. A zero budget gets a multiplier of 0."""
-    check_tolerance(tolerance)
     auctions, budgets = AuctionStream.of(blocks), np.asarray(budgets, float)
     unlimited, funded = np.isinf(budgets), budgets > 0
 
@@ -50,14 +42,14 @@ def solve_first_price(
         return float(breaches.max(initial=1 - point.spend / price if price else 0.0))
 
     def suffices(point: Point) -> bool:
-        return error(point, point.spend + point.gap) <= tolerance / 2
+        return error(point, point.spend + point.gap) <= _TOLERANCE / 2
 
     found = []
     target, log_weight = np.where(unlimited, np.inf, 0), np.where(unlimited, 0, budgets)
     for point in trial_points(auctions, target, log_weight, suffices):
         found.append((max(error(point, total_price(auctions, point.multipliers)), 0.0), point))
-        if found[-1][0] <= tolerance:
+        if found[-1][0] <= _TOLERANCE:
             break
     least, best = min(found, key=lambda pair: pair[0])
     spend = best.multipliers * best.won
-    return FirstPriceSolution(best.multipliers, spend, best.won, least, tolerance)
+    return FirstPriceSolution(best.multipliers, spend, least)

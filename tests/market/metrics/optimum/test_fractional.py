@@ -267,14 +267,14 @@ def test_first_price_worked_cases():
     assert shared.spend == pytest.approx([0.25, 0.25])
     apart = first_price([[1, 0.2], [0.2, 1]], [0.5, 0.5])
     assert apart.multipliers == pytest.approx([0.5, 0.5])
-    assert apart.value == pytest.approx([1, 1])
+    assert apart.spend / apart.multipliers == pytest.approx([1, 1])
 
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_first_price_meets_the_equilibrium_conditions(kind):
     values, budgets = market(kind, 8000, 10)
     found = first_price(values, budgets)
-    assert found.converged
+    assert found.error <= 1e-8
     assert found.spend.sum() == pytest.approx((values * found.multipliers).max(1).sum(), rel=1e-7)
     assert (found.spend <= budgets * (1 + 1e-7)).all()
     paced = found.multipliers < 1 - 1e-7
