@@ -39,7 +39,6 @@ class LipschitzROIBandit(PrimalDual):
         provable = math.sqrt(cells * math.log(bids * rounds) / (bids * rounds))
         self.rate = provable * (self.learning_rate or 1.0)
         self.refresh = 1 / rounds
-        self.rng = setting.generator()
 
     def row(self, value: float) -> Floats:
         cells = self.chances.shape[1]

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bidsim.agents.fixed_multiplier import FixedMultiplier
 from bidsim.market.events import Change
 from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import ROI_TOLERANCE
 from bidsim.market.metrics.regret.winnable import LEAST
 from bidsim.market.values import Recorded
-from bidsim.protocol.bidder import Auction, Bidder
 from bidsim.protocol.book import Book
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, quoted_price, reaches
@@ -27,15 +27,6 @@ if TYPE_CHECKING:
 _GRID = sorted({LEAST, *(k / 32 for k in range(1, 33)), *(2 ** (-k / 2) for k in range(7, 24))})
 _OVERBIDS = [2 ** (k / 4) for k in range(1, 25)]
 _ZOOMS = 4
-
-
-class _Shading(Bidder):
-    kind = ""
-
-    share: float
-
-    def bid(self, auction: Auction) -> float:
-        return self.share * auction.value
 
 
 class _Rerun(Mechanism):
@@ -77,7 +68,7 @@ def best_fixed_submodular(history: History) -> tuple[float, ...]:
     trials = {*_GRID, *(_OVERBIDS if may_overbid(history.bidder) else ())}
     for _ in range(1 + _ZOOMS):
         for multiplier in trials - results.keys():
-            shading = market.bidders[0].replace(share=multiplier / target)
+            shading = market.bidders[0].replace(multiplier=multiplier / target)
             market.bidders[0] = shading
             run = market.run(trace=1)
             worth, spend = run.by_period["value"] / target, run.by_period["spend"]
@@ -96,8 +87,7 @@ def _alone(history: History) -> "Market":
     # Her periods become hours, each with its own budget.
     periods, hours = np.unique(history.periods, return_inverse=True)
     budgets: Floats = history.budgets[periods]
-    shading = _Shading(
-        share=1.0,
+    shading = FixedMultiplier(
         budget=budgets[0],
         quality=bidder.quality,
         max_bid=bidder.max_bid,

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from bidsim.market.values.base import read_only
 from bidsim.protocol.plugin import Floats, Ints
 
 Indices = NDArray[np.uint32]  # unsigned, so that kernels need not check for negative ones
@@ -101,6 +102,4 @@ def flatten(values: Any, click_rates: Floats, weights: Floats) -> FlatBlock:
 
 def _frozen(array: Any, dtype: type) -> Any:
     # Users' arrays may be read-only. Making all of them so saves compiling each kernel twice.
-    view: Any = np.ascontiguousarray(array, dtype).reshape(-1)
-    view.flags.writeable = False
-    return view
+    return read_only(np.ascontiguousarray(array, dtype).reshape(-1))
