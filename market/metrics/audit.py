@@ -122,8 +122,10 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
     (history,) = histories(run, [i], winnable=True)
     table = winnable_slots(history)
-    periods = _periods(history, table, SpendCurve(table))
-    return [each for period in periods for each, _ in _intervals(*period)]
+    path = []
+    for part, curve, budget, start, stop in _periods(history, table, SpendCurve(table)):
+        path += perfect_pacing(part, curve, start, stop, budget / (stop - start))
+    return [each for each, _ in path]
 
 
 def _excess(amounts: Floats, over: Floats) -> Floats:
@@ -140,7 +142,7 @@ def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[
     plain = history.second_price and history.run.market.pcvr is None
     whole = fractional = 0.0 if plain else math.nan
     for part, part_curve, budget, start, stop in _periods(history, table, curve):
-        path += _intervals(part, part_curve, budget, start, stop)
+        path += perfect_pacing(part, part_curve, start, stop, budget / (stop - start))
         if plain:
             lower, upper = knapsack(part, part_curve, budget)
             whole, fractional = whole + lower, fractional + upper
@@ -164,12 +166,6 @@ def _periods(
         if start < stop and budget > 0:
             part = table[rows[period] : rows[period + 1]]
             yield part, curve if len(part) == len(table) else SpendCurve(part), budget, start, stop
-
-
-def _intervals(
-    table: Floats, curve: SpendCurve, budget: float, start: int, stop: int
-) -> list[tuple[Interval, float]]:
-    return perfect_pacing(table, curve, start, stop, budget / (stop - start))
 
 
 def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:

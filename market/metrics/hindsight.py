@@ -64,13 +64,17 @@ class Hindsight:
             if max(first, start) < min(end, stop):
                 yield max(first, start), min(end, stop), np.array(rates)
 
+    def _auctions(self, period: int) -> Iterator[tuple[Block, Floats]]:
+        for start, stop, rates in self.intervals(period):
+            for _, block in self.traffic.target_blocks(start, stop, False):
+                yield block, rates
+
     def blocks(self, period: int) -> Iterator[tuple[Grid, Floats]]:
         """A period's values in liquid terms, quality × value / ROI target, with click rates."""
         weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
         plain = (weights == 1).all()
-        for start, stop, rates in self.intervals(period):
-            for _, block in self.traffic.target_blocks(start, stop, False):
-                yield block.values if plain else scaled(block.values, weights), rates
+        for block, rates in self._auctions(period):
+            yield block.values if plain else scaled(block.values, weights), rates
 
     def groups(self) -> list[BudgetGroup]:
         """Nothing rolls over, so each period stands alone, unless a total budget spans them."""
@@ -112,15 +116,9 @@ class Hindsight:
         return best if columns is None else replace(best, multipliers=best.multipliers[columns])
 
     def _submodular(self, period: int, reached: float, tolerance: float) -> Optimum:
-        def auctions() -> Iterator[tuple[Block, Floats]]:
-            for start, stop, rates in self.intervals(period):
-                yield from (
-                    (block, rates) for _, block in self.traffic.target_blocks(start, stop, False)
-                )
-
         market, campaigns = self.market, self.traffic.campaigns
         problem = submodular.Problem(
-            auctions,
+            partial(self._auctions, period),
             len(market.segment_names),
             len(self.budgets),
             reached,

@@ -43,7 +43,7 @@ class Recorded(Values):
         self.values = _as_grid(self.values)
         self._stats = column_stats(self.values)
         if not np.isfinite(self._stats[2]).all():
-            check_values(self.values)
+            _check_values(self.values)
         rounds, bidders = self.values.shape
         self._always_or_never = bool((self._stats[0] % rounds == 0).all())  # eligible
         if len(self.names) not in (0, bidders):
@@ -163,7 +163,7 @@ def _as_floats(name: str, numbers: Any, form: str) -> Floats:
     raise InputError(f"{name} must be numbers: {form}")
 
 
-def check_values(values: Grid, first_round: int = 0) -> None:
+def _check_values(values: Grid) -> None:
     """Raise if a value is negative, NaN or infinite, and say where."""
     dense = isinstance(values, np.ndarray)
     numbers = values.ravel() if dense else values.data
@@ -176,7 +176,7 @@ def check_values(values: Grid, first_round: int = 0) -> None:
             row, bidder = np.searchsorted(values.indptr, k, "right") - 1, values.indices[k]
         shown = "NaN" if np.isnan(numbers[k]) else numbers[k]
         raise InputError(
-            f"the value of bidder {bidder} in round {first_round + row} is {shown}; values must be "
+            f"the value of bidder {bidder} in round {row} is {shown}; values must be "
             "finite and not negative, with 0 where a bidder is not eligible"
         )
 
