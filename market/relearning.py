@@ -87,7 +87,7 @@ class _Memory:
     """The positive bids of the auctions whose tickets are under a bar, which halves when full.
 
     A ticket is the round times the golden ratio, modulo 1. That spreads evenly over any cycle in
-    the market, and what is kept does not depend on how the auctions came in stretches.
+    the market, and what is kept does not depend on how the auctions came in batches.
     """
 
     def __init__(self, bidders: int, limit: int) -> None:

@@ -16,11 +16,11 @@ class EXP3CL(GridLearner):
     a win adds 1 / P to that of the bid played. In the bin with midpoint v she draws the bid b with
     probability α + (1 − Kα) × softmax(β (v − b)⁺ S), and never bids above her value.
 
-    - By default her values are i.i.d. from an unknown law. P is the probability with which she drew
-      the bid, K = ⌈T^(1/4)⌉, α = (ln K / K²T)^(1/3) and β = √(α ln K / T).
-    - `value_histogram` gives their law, as the weights of equal bins from 0 to `max_value`; `[1]`
-      is uniform. P is then averaged over the values, K = ⌈T^(1/3)⌉ and α = β = √(ln K / KT).
-    - `cross_learning=False` is for values that follow no law: each bin runs its own EXP3, with
+    - By default her values are i.i.d. from an unknown distribution. P is the probability with which
+      she drew the bid, K = ⌈T^(1/4)⌉, α = (ln K / K²T)^(1/3) and β = √(α ln K / T).
+    - `value_histogram` gives that distribution, as the weights of equal bins from 0 to `max_value`;
+      `[1]` is uniform. P is then averaged over the values, K = ⌈T^(1/3)⌉ and α = β = √(ln K / KT).
+    - `cross_learning=False` is for values that follow none: each bin runs its own EXP3, with
       K = ⌈T^(1/4)⌉ and α = β = √(ln K / T).
 
     β is multiplied by `boost`: 50 by default, and 1 under `theory=True`.
@@ -28,7 +28,7 @@ class EXP3CL(GridLearner):
 
     kind = "exp3_cl"
     tolerates_delay = False
-    guarantee = "Regret Õ(T^(3/4)) against any rivals; Õ(T^(2/3)) if her values' law is known"
+    guarantee = "Regret Õ(T^(3/4)) against any rivals; Õ(T^(2/3)) for a known value distribution"
     source = CROSS_LEARNING
 
     value_histogram: tuple[NonNegative, ...] | None = None

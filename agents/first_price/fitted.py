@@ -16,7 +16,7 @@ class FittedShading(BidLearner):
 
     _leader: int = 0
 
-    def enrol(self, members: int) -> None:
+    def start_family(self, members: int) -> None:
         self.scores, self.offers = np.zeros((2, members))
 
     def shaded(self, member: int, value: float) -> float:

@@ -10,7 +10,7 @@ class LinearShading(FittedShading):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self.slopes = np.arange(101) / 100
-        self.enrol(len(self.slopes))
+        self.start_family(len(self.slopes))
 
     def shaded(self, member: int, value: float) -> float:
         return float(self.slopes[member] * value)

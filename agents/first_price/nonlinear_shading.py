@@ -17,7 +17,7 @@ class NonlinearShading(FittedShading):
         super().start(setting)
         slopes, bends = np.meshgrid(np.arange(1, 26) / 25, np.logspace(-2, 2, 13), indexing="ij")
         self.slopes, self.bends = slopes.ravel(), bends.ravel() / self.unit
-        self.enrol(len(self.slopes))
+        self.start_family(len(self.slopes))
 
     def shaded(self, member: int, value: float) -> float:
         bend: float = self.bends[member]

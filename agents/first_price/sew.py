@@ -58,6 +58,6 @@ class SEW(BidLearner):
 
     def observe(self, outcome: Outcome) -> None:
         value, most = self.scaled(outcome.value), self.unit * self.top_clicks
-        stakes = tree.Stakes(value / self.top_clicks, 1 / most, value, self.unit)
-        reward = tree.update(self.experts(value), value, stakes, outcome, self.work)
+        payoff = tree.Payoff(value / self.top_clicks, 1 / most, value, self.unit)
+        reward = tree.update(self.experts(value), value, payoff, outcome, self.work)
         self.expected_utility += most * reward

@@ -37,7 +37,7 @@ class Tree(NamedTuple):
     visit: float  # how much this round counts as one
 
 
-class Stakes(NamedTuple):
+class Payoff(NamedTuple):
     """A bid b in [0, 1] is placed as min(b, safe) × unit, and earns gain × clicks − cost × paid."""
 
     gain: float
@@ -98,7 +98,7 @@ def descend(tree: Tree, value: float, uniform: float) -> float:
     return (node + 1) / (2 << tree.depth)
 
 
-def update(tree: Tree, value: float, stakes: Stakes, outcome: Outcome, work: Floats) -> float:
+def update(tree: Tree, value: float, payoff: Payoff, outcome: Outcome, work: Floats) -> float:
     """Credit every option at `value` with its expected reward, and return the whole tree's.
 
     Bids under the threshold all earn nothing, and those over the safe bid all earn the same, so
@@ -106,14 +106,14 @@ def update(tree: Tree, value: float, stakes: Stakes, outcome: Outcome, work: Flo
     Rows 0 and 1 of `work` hold a level's expected rewards and its tops' rewards, node j in place
     j + 2, and rows 2 and 3 take turns with them.
     """
-    threshold, leaves = outcome.threshold / stakes.unit, 2 << tree.depth
-    winnable = threshold <= stakes.safe
+    threshold, leaves = outcome.threshold / payoff.unit, 2 << tree.depth
+    winnable = threshold <= payoff.safe
     first = last = 0
     beyond = 0.0
     if winnable:
         first = max(int(threshold * leaves) - 3, 0)
-        last = min(int(stakes.safe * leaves) + 1, leaves - 2)
-        _price_leaves(work, first, last, leaves, stakes, outcome)
+        last = min(int(payoff.safe * leaves) + 1, leaves - 2)
+        _price_leaves(work, first, last, leaves, payoff, outcome)
         beyond = work[1, last + 2]
     side = 0
     for level in range(tree.depth - 1, -1, -1):
@@ -131,7 +131,7 @@ def update(tree: Tree, value: float, stakes: Stakes, outcome: Outcome, work: Flo
 
 
 def _price_leaves(
-    work: Floats, first: int, last: int, leaves: int, stakes: Stakes, outcome: Outcome
+    work: Floats, first: int, last: int, leaves: int, payoff: Payoff, outcome: Outcome
 ) -> None:
     middles, tops = work[0, first + 2 : last + 4], work[1, first + 2 : last + 3]
     for k in range(len(middles)):
@@ -140,9 +140,9 @@ def _price_leaves(
         quote = outcome.quotes[slot]
         if quote.threshold < math.inf:
             for k in range(len(middles)):
-                bid = min((first + k + 1) * (1 / leaves), stakes.safe) * stakes.unit
+                bid = min((first + k + 1) * (1 / leaves), payoff.safe) * payoff.unit
                 clicks, payment = in_slot(quote, bid)
-                middles[k] += stakes.gain * clicks - stakes.cost * payment
+                middles[k] += payoff.gain * clicks - payoff.cost * payment
     for k in range(len(tops)):
         tops[k] = middles[k + 1]
 

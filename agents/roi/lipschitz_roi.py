@@ -57,30 +57,30 @@ class LipschitzROI(PrimalDual):
         self.rate = self.learning_rate or (tree.PROVABLE_RATE if self.theory else 10.0)
         self.cap = tree.PROVABLE_CAP if self.theory else math.inf
         self.mixing_rate = math.sqrt(longest * math.log(2)) if self.theory else 100.0
-        self.stakes_seen = setting.horizon if self.theory else 0.0
+        self.squared_gains = setting.horizon if self.theory else 0.0
         self.scores, self.rewards = np.zeros((2, len(powers) - 1))
         self.weights = np.ones(len(powers) - 1)
 
-    def experts(self, index: int, stakes: tree.Stakes) -> tree.Tree:
+    def experts(self, index: int, payoff: tree.Payoff) -> tree.Tree:
         leads = self.leads[self.starts[index] : self.starts[index + 1]]
         span = self.reward_range if self.provable and index else 1.0
-        visit = tree.visit(self.provable, stakes.gain * self.top_clicks)
+        visit = tree.visit(self.provable, payoff.gain * self.top_clicks)
         shape = self.depths[index], self._root_cells
         return tree.Tree(leads, *shape, self.rate / span, self.cap / span, visit)
 
-    def choose(self, value: float, stakes: tree.Stakes) -> float:
+    def choose(self, value: float, payoff: tree.Payoff) -> float:
         index = 0 if self.recovering else 1 + draw(self.weights, self.rng.random())
-        return tree.descend(self.experts(index, stakes), value, self.rng.random())
+        return tree.descend(self.experts(index, payoff), value, self.rng.random())
 
-    def teach(self, value: float, stakes: tree.Stakes, outcome: Outcome) -> None:
+    def teach(self, value: float, payoff: tree.Payoff, outcome: Outcome) -> None:
         first, end = (0, 1) if self.recovering else (1, len(self.depths))
         for index in range(first, end):
-            reward = tree.update(self.experts(index, stakes), value, stakes, outcome, self.work)
+            reward = tree.update(self.experts(index, payoff), value, payoff, outcome, self.work)
             self.rewards[index - first] = reward
         if not self.recovering:
-            self.mix(stakes)
+            self.mix(payoff)
 
-    def mix(self, stakes: tree.Stakes) -> None:
+    def mix(self, payoff: tree.Payoff) -> None:
         """Score each tree by its lead over their mixture since it last began, and restart some."""
         scores, rewards, weights = self.scores, self.rewards, self.weights
         mixed = total = 0.0
@@ -96,8 +96,8 @@ class LipschitzROI(PrimalDual):
                 for place in range(len(leads)):
                     leads[place] = 0.0
         if self.provable:
-            spread = self.reward_range * math.sqrt(self.stakes_seen)
+            spread = self.reward_range * math.sqrt(self.squared_gains)
         else:
-            self.stakes_seen += tree.visit(False, stakes.gain * self.top_clicks)
-            spread = math.sqrt(self.stakes_seen)
+            self.squared_gains += tree.visit(False, payoff.gain * self.top_clicks)
+            spread = math.sqrt(self.squared_gains)
         exponential_weights(scores, self.mixing_rate / spread, weights)

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from bidsim.agents.first_price.tree import Stakes
+from bidsim.agents.first_price.tree import Payoff
 from bidsim.agents.roi.primal_dual import PrimalDual
 from bidsim.protocol.bidder import Outcome, Setting
 from bidsim.protocol.plugin import Floats
@@ -45,16 +45,16 @@ class LipschitzROIBandit(PrimalDual):
         chances: Floats = self.chances[int(self.recovering), min(int(value * cells), cells - 1)]
         return chances
 
-    def choose(self, value: float, stakes: Stakes) -> float:
+    def choose(self, value: float, payoff: Payoff) -> float:
         chances = self.row(value)
         self._played = draw(chances, self.rng.random())
         return max(self._played / (len(chances) - 1), _TOKEN)
 
-    def teach(self, value: float, stakes: Stakes, outcome: Outcome) -> None:
-        chances, span = self.row(value), max(stakes.gain * self.top_clicks, 1e-300)
+    def teach(self, value: float, payoff: Payoff, outcome: Outcome) -> None:
+        chances, span = self.row(value), max(payoff.gain * self.top_clicks, 1e-300)
         if self.provable:
             span = self.reach if self.recovering else self.reward_range
-        loss = 1 - (stakes.gain * outcome.clicks - stakes.cost * outcome.payment) / span
+        loss = 1 - (payoff.gain * outcome.clicks - payoff.cost * outcome.payment) / span
         chances[self._played] *= math.exp(
             -self.rate * loss / (chances[self._played] + self.rate / 2)
         )

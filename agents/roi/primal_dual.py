@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import pydantic
 
 from bidsim.agents.first_price.learner import BidLearner
-from bidsim.agents.first_price.tree import Stakes
+from bidsim.agents.first_price.tree import Payoff
 from bidsim.agents.pacer import default_step, paced
 from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting
 from bidsim.protocol.errors import InputError
@@ -14,7 +14,7 @@ from bidsim.protocol.plugin import Positive
 
 
 class PrimalDual(BidLearner):
-    """Leaves the choice of bid to a subclass, which maximises the reward that `stakes` defines.
+    """Leaves the choice of bid to a subclass, which maximises the reward that `payoff` defines.
 
     It keeps two learners: the main one, and one for the rounds in which she is `recovering`.
     """
@@ -44,12 +44,14 @@ class PrimalDual(BidLearner):
                 f"times max_value / roi_target, which is {break_even:g}"
             )
         self.top_payment = self.unit * self.top_clicks
-        self.worth, self.thrift = (self.target, 1.0) if self.objective == "utility" else (1.0, 0.0)
+        # Her objective is value_weight × value / target − payment_weight × payment.
+        self.value_weight = self.target if self.objective == "utility" else 1.0
+        self.payment_weight = 1.0 if self.objective == "utility" else 0.0
         self.provable = self.theory  # as state, so that both settings share their compiled code
         self.rng = setting.generator()
         self.budget_price = self.roi_price = self.slack = self.squares = 0.0
-        self.roi_step = self.worth / math.sqrt(setting.horizon)
-        self.reward_range = max(self.worth * self.reach, self.thrift)
+        self.roi_step = self.value_weight / math.sqrt(setting.horizon)
+        self.reward_range = max(self.value_weight * self.reach, self.payment_weight)
         self.recovering = self.solvent = True
         self.eligible = setting.auctions / setting.rounds
         self.tune(setting.budget, setting.rounds)
@@ -62,8 +64,8 @@ class PrimalDual(BidLearner):
 
     def tune(self, budget: float, rounds: int) -> None:
         auctions = self.eligible * rounds
-        self.budget_step = self.worth * default_step(auctions, budget)
-        most = self.worth * self.reach * self.top_payment * auctions
+        self.budget_step = self.value_weight * default_step(auctions, budget)
+        most = self.value_weight * self.reach * self.top_payment * auctions
         self.budget_cap = most / budget if budget > 0 else 0.0  # also 0 if it is unlimited
         self.budget_price = min(self.budget_price, self.budget_cap)
         self.follow_pacing()
@@ -71,24 +73,24 @@ class PrimalDual(BidLearner):
     def follow_pacing(self) -> None:
         """By default the price of her budget is a pacer's μ, in the unit of her objective."""
         if not self.provable:
-            self.budget_price = self.worth * (1 / max(self.affordable, 1e-12) - 1)
+            self.budget_price = self.value_weight * (1 / max(self.affordable, 1e-12) - 1)
 
-    def choose(self, value: float, stakes: Stakes) -> float:
+    def choose(self, value: float, payoff: Payoff) -> float:
         """The active learner's bid, before the safe cap. Both amounts are in [0, 1]."""
         raise NotImplementedError
 
-    def teach(self, value: float, stakes: Stakes, outcome: Outcome) -> None:
+    def teach(self, value: float, payoff: Payoff, outcome: Outcome) -> None:
         """Update the active learner."""
         raise NotImplementedError
 
-    def stakes(self, value: float) -> Stakes:
+    def payoff(self, value: float) -> Payoff:
         """The Lagrangian of this round, or while recovering the slack gained, in top payments."""
         gain, cost = value * self.reach, 1.0
         if not self.recovering:
-            gain *= self.worth + self.roi_price
-            cost = self.thrift + self.budget_price + self.roi_price
+            gain *= self.value_weight + self.roi_price
+            cost = self.payment_weight + self.budget_price + self.roi_price
         safe = gain / cost if gain < cost else 1.0
-        return Stakes(gain / self.top_clicks, cost / self.top_payment, safe, self.unit)
+        return Payoff(gain / self.top_clicks, cost / self.top_payment, safe, self.unit)
 
     def can_pay(self, remaining: float) -> bool:
         return remaining >= self.top_payment if self.provable else remaining > 0
@@ -96,13 +98,13 @@ class PrimalDual(BidLearner):
     def bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         self.recovering = False  # to see what the main learner would put at risk
-        at_risk = 1.0 if self.provable else self.stakes(value).safe - value * self.reach
+        at_risk = 1.0 if self.provable else self.payoff(value).safe - value * self.reach
         self.recovering = at_risk > 0 and self.slack < at_risk
         self.solvent = self.can_pay(auction.remaining)
         if not self.solvent:
             return 0.0
-        stakes = self.stakes(value)
-        return min(self.choose(value, stakes), stakes.safe) * self.unit
+        payoff = self.payoff(value)
+        return min(self.choose(value, payoff), payoff.safe) * self.unit
 
     def learn(self, outcome: Outcome) -> None:
         if self.solvent:  # else the theorem's price of her budget waits for the next period
@@ -112,12 +114,16 @@ class PrimalDual(BidLearner):
 
     def learn_from_bid(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
-        self.teach(value, self.stakes(value), outcome)
+        self.teach(value, self.payoff(value), outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
         self.slack += gained
         if not self.recovering:
             self.squares += gained * gained
-            step = self.roi_step if self.provable else self.worth / math.sqrt(self.squares + 1e-30)
+            step = (
+                self.roi_step
+                if self.provable
+                else self.value_weight / math.sqrt(self.squares + 1e-30)
+            )
             self.roi_price = paced(self.roi_price, -step * gained, math.inf)
         if self.provable and not self.recovering:
             self.reprice(outcome.payment - outcome.planned)
@@ -129,6 +135,6 @@ class PrimalDual(BidLearner):
 
     def reprice(self, overspend: float) -> None:
         self.budget_price = paced(self.budget_price, self.budget_step * overspend, self.budget_cap)
-        gain = (self.worth + self.roi_price) * self.reach
-        cost = self.thrift + self.budget_price + self.roi_price
+        gain = (self.value_weight + self.roi_price) * self.reach
+        cost = self.payment_weight + self.budget_price + self.roi_price
         self.reward_range = max(self.reward_range, max(gain, cost))

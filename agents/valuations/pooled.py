@@ -13,11 +13,11 @@ CAPPED = 0  # min(x, s)
 EXPONENTIAL = 1  # s (1 − exp(−x / s))
 LOGARITHMIC = 2  # s ln(1 + x / s)
 
-_DUST = 1e-9  # as for budgets, so that ten wins of 0.1 fill a pool of 1
+_EPSILON = 1e-9  # as for budgets, so that ten wins of 0.1 fill a pool of 1
 
 
 class Layout(NamedTuple):
-    """A win in segment s pours `shares[k]` of its amount into `pools[k]`, for each k from
+    """A win in segment s adds `shares[k]` of its amount to `pools[k]`, for each k from
     `starts[s]` up to `starts[s + 1]`. Its shares add up to at most 1, and no pool appears twice."""
 
     starts: Ints
@@ -27,17 +27,17 @@ class Layout(NamedTuple):
     curve: int
 
 
-def rise(curve: int, size: float, held: float, poured: float) -> float:
-    """How much more a pool is worth once `poured` is added to what it `held`."""
+def rise(curve: int, size: float, held: float, amount: float) -> float:
+    """How much more a pool is worth once `amount` is added to what it `held`."""
     if curve == EXPONENTIAL:
-        return -size * math.exp(-held / size) * math.expm1(-poured / size)
+        return -size * math.exp(-held / size) * math.expm1(-amount / size)
     if curve == LOGARITHMIC:
-        return size * math.log1p(poured / (size + held))
-    return min(poured, size - held) if held < size * (1 - _DUST) else 0.0
+        return size * math.log1p(amount / (size + held))
+    return min(amount, size - held) if held < size * (1 - _EPSILON) else 0.0
 
 
 class Pooled(Valuation):
-    """Wins pour into pools, and her value is the sum of a concave curve of each pool's level."""
+    """Wins add up in pools, and her value is the sum of a concave curve of each pool's level."""
 
     kind = ""
     _curve: int = CAPPED

@@ -54,7 +54,7 @@ def core_counterexample(
     """
     weights = _qualities(mechanism, bidders, qualities, trials)
     bids = _profiles(mechanism, len(weights), trials, np.random.default_rng(seed))
-    clicks, payments = _hold(mechanism, weights, bids, seed)
+    clicks, payments = _run_auctions(mechanism, weights, bids, seed)
     surplus, scores = bids * clicks - payments, bids * weights
 
     # S objects if Σ_S (what she could win − her surplus) exceeds the revenue. The best S takes
@@ -105,7 +105,7 @@ def bang_per_buck_counterexample(
     pairs[each, 1, movers] += steps
 
     def shortfalls(pairs: Floats, movers: Any) -> tuple[Floats, Floats, Floats]:
-        held = _hold(mechanism, weights, pairs.reshape(-1, len(weights)), seed)
+        held = _run_auctions(mechanism, weights, pairs.reshape(-1, len(weights)), seed)
         bid, clicks, paid = (
             part.reshape(pairs.shape)[np.arange(len(pairs)), :, movers] for part in (pairs, *held)
         )
@@ -162,7 +162,7 @@ def _profiles(mechanism: Mechanism, bidders: int, trials: int, rng: np.random.Ge
     return np.asarray(bids * (rng.random((trials, bidders)) < present))
 
 
-def _hold(mechanism: Mechanism, qualities: Floats, bids: Floats, seed: int) -> Floats:
+def _run_auctions(mechanism: Mechanism, qualities: Floats, bids: Floats, seed: int) -> Floats:
     """Clicks and payments, each as auctions × bidders."""
     bidders: list[Any] = [Truthful(quality=quality) for quality in qualities.tolist()]
     market = Market(bidders=bidders, mechanism=mechanism, values=bids)

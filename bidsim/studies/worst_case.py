@@ -157,8 +157,8 @@ class _Space:
         table["values"] = {"kind": "constant", "value": values[0] if self.segments == 1 else 1.0}
         if self.segments > 1:
             weights = (dict(zip(names, row, strict=True)) for row in values)
-            reach = {f"segment_{k}": row for k, row in enumerate(weights)}
-            table["targeting"] = {"kind": "segments", "bidders": reach}
+            eligibility = {f"segment_{k}": row for k, row in enumerate(weights)}
+            table["targeting"] = {"kind": "segments", "bidders": eligibility}
         table["bidders"] = [
             each | {"name": name, "budget_per_round": rate}
             for each, name, rate in zip(self.bidders, names, rates, strict=True)

@@ -212,7 +212,7 @@ def _search(bounds: Floats, guide: Ints, draws: Floats) -> Ints:
 
 @kernel
 def _gather(items: Any, firsts: Ints, starts: Ints) -> Any:
-    """Join stretches of `items`. The t-th begins at `firsts[t]`, and goes to `starts[t]`."""
+    """Join slices of `items`. The t-th begins at `firsts[t]`, and goes to `starts[t]`."""
     joined = np.empty(starts[-1], items.dtype)
     for t, first in enumerate(firsts):
         for k in range(starts[t + 1] - starts[t]):

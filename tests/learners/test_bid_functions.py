@@ -59,19 +59,19 @@ def test_the_bracket_holds_the_exact_best_function(pairs, steps):
     assert (values - bids) @ (bids >= rivals - 1e-10) == pytest.approx(best.lower, abs=1e-9)
 
 
-def exact_mixture(won, paid, budget, target=1, thrift=0):
+def exact_mixture(won, paid, budget, target=1, payment_weight=0):
     rows = [paid, paid - won / target, np.ones(len(won))]
-    return -linprog(thrift * paid - won, rows, [budget, 0, 1]).fun
+    return -linprog(payment_weight * paid - won, rows, [budget, 0, 1]).fun
 
 
 @given(auctions, st.floats(0, 2), st.sampled_from([1, 0.4, 0]), st.sampled_from([0, 1]))
-def test_the_bracket_holds_the_exact_best_mixture(pairs, budget, share, thrift):
+def test_the_bracket_holds_the_exact_best_mixture(pairs, budget, share, payment_weight):
     values, rivals = np.array(pairs).T
     bids = np.array(list(lowest_functions(values, rivals)))
     wins = bids >= rivals - 1e-13
     paid = (wins * (share * bids + (1 - share) * rivals)).sum(axis=1)
-    exact = exact_mixture(wins @ values, paid, budget, 1, thrift)
-    objective = "utility" if thrift else "value"
+    exact = exact_mixture(wins @ values, paid, budget, 1, payment_weight)
+    objective = "utility" if payment_weight else "value"
     best = best_mixture(
         values, rivals, budget, objective=objective, max_bid=1, first_price_share=share, steps=200
     )

@@ -54,13 +54,13 @@ def test_the_safe_cap_never_lowers_a_reward_nor_lets_it_be_negative(
 ):
     learner = started(LipschitzROI(theory=True), 16)
     learner.recovering, (learner.budget_price, learner.roi_price) = False, prices
-    stakes = learner.stakes(value)
+    payoff = learner.payoff(value)
 
     def reward(b):
-        return (b >= rival) * (stakes.gain - stakes.cost * (share * b + (1 - share) * rival))
+        return (b >= rival) * (payoff.gain - payoff.cost * (share * b + (1 - share) * rival))
 
-    assert (stakes.gain, stakes.cost) == pytest.approx(((1 + prices[1]) * value, sum(prices)))
-    assert reward(min(bid, stakes.safe)) >= max(0, reward(bid)) - 1e-12
+    assert (payoff.gain, payoff.cost) == pytest.approx(((1 + prices[1]) * value, sum(prices)))
+    assert reward(min(bid, payoff.safe)) >= max(0, reward(bid)) - 1e-12
 
 
 @given(
