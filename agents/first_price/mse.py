@@ -40,7 +40,8 @@ class MSE(GridLearner):
         hoeffding = math.sqrt(math.log(2 * steps * setting.horizon**2) / 2)
         self.width = self.confidence or (hoeffding if self.theory else 1.0)
         self._direction = -1 if self.mirror else 1
-        self.survivors = np.arange(steps + 1) * self.mirror  # by value: the step that she bids
+        # By value: the step that she bids.
+        self.survivors = np.arange(steps + 1) if self.mirror else np.zeros(steps + 1, np.int64)
         self.counts, self.wins, self.floors = np.zeros((3, steps + 1))
 
     def bound(self, k: int, width: float) -> float:

@@ -29,8 +29,8 @@ class Coverage(Pooled):
             raise InputError("covers names no audience")
         table = self.worth if isinstance(self.worth, dict) else dict.fromkeys(names, self.worth)
         worth = {str(name): amount for name, amount in table.items()}
-        for name in sorted(worth.keys() ^ set(names)):
-            raise InputError(f"audience {name!r} must appear in both covers and worth")
+        if unmatched := worth.keys() ^ set(names):
+            raise InputError(f"audience {min(unmatched)!r} must appear in both covers and worth")
         place = {name: pool for pool, name in enumerate(names)}
         pools = np.array([place[name] for audiences in reached for name in audiences])
         sizes, counts = np.array([worth[name] for name in names]), list(map(len, reached))

@@ -39,7 +39,7 @@ def command(
     found = experiment(
         shared.open_scenario(source, changes),
         study.other_side(second, against or [], changes),
-        designs=designs and ",".join(designs).split(","),
+        designs=",".join(designs).split(",") if designs else None,
         share=share,
         block=study.duration(block),
         washout=study.duration(washout),

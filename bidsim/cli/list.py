@@ -73,7 +73,7 @@ def _explanation(kind: str) -> Iterator[str]:
             rows = [(f"  {name}", _default(fields[name])) for name in own_first]
             _, title, rest = _docs(base).partition("Parameters of every")
             yield typer.style(f'{heading} kind = "{kind}"', bold=True)
-            listing = rows and f"Parameters and their defaults:\n{aligned(rows)}"
+            listing = f"Parameters and their defaults:\n{aligned(rows)}" if rows else ""
             yield from filter(None, [_docs(cls), listing, title + rest])
 
 

@@ -148,7 +148,7 @@ def duration(text: str | None) -> Any:
     """A bare number is in the market's own unit of time."""
     from bidsim.scenarios.changes import parse_value
 
-    return text and parse_value(text)
+    return parse_value(text) if text else text
 
 
 def check_report(path: Path | None) -> None:

@@ -119,9 +119,8 @@ def best_mixture(
         if np.array_equal(prices, stale):
             break
     budget_price, roi_price = best_prices.tolist()
-    total = paths.best(1 + roi_price / roi_target, payment_weight + budget_price + roi_price, True)[
-        0
-    ]
+    gain, cost = 1 + roi_price / roi_target, payment_weight + budget_price + roi_price
+    total, _ = paths.best(gain, cost, relaxed=True)
     upper = max(total, 0.0) + budget_price * float(limits[0]) * scale
     return BestMixture(lower + 0.0, max(lower, upper), budget_price, roi_price)
 

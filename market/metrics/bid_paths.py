@@ -59,7 +59,7 @@ class Paths:
             self.thresholds * ((1 - TOLERANCE) / self.step),
             self.clicks * (gain * self.values - cost * self.bases),
             self.clicks * self.shares * (cost * self.step),
-            2.0 * relaxed,
+            2.0 if relaxed else 0.0,
             np.zeros((len(self.knots), self.heights), np.int8),
             np.zeros((4, self.heights + 2)),
             path,

@@ -89,7 +89,7 @@ class LearnedMechanism(Mechanism):
             raise InputError(f"reserve lists {len(self.reserve)} prices, not {len(self.marginals)}")
 
     def for_bidders(self, names: Sequence[str]) -> Self:
-        order = len(self.names) == len(names) and matching_columns(self.names, names)
+        order = matching_columns(self.names, names) if len(self.names) == len(names) else []
         return self.replace(samples=self.samples[:, order], names=names) if order else self
 
     def check(self, bidders: int) -> None:

@@ -47,9 +47,8 @@ def share_out(
     most = settled + contested
     satiable = most > target + log_weight
     multipliers, won = (target + log_weight > 0).astype(float), settled.copy()
-    np.divide(
-        log_weight, most - target, out=multipliers, where=satiable
-    )  # final if she has no candidate
+    # This is final for a bidder who has no candidate.
+    np.divide(log_weight, most - target, out=multipliers, where=satiable)
     point = Point(multipliers, won)
     contenders = np.flatnonzero(contested)
     if len(contenders) == 0:
