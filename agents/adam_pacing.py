@@ -13,7 +13,7 @@ class AdamPacing(Pacer):
     as theirs. The welfare theorem does not cover it. The parameters are `BGPacing`'s, but `step`
     has no unit, and is 1 / √rounds with `theory=True`. Several missed rounds are caught up in one
     step, which is exact for the means and approximate for μ. Without a `step` or `theory` she keeps
-    Adam's momentum, and the self-tuning rule's scale stands in for the root mean square.
+    a momentum of ½, and the self-tuning rule's scale stands in for the root mean square.
     """
 
     objective = "value"
@@ -24,8 +24,7 @@ class AdamPacing(Pacer):
     _slow_left: float = 1.0
 
     def direction(self, underspend: float) -> float:
-        mean = underspend + (self._mean - underspend) * _FAST
-        self._mean = mean if abs(mean) > 1e-200 else 0.0  # subnormal numbers are slow
+        self._mean = (self._mean + underspend) / 2  # her steps come a few to a win
         return self._mean
 
     def theory_step(self, rounds: int) -> float:

@@ -1,4 +1,4 @@
-from bidsim.agents.pacer import Pacer, as_pacing_multiplier, paced
+from bidsim.agents.pacer import Pacer, paced
 from bidsim.protocol.bidder import Gap
 
 
@@ -17,8 +17,7 @@ class OptimisticPacing(Pacer):
     def follow_budget(self) -> None:
         last, self._last = self._last, self._level
         again = self._level / last if last > 0 and self.affordable < 1 else 1.0
-        foreseen = min(self.affordable * again, 1.0)
-        self.pacing_multiplier = min(as_pacing_multiplier(foreseen), self.cap)
+        self.set_multiplier(min(self.affordable * again, 1.0))
 
     def update(self, overspend: float) -> None:
         change = self.step_size * (2 * overspend - self._last)

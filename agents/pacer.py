@@ -67,7 +67,7 @@ class Pacer(SelfTuning):
         self.given_cap = -1.0 if self.max_multiplier is None else self.max_multiplier
         self.offset = self.cap_offset()
         self.pacing_multiplier = self.initial_multiplier or 0.0
-        self.allowance = self.step_size = 0.0
+        self.allowance = self.step_size = self._bid_share = 0.0
         if self._tuning:
             initial = None if self.initial_multiplier is None else 1 / (1 + self.initial_multiplier)
             known = replace(setting, max_value=top_value) if self.max_value else setting
@@ -85,14 +85,16 @@ class Pacer(SelfTuning):
             self.set_step(clock.budget, clock.rounds)
 
     def bid(self, auction: Auction) -> float:
+        if self._tuning:
+            return auction.value * self._bid_share
         if self.pace_remaining:
             self.allowance = auction.remaining / auction.rounds_left
         return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
 
     def learn(self, outcome: Outcome) -> None:
         if self._tuning:
-            self.pace(outcome)
-            self.follow_budget()
+            if self.pace(outcome):
+                self.follow_budget()
         else:
             planned = self.allowance if self.pace_remaining else outcome.planned
             self.update(outcome.payment - planned)
@@ -104,7 +106,13 @@ class Pacer(SelfTuning):
             self.update_over(gap)
 
     def follow_budget(self) -> None:
-        self.pacing_multiplier = min(as_pacing_multiplier(self.affordable), self.cap)
+        self.set_multiplier(self.affordable)
+
+    def set_multiplier(self, multiplier: float) -> None:
+        """The share of her value is kept beside μ, so that a bid needs no division."""
+        multiplier = max(multiplier, 1 / (1 + self.cap))
+        self._bid_share = multiplier * self.multiplier_unit
+        self.pacing_multiplier = as_pacing_multiplier(multiplier)
 
     # The papers' rule.
 

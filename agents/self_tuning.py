@@ -1,6 +1,6 @@
 """The budget's self-tuning dual update, for every bidder who paces.
 
-It is dual descent on the logarithm of her multiplier. After each of her auctions:
+It is dual descent on the logarithm of her multiplier. At each step:
 
     ahead      = money left / plan left
     level     ×= exp((planned × ahead − payment) / scale)
@@ -11,12 +11,14 @@ the first win about halves the level, the n-th moves it by about 1 / n, and noth
 unit of money. `scale` stops growing near √(a payment × the budget), so that she follows prices that
 drift, and it includes what she plans to spend before late feedback can arrive.
 
-`pace` runs for every bid. It chooses between values rather than branching, so that it vectorises.
+Most bids lose, so for speed she only adds up their plan. She takes the step when she pays, or when
+that sum reaches half a payment or would move her bids by 3%.
 """
 
 import math
 from typing import ClassVar
 
+from bidsim.compiler.vectors import unlikely
 from bidsim.protocol.bidder import Bidder, Clock, Gap, Outcome, Setting
 
 # Fitted on generated markets other than the scoreboard's. None is sharp.
@@ -27,6 +29,7 @@ _LATE_WINS = 0.15  # the share of those auctions that her first level allows for
 _LONGEST_WAIT = 0.03  # of her run; any more patience would leave her budget unspent
 _SAVINGS = 3.0  # the largest payments that a slack budget can take before she shades
 _MOST_AHEAD = 4.0
+_LEAST_STEP = 0.030001  # not a round share of the plan, or rounding would decide when a step is due
 _NEW_RATE = 1.25  # a plan that changes by this factor makes her learn afresh
 _PLAUSIBLE = 2.5  # standard deviations of a forecast's error
 
@@ -52,7 +55,8 @@ class SelfTuning(Bidder):
 
     affordable = top_multiplier = 1.0
     _level = 1.0
-    _budget = _money_left = _plan_left = _missed_plan = _rate = 0.0
+    _budget = _money_left = _plan_left = _rate = 0.0
+    _pending_plan = _due_plan = 0.0  # since her last step, and at which the next is due
     _period_start = 0.0  # a round
     _paid = _paid_squares = _learned_spend = 0.0
     _top_value = _expected_top_value = 0.0  # times her clicks, over her ROI target
@@ -73,6 +77,7 @@ class SelfTuning(Bidder):
         self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
         self._expected_top_value = setting.max_value * self._clicks_per_target
         self._open_budget(setting.budget)
+        self._due_plan = math.inf if setting.budget == math.inf else 0.0
         if setting.forecast_error and self.plan_followed() == "traffic":
             self._forecast_errs, self._forecast = True, setting.auctions
             self._forecast_range = math.exp(_PLAUSIBLE * setting.forecast_error)
@@ -89,9 +94,8 @@ class SelfTuning(Bidder):
         return min(budget / (wins * self._expected_top_value), self.top_multiplier * (1 + _SAVINGS))
 
     def _open_budget(self, budget: float) -> None:
-        self._budget = self._money_left = budget
-        self._plan_left = budget if budget < math.inf else 0.0
-        self._missed_plan = 0.0
+        self._budget = self._money_left = self._plan_left = budget
+        self._pending_plan = 0.0
 
     def renew_pacing(self, clock: Clock) -> None:
         """Open a new budget period, or follow a change of budget within one."""
@@ -106,8 +110,9 @@ class SelfTuning(Bidder):
             self._money_left += clock.budget - self._budget
             self._plan_left = plan
         self._budget = clock.budget
+        self._due_plan = math.inf if clock.budget == math.inf else 0.0
         if clock.rounds_left == clock.rounds:
-            self._forecast, self._met = clock.auctions, 0.0
+            self._forecast, self._met, self._first_rounds_left = clock.auctions, 0.0, 0.0
 
         if not (0 < self._rate < math.inf and 0 < rate < math.inf):
             self._level = self._first_level(clock.remaining, auctions)
@@ -119,43 +124,54 @@ class SelfTuning(Bidder):
         self.affordable = min(self._level, self.top_multiplier)
 
     def pace_gap(self, gap: Gap) -> None:
-        """Add the plan of missed rounds to that of her next auction."""
-        self._missed_plan += gap.planned
+        """Count the plan of rounds that she missed."""
+        self._pending_plan += gap.planned
 
-    def pace(self, outcome: Outcome) -> None:
-        """Update `affordable` after an auction."""
-        planned, payment = outcome.planned + self._missed_plan, outcome.payment
-        planned = planned if planned < math.inf else 0.0
-        self._missed_plan = 0.0
-        current = outcome.round >= self._period_start  # late feedback can be of an earlier period
-        self._plan_left -= planned if current else 0.0
-        self._money_left -= payment if current else 0.0
-        if self._forecast_errs and current:
-            self._plan_left = planned * self._auctions_to_come(outcome.rounds_left)
-        ahead = self.ahead(planned)
+    def pace(self, outcome: Outcome) -> bool:
+        """Count an auction, and update `affordable` if that is due. Returns whether it was."""
+        self._pending_plan += outcome.planned
+        if self._forecast_errs and outcome.round >= self._period_start:
+            self._met += 1
+            self._first_rounds_left = max(self._first_rounds_left, outcome.rounds_left)
+        if unlikely((outcome.payment > 0) | (self._pending_plan > self._due_plan)):
+            self.take_step(outcome)
+            return True
+        return False
 
+    def take_step(self, outcome: Outcome) -> None:
+        """Update `affordable`, for this payment and the plan since her last step."""
+        level, top, payment = self._level, self.top_multiplier, outcome.payment
         self._top_value = max(self._top_value, outcome.value * self._clicks_per_target)
-        level, top, largest = self._level, self.top_multiplier, self.largest_payment()
-        scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * self._delay * planned
+        if self._budget == math.inf:
+            self.affordable = top
+            return
+        planned, self._pending_plan = self._pending_plan, 0.0
+        solvent = outcome.bid > 0
+        if outcome.round >= self._period_start:  # late feedback can be of an earlier period
+            self._money_left -= payment
+            self._plan_left -= planned
+            if self._forecast_errs:
+                self._plan_left = outcome.planned * self._auctions_to_come(outcome.rounds_left)
+            solvent = self._money_left > _SPENT * self._budget
+        ahead, largest = self.ahead(outcome.planned), self.largest_payment()
+        in_flight = self._delay * outcome.planned
+        scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * in_flight
         self._count_spend(planned, payment)
 
-        allowance = planned * min(ahead, _MOST_AHEAD)
-        saved_enough = (level - top) * scale > _SAVINGS * largest * top
-        change = self.direction((-allowance if saved_enough else allowance) - payment)
-        # An auction lost for want of money says nothing about the level.
-        solvent = self._money_left > _SPENT * self._budget if current else outcome.bid > 0
-        self._level = level = level * growth(change if solvent else 0.0, scale)
-        self.affordable = min(level * math.sqrt(ahead), top)
+        if solvent:  # an auction lost for want of money says nothing about the level
+            allowance = planned * min(ahead, _MOST_AHEAD)
+            if (level - top) * scale > _SAVINGS * largest * top:
+                allowance = -allowance
+            self._level = level * growth(self.direction(allowance - payment), scale)
+        self.affordable = min(self._level * math.sqrt(ahead), top)
+        self._due_plan = min(largest / 2, _LEAST_STEP * min(scale, self._plan_left))
 
     def ahead(self, planned: float) -> float:
         """Her money left over her plan left, taking that as at least `planned`."""
         return max(self._money_left, 0.0) / (max(self._plan_left, planned) + _TINY)
 
     def _auctions_to_come(self, rounds_left: int) -> float:
-        """Count an auction, and correct a forecast that may be wrong by her traffic so far."""
-        if self._met == 0:
-            self._first_rounds_left = rounds_left
-        self._met += 1
+        """Her forecast, which may be wrong, corrected by her traffic so far."""
         rounds, weight = self._first_rounds_left, self._forecast_weight
         passed = rounds - rounds_left + 1
         to_come = (
@@ -173,7 +189,8 @@ class SelfTuning(Bidder):
         self._paid_squares = squares = self._paid_squares + payment * payment
         learned = self._learned_spend
         grows = learned * learned * paid <= _LAST_SCALE**2 * squares * self._budget
-        self._learned_spend = learned + (planned if grows & (learned < paid) else 0.0)
+        if grows and learned < paid:
+            self._learned_spend = learned + planned
 
     def largest_payment(self) -> float:
         """About the most that one auction can cost her at her present level."""

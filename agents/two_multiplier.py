@@ -79,7 +79,8 @@ class TwoMultiplier(TargetPacer):
         else:
             self.count(outcome)
             self.follow_target(self.calibration * won, outcome)
-            self.pace(outcome)
+            if not self.pace(outcome) and won > 0:  # a free win raises her top too
+                self.take_step(outcome)
             self.pacing_multiplier = as_pacing_multiplier(self.affordable)
 
     def idle(self, gap: Gap) -> None:

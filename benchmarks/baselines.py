@@ -113,28 +113,36 @@ def jax_self_tuning(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any
         planned = budgets / rounds
 
         def auction(state: Any, inputs: Any) -> Any:
-            multiplier, level, left, top, squares, learned, value, wins = state
+            left, pending, value, wins, tuned = state
+            multiplier, level, top, squares, learned, due = tuned
             row, to_come = inputs
             bids = jnp.minimum(row * multiplier, left)
             won = jnp.arange(bidders) == jnp.argmax(bids)
             paid = jnp.where(won, jnp.max(jnp.where(won, 0, bids)), 0)
-            left, top, squares = left - paid, jnp.maximum(top, row), squares + paid * paid
-            ahead, spent = left / (planned * to_come), budgets - left
-            scale = 1.25 * level * top + learned
+            left, pending = left - paid, pending + planned
+            steps = (paid > 0) | (pending > due)
+
+            top, squares = jnp.maximum(top, row), squares + paid * paid
+            plan, spent, largest = planned * to_come, budgets - left, level * top
+            ahead, scale = left / jnp.maximum(plan, planned), 1.25 * largest + learned
             grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
-            allowance = planned * jnp.minimum(ahead, 4)
-            saved = (level - 1) * scale > 3 * level * top
-            change = jnp.where(left > 0, jnp.where(saved, -allowance, allowance) - paid, 0)
+            allowance = pending * jnp.minimum(ahead, 4)
+            allowance = jnp.where((level - 1) * scale > 3 * largest, -allowance, allowance)
+            change = jnp.where(left > 0, allowance - paid, 0)
             span = 2 * jnp.maximum(scale, jnp.abs(change))
             level = level * (span + change) / (span - change)
             multiplier = jnp.minimum(level * jnp.sqrt(ahead), 1)
-            learned, value = learned + jnp.where(grows, planned, 0), value + jnp.where(won, row, 0)
-            return (multiplier, level, left, top, squares, learned, value, wins + won), None
+            learned = learned + jnp.where(grows, pending, 0)
+            due = jnp.minimum(largest / 2, 0.030001 * jnp.minimum(scale, plan))
+            stepped = multiplier, level, top, squares, learned, due
+            tuned = jax.tree.map(functools.partial(jnp.where, steps), stepped, tuned)
+            pending, value = jnp.where(steps, 0, pending), value + jnp.where(won, row, 0)
+            return (left, pending, value, wins + won, tuned), None
 
-        level = jnp.minimum(budgets / (rounds**0.5 * tops), 4)
-        start = jnp.minimum(level, 1), level, budgets, *[jnp.zeros(bidders)] * 5
-        to_come = jnp.maximum(jnp.arange(rounds - 1.0, -1, -1), 1)
-        _, _, left, *_, value, wins = jax.lax.scan(auction, start, (values, to_come))[0]
+        level, zeros = jnp.minimum(budgets / (rounds**0.5 * tops), 4), jnp.zeros(bidders)
+        start = budgets, zeros, zeros, zeros, (jnp.minimum(level, 1), level, *[zeros] * 4)
+        to_come = jnp.arange(rounds - 1.0, -1, -1)
+        left, _, value, wins, _ = jax.lax.scan(auction, start, (values, to_come))[0]
         return value, budgets - left, wins
 
     compiled = jax.jit(simulate)
