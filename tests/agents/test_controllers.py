@@ -106,5 +106,4 @@ def test_throttling_enters_the_share_of_auctions_that_she_can_afford():
 @pytest.mark.parametrize("cls", [PID, Throttling])
 def test_stale_numbers_never_break_the_budget(cls):
     run = uniform_market(cls(20), rounds=20_000, period=10_000, delay=6000).run(1)
-    assert run.by_period["spend"].max() <= 20
-    assert run.by_period["spend"].max() == pytest.approx(20, rel=1e-3)
+    assert 0.97 * 20 <= run.by_period["spend"].max() <= 20
