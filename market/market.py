@@ -14,14 +14,20 @@ from bidsim.market import relearning  # noqa: F401  (importing it registers its 
 from bidsim.market.arrivals import Arrivals
 from bidsim.market.compatibility import check_campaigns, check_fit
 from bidsim.market.events import Event
-from bidsim.market.rates import RATES, MeanRates, as_rate, mean_rates
+from bidsim.market.rates import RATES, MeanRates, as_rate, check_estimates, mean_rates
 from bidsim.market.run import Run
 from bidsim.market.simulation import Simulation
 from bidsim.market.split import Split
 from bidsim.market.timeline import MAX_TIMED_ROUNDS, Timeline
 from bidsim.market.values import Constant, Distribution, Generated, Recorded, Values
 from bidsim.market.values.recorded import per_round
-from bidsim.market.values.targeting import Eligibility, Segments, Targeting, targeted
+from bidsim.market.values.targeting import (
+    Eligibility,
+    RandomTargeting,
+    Segments,
+    Targeting,
+    targeted,
+)
 from bidsim.protocol.bidder import Bidder, Feedback
 from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.durations import Duration, parse
@@ -120,6 +126,8 @@ class Market(Plugin):
         if isinstance(self.values, Recorded):
             self.value_columns = self.values.names
             self.values = self.recorded = self.values.for_bidders(self.names)
+        if isinstance(self.targeting, RandomTargeting):  # before its graph is drawn, which is slow
+            check_estimates(self, self.targeting.segments)
         self.eligibility = self._eligibility()
         self.source: Values = (
             targeted(self.values, self.eligibility) if self.eligibility else self.values
@@ -223,6 +231,7 @@ class Market(Plugin):
             self.competing_bids = self._first_rounds("competing_bids", bids)
 
     def _settle_rates(self) -> None:
+        check_estimates(self, len(self.segment_names))
         for name in RATES:
             setattr(self, name, as_rate(name, self))
         self.value_columns = tuple(self.recorded.names) if self.recorded else ()

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
 RATES = ("ctr", "pctr", "cvr", "pcvr")
 
+MAX_ESTIMATES = 50_000_000  # bidders × segments, for a learned rate
+
 _SAMPLED_BIDS = 2**17  # of generated traffic, for the means
 _ROUNDING = 1e-9
 
@@ -94,6 +96,18 @@ def as_rate(name: str, market: "Market") -> Values | Predictor | None:
     if isinstance(given, Learned) and market.clicks != "drawn":
         raise InputError(f'{name} is learned from drawn outcomes, so set clicks = "drawn"')
     return given
+
+
+def check_estimates(market: "Market", segments: int) -> None:
+    """Refuse a learned rate that would take too much memory with so many segments."""
+    predictions = market.pctr, market.pcvr
+    kinds = [x.get("kind") if isinstance(x, Mapping) else type(x) for x in predictions]
+    pairs = len(market.bidders) * segments
+    if pairs > MAX_ESTIMATES and (Learned in kinds or Learned.kind in kinds):
+        raise InputError(
+            f"a learned rate is kept for at most {MAX_ESTIMATES:,} bidders × segments, and this "
+            f"market has {pairs:,}"
+        )
 
 
 def check_probabilities(market: "Market", top_click_rate: float) -> None:

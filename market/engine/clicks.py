@@ -20,13 +20,10 @@ from bidsim.market.engine.state import (
 )
 from bidsim.market.predictors import Learned
 from bidsim.market.values.draws import uniform_at
-from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
-
-MAX_ESTIMATES = 50_000_000  # bidders × segments, for a learned rate
 
 
 def predicted(estimates: Estimates, given: Floats, cell: int, truth: float, pair: int) -> float:
@@ -156,11 +153,6 @@ def click_state(market: "Market") -> ClickState:
 
 def _start_estimates(estimates: Estimates, rule: Learned, means: Floats, market: "Market") -> None:
     pairs = len(market.bidders) * len(market.segment_names)
-    if pairs > MAX_ESTIMATES:
-        raise InputError(
-            f"a learned rate is kept for at most {MAX_ESTIMATES:,} bidders × segments, and this "
-            f"market has {pairs:,}"
-        )
     estimates.events, estimates.exposure = np.zeros((2, pairs))
     estimates.prior_events = rule.weight
     estimates.prior_exposure = rule.weight / (rule.prior or float(means.mean()) or 1.0)

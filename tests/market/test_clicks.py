@@ -7,7 +7,17 @@ import pandas as pd
 import pytest
 from scipy import sparse, special, stats
 
-from bidsim import Bidder, Change, InputError, Learned, Market, Noisy, Poisson, Segments
+from bidsim import (
+    Bidder,
+    Change,
+    InputError,
+    Learned,
+    Market,
+    Noisy,
+    Poisson,
+    RandomTargeting,
+    Segments,
+)
 from bidsim.agents import FixedMultiplier, Manual
 from bidsim.market.split import NOT_HELD, Split
 from bidsim.market.values import Constant, LogNormal, Recorded, Uniform
@@ -245,6 +255,12 @@ def test_a_total_budget_can_be_changed():
 def test_refusals(options, cause):
     with pytest.raises(InputError, match=cause):
         Market(**{"bidders": PAIR, "mechanism": GSP(), "values": np.ones((3, 2))} | options).run()
+
+
+def test_too_many_learned_rates_are_refused():
+    options = {"targeting": RandomTargeting(segments=10**6, per_segment=2), "clicks": "drawn"}
+    with pytest.raises(InputError, match="at most 50,000,000 bidders × segments"):
+        Market(PAIR * 26, GSP(), Uniform(), rounds=5, pctr=Learned(), **options)
 
 
 def test_an_array_cannot_serve_a_number_of_rounds_that_is_drawn():
