@@ -106,7 +106,7 @@ class Trace:
     def multipliers(self) -> Floats:
         """Each bidder's bid / value, whatever her ROI target; NaN if she keeps no multiplier."""
         paced = np.where(self._traced > 0, self._shares_while_pacing, 1) / (1 + self._traced)
-        return self._units * np.where(self._pacing, paced, self._traced)
+        return np.asarray(self._units * np.where(self._pacing, paced, self._traced))
 
     @property
     def pacing_multipliers(self) -> Floats:
