@@ -14,7 +14,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import CampaignFile, Log
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.file import MappedFile
-from bidsim.scenarios.data.layout import fold_header
+from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.source import LIFETIME
 from bidsim.scenarios.data.table import opened
 
@@ -201,12 +201,15 @@ def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) ->
 
 def _bidders(bids: _File, report: _File | None) -> Iterator[str]:
     yield "[[bidders]]"
-    if "multiplier" in bids.columns or "value" in fold_header(bids.columns.get("value", "")):
-        yield 'kind = "bg_pacing"  # paces her budget; `bidsim list` shows the other kinds'
-    else:
+    has_values = "multiplier" in bids.columns or "value" in fold(bids.columns.get("value", ""))
+    if not has_values:
         yield "# Without a `multiplier` the log holds bids that were paced already, so they are"
         yield '# replayed as they are. With values or multipliers, use "bg_pacing".'
         yield 'kind = "truthful"'
+    elif report and report.columns.keys() & {"roi_target", "cpa_target"}:
+        yield 'kind = "two_multiplier"  # paces her budget and reaches her target'
+    else:
+        yield 'kind = "bg_pacing"  # paces her budget; `bidsim list` shows the other kinds'
 
 
 def _quoted(text: str) -> str:

@@ -58,20 +58,24 @@ class Notation(NamedTuple):
     is_certain: bool = False  # only then can 1,234 be a thousand
     date_format: str | None = None
 
-    def plain(self, column: Column, cell: str, is_text: bool) -> str:
-        """Quick SQL for the value of a cell that is written plainly. It is NULL for the others."""
+    def plain(self, column: Column, cell: str, is_text: bool, offsets: bool = False) -> str:
+        """Quick SQL for the value of a cell that is written plainly. It is NULL for the others.
+
+        With `offsets`, a plain date may end in one.
+        """
         if column.holds == "date":
             if not is_text:
                 return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
             if self.date_format:
                 return f"epoch_us(try_strptime(trim({cell}), getvariable('date_format')))"
             # A zone's name is left to Python: the casts would drop it, or mistake BST.
-            return f"""CASE
-                WHEN {cell}[-1] NOT BETWEEN '0' AND '9'
-                    AND NOT suffix({cell}, 'Z') AND NOT suffix({cell}, ' UTC') THEN NULL
-                WHEN NOT {_has_offset(cell)} THEN epoch_us(TRY_CAST({cell} AS TIMESTAMP))
-                WHEN NOT contains({cell}, 'GMT') AND NOT contains({cell}, 'UTC')
-                    THEN epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)) END"""
+            local = f"epoch_us(TRY_CAST({cell} AS TIMESTAMP))"
+            zoned = f"""CASE WHEN NOT contains({cell}, 'GMT') AND NOT contains({cell}, 'UTC')
+                THEN epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)) END"""
+            return f"""CASE WHEN suffix({cell}, ' ') THEN NULL
+                WHEN {cell}[-1] > '9'
+                    THEN CASE WHEN suffix({cell}, 'Z') OR suffix({cell}, ' UTC') THEN {local} END
+                WHEN {_has_offset(cell)} THEN {zoned if offsets else "NULL"} ELSE {local} END"""
         if not column.is_numeric:
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"

@@ -28,6 +28,7 @@ else:
     from backports import zstd
 
 MAX_LINE = 2_000_000  # characters; DuckDB reads no longer ones
+_BLOCK = 2**16  # bytes; few enough to stay in the processor's cache
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open}
 _PARQUET, _JSON = (".parquet", ".pq"), (".jsonl", ".ndjson", ".json")
 _WORKBOOKS, _OTHER_WORKBOOKS = (".xlsx", ".xlsm"), (".xlsb", ".xls", ".ods", ".numbers")
@@ -88,7 +89,7 @@ def _as_utf8(path: Path, copy: Path, encoding: str) -> Readable:
     has_quotes, is_composed = False, True
     length = 0  # of the line so far
     with (unpack or open)(path, "rb") as file, copy.open("w", encoding="utf-8", newline="") as out:
-        blocks = iter(functools.partial(file.read, MAX_LINE // 2), b"")
+        blocks = iter(functools.partial(file.read, _BLOCK), b"")
         texts, used = webencodings.iter_decode(
             blocks, webencodings.Encoding(codec.name, codec), "strict"
         )

@@ -14,15 +14,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.data import cells, currencies, dates, formats, layout, scan, totals
+from bidsim.scenarios.data import cells, currencies, dates, formats, layout, scan
 from bidsim.scenarios.data.cells import Column, Notation
+from bidsim.scenarios.data.conversion import LIKELY_TOTALS, RAGGED, REMOVE_TOTALS, Conversion
 from bidsim.scenarios.data.layout import Row, TextFile, TextLayout, fold, fold_header
 
 if TYPE_CHECKING:
     from bidsim.scenarios.data.file import DataFile
 
 _OFFLINE = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-_RAGGED = -1  # the fault of a whole row; a cell's fault is its column's number
+_FIRST_FAULT = "SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"
 _PROBED = 100_000  # rows of a comma-separated file that may show its decimal mark
 
 
@@ -106,35 +107,29 @@ class FileTable:
 
     def load(self, columns: Mapping[str, Column]) -> None:
         """Read and check these columns, by role. Roles are names in SQL, so never the user's."""
-        import duckdb
-
         if not hasattr(self, "layout"):
             self.find_layout(columns)
         self._find_columns(columns)
-        try:
-            self._convert(strict=True)
-        except duckdb.Error:
-            if self.is_typed:
-                raise
-            # DuckDB's strict reader also refuses harmless things, such as mixed line ends.
-            for row in self._lines(strict=True):
-                if row.width > self.layout.width:  # the other reader would drop the rest
-                    raise self._wrong_size(row) from None
-            self._convert(strict=False)
-        self.rows(f"DELETE FROM file WHERE rowid < {self.layout.skipped}")
-        self.rows("CREATE VIEW data AS SELECT rowid AS place, * FROM file")
-        first_fault = "SELECT place, fault FROM data WHERE fault NOT NULL LIMIT 1"
-        if self.rows(first_fault):
-            self.note_totals(self.rows(totals.REMOVAL)[0][0])
-            if faults := self.rows(first_fault):
-                self._report(*faults[0])
+        conversion = Conversion(
+            {role: each._replace(key=self.positions[role]) for role, each in self.columns.items()},
+            self.layout.header or (),
+            self.is_text,
+            [k for name in currencies.HEADERS for k in self._matching(name)],
+            self.source.is_composed,
+        )
+        if not conversion.seems_plain(self.layout.head) or self._convert(conversion, False):
+            if self._convert(conversion, formatted=True):
+                self.note_totals(self.rows(REMOVE_TOTALS)[0][0])
+                if faults := self.rows(_FIRST_FAULT):
+                    self._report(*faults[0])
+            for role, column in list(self.columns.items()):
+                if column.holds == "date" and self.is_text[self.positions[role]]:
+                    self._read_hours(role)
+                    if self.rows("FROM data WHERE zone <> 0 LIMIT 1"):
+                        self.columns["zone"] = column
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
         self._check_currencies()
-        for role in [role for role, column in self.columns.items() if column.holds == "date"]:
-            self._read_hours(role)
-            if self.rows("FROM data WHERE zone <> 0 LIMIT 1"):
-                self.columns["zone"] = Column(self.positions[role])
 
     def note(self, message: str) -> None:
         logging.getLogger("bidsim").warning("%s: %s", self.path, message)
@@ -210,56 +205,30 @@ class FileTable:
             problem = f"{unknown('column', key, names)} (`columns` says which to use)"
         raise InputError(f"{self.path}: {problem}")
 
-    def _convert(self, strict: bool) -> None:
-        """Make the table `file`: each role's values, and the first `fault` of each row."""
+    def _convert(self, conversion: Conversion, formatted: bool) -> bool:
+        """Make the table `file` and its view `data`. Returns whether any row has a fault."""
+        import duckdb
+
+        def create(rows: str) -> None:
+            self.notation = self._notation(rows)
+            self.rows(conversion.sql(rows, self.notation, formatted))
+
         if self.is_typed:
-            rows = scan.typed(self.layout.width)
+            create(scan.typed(self.layout.width))
         else:
             quoted = self.text.quoted and self.layout.delimiter not in (layout.WHOLE_LINES, " ")
             check_quotes = quoted and self.source.has_quotes and self.options.quoted is None
-            rows = scan.text(self.layout, quoted, check_quotes, strict)
-        self.notation = notation = self._notation(rows)
-        plain, values, kept, faults = [], [], list(self.columns), []
-        signs = [
-            cells.trimmed(f"c{k}") for name in currencies.HEADERS for k in self._matching(name)
-        ]
-        for number, (role, column) in enumerate(self.columns.items()):
-            k = self.positions[role]
-            cell, value = f"c{k}", f"plain{number}"
-            plain.append(f"{notation.plain(column, cell, self.is_text[k])} AS {value}")
-            if self.is_text[k] and column.is_numeric:
-                # Not `coalesce`, from which DuckDB would lift the slow parts to run on every row.
-                if_formatted = f"CASE WHEN {value} IS NULL AND {cell} <> '' THEN"
-                if not column.is_ratio:
-                    signs.append(f"{if_formatted} regexp_extract({cell}, '{cells.CURRENCY}') END")
-                value = f"{if_formatted} {notation.formatted_number(column, cell)} ELSE {value} END"
-            elif column.holds == "date":
-                hour, rest = notation.hour_and_rest(cell) if self.is_text[k] else ("''", "NULL")
-                is_plain = cells.valid(column, value)
-                kept.append(f"CASE WHEN {is_plain} THEN NULL ELSE {hour} END AS {role}_hour")
-                kept.append(
-                    f"({cells.offset(cell, value) if self.is_text[k] else 0})::BIGINT AS zone"
-                )
-                value = f"CASE WHEN {is_plain} THEN {value} ELSE {rest} END"
-            elif column.holds == "id" and not self.source.is_composed:
-                value = f"nfc_normalize({value})"
-            if column.is_ratio and "%" in self.header_of(role):
-                value = f"{value} / CASE WHEN contains({cell}::VARCHAR, '%') THEN 1 ELSE 100 END"
-            values.append(f"{value} AS {role}")
-            excused = cells.is_empty(cell) if column.blanks else "false"
-            faults.append(
-                f"WHEN CASE WHEN {cells.valid(column, role)} THEN false ELSE NOT {excused} END "
-                f"THEN {number}"
-            )
-        by_position = {self.positions[role]: column for role, column in self.columns.items()}
-        labelled = totals.fault(by_position, [k for k, text in enumerate(self.is_text) if text])
-        self.rows(
-            f"""CREATE TABLE file AS SELECT {", ".join(kept)},
-                concat_ws(chr(9), {", ".join(signs or ["''"])}) AS signs,
-                CASE {labelled} WHEN ragged THEN {_RAGGED} {" ".join(faults)} END::INTEGER AS fault
-            FROM (SELECT *, {", ".join(values)}
-                FROM (SELECT *, {", ".join(plain)} FROM ({rows})))"""
-        )
+            try:
+                create(scan.text(self.layout, quoted, check_quotes, strict=True))
+            except duckdb.Error:
+                # DuckDB's strict reader also refuses harmless things, such as mixed line ends.
+                for row in self._lines(strict=True):
+                    if row.width > self.layout.width:  # the other reader would drop the rest
+                        raise self._wrong_size(row) from None
+                create(scan.text(self.layout, quoted, check_quotes, strict=False))
+        self.rows(f"DELETE FROM file WHERE rowid < {self.layout.skipped}")
+        self.rows("CREATE OR REPLACE VIEW data AS SELECT rowid AS place, * FROM file")
+        return bool(self.rows(_FIRST_FAULT))
 
     def _notation(self, rows: str) -> Notation:
         decimal, date_format = self.options.decimal, self.options.date_format
@@ -307,7 +276,7 @@ class FileTable:
     def _read_hours(self, role: str) -> None:
         """Complete the dates that DuckDB left to Python, and their offsets in `zone`."""
         self.rows(
-            f"""CREATE TABLE hours AS SELECT {role}_hour AS hour, min(place) AS place FROM data
+            """CREATE TABLE hours AS SELECT hour, min(place) AS place FROM data
             WHERE hour NOT NULL GROUP BY hour ORDER BY place"""
         )
         hours = self.arrays("FROM hours")
@@ -328,7 +297,7 @@ class FileTable:
         self.database.register("found", found)
         self.rows(
             f"""UPDATE file SET {role} = {role} + start, zone = ahead
-            FROM hours JOIN found USING (place) WHERE {role}_hour = hour"""
+            FROM hours JOIN found USING (place) WHERE file.hour = hours.hour"""
         )
 
     def _lines(self, strict: bool = False) -> Iterator[Row]:
@@ -342,11 +311,11 @@ class FileTable:
 
     def _report(self, place: int, fault: int) -> None:
         row, width = self.row(place), self.layout.width
-        if fault == totals.LIKELY:
+        if fault == LIKELY_TOTALS:
             raise self._error(row, None, "this seems a row of totals amid the data; remove it")
-        if len(row.cells) < width or (fault == _RAGGED and row.width > width):
+        if len(row.cells) < width or (fault == RAGGED and row.width > width):
             raise self._wrong_size(row)
-        if fault == _RAGGED:
+        if fault == RAGGED:
             problem = f"{layout.BAD_QUOTES} (or quoted = true if a cell does span several lines)"
             raise self._error(row, None, problem)
         may_be_header = self.layout.header is None and place == self.layout.skipped
