@@ -48,7 +48,12 @@ class Conversion(NamedTuple):
         for number, (role, column) in enumerate(self.columns.items()):
             k = int(column.key)
             cell, value, is_text = f"c{k}", f"plain{number}", self.is_text[k]
-            plain.append(f"{notation.plain(column, cell, is_text, formatted)} AS {value}")
+            if column.holds == "id" and is_text and not formatted:
+                plain.append(f"{cell} AS {value}")
+                untidy = f"{cell} < '!' OR suffix({cell}, ' ') OR {cell} = '--'"
+                faults.append(f"WHEN {untidy} THEN {number}")
+            else:
+                plain.append(f"{notation.plain(column, cell, is_text, formatted)} AS {value}")
             if formatted and is_text and column.is_numeric:
                 # Not `coalesce`, from which DuckDB would lift the slow parts to run on every row.
                 if_formatted = f"CASE WHEN {value} IS NULL AND {cell} <> '' THEN"
@@ -70,13 +75,13 @@ class Conversion(NamedTuple):
         kept.append(
             f"concat_ws(chr(9), {', '.join(signs)}) AS signs" if signs else "NULL::VARCHAR AS signs"
         )
-        faults = [*self._totals(), f"WHEN ragged THEN {RAGGED}", *faults]
+        faults = [*self._totals(formatted), f"WHEN ragged THEN {RAGGED}", *faults]
         return f"""CREATE OR REPLACE TABLE file AS
             SELECT {", ".join(kept)}, CASE {" ".join(faults)} END::INTEGER AS fault
             FROM (SELECT *, {", ".join(values)}
                 FROM (SELECT *, {", ".join(plain)} FROM ({rows})))"""
 
-    def _totals(self) -> Iterator[str]:
+    def _totals(self, formatted: bool) -> Iterator[str]:
         """Branches of a CASE that tell a row of totals.
 
         A labelled row that lacks an id is certain. One that could be data is only likely, and a
@@ -84,7 +89,7 @@ class Conversion(NamedTuple):
         """
         ids = {int(each.key): each for each in self.columns.values() if each.holds == "id"}
         labels = [k for k, is_text in enumerate(self.is_text) if is_text and (k < 3 or k in ids)]
-        if nameless := " OR ".join(is_empty(f"c{k}") for k in labels if k in ids):
+        if formatted and (nameless := " OR ".join(is_empty(f"c{k}") for k in labels if k in ids)):
             labelled = " OR ".join(_is_label(trimmed(f"c{k}"), "[-–—:( ]") for k in labels)
             yield f"WHEN CASE WHEN {nameless} THEN {labelled} END THEN {TOTALS}"
         firsts = [k for k in labels if k in ids and ids[k].labels_totals]

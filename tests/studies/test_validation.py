@@ -37,7 +37,7 @@ def week(tmp_path_factory):
     pd.DataFrame(rows).to_csv(folder / "campaigns.csv", index=False)
     file = folder / "study" / "week.toml"
     written = command("new", "--from", folder / "bids.parquet", folder / "campaigns.csv", file)
-    assert "100,000 auctions among 40 bidders" in written.stdout
+    assert f"{log['auction'].nunique():,} auctions among 40 bidders" in written.stdout
     rules = ("mechanism", "conversion_delay", "billing_delay", "forecast_error")
     changes = {key: real.table[key] for key in rules}
     return run, bidsim.load(file).with_changes(changes | {"seed": 7})
