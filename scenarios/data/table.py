@@ -37,6 +37,8 @@ def opened(path: Path, options: "DataFile") -> Iterator["FileTable"]:
         duckdb.connect(config={**_OFFLINE, "temp_directory": scratch}) as database,
     ):
         database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        # It would turn a long IN into a join, after which the rows lose their order.
+        database.execute("SET disabled_optimizers = 'in_clause'")
         copy, decimal = Path(scratch, "table"), options.decimal or "."
         source = formats.readable(path, copy, options.encoding, options.sheet, decimal)
         try:

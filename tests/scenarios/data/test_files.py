@@ -12,7 +12,7 @@ from hypothesis import given
 
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import Log, Matrix
-from bidsim.scenarios.data.table import opened
+from bidsim.scenarios.data.table import FileTable, opened
 
 CLEAN = "auction,bidder,value\na1,007,1.5\na1,NA,2.25\na2,7,3\n"
 BODY = CLEAN.partition("\n")[2]
@@ -214,3 +214,19 @@ def test_importing_is_light():
         "import sys, bidsim.scenarios.data; sys.exit(bool({'duckdb', 'pandas'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize("last", ["", "Total,,$6.75\n"])
+def test_no_join_may_reorder_the_rows(save, monkeypatch, last):
+    # After a join the order is lost only now and then, in large files, so look at the plan.
+    plans, run = [], FileTable.rows
+
+    def explained(table, query):
+        if "TABLE file" in query:
+            plans.append(run(table, f"EXPLAIN (FORMAT json) {query}")[0][1])
+        return run(table, query)
+
+    monkeypatch.setattr(FileTable, "rows", explained)
+    assert_clean(Log(save(CLEAN + last)).read())
+    assert plans
+    assert not any("JOIN" in plan for plan in plans)
