@@ -106,12 +106,20 @@ class Run:
 
     @property
     def roi_violation(self) -> Floats:
-        """What she spent beyond realised value / ROI target, under each budget, added up."""
-        spend, total = self.by_period["spend"], self.campaigns.is_total
+        """What she spent beyond value / ROI target, under each budget, added up.
+
+        With drawn clicks a day's luck is no breach. So it is taken over the whole run, on realised
+        value, and is zero for a bidder without a target.
+        """
+        spend, drawn = self.by_period["spend"], self.market.clicks == "drawn"
         excess = spend - self.realised_target_value / self.campaigns.roi_targets
         daily = np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0)
         whole = excess.sum(axis=0)
-        return np.where(total, np.where(whole > 1e-9 * self.spend, whole, 0.0), daily)
+        whole[whole <= 1e-9 * self.spend] = 0.0
+        if drawn:
+            targeted = [bool(each.roi_target or each.cpa_target) for each in self.market.bidders]
+            return np.where(targeted, whole, 0.0)
+        return np.where(self.campaigns.is_total, whole, daily)
 
     @property
     def cpa_score(self) -> Floats:

@@ -34,10 +34,15 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
     for name in ("conversions", "realised_value", "unbilled"):
         if name in run.by_period:
             columns[name] = getattr(run, name)
-    if run.market.cvr is not None and any(bidder.cpa_target for bidder in bidders):
-        columns["cpa_score"] = run.cpa_score
     if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
-        columns |= {"roi_target": run.campaigns.roi_targets, "roi_violation": run.roi_violation}
+        columns["roi_target"] = run.campaigns.roi_targets
+        if run.market.has_rates:  # then each target is shown as it was given, or not at all
+            columns["roi_target"] = np.array([bidder.roi_target for bidder in bidders], float)
+            if any(bidder.cpa_target for bidder in bidders):
+                columns["cpa_target"] = np.array([bidder.cpa_target for bidder in bidders], float)
+        columns["roi_violation"] = run.roi_violation
+    if run.market.cvr is not None and "cpa_target" in columns:
+        columns["cpa_score"] = run.cpa_score
     for name, totals in run.outcomes.items():
         columns[f"outcome_{name}" if name in columns else name] = totals
     return columns

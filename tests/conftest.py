@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -6,6 +7,7 @@ import pytest
 
 import bidsim
 
+gc.set_threshold(50_000, 20, 100)  # compiling makes millions of objects, and few are garbage
 os.environ["MPLBACKEND"] = "Agg"
 hypothesis.settings.register_profile(
     "bidsim", derandomize=True, deadline=None, database=None, max_examples=25

@@ -24,7 +24,7 @@ FORMAT_VERSION = 1
 
 _MOST_BIDDERS, _LARGEST_SPENDERS = 32, 15
 _OF_CLICKS = ("clicks", "conversions", "roas", "cpa")
-_NOT_SUMMED = ("name", "kind", "exhausted", "roi_target")
+_NOT_SUMMED = ("name", "kind", "exhausted", "roi_target", "cpa_target")
 
 
 def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -> Summary:

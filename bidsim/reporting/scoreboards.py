@@ -72,9 +72,12 @@ def _notes(table: pd.DataFrame) -> Iterator[str]:
     if table["budget"].notna().any():
         yield (
             "A market's budget is a multiple of what bidding her value would spend at second "
-            f"price. A bidder's delivery is spend / budget, where that is at most {_TIGHT}."
+            f"price. A bidder's delivery is her spend / budget where that multiple is at most "
+            f"{_TIGHT}."
         )
         yield f"With few wins, under {FEW_WINS} each, the best multiplier owes much to luck."
+    if (table["group"] == "own").any():
+        yield "Your markets ran once each. With drawn clicks or few wins, try other seeds too."
     yield from failures(table)
 
 

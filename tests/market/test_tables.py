@@ -66,6 +66,16 @@ def test_the_pacing_figure_shows_a_budget_gone_at_half_time():
     assert np.interp([25, 75], *plan.get_data()) == pytest.approx([0.25, 0.75], abs=0.02)
 
 
+def test_a_days_luck_breaks_no_target():
+    bidders = [Manual(max_bid=1, roi_target=2), Manual(max_bid=1, cpa_target=1), Manual(max_bid=1)]
+    values = np.tile(4 * np.eye(3), (400, 1))
+    run = Market(bidders, FirstPrice(), values, cvr=0.5, clicks="drawn", period=3).run()
+    assert (run.by_period["realised_value"] < run.by_period["spend"]).any(axis=0).all()
+    table = run.bidders().fillna(-1)
+    assert table["roi_violation"].tolist() == [0, 400 - run.conversions[1], 0]
+    assert table[["roi_target", "cpa_target"]].to_numpy().tolist() == [[2, -1], [-1, 1], [-1, -1]]
+
+
 def test_the_score_halves_twice_at_twice_the_target():
     bidders = [Manual(max_bid=1, cpa_target=2), Manual(max_bid=1, cpa_target=8), Manual(max_bid=1)]
     run = Market(bidders, FirstPrice(), np.tile(np.eye(3), (8, 1)), cvr=0.25).run()

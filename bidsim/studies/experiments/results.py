@@ -22,6 +22,11 @@ from bidsim.studies.tables import notebook_html
 
 POWER = 0.8
 SOUND = "no fault seen"
+_IN_BRIEF = {
+    "biased": " (biased)",
+    "too narrow": " (with too narrow an interval)",
+    "too wide": " (with too wide an interval)",
+}
 # The chances of each wrong verdict on a sound design. They are small since there are many rows.
 _DOUBT_OF_BIAS, _DOUBT_OF_SPREAD, _DOUBT_OF_COVERAGE = 0.001, 0.002, 0.02
 _NEGLIGIBLE = 1e-3  # a smaller bias is not named, unless it spoils the coverage
@@ -129,12 +134,17 @@ class Experiment:
         reads = [
             f"a {heading(row['design'])} {'would read ' if row is rows[0] else ''}"
             + percentage(row["estimate"], sign="+")
-            + (" (biased)" if row["verdict"] == "biased" else "")
+            + _IN_BRIEF.get(row["verdict"], "")
             for row in rows
         ]
         truth = percentage(rows[0]["truth"], rows[0]["truth_margin"], "+")
         launch = f"Launched for everyone, the change moves {self.metrics[0]} by {truth}"
-        return f"{launch}; {', '.join(reads)}."
+        sound = [row for row in rows if row["verdict"] == SOUND]
+        advice = ""
+        if len(rows) > 1 and sound:
+            best = min(sound, key=lambda row: row["standard_error"])
+            advice = f" Of those with no fault seen, the {heading(best['design'])} varies least."
+        return f"{launch}; {', '.join(reads)}.{advice}"
 
     @property
     def notes(self) -> list[str]:

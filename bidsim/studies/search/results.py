@@ -44,8 +44,11 @@ class Search:
         text = f"With {what}, {self.comparison.effect_on(self.goal.metric)}"
         other = next((x for x in [*self.goal.metrics, "welfare"] if x != self.goal.metric), None)
         text += f" and {self.comparison.effect_on(other)}." if other else "."
-        if self.goal.sign * self.comparison.metrics["difference"][self.goal.metric] <= 0:
+        found = self.comparison.metrics.loc[self.goal.metric]
+        if self.goal.sign * found["difference"] <= 0:
             return f"Nothing that was tried beats the scenario as it stands. {text}"
+        if found["low"] <= 0 <= found["high"]:
+            return f"Nothing that was tried clearly beats the scenario as it stands. {text}"
         return text
 
     @property
