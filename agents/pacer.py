@@ -43,6 +43,8 @@ class Pacer(SelfTuning):
     theory: bool = False
     max_value: Positive | None = None
 
+    allowance = step_size = _bid_share = 0.0
+
     def validate(self) -> None:
         if self.max_multiplier is not None and (self.initial_multiplier or 0) > self.max_multiplier:
             raise InputError("initial_multiplier is above max_multiplier")
@@ -67,7 +69,6 @@ class Pacer(SelfTuning):
         self.given_cap = -1.0 if self.max_multiplier is None else self.max_multiplier
         self.offset = self.cap_offset()
         self.pacing_multiplier = self.initial_multiplier or 0.0
-        self.allowance = self.step_size = self._bid_share = 0.0
         if self._tuning:
             initial = None if self.initial_multiplier is None else 1 / (1 + self.initial_multiplier)
             known = replace(setting, max_value=top_value) if self.max_value else setting

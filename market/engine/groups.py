@@ -94,7 +94,8 @@ class Group:
     def _store(self, name: str, values: list[Any]) -> None:
         kind = self.table._kinds[name]
         if kind in (float, int, bool):
-            column(self.table, name)[:] = values
+            if len(values) > 1 or values[0]:  # it starts as zeros
+                column(self.table, name)[:] = values
         elif not isinstance(kind, Constant):
             for row, value in enumerate(values):
                 self.table._accessors[name].__set__(self.table[row], value)

@@ -133,7 +133,9 @@ class Ledger:
         self.totals["wins"] = np.zeros(self.budgets.shape, np.int64)
         self.exhausted = np.zeros(self.budgets.shape, np.int64)
         self.closing_totals: list[Floats] = []  # the total budgets, as each period ended
-        self._plans = np.array([bidder.plan_followed() for bidder in bidders])
+        plans = [bidder.plan_followed() for bidder in bidders]
+        self._follows_traffic = np.array([plan == "traffic" for plan in plans])
+        self._is_even = np.array([plan == "even" for plan in plans]) if len(state.times) else None
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
         fill(self.accounts, quality=campaigns.qualities, max_bid=campaigns.max_bids)
@@ -173,10 +175,10 @@ class Ledger:
 
     def _plan_length(self, first: Ints, end: Ints, auctions: Floats, bidders: slice) -> Floats:
         """What each plan spreads its money over: her own auctions, all rounds, or time."""
-        plans, times = self._plans[bidders], self.state.times
-        length = np.where(plans == "traffic", auctions, end - first)
-        if len(times):
-            length = np.where(plans == "even", times[end] - times[first], length)
+        length = np.where(self._follows_traffic[bidders], auctions, end - first)
+        if self._is_even is not None:
+            times = self.state.times
+            length = np.where(self._is_even[bidders], times[end] - times[first], length)
         return np.where(length > 0, length, 1.0)
 
     def balance(self) -> None:
@@ -221,7 +223,11 @@ class Ledger:
     def so_far(self, name: str) -> Floats:
         """One of the `totals` by bidder, over the periods up to now."""
         if name not in self.totals:  # the market has no rates
-            return self.so_far("value") if name == "realised_value" else np.zeros(len(self._plans))
+            return (
+                self.so_far("value")
+                if name == "realised_value"
+                else np.zeros(self.state.bidder_count)
+            )
         closed = self.totals[name][: self.period].sum(axis=0)
         return np.asarray(self.current(name) + closed * ~self.campaigns.is_total)
 

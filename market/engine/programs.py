@@ -75,14 +75,22 @@ _known_rules = memoised(_find_rules)
 
 
 def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
-    """The kind and the values of each attribute that compiled rules can use."""
-    state = {}
+    """The kind and the values of each attribute that compiled rules can use.
+
+    A number that all take from their class is listed once.
+    """
+    state, own = {}, set().union(*map(vars, plugins))
     for name in rules.attributes:
         if hasattr(plugins[0], name):
-            values: list[Any] = list(map(getattr, plugins, repeat(name), repeat(None)))
-            kind = (
-                Constant(values[0]) if name in rules.switches else _kind(plugins[0], name, values)
-            )
+            values: list[Any] = [getattr(plugins[0], name)]
+            if name in rules.switches:
+                state[name] = Constant(values[0]), values
+                continue
+            if name in own or type(values[0]) is not float:  # else it is her class's, and all alike
+                values = list(map(getattr, plugins, repeat(name), repeat(None)))
+                kind = _kind(plugins[0], name, values)
+            else:
+                kind = float
             if kind is not None:
                 state[name] = kind, values
     return state

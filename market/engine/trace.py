@@ -91,7 +91,8 @@ class Trace:
 
     def close(self) -> None:
         trace = self._state
-        self.sales = {name: column(trace.sales, name)[: trace.sale_count] for name in Sale._kinds}
+        sales, count = trace.sales, trace.sale_count
+        self.sales = {name: column(sales, name)[:count] for name in Sale._kinds}
         del self._state  # a finished run holds plain arrays only
 
     def time_of(self, rounds: Ints) -> Floats:
