@@ -80,7 +80,8 @@ def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, li
     A number that all take from their class is listed once.
     """
     state, own = {}, set().union(*map(vars, plugins))
-    for name in rules.attributes:
+    # What `start` has set comes first, so that what a rule uses lies in few cache lines.
+    for name in sorted(rules.attributes, key=own.__contains__, reverse=True):
         if hasattr(plugins[0], name):
             values: list[Any] = [getattr(plugins[0], name)]
             if name in rules.switches:
