@@ -44,18 +44,21 @@ _TOTALS_WITH_RATES = (
 )
 
 
-def charge(account: Account, terms: Terms, cost: float, now: int) -> float:
-    """Take a winner's payment from her budget, and return it."""
-    payment = cost
-    if unlikely(cost > account.remaining):  # a bid stands if she is short of it by epsilon
+def payable(account: Account, cost: float) -> float:
+    """What she pays of a cost. A bid stands if she is short of it by no more than epsilon."""
+    if unlikely(cost > account.remaining):
         if cost > account.remaining + 2 * account.epsilon:
             raise AssertionError("a payment is above what is left of the budget")
-        payment = account.remaining
+        return account.remaining
+    return cost
+
+
+def charge(account: Account, terms: Terms, payment: float, now: int) -> None:
+    """Take a winner's payment from her budget."""
     spend = account.spend + payment
     account.spend_error += payment - (spend - account.spend)
     account.spend = spend
     balance(account, terms, now)
-    return payment
 
 
 def bill_later(state: EngineState, bidder: int, cost: float) -> float:
@@ -77,7 +80,7 @@ def charge_due_bills(state: EngineState, time: float, now: int) -> None:
         bill = state.bills.rows[state.bills.head]
         account = state.accounts[bill.bidder]
         account.pending -= bill.payment
-        charge(account, state.terms[bill.bidder], bill.payment, now)
+        charge(account, state.terms[bill.bidder], payable(account, bill.payment), now)
         state.bills.head += 1
 
 

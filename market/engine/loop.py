@@ -17,7 +17,7 @@ from bidsim.market.engine.clicks import (
     report_later,
     show_predicted_values,
 )
-from bidsim.market.engine.ledger import bill_later, charge, charge_due_bills, credit
+from bidsim.market.engine.ledger import bill_later, charge, charge_due_bills, credit, payable
 from bidsim.market.engine.log import feedback_is_due, log_auction, restore_auction
 from bidsim.market.engine.state import (
     MECHANISM,
@@ -225,11 +225,13 @@ def _settle(state: EngineState, mechanism: MechanismState, offset: int) -> None:
             if RATES:
                 cost = draw_outcome(mechanism.model, account, terms, win, price, offset + k)
             clicks, value = win.clicks, win.value
+        # The outcome is written before the charge, so that learning need not wait for that.
+        entry.won, entry.clicks = True, clicks
         if RATES and state.bills.active:
             entry.payment = bill_later(state, i, cost)
         else:
-            entry.payment = charge(account, terms, cost, auction.round)
-        entry.won, entry.clicks = True, clicks
+            entry.payment = payment = payable(account, cost)
+            charge(account, terms, payment, auction.round)
         credit(account, clicks, value)
         if EXTRAS:
             _close_win(state, mechanism, entry)
