@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint wheel versions docs benchmark
+.PHONY: run test lint wheel reproduce versions docs benchmark
 
 run: .venv/.base
 	$(BIN)/bidsim run first_market
@@ -24,6 +24,10 @@ wheel: .venv/.dev
 versions: .venv/.dev
 	$(BIN)/pip install -q uv
 	BIN=$(BIN) bash .ci/versions $(TESTS)
+
+# Checks every claim of the papers, and its control.
+reproduce: .venv/.base
+	$(BIN)/bidsim reproduce --out build/reproductions
 
 # Rewrites the reference pages that are generated from the code.
 docs: .venv/.dev
