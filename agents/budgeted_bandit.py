@@ -22,6 +22,7 @@ class BudgetedBandit(SelfTuning):
     cover it.
     """
 
+    traits = ("common_name",)
     tolerates_delay = False
     source = "After Badanidiyuru, Kleinberg and Slivkins"
 

@@ -46,6 +46,7 @@ class Knapsack(TargetPacer):
     her first tick: copies of her who only answered each other would overspend together.
     """
 
+    traits = ("common_name",)
     feedback = "full"
     source = "Su et al., AuctionNet"
 

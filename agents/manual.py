@@ -7,6 +7,7 @@ from bidsim.protocol.errors import InputError
 class Manual(Bidder):
     """Bids `max_bid` per click whatever her value, for as long as her budget lasts."""
 
+    traits = ("common_name",)
     positional = ("budget", "max_bid")
     source = "industry practice"
 

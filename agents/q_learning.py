@@ -22,6 +22,7 @@ class QLearning(SelfTuning):
     Given a budget, she never bids more than a pacer would.
     """
 
+    traits = ("common_name",)
     kind = "q_learning"
     tolerates_delay = False
     source = "Banchio and Skrzypacz"

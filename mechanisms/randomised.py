@@ -21,6 +21,7 @@ class Randomised(Mechanism):
     one's by. Quotes are for that draw, and so are exact. It sells one slot.
     """
 
+    traits = ("common_name",)
     positional = ("alpha", "reserve")
     extra_ranks = 1
 

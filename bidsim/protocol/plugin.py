@@ -46,7 +46,7 @@ class Plugin(Inlined):
     money: ClassVar[tuple[str, ...]] = ("reserve", "boosts", "max_value", "max_bid")
     constant_flags: ClassVar[tuple[str, ...]] = ()  # booleans that `start` sets and no rule changes
     compiled: ClassVar[bool] = True  # False runs its rules as plain Python, as for a debugger
-    traits: ClassVar[tuple[str, ...]] = ()  # facts about its rule that a theorem or a solver needs
+    traits: ClassVar[tuple[str, ...]] = ()  # facts about it, such as those that a theorem needs
 
     def __init_subclass__(cls) -> None:
         if "kind" not in vars(cls):
@@ -90,9 +90,10 @@ class Plugin(Inlined):
     def validate(self) -> None:
         """Raise `InputError` if the parameters do not fit together. Every base's runs too."""
 
-    def declares(self, trait: str) -> bool:
-        """Whether its own class lists a trait. A subclass may change the rule, so inherits none."""
-        return trait in vars(type(self)).get("traits", ())
+    @classmethod
+    def declares(cls, trait: str) -> bool:
+        """Whether this class lists a trait. A subclass may change the rule, so inherits none."""
+        return trait in vars(cls).get("traits", ())
 
     def parameters(self) -> dict[str, Any]:
         """The parameters that differ from their defaults."""
@@ -131,8 +132,21 @@ class Plugin(Inlined):
 
     @classmethod
     def kinds(cls) -> dict[str, type[Self]]:
-        """Every subclass defined so far, by kind. A user's class never displaces a built-in one."""
-        found = sorted(_descendants(cls), key=lambda each: (is_built_in(each), _registered[each]))
+        """Every subclass defined so far, by kind.
+
+        A user's class displaces a built-in one only if that has the trait "common_name": a name,
+        such as `QLearning`, that she may well have given a class of her own.
+        """
+
+        def precedence(plugin: type[Plugin]) -> tuple[bool, bool, int]:
+            built_in = is_built_in(plugin)
+            return (
+                built_in and not plugin.declares("common_name"),
+                not built_in,
+                _registered[plugin],
+            )
+
+        found = sorted(_descendants(cls), key=precedence)
         return dict(sorted({plugin.kind: plugin for plugin in found if plugin.kind}.items()))
 
     @classmethod
@@ -242,5 +256,5 @@ def discover(package: str, family: type[AnyPlugin]) -> dict[str, type[AnyPlugin]
     """Import each module of `package`, and return the members of `family` in it by class name."""
     for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
         importlib.import_module(module.name)
-    members = family.kinds().values()
+    members = [cls for cls in _descendants(family) if cls.kind]
     return {cls.__name__: cls for cls in members if cls.__module__.startswith(package)}

@@ -58,6 +58,8 @@ class Drifting(Changing):
     an `end` they jump at `start`.
     """
 
+    traits = ("common_name",)
+
     factor: Positive
     start: Round = 0
     end: Round | None = None
@@ -80,6 +82,8 @@ class Seasonal(Changing):
 
     `period` is in rounds, and `phase` is the share of a period that has passed at round 0.
     """
+
+    traits = ("common_name",)
 
     period: Positive
     amplitude: Annotated[float, pydantic.Field(ge=0, lt=1)] = 0.5

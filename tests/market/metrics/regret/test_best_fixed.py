@@ -27,8 +27,8 @@ def rerun(run, multiplier):
     """Bidder 0's utility and value with a fixed multiplier, against the bids that were made."""
     market, bids = run.market, np.zeros((run.rounds, len(run.names)))
 
-    def note(tape):
-        bids[np.repeat(tape.rounds, np.diff(tape.starts)), tape.bidders] = tape.bids
+    def note(seen):
+        bids[np.repeat(seen.rounds, np.diff(seen.starts)), seen.bidders] = seen.bids
 
     run.replay(note)
     own, target = market.bidders[0], run.campaigns.roi_targets[0]

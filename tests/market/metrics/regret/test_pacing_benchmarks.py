@@ -117,7 +117,7 @@ def test_what_holds_on_every_path_of_a_pacer(seed, rate, step, restraint, first_
     pacer = GeneralisedPacing(rate * rounds, step, cap, restraint=restraint)
     market = against(values, prices, pacer, FirstPrice() if first_price else SecondPrice())
     run, bids = market.run(trace="full"), []
-    run.replay(lambda tape: bids.extend(tape.bids.tolist()))
+    run.replay(lambda seen: bids.extend(seen.bids.tolist()))
     before = np.append(0, run.trace.pacing_multipliers[:-1, 0])
     left = rate * rounds - np.append(0, run.trace.spend[:-1, 0])
     assert rate * (before > 0).sum() - 1e-9 <= run.spend[0] <= rate * rounds
