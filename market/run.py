@@ -118,7 +118,7 @@ class Run:
         whole[whole <= 1e-9 * self.spend] = 0.0
         if drawn:
             targeted = [bool(each.roi_target or each.cpa_target) for each in self.market.bidders]
-            return np.where(targeted, whole, 0.0)
+            return np.asarray(np.where(targeted, whole, 0.0))
         return np.where(self.campaigns.is_total, whole, daily)
 
     @property
