@@ -113,12 +113,12 @@ class Run:
         """
         spend, drawn = self.by_period["spend"], self.market.clicks == "drawn"
         excess = spend - self.realised_target_value / self.campaigns.roi_targets
-        daily = np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0)
-        whole = excess.sum(axis=0)
+        daily: Floats = np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0)
+        whole: Floats = excess.sum(axis=0)
         whole[whole <= 1e-9 * self.spend] = 0.0
         if drawn:
             targeted = [bool(each.roi_target or each.cpa_target) for each in self.market.bidders]
-            return np.asarray(np.where(targeted, whole, 0.0))
+            return np.where(targeted, whole, 0.0)
         return np.where(self.campaigns.is_total, whole, daily)
 
     @property
