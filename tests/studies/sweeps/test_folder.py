@@ -1,6 +1,7 @@
 """A study's folder: resuming it, refusing it, and what survives a kill or a full disk."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -72,7 +73,10 @@ def test_a_stopped_sweep_resumes_without_redoing_finished_runs(small, tmp_path, 
         return [int(line.split()[column]) for line in begun.read_text().splitlines()]
 
     arguments = [sys.executable, "-m", "bidsim", *command, "out", "--jobs", "2"]
-    with subprocess.Popen(arguments, start_new_session=True) as process:
+    heed = functools.partial(
+        signal.signal, signal.SIGINT, signal.SIG_DFL
+    )  # a background job ignores it
+    with subprocess.Popen(arguments, start_new_session=True, preexec_fn=heed) as process:
         try:
             wait_until(lambda: process.poll() or sum(seed >= 4 for seed in noted(0)) == 2)
             wait_until(lambda: process.poll() or len(bidsim.load_sweep("out").runs) >= 3)
