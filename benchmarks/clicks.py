@@ -7,7 +7,9 @@ predictions in place of learned ones. Memory is the peak of a process that runs 
 
 The AuctionNet-like day has 48 PID controllers, and both sides are given its rates as arrays. The
 baseline clears all of a tick's auctions at once in NumPy, draws exposures and conversions, and
-enforces budgets only between ticks. Its times are the best of five turns.
+enforces budgets only between ticks. Its bidders do a sum for each auction and step once a tick, as
+ours do with fixed gains; self-tuning ones also step at each payment. Its times are the best of
+five turns.
 """
 
 import subprocess
@@ -49,15 +51,19 @@ def numpy_day(cvr: np.ndarray, pcvr: np.ndarray, market: bidsim.Market) -> np.nd
     return conversions
 
 
-def auctionnet_day() -> tuple[str, str, str, str]:
+def auctionnet_day() -> list[tuple[str, str, str, str]]:
     packaged = bidsim.load("auctionnet").market()
     cvr = packaged.cvr.reader(0, 48)(0, packaged.rounds).values
     pcvr = cvr * np.random.default_rng(0).lognormal(0, 0.15, cvr.shape)
     bidders = [PID(each.budget, cpa_target=each.cpa_target) for each in packaged.bidders]
     day = packaged.replace(bidders=bidders, values=100 * cvr, cvr=cvr, pcvr=pcvr)
-    theirs, ours = best_times(lambda: numpy_day(cvr, pcvr, day), day.run, repeats=5)
-    ratio = f"{theirs / ours:.1f}× (at least 3×)"
-    return "An AuctionNet-like day", f"{ours:.3f} s", f"NumPy {theirs:.3f} s", ratio
+    fixed = day.replace(bidders=[each.replace(kp=0.12) for each in bidders])
+    theirs, *times = best_times(lambda: numpy_day(cvr, pcvr, day), fixed.run, day.run, repeats=5)
+    names = "An AuctionNet-like day, fixed gains", "The same, self-tuning"
+    return [
+        (name, f"{ours:.3f} s", f"NumPy {theirs:.3f} s", f"{theirs / ours:.1f}× (goal 3×)")
+        for name, ours in zip(names, times, strict=True)
+    ]
 
 
 def retail_week() -> list[tuple[str, str, str, str]]:
@@ -74,7 +80,7 @@ def retail_week() -> list[tuple[str, str, str, str]]:
 
 
 def measure() -> list[tuple[str, str, str, str]]:
-    return [*retail_week(), auctionnet_day()]
+    return [*retail_week(), *auctionnet_day()]
 
 
 if __name__ == "__main__":

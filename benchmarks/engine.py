@@ -5,7 +5,7 @@ says so the paper's rule with a fixed step. Values are given as float64, U[0, 1]
 U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds / n. bidsim is timed
 through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
 rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
-ties, reserve, checks or trace. Setting up a run costs bidsim about 0.4 ms, which shows in the
+ties, reserve, checks or trace. Setting up a run costs bidsim about 0.9 ms, which shows in the
 shortest ones. Each figure is the best of seven turns, after one that compiles.
 """
 
