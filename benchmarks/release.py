@@ -1,0 +1,66 @@
+"""Whole jobs beside the first release, commit 7eed7e2, in processor seconds on one core.
+
+Each side has its default bidders and a process of its own. They take turns, and each figure is the
+best of three after one that compiles. The week has 2,000 pacers with daily budgets, GSP with four
+slots, and 500,000 auctions of 12 log-normal bids. The other markets are the engine benchmark's. The
+three kinds are BG pacers, adaptive pacers and competitive learners.
+"""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+RELEASE = "7eed7e2"
+# Each job's description and its goal against the release.
+ROWS = {
+    "week": ("The week", None),
+    "week_poa": ("The week with its PoA", 4),
+    "week_audit": ("The week with its audit", 4),
+    "dense_800_poa": ("800 pacers × 20,000 rounds with their PoA", 4),
+    "dense_1000_poa": ("1,000 pacers × 50,000 rounds with their PoA", 4),
+    "grouped": ("60 bidders of three kinds × 100,000 rounds, grouped", None),
+    "alternating": ("The same, alternating", None),
+    "competitive": ("60 competitive learners × 100,000 rounds", 3),
+    "short": ("200 runs of 5 pacers × 1,000 rounds", 2.5),
+}
+
+
+def release_folder() -> Path:
+    folder = ROOT / "build" / RELEASE
+    if not folder.exists():
+        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
+        folder.mkdir(parents=True)
+        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
+    return folder
+
+
+def worker(folder: Path) -> subprocess.Popen[str]:
+    env = os.environ | {"PYTHONPATH": str(folder), "OPENBLAS_NUM_THREADS": "1"}
+    command = [sys.executable, str(ROOT / "benchmarks" / "jobs.py")]
+    return subprocess.Popen(command, stdin=-1, stdout=-1, env=env, text=True)
+
+
+def ask(process: subprocess.Popen[str], name: str) -> float:
+    print(name, file=process.stdin, flush=True)
+    return float(process.stdout.readline())
+
+
+def measure(names: list[str] | None = None, turns: int = 3) -> list[tuple[str, str, str, str]]:
+    rows, best = [], {}
+    with worker(ROOT) as now, worker(release_folder()) as then:
+        for name in names or ROWS:
+            times = [(ask(now, name), ask(then, name)) for _ in range(1 + turns)]
+            best[name], released = map(min, zip(*times[1:], strict=True))
+            label, goal = ROWS[name]
+            ratio = f"{released / best[name]:.1f}× as fast" + (f" (goal {goal}×)" if goal else "")
+            if name == "alternating" and "grouped" in best:
+                ratio += f"; {best[name] / best['grouped']:.2f}× the grouped time (at most 1.3×)"
+            rows.append((label, f"{best[name]:.3f} s", f"{released:.3f} s", ratio))
+    return rows
+
+
+if __name__ == "__main__":
+    for row in measure(sys.argv[1:], turns=1):
+        print(*row, sep=" | ")
