@@ -27,6 +27,8 @@ FORMAT = "bidsim baseline"
 FORMAT_VERSION = 1
 UPDATE = "BIDSIM_UPDATE_BASELINES"  # set it to 1, and `assert_baseline` rewrites its file
 
+# Where budgets bind, only welfare shows that the wrong bidders win. A baseline may lack it.
+_METRICS = (*HEADLINES, "welfare")
 _OF_BIDDERS = ("liquid_welfare", "spend")
 _MOST_LINES = 8
 _SLACK = {"liquid_welfare": 1e-9, "poa": 1e-6}  # for rounding, and the optimum's tolerance
@@ -73,7 +75,7 @@ def assert_baseline(
     tolerance: float = 0.01,
     jobs: int | None = 1,
 ) -> None:
-    """The means of revenue, liquid welfare, PoA and fill rate are as the JSON file `path` has them.
+    """Mean revenue, liquid welfare, PoA, fill rate and welfare are as in the JSON file `path`.
 
     Each may differ by the share `tolerance`, up or down. With BIDSIM_UPDATE_BASELINES=1 in the
     environment, the file is written instead.
@@ -157,7 +159,7 @@ def _baseline(sweep: Sweep) -> dict[str, Any]:
     means = sweep.bidders.groupby("name", sort=False)[list(_OF_BIDDERS)].mean()
     return {
         "seeds": sweep.record["seeds"],
-        "metrics": {name: sweep.runs[name].tolist() for name in HEADLINES},
+        "metrics": {name: sweep.runs[name].tolist() for name in _METRICS},
         "bidders": dict(zip(means.index, means.to_numpy().tolist(), strict=True)),
     }
 
@@ -188,9 +190,10 @@ def _read(file: Path, updating: bool) -> dict[str, Any]:
                 f"{FORMAT_VERSION}; rewrite it with {UPDATE}=1"
             )
         if stored["format"] == FORMAT:
+            names = _METRICS if "welfare" in stored["metrics"] else HEADLINES
             return {
                 "seeds": stored["seeds"],
-                "metrics": {name: np.array(stored["metrics"][name], float) for name in HEADLINES},
+                "metrics": {name: np.array(stored["metrics"][name], float) for name in names},
                 "bidders": {name: np.array(row, float) for name, row in stored["bidders"].items()},
             }
     except InputError:
@@ -202,7 +205,7 @@ def _read(file: Path, updating: bool) -> dict[str, Any]:
 
 def _what_moved(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> list[str]:
     """Nothing if all is within the tolerance; else each metric, then the bidders who moved most."""
-    means = {k: [np.mean(side["metrics"][k]) for side in (old, new)] for k in HEADLINES}
+    means = {k: [np.mean(side["metrics"][k]) for side in (old, new)] for k in old["metrics"]}
     same = {k: np.isclose(b, a, tolerance, 0, equal_nan=True) for k, (a, b) in means.items()}
     if all(same.values()):
         return []

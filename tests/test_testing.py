@@ -68,6 +68,20 @@ def test_a_baseline_shows_what_moved(tmp_path, monkeypatch):
         assert_baseline(market(), path, seeds=2)
 
 
+def test_a_baseline_sees_the_wrong_winners_behind_spent_budgets(tmp_path, monkeypatch):
+    def spending(values):
+        return bidsim.Market([Truthful(budget=1), Truthful(budget=1)], FirstPrice(), values)
+
+    path, worse = tmp_path / "baseline.json", spending([[2, 0], [0, 2]])
+    write(spending([[4, 0], [0, 4]]), path, monkeypatch)
+    with pytest.raises(AssertionError, match=r"  welfare +8 -> 4 .*MOVED"):
+        assert_baseline(worse, path)
+    stored = json.loads(path.read_text())
+    del stored["metrics"]["welfare"]  # as the first release wrote it
+    path.write_text(json.dumps(stored))
+    assert_baseline(worse, path)
+
+
 def test_an_undefined_poa_is_stored_as_strict_json(tmp_path, monkeypatch):
     path = tmp_path / "baseline.json"
     write(market(competing_bids=1), path, monkeypatch)

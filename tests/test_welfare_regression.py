@@ -1,4 +1,4 @@
-"""Every packaged scenario keeps the revenue, liquid welfare, PoA and fill rate of its baseline.
+"""Every packaged scenario keeps the metrics of its baseline.
 
 To rewrite the baselines after an intended change, or to add a new scenario's:
 
