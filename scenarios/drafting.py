@@ -13,9 +13,10 @@ import tomli_w
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import CampaignFile, Log
 from bidsim.scenarios.data.cells import Column
+from bidsim.scenarios.data.currencies import CODES
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
-from bidsim.scenarios.data.source import LIFETIME
+from bidsim.scenarios.data.source import LIFETIME, Dataset
 from bidsim.scenarios.data.table import opened
 
 _BIDDER = (
@@ -74,14 +75,15 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
         report = _recognised(CampaignFile(path=str(campaigns), **keys["campaigns"]))
     _settle(bids, report, keys["values"])
 
-    lines = [*_market(bids, report, _billing(bids, keys["values"])), "", "[values]", 'kind = "log"']
+    data = _read(bids, keys["values"])
+    lines = [*_market(bids, report, _billing(data)), "", "[values]", 'kind = "log"']
     lines += _file_table("values", bids, keys["values"], folder)
     if report:
         lines += ["", "[campaigns]"]
         if "strategy" in report.columns:
             lines.append('# strategies = { "Target CPA" = "pid" }  # kinds for its own words')
         lines += _file_table("campaigns", report, keys["campaigns"], folder)
-    return "\n".join([*lines, "", *_bidders(bids, report), ""])
+    return "\n".join([*lines, "", *_bidders(bids, report, data), ""])
 
 
 def _names(role: str, column: Column) -> list[str]:
@@ -95,8 +97,7 @@ def _recognised(reader: MappedFile) -> _File:
         header, first = table.layout.header, table.row(table.layout.skipped).cells
     if header is None:
         raise InputError(f"{reader.path} has no header; add one, or map its columns by position")
-    # A unit in brackets, as in "Cost (USD)", is no part of the name.
-    free = {fold_header(re.sub(r" *[(\[].*", "", name)): name for name in reversed(header)}
+    free = {_without_unit(name): name for name in reversed(header)}
     columns = {}
     for role, names in known.items():
         if found := next((name for name in names if name in free), None):
@@ -104,6 +105,13 @@ def _recognised(reader: MappedFile) -> _File:
     if "multiplier" in columns and "bid" in free:  # it has values too, but `multiplier` is for bids
         columns["value"] = free["bid"]
     return _File(reader, header, dict(zip(header, first, strict=False)), columns)
+
+
+def _without_unit(header: str) -> str:
+    """Both "Cost (USD)" and "cost_usd" name the cost."""
+    name = fold_header(re.sub(r" *[(\[].*", "", header))
+    start, _, last = name.rpartition(" ")
+    return start if start and last.upper() in CODES else name
 
 
 def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:
@@ -128,13 +136,19 @@ class _Billing(NamedTuple):
     first_price: bool = False
 
 
-def _billing(bids: _File, keys: Mapping[str, Any]) -> _Billing:
-    """What the log's charges show, if it has any and can be read as it stands."""
-    if "paid" not in bids.columns:
-        return _Billing()
+def _read(bids: _File, keys: Mapping[str, Any]) -> Dataset | None:
+    """The log, if it has charges or multipliers to learn from and can be read as it stands."""
+    if not bids.columns.keys() & {"paid", "multiplier"}:
+        return None
     try:
-        data = Log(path=bids.reader.path, columns=dict(bids.columns), **keys).read()
+        return Log(path=bids.reader.path, columns=dict(bids.columns), **keys).read()
     except InputError:
+        return None
+
+
+def _billing(data: Dataset | None) -> _Billing:
+    """What the log's charges show, if it has any."""
+    if data is None or "paid" not in data.by_bid:
         return _Billing()
     paid = data.by_bid["paid"].tocoo()
     if not paid.nnz:
@@ -199,13 +213,33 @@ def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) ->
         yield f"# It may also have: {', '.join(others)}"
 
 
-def _bidders(bids: _File, report: _File | None) -> Iterator[str]:
+def _stop_at_targets(report: _File, data: Dataset | None) -> bool:
+    """Whether the log's campaigns with an ROI target bid up to value / target, and never more."""
+    if data is None or "bid" not in data.by_bid or "roi_target" not in report.columns:
+        return False
+    wanted = {role: report.columns.get(role, False) for role in ("bidder", "roi_target")}
+    reader = report.reader.replace(columns=dict.fromkeys(report.reader.roles, False) | wanted)
+    assert isinstance(reader, CampaignFile)
+    try:
+        campaigns = reader.read(Path.cwd()).parameters
+    except InputError:
+        return False
+    names = data.names or []
+    targets = np.array([campaigns.get(name, {}).get("roi_target", 0) for name in names])
+    bids, values = data.by_bid["bid"], data.values.values  # they have the same entries
+    shares = bids.data * targets[values.indices] / values.data
+    return bool(abs(shares.max(initial=0) - 1) < 0.02)  # logged multipliers are rounded
+
+
+def _bidders(bids: _File, report: _File | None, data: Dataset | None) -> Iterator[str]:
     yield "[[bidders]]"
     has_values = "multiplier" in bids.columns or "value" in fold(bids.columns.get("value", ""))
     if not has_values:
         yield "# Without a `multiplier` the log holds bids that were paced already, so they are"
         yield '# replayed as they are. With values or multipliers, use "bg_pacing".'
         yield 'kind = "truthful"'
+    elif report and _stop_at_targets(report, data):
+        yield 'kind = "bg_pacing"  # since campaigns in the log bid at most value / target'
     elif report and report.columns.keys() & {"roi_target", "cpa_target"}:
         yield 'kind = "two_multiplier"  # paces her budget and reaches her target'
     else:

@@ -45,8 +45,16 @@ _PATIENCE = 1.0  # seconds of work before a progress bar appears
 
 
 class _Notes(logging.Handler):
+    """Tells each note once, though a study may read its files again."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._told: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        tell(f"note: {record.getMessage()}")
+        if (note := record.getMessage()) not in self._told:
+            self._told.add(note)
+            tell(f"note: {note}")
 
 
 @contextlib.contextmanager

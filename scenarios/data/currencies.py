@@ -14,6 +14,7 @@ _CODES = {
     **{"CA$": "CAD", "C$": "CAD", "A$": "AUD", "AU$": "AUD", "NZ$": "NZD", "MX$": "MXN"},
     **{"S$": "SGD", "HK$": "HKD", "NT$": "TWD", "CN¥": "CNY", "JP¥": "JPY"},
 }
+CODES = frozenset(" ".join(_CODES.values()).split())
 
 
 def clash(currencies: Iterable[str]) -> tuple[str, str] | None:

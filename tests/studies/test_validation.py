@@ -105,6 +105,16 @@ def test_a_draft_says_what_it_could_not_map(tmp_path):
     assert '# bidder = ""  # needed' in (tmp_path / "s.toml").read_text("utf-8")
 
 
+@pytest.mark.parametrize(("multiplier", "kind"), [(0.5, "bg_pacing"), (0.8, "two_multiplier")])
+def test_a_draft_bids_past_a_target_only_if_the_log_does(multiplier, kind, tmp_path):
+    log, report = tmp_path / "log.csv", tmp_path / "c.csv"
+    log.write_text(f"auction,bidder,bid_usd,multiplier\n1,a,2,{multiplier}\n1,b,1,1\n2,a,1,0.4\n")
+    report.write_text("Campaign,Budget,Target ROAS\na,9,200%\nb,9,\nTotal,18,\n")
+    written = command("new", tmp_path / "s.toml", "--from", log, report)
+    assert written.stderr.count("skipped 1 row") == 1
+    assert bidsim.load(tmp_path / "s.toml").market().bidders[0].kind == kind
+
+
 def test_a_worked_example(worked, tmp_path):
     halved = ["--set", 'bidders=[{kind="fixed_multiplier", multiplier=0.5, budget=50}]']
     found = json.loads(command("validate", worked, *halved, "--json").stdout)
