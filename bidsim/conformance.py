@@ -132,13 +132,13 @@ def _check_bidder(bidder: Bidder, values: Floats) -> None:
             _require(name in called, f"nothing calls {name}; the rule for an outcome is `learn`")
     try:
         _require(
-            _sound(_with_bidder(bidder, values, 1, budget=0)).wins[0] == 0, "won with no budget"
+            _sound(_with_bidder(bidder, values, 1, budget=0)).wins[0] == 0, "won with a budget of 0"
         )
     except PluginError as error:
         # Dividing by what she plans to spend is sound until nothing is left, and then it is loud.
         if not isinstance(error.__cause__, ZeroDivisionError):
             raise
-        warnings.warn(f"without a budget, {error}", stacklevel=3)
+        warnings.warn(f"with a budget of 0, {error}", stacklevel=3)
     _sound(_with_bidder(bidder, values, 1, budget=None))
     _require(_sound(_with_bidder(bidder, values * 0, 1)).wins == 0, "won with no values")
     _sound(_with_bidder(bidder, values, 1, period=100))

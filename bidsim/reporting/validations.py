@@ -25,7 +25,7 @@ def summarise(validation: Validation, most: int = 20) -> Summary:
         for name, label, show in (
             ("revenue", "revenue", amount),
             ("price", "mean charge", amount),
-            ("held_back", "campaigns held back by their budgets", "{:.1%}".format),
+            ("held_back", "campaigns held back", "{:.1%}".format),
         )
     ]
     parts = {key: getattr(validation, f"{key}s") for key in ("campaign", "segment", "hour")}

@@ -189,7 +189,9 @@ class CampaignFile(MappedFile):
                 dropped[word] = text
         if dropped:
             words = ", ".join(map(repr, dropped.values()))
-            table.note(f"`strategies` has no kind for {words:.200}, so that of [[bidders]] serves")
+            table.note(
+                f"`strategies` lacks {words:.200}; those campaigns get the kind in [[bidders]]"
+            )
 
 
 def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:
