@@ -10,7 +10,13 @@ import pandas as pd
 from bidsim.reporting.summary import Chart, Summary, Table
 from bidsim.studies.formatting import heading, with_margin
 from bidsim.studies.intervals import shown_metrics
-from bidsim.studies.notes import data_notes, poa_notes, warmup_notes, whole_slots_matter
+from bidsim.studies.notes import (
+    data_notes,
+    only_replays,
+    poa_notes,
+    warmup_notes,
+    whole_slots_matter,
+)
 from bidsim.studies.sweeps import Sweep
 
 _MOST_HEAT_MAPS = 8
@@ -77,7 +83,8 @@ def _cells(sweep: Sweep, cells: pd.DataFrame) -> Table:
         table[heading(name)] = list(map(with_margin, cells[name], margins))
     if "poa" in runs and whole_slots_matter(runs["poa"], runs["poa_whole_lower"]).any():
         table["PoA, whole auctions"] = [f"≥ {each:.4f}" for each in cells["poa_whole_lower"]]
-    return table_of("Means over seeds ± their 95% intervals", table)
+    intervals = "" if only_replays(sweep.record) else " ± their 95% intervals"
+    return table_of(f"Means over seeds{intervals}", table)
 
 
 def _notes(sweep: Sweep) -> list[str]:
@@ -93,7 +100,10 @@ def _notes(sweep: Sweep) -> list[str]:
             "inf if she could have gained and did not. Regret is in each bidder's own objective."
         )
     if "mechanism.kind" in sweep.runs:
-        notes.append("Auctions compare differently if bidders learn to shade; pacers do not.")
+        notes.append(
+            "Pacers shade only to keep a budget or target. With bidders who learn to shade, such "
+            "as linear_shading, the auctions can rank differently."
+        )
     return notes
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 SIDES = ("base", "against")
 _AMOUNTS = ("value", "spend", "utility", "wins")
-_RESAMPLED_SIDES = ("base, resampled", "against, resampled")
+RESAMPLED_SIDES = ("base, resampled", "against, resampled")
 _NEGLIGIBLE = 1e-3  # a bidder whose objective changes by a smaller share neither gains nor loses
 
 
@@ -59,15 +59,8 @@ def compare(
     cells, title = two_sides(scenario, against)
     chosen = seed_list(seeds, cells[0].source)
     markets = [cell.maker()(chosen[0]) for cell in cells]
-    replayed = [
-        bootstrap.is_replayed(market) and not sources.takes_seed(cell.source)
-        for market, cell in zip(markets, cells, strict=True)
-    ]
-    if any(replayed) and len(chosen) > 1:
-        cells += [
-            cell._replace(labels=(side,), prepare=bootstrap.resampled)
-            for cell, side in zip(cells, _RESAMPLED_SIDES, strict=True)
-        ]
+    if len(chosen) > 1:
+        cells += resampled_sides(cells, markets)
     study = Study(["side"], cells, chosen, poa, measure, warmup)
     sweep = run_study(study, jobs, scheduler, out, progress)
     return Comparison(sweep, title, markets, audit)
@@ -88,6 +81,24 @@ def two_sides(scenario: Source, against: Source | Mapping[str, Any]) -> tuple[li
         Cell(SIDES[:1], base, {}),
         other,
     ], f"{sources.name_of(base)} against {shortened(title, 120)}"
+
+
+def resampled_sides(cells: Sequence[Cell], markets: Sequence[Market]) -> list[Cell]:
+    """If the two sides replay data, the same on resamples of it, which show its sampling error."""
+    replayed = (
+        bootstrap.is_replayed(market) and not sources.takes_seed(cell.source)
+        for market, cell in zip(markets, cells, strict=True)
+    )
+    if not any(replayed):
+        return []
+    return [
+        cell._replace(labels=(side,), prepare=functools.partial(_resampled, cell.prepare))
+        for cell, side in zip(cells, RESAMPLED_SIDES, strict=True)
+    ]
+
+
+def _resampled(prepare: Callable[[Market], Market] | None, market: Market) -> Market:
+    return bootstrap.resampled(prepare(market) if prepare else market)
 
 
 def _shown(value: Any) -> str:

@@ -7,6 +7,8 @@ from bidsim import agents
 from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
 from bidsim.market.market import Market
+from bidsim.mechanisms import GSP
+from bidsim.protocol.mechanism import Mechanism
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -24,8 +26,8 @@ RESAMPLED = (
     "error, which more seeds do not remove."
 )
 REPLAYED = (
-    "Every seed replays the same recorded auctions, so the intervals cover only ties and random "
-    "draws, not other traffic. Set resample on the values to cover that."
+    "Every seed replays the same recorded auctions, so seeds cannot say how sure these means are. "
+    "A comparison of two settings gives intervals that cover the data's sampling error."
 )
 _NOT_SHADING = (
     Pacer,
@@ -68,12 +70,16 @@ def poa_notes(runs: "pd.DataFrame") -> list[str]:
     return notes
 
 
+def only_replays(record: Mapping[str, Any]) -> bool:
+    """Whether all of a study's seeds meet the same recorded auctions."""
+    return set(record.get("traffic", ())) == {"replayed"}
+
+
 def data_notes(record: Mapping[str, Any]) -> list[str]:
     """For a study's record."""
-    traffic = set(record.get("traffic", ()))
-    if traffic == {"replayed"}:
+    if only_replays(record):
         return [REPLAYED, RECORDED]
-    return [RECORDED] if traffic - {"drawn"} else []
+    return [RECORDED] if set(record.get("traffic", ())) - {"drawn"} else []
 
 
 def warmup_notes(record: Mapping[str, Any]) -> list[str]:
@@ -86,10 +92,15 @@ def shading_notes(base: Market, other: Market) -> list[str]:
     """A warning, if the auction changes to or from one that rewards shading, and some never do."""
     old, new = base.mechanism, other.mechanism
     kinds = {each.kind for each in other.bidders if isinstance(each, _NOT_SHADING)}
-    if not kinds or repr(old) == repr(new) or (old.truthful and new.truthful):
+    if not kinds or repr(old) == repr(new) or (_is_truthful(old) and _is_truthful(new)):
         return []
     return [
         f"The bidders decide this result: under any auction, {', '.join(sorted(kinds))} bidders "
         "shade at most to keep a budget or target. Repeat it with some who learn to shade, such "
         "as linear_shading."
     ]
+
+
+def _is_truthful(mechanism: Mechanism) -> bool:
+    """With one slot, GSP is the second-price auction."""
+    return mechanism.truthful or (type(mechanism) is GSP and len(mechanism.click_rates) == 1)

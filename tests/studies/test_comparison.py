@@ -10,9 +10,10 @@ import bidsim
 from bidsim.agents import AdaptivePacing, BGPacing, LinearShading, Truthful
 from bidsim.cli import app
 from bidsim.market.values import Constant, Recorded, Uniform
-from bidsim.mechanisms import VCG, FirstPrice, SecondPrice
+from bidsim.mechanisms import GSP, VCG, FirstPrice, SecondPrice
 from bidsim.reporting import comparisons, sweeps
 from bidsim.studies.intervals import discoveries, estimate
+from bidsim.studies.notes import shading_notes
 from bidsim.studies.sweeps.running import FailedRunsWarning
 
 
@@ -208,3 +209,31 @@ def test_the_command_takes_changes_or_a_second_file(small, tmp_path, monkeypatch
         "'reserve'"
         in invoke("compare", "a.toml", "--against", "mechanism.reserv=1", status=2).stderr
     )
+
+
+def test_only_an_auction_that_rewards_shading_brings_advice_on_it():
+    def advised(*slots):
+        market = bidsim.Market([Truthful()] * 3, GSP(click_rates=slots), Uniform(), rounds=10)
+        return bool(shading_notes(market, market.replace(mechanism=GSP(slots, reserve=0.1))))
+
+    assert (advised(1), advised(1, 0.5)) == (False, True)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_an_experiment_on_data_gives_the_true_effect_its_sampling_error(resample):
+    values = np.random.default_rng(0).random((500, 2))
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(), Recorded(values, resample=resample))
+    change = {"mechanism": FirstPrice()}
+    test = bidsim.experiment(market, change, 60, designs="traffic_split", jobs=1)
+    low, high = np.sort(values).T
+    error = (high - high.sum() / low.sum() * low).std() / low.mean() / np.sqrt(len(values))
+    # 60 resamples know a spread to a tenth of itself.
+    assert test.designs["truth_margin"][0] == pytest.approx(2 * error, rel=0.3)
+
+
+def test_a_sweep_that_replays_data_gives_no_interval_from_its_ties():
+    market = bidsim.Market([Truthful(budget=9)] * 2, SecondPrice(), np.ones((10, 2)))
+    sweep = bidsim.run_sweep(market, seeds=4, jobs=1, measure=lambda run: {"first": run.wins[0]})
+    assert sweep.runs["first"].nunique() > 1
+    assert sweep.summary().filter(regex="_(low|high)$").isna().all(axis=None)
+    assert sweep.summary()["first"][0] == sweep.runs["first"].mean()

@@ -10,11 +10,12 @@ from scipy import special
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError
-from bidsim.studies.comparison import SIDES
+from bidsim.studies import bootstrap
+from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
 from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
-from bidsim.studies.intervals import CONFIDENCE, ROUNDING
+from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate
 from bidsim.studies.notes import RECORDED, warmup_notes
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
@@ -45,7 +46,8 @@ class Experiment:
 
     `designs` has a row for each `design` and `metric`:
 
-    - `truth`: the effect of launching the change for everyone, within `truth_margin`.
+    - `truth`: the effect of launching the change for everyone, within `truth_margin`. On recorded
+      data that margin covers the data's own sampling error, as a comparison's does.
     - `estimate`: the mean of what the design reads. `bias` is that less the truth, and
       `bias_margin` the half-width of the bias's own 95% interval.
     - `standard_error`: the spread of one experiment. `reported_error` is the experimenter's idea.
@@ -73,8 +75,11 @@ class Experiment:
         launch = sweep.bidders[sweep.bidders["seed"].isin(self.seeds)]
         self._amounts = {metric: x for metric, x in _AMOUNTS.items() if x in launch}
         totals = launch.groupby(["side", "seed"])[list(self._amounts.values())].sum()
-        self._base, self._against = (totals.loc[side].loc[self.seeds] for side in SIDES)
-        self.metrics = [x for x, name in self._amounts.items() if self._base[name].sum() > 0]
+        sides = [side for side in (*SIDES, *RESAMPLED_SIDES) if side in totals.index]
+        self._totals = [totals.loc[side].loc[self.seeds] for side in sides]
+        varying = bootstrap.resampled(market) if len(sides) > len(SIDES) else market
+        self._shared = bootstrap.sampling_variance(varying, self.seeds[0])
+        self.metrics = [x for x, name in self._amounts.items() if self._totals[0][name].sum() > 0]
         if not self.metrics:
             raise InputError("nothing is sold without the change, so no effect is relative to it")
         self.bidders = _launch_by_bidder(launch, len(self.seeds))
@@ -92,12 +97,14 @@ class Experiment:
 
     def _row(self, readings: pd.DataFrame) -> dict[str, Any]:
         design, metric, _ = readings.iloc[0][:3]
-        base, against = (x[self._amounts[metric]].to_numpy() for x in (self._base, self._against))
+        totals = np.array([side[self._amounts[metric]] for side in self._totals], float)
+        base, against = totals[:2]
         estimates, errors, margins, lasting = readings.iloc[:, 3:].to_numpy().T
         count, truth = len(base), against.sum() / base.sum() - 1
         with np.errstate(invalid="ignore"):
             # Each seed's launch meets the same traffic as its experiment, so their errors pair.
-            launch_errors = (against - (1 + truth) * base) / base.mean()
+            launch_errors, *resampled = (totals[1::2] - (1 + truth) * totals[::2]) / base.mean()
+            launch = estimate(launch_errors, self._shared, *resampled)
             paired = estimates - launch_errors
             quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
             covered = np.where(
@@ -107,7 +114,7 @@ class Experiment:
                 "design": design,
                 "metric": metric,
                 "truth": truth,
-                "truth_margin": quantile * launch_errors.std(ddof=1) / math.sqrt(count),
+                "truth_margin": float(launch.high - launch.mean),
                 "estimate": estimates.mean(),
                 "bias": estimates.mean() - truth,
                 "bias_margin": quantile * paired.std(ddof=1) / math.sqrt(count),
@@ -170,6 +177,8 @@ class Experiment:
             notes.append("Clicks are not drawn. Where they are rare, real experiments take longer.")
         if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
             notes.append(f"Seeds left out because a run failed: {dropped:,}.")
+        if self._shared:
+            notes.append("The true effect's interval covers the data's own sampling error.")
         if self.market.recorded:
             notes.append(RECORDED)
         return [*notes, *warmup_notes(self.sweep.record)]

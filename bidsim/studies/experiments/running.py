@@ -8,7 +8,7 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.studies.comparison import two_sides
+from bidsim.studies.comparison import resampled_sides, two_sides
 from bidsim.studies.experiments.designs import DESIGNS, Design
 from bidsim.studies.experiments.results import Experiment
 from bidsim.studies.intervals import listed
@@ -67,6 +67,7 @@ def experiment(
     if _should_draw_clicks(control, treatment):
         base, other = (cell._replace(prepare=_with_drawn_clicks) for cell in (base, other))
     cells = [base._replace(labels=(x.name,), simulate=_Trial(x, other)) for x in fitting]
+    cells += resampled_sides([base, other], [control, treatment])
     settings = asdict(fitting[0])
     study = Study(["side"], [base, other, *cells], chosen, False, None, warmup, settings)
     sweep = run_study(study, jobs, scheduler, out, progress)

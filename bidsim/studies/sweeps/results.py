@@ -2,12 +2,13 @@
 
 import functools
 import itertools
+import math
 import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bidsim.studies.intervals import shown_metrics, summarise
-from bidsim.studies.notes import data_notes, poa_notes
+from bidsim.studies.notes import data_notes, only_replays, poa_notes
 from bidsim.studies.sweeps.journal import Journal, read_record
 from bidsim.studies.tables import Location, notebook_html
 
@@ -46,8 +47,18 @@ class Sweep:
         return self._frame("failures")
 
     def summary(self) -> "pd.DataFrame":
-        """A row for each cell of the grid: each metric's mean over the seeds, and 95% interval."""
-        return summarise(self.runs)
+        """A row for each cell of the grid: each metric's mean over the seeds, and 95% interval.
+
+        Seeds that all replay the same data miss its sampling error, so their intervals are NaN.
+        """
+        return self._summary(None)
+
+    def _summary(self, metrics: list[str] | None) -> "pd.DataFrame":
+        cells = summarise(self.runs, metrics)
+        if only_replays(self.record):
+            ends = cells.columns[len(self.keys) + 1 :].to_numpy().reshape(-1, 3)[:, 1:]
+            cells[ends.ravel()] = math.nan
+        return cells
 
     def _frame(self, table: str) -> "pd.DataFrame":
         import pandas as pd
@@ -64,7 +75,7 @@ class Sweep:
         return f"Sweep({self.record['name']}: {len(self.runs):,} of {self.planned:,} runs{failed})"
 
     def _repr_html_(self) -> str:
-        cells = summarise(self.runs, shown_metrics(self.runs))
+        cells = self._summary(shown_metrics(self.runs))
         tables = [cells, self.failures] if len(self.failures) else [cells]
         return notebook_html(repr(self), tables, poa_notes(self.runs) + data_notes(self.record))
 
