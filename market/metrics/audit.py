@@ -18,7 +18,7 @@ from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
 from bidsim.market.metrics.regret.history import History, histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
 from bidsim.market.metrics.regret.pacing import Interval, knapsack, path_length, perfect_pacing
-from bidsim.market.metrics.regret.winnable import ROUND, SpendCurve, winnable_slots
+from bidsim.market.metrics.regret.winnable import ROUND, winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
 
@@ -52,10 +52,9 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     paced = _columns(len(bidders))
     for history in histories(run, winnable=True):
         table = winnable_slots(history)
-        curve = SpendCurve(table)
-        bests[history.index] = best_fixed(history, table, curve)
+        bests[history.index] = best_fixed(history, table)
         if not history.bidder.valuation:
-            for name, amount in _pacing_columns(history, table, curve).items():
+            for name, amount in _pacing_columns(history, table).items():
                 paced[name][history.index] = amount
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
@@ -103,8 +102,7 @@ def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
     """For these bidders alone, the audit's `utility`, `value` and their `best_fixed_` columns."""
     bests = {}
     for history in histories(run, bidders, winnable=True):
-        table = winnable_slots(history)
-        bests[history.index] = best_fixed(history, table, SpendCurve(table))
+        bests[history.index] = best_fixed(history, winnable_slots(history))
     chosen, targets = list(bidders), run.campaigns.roi_targets
     value, spend = own_results(run)
     return {
@@ -121,10 +119,9 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     if run.market.bidders[i].valuation:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
     (history,) = histories(run, [i], winnable=True)
-    table = winnable_slots(history)
     path = []
-    for part, curve, budget, start, stop in _periods(history, table, SpendCurve(table)):
-        path += perfect_pacing(part, curve, start, stop, budget / (stop - start))
+    for part, budget, start, stop in _periods(history, winnable_slots(history)):
+        path += perfect_pacing(part, start, stop, budget / (stop - start))
     return [each for each, _ in path]
 
 
@@ -136,15 +133,15 @@ def _columns(bidders: int) -> dict[str, Floats]:
     return defaultdict(lambda: np.full(bidders, np.nan))
 
 
-def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[str, float]:
+def _pacing_columns(history: History, table: Floats) -> dict[str, float]:
     path: list[tuple[Interval, float]] = []
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.market.pcvr is None
     whole = fractional = 0.0 if plain else math.nan
-    for part, part_curve, budget, start, stop in _periods(history, table, curve):
-        path += perfect_pacing(part, part_curve, start, stop, budget / (stop - start))
+    for part, budget, start, stop in _periods(history, table):
+        path += perfect_pacing(part, start, stop, budget / (stop - start))
         if plain:
-            lower, upper = knapsack(part, part_curve, budget)
+            lower, upper = knapsack(part, budget)
             whole, fractional = whole + lower, fractional + upper
     return {
         "knapsack_lower": whole,
@@ -154,18 +151,15 @@ def _pacing_columns(history: History, table: Floats, curve: SpendCurve) -> dict[
     }
 
 
-def _periods(
-    history: History, table: Floats, curve: SpendCurve
-) -> Iterator[tuple[Floats, SpendCurve, float, int, int]]:
-    """Her winnable slots, their curve, her budget and her flight, in each period of that flight."""
+def _periods(history: History, table: Floats) -> Iterator[tuple[Floats, float, int, int]]:
+    """Her winnable slots, her budget and her flight, in each period of that flight."""
     flight = history.run.campaigns.flights[:, history.index]
     bounds = history.bounds.clip(*flight).tolist()
     rows = table[:, ROUND].searchsorted(history.bounds).tolist()
     for period, budget in enumerate(history.budgets.tolist()):
         start, stop = bounds[period : period + 2]
         if start < stop and budget > 0:
-            part = table[rows[period] : rows[period + 1]]
-            yield part, curve if len(part) == len(table) else SpendCurve(part), budget, start, stop
+            yield table[rows[period] : rows[period + 1]], budget, start, stop
 
 
 def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:

@@ -12,64 +12,68 @@ from bidsim.protocol.plugin import Floats, Ints
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
-MAX_CELLS = 2**26  # numbers held at once, unless a single bidder needs more
+MAX_CELLS = 2**27  # numbers held at once, unless a single bidder needs more
+_ROWS_AT_ONCE = 2**12  # that are moved, so that no large copy is made
 
-# From some auctions and a mask of the bidders wanted: whose each row is, and the rows.
-Extract = Callable[[Bids, Any], tuple[Ints, Floats]]
+# From some auctions and a mask of the bidders wanted, it fills in whose each row is and the rows,
+# at most one for each bid, and returns their number.
+Extract = Callable[[Bids, Any, Ints, Floats], int]
 
 
-def by_bidder(run: "Run", bidders: Sequence[int], extract: Extract) -> Iterator[tuple[int, Floats]]:
+def by_bidder(
+    run: "Run", bidders: Sequence[int], extract: Extract, width: int
+) -> Iterator[tuple[int, Floats]]:
     """Each bidder's index and rows, in the order of time.
 
     When the rows of all would not fit in memory, the run is replayed for some bidders at a time.
     """
-    waiting, width = sorted(set(bidders)), len(bidders)
+    waiting = sorted(set(bidders))
+    size = min(max(MAX_CELLS // (width + 2), run.rounds), run.rounds * len(waiting))
+    owners, rows = np.empty(size, np.int64), np.empty((size, width))  # unused parts cost nothing
     while waiting:
-        batch = _Batch(len(run.names), waiting[:width], extract)
+        batch = _Batch(run, waiting, extract, owners, rows)
         run.replay(batch.watch, quotes=True)
         yield from batch.tables()
-        width = len(batch.bidders)
-        waiting = waiting[width:]
+        waiting = waiting[len(batch.bidders) :]
 
 
 class _Batch:
-    def __init__(self, count: int, bidders: list[int], extract: Extract) -> None:
-        self.bidders, self.extract = bidders, extract
-        self.wanted = np.isin(np.arange(count), bidders)
-        self.chunks: list[tuple[Ints, Floats]] = []
-        self.cells = 0
+    def __init__(
+        self, run: "Run", bidders: list[int], extract: Extract, owners: Ints, rows: Floats
+    ) -> None:
+        self.bidders, self.extract, self.rounds = bidders, extract, run.rounds
+        self.wanted = np.isin(np.arange(len(run.names)), bidders)
+        self.owners, self.rows, self.count = owners, rows, 0
 
     def watch(self, bids: Bids) -> None:
-        self.chunks.append(self.extract(bids, self.wanted))
-        self.cells += self.chunks[-1][1].size
-        while self.cells > MAX_CELLS and len(self.bidders) > 1:
-            self._postpone()
+        while len(self.rows) - self.count < min(
+            len(bids.bidders), len(bids.rounds) * len(self.bidders)
+        ):
+            self._postpone(bids.rounds[0] / self.rounds)
+        free = slice(self.count, None)
+        self.count += self.extract(bids, self.wanted, self.owners[free], self.rows[free])
 
-    def _postpone(self) -> None:
-        """Leave the last third of the bidders to a later replay."""
-        self.bidders = self.bidders[: 2 * len(self.bidders) // 3]
+    def _postpone(self, progress: float) -> None:
+        """Leave to a later replay the bidders who will not fit, at the present rate of rows."""
+        self.bidders = self.bidders[: max(int(len(self.bidders) * 0.95 * (progress or 0.5)), 1)]
         self.wanted[self.bidders[-1] + 1 :] = False
-        for k, (owners, rows) in enumerate(self.chunks):
-            self.chunks[k] = owners[self.wanted[owners]], rows[self.wanted[owners]]
-        self.cells = sum(rows.size for _, rows in self.chunks)
+        kept = np.flatnonzero(self.wanted[self.owners[: self.count]])
+        for start in range(0, len(kept), _ROWS_AT_ONCE):
+            part = kept[start : start + _ROWS_AT_ONCE]
+            self.rows[start : start + len(part)] = self.rows[part]
+        self.owners[: len(kept)], self.count = self.owners[kept], len(kept)
 
     def tables(self) -> Iterator[tuple[int, Floats]]:
-        everyone = np.concatenate([owners for owners, _ in self.chunks])
-        counts = np.bincount(everyone, minlength=len(self.wanted))
+        owners, order = self.owners[: self.count], np.empty(self.count, np.int64)
+        counts = np.bincount(owners, minlength=len(self.wanted))
         starts = np.cumsum(counts) - counts
-        table, ends = np.empty((len(everyone), self.chunks[0][1].shape[1])), starts.copy()
-        del everyone
-        self.chunks.reverse()
-        while self.chunks:
-            _distribute(*self.chunks.pop(), table, ends)
+        _sort_by_owner(owners, starts.copy(), order)
         for i in self.bidders:
-            yield i, table[starts[i] : ends[i]]
+            yield i, self.rows.take(order[starts[i] : starts[i] + counts[i]], axis=0)
 
 
 @kernel
-def _distribute(owners: Ints, rows: Floats, table: Floats, ends: Ints) -> None:
-    for k in range(len(owners)):
-        place = ends[owners[k]]
-        ends[owners[k]] = place + 1
-        for column in range(rows.shape[1]):
-            table[place, column] = rows[k, column]
+def _sort_by_owner(owners: Ints, places: Ints, order: Ints) -> None:
+    for row, owner in enumerate(owners):
+        order[places[owner]] = row
+        places[owner] += 1

@@ -83,7 +83,7 @@ def histories(
     billing = by_impression, market.clicks == "drawn" and not by_impression
     second_price = True
 
-    def extract(bids: Bids, wanted: Any) -> tuple[Ints, Floats]:
+    def extract(bids: Bids, wanted: Any, owners: Ints, rows: Floats) -> int:
         nonlocal second_price
         values = true_values = np.ascontiguousarray(bids.values)
         if marginal or market.pcvr is not None:
@@ -94,7 +94,6 @@ def histories(
         won = bids.by_entry("expected_clicks"), bids.by_entry("expected_payment")
         entries: Any = bids.bidders, values, true_values, bids.bids, *won
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
-        owners, rows = np.empty(len(values), np.int64), np.empty((len(values), width))
         count, plain, misquoted = _extract(
             auctions, entries, terms, wanted, limits, billing, owners, rows
         )
@@ -104,9 +103,9 @@ def histories(
                 "other bids cannot be priced; an audit needs prices linear in the winner's own bid"
             )
         second_price &= plain
-        return owners[:count].copy(), rows[:count].copy()
+        return count
 
-    for i, rows in by_bidder(run, bidders, extract):
+    for i, rows in by_bidder(run, bidders, extract, width):
         yield History(run, i, rows, second_price)
 
 

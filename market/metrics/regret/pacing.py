@@ -7,8 +7,8 @@ import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, ROUND, SLOPE, SpendCurve, added
-from bidsim.protocol.plugin import Floats
+from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE
+from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
 _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends must be uneven
@@ -16,20 +16,75 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 # of zero if they are at most this share of 1 + μ.
 _RESOLVED, _STEADY = 0.05, 0.01
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
+_GOLDEN = (
+    math.sqrt(5) - 1
+) / 2  # steps of this size place pivots evenly, in no order of the data's
 
 
-def knapsack(table: Floats, curve: SpendCurve, budget: float) -> tuple[float, float]:
+class _Purchase(NamedTuple):
+    """What the multiplier buys that spends some money, or else 1, if no budget stops it.
+
+    Where spending jumps past the money, she wins just a share of the slots that make it jump.
+    """
+
+    multiplier: float
+    share: float  # of the slots that it ties for
+    value: float
+    whole_value: float  # without those, unless she wins them all
+    whole_spend: float
+
+
+def _purchase(table: Floats, money: float) -> _Purchase:
+    """A weighted quickselect over the ratios."""
+    rows, count = np.empty(len(table), np.uint64), 0  # those that may yet be bought or not
+    for row in range(len(table)):
+        rows[count] = row
+        count += table[row, RATIO] <= 1
+    value = base = slope = 0.0  # of those that are bought
+    end, value_at_end, spend_at_end = 1.0, 0.0, math.nan  # the lowest ratio that spends too much
+    position = 0.0
+    while count:
+        position = (position + _GOLDEN) % 1
+        pivot = table[rows[int(position * count)], RATIO]
+        more_value, more_base, more_slope = value, base, slope
+        for k in range(count):
+            reached = table[rows[k], RATIO] <= pivot
+            more_value += table[rows[k], GAIN] * reached
+            more_base += table[rows[k], BASE] * reached
+            more_slope += table[rows[k], SLOPE] * reached
+        too_dear = more_base + more_slope * pivot > money and pivot > LEAST
+        if too_dear:
+            end, value_at_end, spend_at_end = pivot, more_value, more_base + more_slope * pivot
+        else:
+            value, base, slope = more_value, more_base, more_slope
+        kept = 0
+        for k in range(count):
+            rows[kept], ratio = rows[k], table[rows[k], RATIO]
+            kept += ratio < pivot if too_dear else ratio > pivot
+        count = kept
+    spend = base + slope * end
+    if spend > money and slope > 0:
+        return _Purchase(max((money - base) / slope, LEAST), 1.0, value, value, money)
+    if math.isnan(spend_at_end):
+        return _Purchase(1.0, 1.0, value, value, spend)
+    share = (money - spend) / (spend_at_end - spend)
+    return _Purchase(end, share, value + share * (value_at_end - value), value, spend)
+
+
+@kernel
+def knapsack(table: Floats, budget: float) -> tuple[float, float]:
     """At second price: the utility of the best whole purchases found, and of the best fractional
     ones. The best whole purchases lie between the two, which differ by at most one value."""
-    margin, share, value = curve.spending(budget)
-    fractional = max(float(value - min(budget, curve.spend[-1])), 0.0)
+    margin, share, value, whole_value, spend = _purchase(table, budget)
     if share == 1:
-        return fractional, fractional
-    j = int(curve.ratios.searchsorted(margin)) - 1
-    ties = table[table[:, RATIO] == margin]
-    fits = ties[curve.spend[j] + np.cumsum(ties[:, BASE]) <= budget * (1 + BUDGET_EPSILON)]
-    whole = curve.value[j] - curve.spend[j] + (fits[:, GAIN] - fits[:, BASE]).sum()
-    return min(float(whole), fractional), fractional
+        return max(value - spend, 0.0), max(value - spend, 0.0)
+    for row in range(len(table)):
+        if table[row, RATIO] == margin:
+            if spend + table[row, BASE] > budget * (1 + BUDGET_EPSILON):
+                break
+            whole_value, spend = whole_value + table[row, GAIN], spend + table[row, BASE]
+    fractional = max(value - budget, 0.0)
+    return min(whole_value - spend, fractional), fractional
 
 
 class Interval(NamedTuple):
@@ -42,7 +97,7 @@ class Interval(NamedTuple):
 
 
 def perfect_pacing(
-    table: Floats, curve: SpendCurve, start: int, stop: int, rate: float, depth: int = _DEPTH
+    table: Floats, start: int, stop: int, rate: float, depth: int = _DEPTH
 ) -> list[tuple[Interval, float]]:
     """Estimate the multipliers at which each round's expected spend is `rate`, or else μ = 0.
 
@@ -50,20 +105,12 @@ def perfect_pacing(
     spends at `rate` over all of it, and is cut in two where that multiplier's spending is less even
     than chance allows (binary segmentation). Each comes with the standard error of its μ.
     """
-    money = rate * (stop - start)
-    multiplier, share, value = curve.spending(money)
-    cut, noise = _change(table, multiplier, share, start, stop)
+    multiplier, value, error, cut = _estimate(table, start, stop, rate * (stop - start))
     if not (depth and start < cut < stop):
-        low, high = (curve.spending(max(money + side * noise, 0.0))[0] for side in (-1, 1))
-        error = math.inf if start < cut < stop else (1 / low - 1 / high) / 2
-        return [(Interval(start, stop, 1 / multiplier - 1, float(value)), error)]
+        return [(Interval(start, stop, 1 / multiplier - 1, value), error)]
     row = int(table[:, ROUND].searchsorted(cut))
-    halves = (table[:row], start, cut), (table[row:], cut, stop)
-    return [
-        estimate
-        for part, first, end in halves
-        for estimate in perfect_pacing(part, SpendCurve(part), first, end, rate, depth - 1)
-    ]
+    earlier = perfect_pacing(table[:row], start, cut, rate, depth - 1)
+    return earlier + perfect_pacing(table[row:], cut, stop, rate, depth - 1)
 
 
 def path_length(estimates: list[tuple[Interval, float]]) -> float:
@@ -81,58 +128,82 @@ def path_length(estimates: list[tuple[Interval, float]]) -> float:
 
 
 @kernel
-def _change(
-    table: Floats, multiplier: float, share: float, start: int, stop: int
-) -> tuple[int, float]:
-    """The round at which this multiplier's rate of spending changes, or `start` if it does not,
-    and the standard deviation of its total spend.
+def _estimate(
+    table: Floats, start: int, stop: int, money: float
+) -> tuple[float, float, float, int]:
+    """The multiplier that spends `money`, its value, the error of its μ, and where to cut."""
+    multiplier, share, value, _, _ = _purchase(table, money)
+    cut, noise = _change(*_payments(table, multiplier, share), start, stop)
+    if start < cut < stop:
+        return multiplier, value, math.inf, cut
+    error = 0.0
+    for side in (-1.0, 1.0):
+        error -= side / _purchase(table, max(money + side * noise, 0.0)).multiplier / 2
+    return multiplier, value, error, cut
+
+
+def _payments(table: Floats, multiplier: float, share: float) -> tuple[Ints, Floats]:
+    """The rounds in which a multiplier wins, and what it pays in each."""
+    rounds, payments = np.empty(len(table), np.int64), np.empty(len(table))
+    count, payment = 0, 0.0
+    for row in range(len(table)):
+        now, ratio = table[row, ROUND], table[row, RATIO]
+        won = 1.0 if ratio < multiplier else share if ratio == multiplier else 0.0
+        payment += won * (table[row, BASE] + table[row, SLOPE] * multiplier)
+        rounds[count], payments[count] = now, payment
+        goes_on = table[min(row + 1, len(table) - 1), ROUND] == now and row + 1 < len(table)
+        count += (payment != 0) & (not goes_on)
+        payment *= goes_on
+    return rounds[:count], payments[:count]
+
+
+def _change(rounds: Ints, payments: Floats, start: int, stop: int) -> tuple[int, float]:
+    """The round at which the rate of these payments changes, or `start` if it does not, and the
+    standard deviation of their total.
 
     A CUSUM test finds steps and trends. Waves cancel in it, so windows are compared as well.
     """
-    total = 0.0
-    for row in range(len(table)):
-        total += _payment(table, row, multiplier, share)
+    total = squares = 0.0
+    for payment in payments:
+        total, squares = total + payment, squares + payment * payment
     mean = total / (stop - start)
-    count = min(_WINDOWS, stop - start)
-    windows, rounds = np.zeros(count), stop - start
-    spent = squares = payment = furthest = 0.0
-    cut = start
-    for row in range(len(table)):
-        now = int(table[row, ROUND])
-        payment += _payment(table, row, multiplier, share)
-        if row + 1 == len(table) or table[row + 1, ROUND] != now:
-            before = abs(spent - mean * (now - start))
-            after = abs(spent + payment - mean * (now + 1 - start))
-            if max(before, after) > furthest:
-                furthest, cut = max(before, after), now + (after > before)
-            windows[(now - start) * count // rounds] += payment
-            spent, squares, payment = spent + payment, squares + payment * payment, 0.0
+    spent, furthest, cut = 0.0, 0.0, start
+    for k, now in enumerate(rounds):
+        before = abs(spent - mean * (now - start))
+        spent += payments[k]
+        after = abs(spent - mean * (now + 1 - start))
+        if max(before, after) > furthest:
+            furthest, cut = max(before, after), now + (after > before)
     variance = max(squares - total * mean, 0.0)
-    for k in range(count):  # less what each would spend at an even rate
-        windows[k] -= mean * (math.ceil((k + 1) * rounds / count) - math.ceil(k * rounds / count))
     noise = math.sqrt(max(variance, 1e-9 * squares))
     if furthest > _SIGNIFICANT * noise + 1e-9 * total:
         return cut, noise
-    waves = _has_waves(windows, noise, total * total / max(squares, 1e-300))
+    wins = total * total / max(squares, 1e-300)
+    waves = _has_waves(rounds, payments, start, stop - start, mean, noise, wins)
     return (start + stop) // 2 if waves else start, math.sqrt(variance)
 
 
-def _has_waves(excess: Floats, noise: float, wins: float) -> bool:
-    """Whether, at some width, the windows' excess spend varies more than `noise` explains."""
-    count = len(excess)
+def _has_waves(
+    rounds: Ints, payments: Floats, start: int, length: int, mean: float, noise: float, wins: float
+) -> bool:
+    """Whether, at some width, the windows' spend varies more than `noise` explains."""
+    finest = min(_WINDOWS, length)
+    count, width = finest, 1
+    while wins < 5 * count:  # the test needs some wins in each window
+        count, width = count // 2, width * 2
+    excess = np.zeros(count + 1)  # over what each would spend at an even rate
+    for k, now in enumerate(rounds):
+        excess[min((now - start) * finest // (length * width), count)] += payments[k]
+    for k in range(count):
+        first, end = k * width * length / finest, (k + 1) * width * length / finest
+        excess[k] -= mean * (math.ceil(end) - math.ceil(first))
     while count >= 4:
         chi_squared = 0.0
         for k in range(count):
             chi_squared += excess[k] * excess[k] * count / max(noise * noise, 1e-300)
-        if wins >= 5 * count and chi_squared > count + _WAVES * math.sqrt(2 * count) + _WAVES:
+        if chi_squared > count + _WAVES * math.sqrt(2 * count) + _WAVES:
             return True
         count //= 2
         for k in range(count):
             excess[k] = excess[2 * k] + excess[2 * k + 1]
     return False
-
-
-def _payment(table: Floats, row: int, multiplier: float, share: float) -> float:
-    ratio = table[row, RATIO]
-    won = 1.0 if ratio < multiplier else share if ratio == multiplier else 0.0
-    return won * (added(table, row, BASE) + added(table, row, SLOPE) * multiplier)

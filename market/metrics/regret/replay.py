@@ -1,132 +1,231 @@
-"""Replay ranges of fixed multipliers against a bidder's slots, under her budgets.
+"""Replay a range of fixed multipliers against a bidder's slots, under her budgets.
 
-For a range the replay follows the least and the most money that any multiplier in it can have
-left, and credits the best outcome that is possible between the two. That bounds the utility and
-the value of the whole range from above. For a range of one multiplier it is the exact replay.
+The replay follows the least and the most money that any multiplier in the range can have left, and
+credits the best outcome that is possible between the two. That bounds the utility and the value of
+the whole range from above. For a range of one multiplier it is the exact replay.
+
+On its way it writes a shorter table that replays the same for every multiplier in the range. So the
+narrower a range, the less it costs to divide it further.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.functions import kernel
+from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, REQUIRED, ROUND, SLOPE
+from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, REQUIRED, ROUND, SLOPE, reaches
 from bidsim.protocol.plugin import Floats, Ints
 
-LANES = 32  # ranges replayed at once
 ROI_TOLERANCE = 1e-9  # spend may exceed value / ROI target by this share, for rounding
 
-_JUST_UNDER, _TINY = 1 - 2.0**-44, 2.0**-500
-
-# Each range's state lies in one array at these offsets, which lets the loop over them vectorise.
-(_UTILITY, _VALUE, _SHORT, _MARGIN) = range(0, 4 * LANES, LANES)
-(_LOW, _HIGH, _SPREAD, _LEAST, _MOST) = range(4 * LANES, 9 * LANES, LANES)
-# The extremes over the slots of the auction at hand.
-(_NEXT_LEAST, _NEXT_MOST, _PROFIT, _GAIN) = range(9 * LANES, 13 * LANES, LANES)
-# Of the wins that are sure to use up the budget she can have only one, so only the best counts.
-(_FINAL_PROFIT, _FINAL_GAIN) = range(13 * LANES, 15 * LANES, LANES)
+_JUST_UNDER = 1 - 2.0**-44
+_AFFORDED = -1.0  # the round of a row that the whole range can afford, whatever else it buys
+_ONE = np.uint64(1)  # rows are counted without a sign, which spares a test at each index
 
 
-@kernel
+class Slots(NamedTuple):
+    table: Floats
+    starts: Ints  # the first row of each budget period, and the end of the last
+
+
+class _Bounds(NamedTuple):
+    """On what any multiplier of a range has left and has earned so far in a period."""
+
+    least: float
+    most: float  # whether she skips depends on money / λ, so for one who does this is × low / λ
+    utility: float
+    value: float
+
+
 def replay(
-    table: Floats, starts: Ints, budgets: Floats, caps: bool, lows: Floats, highs: Floats
-) -> Floats:
-    """Four rows, with a column for each range: its utility; its value; whether a bid of it may
-    have been more than she could afford; and a margin that is negative only if all of the range
-    misses her ROI target in some period. Period p has the slots from `starts[p]`."""
-    state, totals = np.zeros(15 * LANES), np.zeros((2, LANES))
-    for k in range(LANES):
-        state[_LOW + k], state[_HIGH + k] = lows[k], highs[k]
-        # Whether a bidder skips depends on money / λ, so that is what her _MOST bounds, times _LOW.
-        state[_SPREAD + k] = 1.0 if caps else lows[k] / highs[k]
-    for period in range(len(budgets)):
-        budget, stop = budgets[period], starts[period + 1]
-        epsilon = budget_epsilon(budget)
-        for k in range(LANES):
-            state[_LEAST + k] = state[_MOST + k] = budget
-        ceiling = math.inf
-        for row in range(starts[period], stop):
-            last = row + 1 == stop or table[row + 1, ROUND] != table[row, ROUND]
-            ratio, required = table[row, RATIO], table[row, REQUIRED]
-            slot = ratio, ceiling, table[row, GAIN], table[row, BASE], table[row, SLOPE], required
-            if last and ceiling == math.inf:  # with the flags constant, the loop is much shorter
-                _step(state, slot, epsilon, caps, True, True)
-            else:
-                _step(state, slot, epsilon, caps, ceiling == math.inf, last)
-            ceiling = math.inf if last else ratio
-        for k in range(LANES):
-            utility = state[_UTILITY + k] + state[_FINAL_PROFIT + k]
-            value = state[_VALUE + k] + state[_FINAL_GAIN + k]
-            if budget < math.inf:  # the same from the least that she spends, which can be tighter
-                spent = budget - state[_MOST + k] / state[_SPREAD + k]
-                utility = min(utility, value - spent + 2 * epsilon)
-            totals[0, k], totals[1, k] = totals[0, k] + utility, totals[1, k] + value
-            margin = utility + ROI_TOLERANCE * value
-            state[_MARGIN + k] = min(state[_MARGIN + k], margin)
-            state[_UTILITY + k] = state[_VALUE + k] = 0.0
-            state[_FINAL_PROFIT + k] = state[_FINAL_GAIN + k] = 0.0
-    for k in range(LANES):
-        state[_UTILITY + k], state[_VALUE + k] = totals[0, k], totals[1, k]
-    return state[: 4 * LANES].reshape(4, LANES)
+    slots: Slots, budgets: Floats, caps: bool, low: float, high: float, shorter: Slots
+) -> tuple[float, float, bool]:
+    """Bounds on the utility and the value of the multipliers from `low` to `high`, and whether one
+    of them may keep her ROI target in every period. `shorter` needs a row more for each period."""
+    table, room = slots.table, shorter.table
+    utility = value = 0.0
+    keeps_target, spread = True, 1.0 if caps else low / high
+    count = np.uint64(0)
+    for period, budget in enumerate(budgets):
+        row, stop = np.uint64(slots.starts[period]), np.uint64(slots.starts[period + 1])
+        row, count, bounds = _afford(table, row, stop, budget, low, high, spread, room, count)
+        row, count, bounds = _run_apart(table, row, stop, low, high, spread, bounds, room, count)
+        count, bounds = _run_short(table, row, stop, budget, caps, low, high, bounds, room, count)
+        shorter.starts[period + 1] = count
+        gained = bounds.utility
+        if budget < math.inf:  # the same from the least that she spends, which can be tighter
+            spent = budget - bounds.most / spread
+            gained = _min(gained, bounds.value - spent + 2 * budget_epsilon(budget))
+        utility, value = utility + gained, value + bounds.value
+        keeps_target &= gained + ROI_TOLERANCE * bounds.value >= 0
+    return utility, value, keeps_target
 
 
-def _step(
-    state: Floats, slot: tuple[float, ...], epsilon: float, caps: bool, first: bool, last: bool
-) -> None:
-    """Consider one slot of an auction and, after its `last`, the outcome of winning none."""
-    ratio, ceiling, gain, base, slope, required = slot
-    per_required = 1 / required
-    for k in range(LANES):
-        low, high = state[_LOW + k], state[_HIGH + k]
-        least, most = state[_LEAST + k], state[_MOST + k]
-        next_least = math.inf if first else state[_NEXT_LEAST + k]
-        next_most = -math.inf if first else state[_NEXT_MOST + k]
-        profit = -math.inf if first else state[_PROFIT + k]
-        gained = 0.0 if first else state[_GAIN + k]
-        final_profit, final_gain = state[_FINAL_PROFIT + k], state[_FINAL_GAIN + k]
+def _afford(
+    table: Floats,
+    row: np.uint64,
+    stop: np.uint64,
+    budget: float,
+    low: float,
+    high: float,
+    spread: float,
+    room: Floats,
+    merged: np.uint64,
+) -> tuple[np.uint64, np.uint64, _Bounds]:
+    """Until she can first run short, the order does not matter. So the slots that all of the range
+    takes become the one row `merged`, and those that some of it takes follow.
+
+    Returns the row of `table` at which she can run short, and the next free row of `room`.
+    """
+    gain = base = slope = 0.0
+    spare = budget * (1 - 4 * BUDGET_EPSILON)
+    count, before, spent = merged + _ONE, _AFFORDED, 0.0
+    while row < stop:
+        now, ratio = table[row, ROUND], table[row, RATIO]
+        if (
+            unlikely(spent + table[row, REQUIRED] * high >= spare)
+            and ratio <= high
+            and now != before
+        ):
+            break
+        reached, sure = reaches(high, ratio), reaches(low, ratio)
+        more_gain, more_base, more_slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
+        spent += reached * _max(more_base + more_slope * high, 0.0)
+        gain, base = gain + sure * more_gain, base + sure * more_base
+        slope += sure * more_slope
+        _write(room, count, _AFFORDED, ratio, more_gain, more_base, more_slope, 0.0)
+        count += np.uint64(np.int64(reached - sure))
+        row, before = row + _ONE, now
+    _write(room, merged, _AFFORDED, low, gain, base, slope, 0.0)
+    utility, value, least = gain - base - slope * low, gain, budget - base - slope * high
+    most = budget - _min(base, base * spread) - slope * low
+    bounds = _Bounds(least, most, utility, value)
+    for k in range(merged + _ONE, count):
+        bounds = _may_take(room, np.uint64(k), high, bounds)
+    return row, count, bounds
+
+
+def _may_take(table: Floats, row: np.uint64, high: float, bounds: _Bounds) -> _Bounds:
+    """The bounds after a slot that she may take or leave."""
+    gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
+    first, last = base + slope * table[row, RATIO], base + slope * high
+    cheapest, dearest = _min(first, last), _max(first, last)
+    return _Bounds(
+        bounds.least - _max(dearest, 0.0),
+        bounds.most - _min(cheapest, 0.0),
+        bounds.utility + _max(gain - cheapest, 0.0),
+        bounds.value + _max(gain, 0.0),
+    )
+
+
+def _run_apart(
+    table: Floats,
+    row: np.uint64,
+    stop: np.uint64,
+    low: float,
+    high: float,
+    spread: float,
+    bounds: _Bounds,
+    room: Floats,
+    count: np.uint64,
+) -> tuple[np.uint64, np.uint64, _Bounds]:
+    """In a wide range `low` goes on buying long after `high` can run short."""
+    first, before, spent = count, _AFFORDED, 0.0
+    while row < stop:
+        now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]
+        if unlikely(spent + 2 * required * high >= bounds.most) and ratio <= high and now != before:
+            break
+        gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
+        spent += reaches(low, ratio) * (_min(base, base * spread) + slope * low)
+        _write(room, count, now, ratio, gain, base, slope, required)
+        count += np.uint64(ratio <= high)
+        row, before = row + _ONE, now
+    for k in range(first, count):
+        bounds = _may_take(room, np.uint64(k), high, bounds)
+    return row, count, _Bounds(bounds.least, bounds.most - spent, bounds.utility, bounds.value)
+
+
+def _run_short(
+    table: Floats,
+    row: np.uint64,
+    stop: np.uint64,
+    budget: float,
+    caps: bool,
+    low: float,
+    high: float,
+    bounds: _Bounds,
+    room: Floats,
+    count: np.uint64,
+) -> tuple[np.uint64, _Bounds]:
+    """Replay the rest of a period auction by auction, and keep the slots that she may take."""
+    least, most, utility, value = bounds
+    epsilon, spread = budget_epsilon(budget), 1.0 if caps else low / high
+    # Of the wins that are sure to use up the budget she can have only one, so only the best counts.
+    final_profit = final_gain = 0.0
+    while row < stop and most > epsilon:
+        now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]
+        needed = (ratio if caps else low) * required * _JUST_UNDER - epsilon
+        if (ratio > high) | (needed > most):
+            row += _ONE
+            continue
 
         # The lowest and the highest bid, as shares of her value. Without money there is none.
+        per_required = 1 / required
         sure = bid_limits(least, epsilon, per_required)[0] if least > epsilon else -1.0
-        reach = bid_limits(most, epsilon, per_required)[0] if most > epsilon else -1.0
+        reach = bid_limits(most, epsilon, per_required)[0]
         lowest = _min(low, sure) if caps else low
         highest = _min(high, reach) if caps else (high if low <= reach else -1.0)
 
-        if (highest >= ratio) & (lowest < ceiling):
-            # If she would rather have had a better slot, she is here for want of money.
-            money = (
-                most if low < ceiling else _min(most, ceiling * required * _JUST_UNDER - epsilon)
-            )
-            bid = _max(_capped(low, money, epsilon, per_required), ratio) if caps else low
-            cost = _min(base, base * state[_SPREAD + k]) + slope * bid
-            next_most = _max(next_most, money - cost)
-            dearest = _max(_capped(high, most, epsilon, per_required), ratio) if caps else high
-            next_least = _min(next_least, least - (base + slope * _min(dearest, ceiling)))
-            payment = base + slope * _max(
-                _capped(low, least, epsilon, per_required) if caps else low, ratio
-            )
-            surplus, final = (
-                gain - _max(_min(payment, least), payment - epsilon),
-                money - cost <= epsilon,
-            )
-            profit = _max(profit, 0.0 if final else surplus)
-            gained = _max(gained, 0.0 if final else gain)
-            final_profit = _max(final_profit, surplus if final else 0.0)
-            final_gain = _max(final_gain, gain if final else 0.0)
-        state[_FINAL_PROFIT + k], state[_FINAL_GAIN + k] = final_profit, final_gain
+        next_least, next_most, profit, gained = math.inf, -math.inf, -math.inf, 0.0
+        if (lowest < ratio) | (highest < ratio) | ((not caps) & (high > sure)):  # she may win none
+            next_least, next_most, profit = least, most if low < ratio else needed, 0.0
+        gain = base = slope = kept_gain = kept_base = kept_slope = 0.0
+        while ratio < math.inf:
+            gain, base = gain + table[row, GAIN], base + table[row, BASE]
+            slope += table[row, SLOPE]
+            row += _ONE
+            ceiling = table[row, RATIO] if row < stop and table[row, ROUND] == now else math.inf
+            if (highest >= ratio) & (lowest < ceiling):
+                added = gain - kept_gain, base - kept_base, slope - kept_slope
+                _write(room, count, now, ratio, *added, required)
+                count, kept_gain, kept_base, kept_slope = count + _ONE, gain, base, slope
 
-        if last:
-            if (lowest < ratio) | (next_most == -math.inf) | ((not caps) & (high > sure)):
-                needed = (ratio if caps else low) * required * _JUST_UNDER - epsilon
-                next_most = _max(next_most, most if low < ratio else _min(most, needed))
-                next_least, profit = _min(next_least, least), _max(profit, 0.0)
-            state[_LEAST + k], state[_MOST + k] = _min(next_least, next_most), next_most
-            state[_UTILITY + k] += profit
-            state[_VALUE + k] += gained
-            state[_SHORT + k] += 1.0 if high > sure else 0.0
-        else:
-            state[_NEXT_LEAST + k], state[_NEXT_MOST + k] = next_least, next_most
-            state[_PROFIT + k], state[_GAIN + k] = profit, gained
+                # If she would rather have had a better slot, she is here for want of money.
+                short_of_better = ceiling * required * _JUST_UNDER - epsilon
+                money = most if low < ceiling else _min(most, short_of_better)
+                bid = _max(_capped(low, money, epsilon, per_required), ratio) if caps else low
+                left = money - _min(base, base * spread) - slope * bid
+                bid = _max(_capped(high, most, epsilon, per_required), ratio) if caps else high
+                next_least = _min(next_least, least - (base + slope * _min(bid, ceiling)))
+                next_most = _max(next_most, left)
+                bid = _max(_capped(low, least, epsilon, per_required) if caps else low, ratio)
+                payment = base + slope * bid
+                surplus = gain - _max(_min(payment, least), payment - epsilon)
+                if left <= epsilon:
+                    final_profit, final_gain = _max(final_profit, surplus), _max(final_gain, gain)
+                    profit = _max(profit, 0.0)
+                else:
+                    profit, gained = _max(profit, surplus), _max(gained, gain)
+            ratio = ceiling
+        least, most = _min(next_least, next_most), next_most
+        utility, value = utility + profit, value + gained
+    return count, _Bounds(least, most, utility + final_profit, value + final_gain)
+
+
+def _write(
+    table: Floats,
+    row: np.uint64,
+    now: float,
+    ratio: float,
+    gain: float,
+    base: float,
+    slope: float,
+    required: float,
+) -> None:
+    table[row, ROUND], table[row, RATIO], table[row, REQUIRED] = now, ratio, required
+    table[row, GAIN], table[row, BASE], table[row, SLOPE] = gain, base, slope
 
 
 def _capped(multiplier: float, money: float, epsilon: float, per_required: float) -> float:
@@ -140,40 +239,3 @@ def _min(a: float, b: float) -> float:
 
 def _max(a: float, b: float) -> float:
     return a if a > b else b
-
-
-@kernel
-def condense(
-    table: Floats, starts: Ints, budgets: Floats, low: float, high: float, room: Floats
-) -> Ints:
-    """Put in `room` fewer slots that replay the same from `low` to `high`. Returns their starts.
-
-    Slots out of reach are dropped. Until a budget can first run short the order does not matter,
-    so the slots that all of these multipliers take are merged into one at the start of the period.
-    """
-    firsts, count = np.zeros(len(starts), np.int64), 0
-    for period in range(len(budgets)):
-        merged, count = count, count + 1
-        gain = base = slope = required = spent = 0.0
-        spare, offered, taken = budgets[period] * (1 - 4 * BUDGET_EPSILON), -1.0, -1.0
-        for row in range(np.uint64(starts[period]), np.uint64(starts[period + 1])):
-            now, ratio = table[row, ROUND], table[row, RATIO]
-            reached = (ratio <= high) & (now != taken)
-            best = reached & (now != offered)
-            ample = spent + table[row, REQUIRED] * high < spare
-            spare = spare if ample | (not reached) else -1.0
-            spent += table[row, BASE] + table[row, SLOPE] * high if reached else 0.0
-            sure = best & ample & (ratio <= low)
-            offered, taken = now if reached else offered, now if sure else taken
-            gain += table[row, GAIN] if sure else 0.0
-            base += table[row, BASE] if sure else 0.0
-            slope += table[row, SLOPE] if sure else 0.0
-            required = _max(required, table[row, REQUIRED] if sure else 0.0)
-            if reached & (not sure):
-                for column in range(table.shape[1]):
-                    room[count, column] = table[row, column]
-                count += 1
-        room[merged, ROUND], room[merged, RATIO] = -1.0, low
-        room[merged, GAIN], room[merged, BASE], room[merged, SLOPE] = gain, base, slope
-        room[merged, REQUIRED], firsts[period + 1] = _max(required, _TINY), count
-    return firsts

@@ -87,6 +87,30 @@ def test_it_is_reached_and_never_beaten(seed, mechanism, when_short):
     assert check_against_engine(run, trials).accuracy <= 1e-4
 
 
+@pytest.mark.parametrize("seed", [4, 5])
+def test_a_slot_that_she_could_afford_early_on_stays_affordable(seed):
+    """Every multiplier that makes a difference is replayed here, auction by auction."""
+    rng = np.random.default_rng(seed)
+    bidders = [FixedMultiplier(rng.uniform(2, 12), rng.uniform(0.1, 0.3)) for _ in range(8)]
+    values = rng.lognormal(0, 1, (600, 8))
+    run = bidsim.Market(bidders, GSP([0.9, 0.6, 0.2]), values, period=150).run()
+    audit = run.audit()
+    for history in histories(run, winnable=True):
+        ratios = history.thresholds / history.values[:, None]
+        multipliers = np.append(ratios[ratios < 1] * (1 + 1e-12) + 1e-15, 1)
+        left = np.outer(history.budgets, np.ones_like(multipliers))
+        value = np.zeros_like(multipliers)
+        for t, period in enumerate(history.periods):
+            bids = np.minimum(multipliers * history.values[t], left[period] / 0.9)
+            slots = (bids[:, None] < history.thresholds[t]).sum(axis=1)
+            clicks = np.append(history.clicks[t], 0)[slots]
+            left[period] -= clicks * np.append(history.thresholds[t], 0)[slots]
+            value += clicks * history.values[t]
+        utility = value - history.budgets.sum() + left.sum(axis=0)
+        found = audit.loc[history.index, ["best_fixed_utility", "best_fixed_value"]].tolist()
+        assert found == pytest.approx([utility.max(), value.max()], rel=1e-6)
+
+
 def test_with_an_roi_target_the_best_multiplier_may_overbid():
     """Against uniform rivals a bid of v pays v / 2, so keeps a target of 2, and wins 1/3."""
     uniform, pacer = bidsim.values.Uniform(), FixedMultiplier(multiplier=0.5, roi_target=2)
