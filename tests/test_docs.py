@@ -19,11 +19,30 @@ from bidsim.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-FENCE = re.compile(r'^```(\w+)(?: title="([^"\n]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+FENCE = re.compile(r'^```([\w ]+?)(?: title="(.+?)")?\n((?s:.*?))^```', re.MULTILINE)
+NUMBER = re.compile(r"\d[\d,]*(?:\.(\d+))?")
+
+
+def is_printed(line, output):
+    """Each number may be off by two in its last digit, since processors round differently."""
+
+    def words(text):
+        return NUMBER.sub("0", text).split()
+
+    def is_close(shown, found):
+        gap = float(shown[0].replace(",", "")) - float(found[0].replace(",", ""))
+        return abs(gap) < 2.5 * 10.0 ** -len(shown[1] or "")
+
+    return any(
+        all(map(is_close, NUMBER.finditer(line), NUMBER.finditer(each)))
+        for each in output.splitlines()
+        if words(each) == words(line)
+    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
+    """A `text output` block holds lines that the last block printed. An indent continues a line."""
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("example")
     monkeypatch.setitem(sys.modules, "example", module)
@@ -32,16 +51,32 @@ def test_examples_run(page, tmp_path, monkeypatch):
             Path(title).write_text(text)
         elif language == "python":
             exec(compile(text, page.name, "exec"), vars(module))
+            output = capsys.readouterr().out
         elif language == "sh":
+            output = ""
             for line in re.findall(r"^bidsim (.*)", text.replace("\\\n", ""), re.MULTILINE):
                 result = CliRunner().invoke(app, shlex.split(line, comments=True))
                 assert result.exit_code == 0, f"bidsim {line}\n{result.output}"
+                output += result.stdout
+        elif language == "text output":
+            for line in text.replace("\n  ", " ").splitlines():
+                assert is_printed(line, output), f"{line}\nis not in\n{output}"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!http)([^)#]+)", FENCE.sub("", page.read_text())):
-        assert (page.parent / target).exists()
+    links = re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", FENCE.sub("", page.read_text()))
+    for name, anchor in links:
+        target = page.parent / name if name else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
 
 
 def test_generated_pages_are_up_to_date():
