@@ -103,6 +103,7 @@ class AuctionLog:
     def __init__(self, state: EngineState, delay: float, show_quotes: bool) -> None:
         self.state, self._show_quotes = state, show_quotes
         self.observers: list[Observer] = []
+        self._quote_room = 0
         state.log.delay, state.log.wins = delay, Win()
 
     def check_size(self, waiting_bids: float, slots: int) -> None:
@@ -125,6 +126,7 @@ class AuctionLog:
             log.active = True
             log.auctions, log.entries, log.quotes = LoggedAuction(), Bid(), Quote()
             log.auction_count = log.entry_count = log.quote_count = log.win_count = 0
+            self._quote_room = 0
         done = log.delivered if log.delay else log.auction_count
         waiting = done < log.auction_count
         entry = log.auctions[done].start if waiting else log.entry_count
@@ -144,7 +146,9 @@ class AuctionLog:
 
         log.auctions = regrown(log.auctions, done, log.auction_count, auctions)
         log.entries = regrown(log.entries, entry, log.entry_count, entries)
-        log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
+        if waiting or quotes > self._quote_room:  # else the old table serves: it is slow to clear
+            log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
+            self._quote_room = quotes
         win = log.delivered_wins if log.delay else log.win_count
         log.wins = regrown(log.wins, win, log.win_count, auctions * slots + 1)
         log.win_count, log.delivered_wins = log.win_count - win, 0

@@ -18,7 +18,7 @@ from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
 from bidsim.market.metrics.regret.history import History, histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
 from bidsim.market.metrics.regret.pacing import Interval, knapsack, path_length, perfect_pacing
-from bidsim.market.metrics.regret.winnable import ROUND, winnable_slots
+from bidsim.market.metrics.regret.winnable import Slots, winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
 
@@ -51,10 +51,10 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     bests: dict[int, Best] = {}
     paced = _columns(len(bidders))
     for history in histories(run, winnable=True):
-        table = winnable_slots(history)
-        bests[history.index] = best_fixed(history, table)
+        slots = winnable_slots(history)
+        bests[history.index] = best_fixed(history, slots)
         if not history.bidder.valuation:
-            for name, amount in _pacing_columns(history, table).items():
+            for name, amount in _pacing_columns(history, slots).items():
                 paced[name][history.index] = amount
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
@@ -133,12 +133,12 @@ def _columns(bidders: int) -> dict[str, Floats]:
     return defaultdict(lambda: np.full(bidders, np.nan))
 
 
-def _pacing_columns(history: History, table: Floats) -> dict[str, float]:
+def _pacing_columns(history: History, slots: Slots) -> dict[str, float]:
     path: list[tuple[Interval, float]] = []
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.market.pcvr is None
     whole = fractional = 0.0 if plain else math.nan
-    for part, budget, start, stop in _periods(history, table):
+    for part, budget, start, stop in _periods(history, slots):
         path += perfect_pacing(part, start, stop, budget / (stop - start))
         if plain:
             lower, upper = knapsack(part, budget)
@@ -151,15 +151,14 @@ def _pacing_columns(history: History, table: Floats) -> dict[str, float]:
     }
 
 
-def _periods(history: History, table: Floats) -> Iterator[tuple[Floats, float, int, int]]:
+def _periods(history: History, slots: Slots) -> Iterator[tuple[Floats, float, int, int]]:
     """Her winnable slots, her budget and her flight, in each period of that flight."""
-    flight = history.run.campaigns.flights[:, history.index]
-    bounds = history.bounds.clip(*flight).tolist()
-    rows = table[:, ROUND].searchsorted(history.bounds).tolist()
+    first, end = history.run.campaigns.flights[:, history.index].tolist()
+    bounds, rows = history.bounds.tolist(), slots.starts.tolist()
     for period, budget in enumerate(history.budgets.tolist()):
-        start, stop = bounds[period : period + 2]
+        start, stop = max(bounds[period], first), min(bounds[period + 1], end)
         if start < stop and budget > 0:
-            yield table[rows[period] : rows[period + 1]], budget, start, stop
+            yield slots.table[rows[period] : rows[period + 1]], budget, start, stop
 
 
 def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:

@@ -8,16 +8,16 @@ import numpy as np
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.history import History, may_overbid
-from bidsim.market.metrics.regret.replay import Slots, replay
+from bidsim.market.metrics.regret.replay import replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
-from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, ROUND
+from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Slots
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 # A range is settled at a relative gap of _FINE or, once a tenth of the work allowed is done, of
 # _COARSE. One that holds a jump may never get there, so it is given up at the width _NARROW, which
 # is far below the rounding that the engine forgives in a budget.
-_FINE, _COARSE, _NARROW = 1e-6, 1e-4, 2.0**-36
+_FINE, _COARSE, _NARROW = 1e-8, 1e-4, 2.0**-36
 # A search that is slow to settle may replay so many times her slots or, in a small market, her
 # share of so many slots. So time stays linear in the number of winnable slots.
 _PASSES, _WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 100
@@ -51,9 +51,9 @@ class _Range(NamedTuple):
     slots: Slots
 
 
-def best_fixed(history: History, table: Floats) -> Best:
+def best_fixed(history: History, slots: Slots) -> Best:
     """The most utility, and the most value, that bidding λ × value / ROI target throughout would
-    have had under her budgets. `table` holds her winnable slots.
+    have had under her budgets. `slots` are those that she could have won.
 
     Utility is over λ ≤ 1. So is value, unless she has an ROI target: then it is over every λ that
     keeps the target in each budget period.
@@ -66,7 +66,7 @@ def best_fixed(history: History, table: Floats) -> Best:
             f"the audit cannot replay {history.run.names[history.index]}, who has both a max_bid "
             'and when_short = "skip"; leave one of them out'
         )
-    starts = table[:, ROUND].searchsorted(history.bounds)
+    table, starts = slots
     room = np.empty((len(table) + len(starts), table.shape[1]))
     work = max(_PASSES * len(table), _WORK // len(history.run.names))
     terms = history.budgets, bidder.when_short == "cap", may_overbid(bidder)

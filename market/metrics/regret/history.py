@@ -133,14 +133,18 @@ def _extract(
                 continue
             i, cheapest, quoted = bidders[k], np.inf, won[k] == 0
             for slot in range(slots):
-                threshold, rate = thresholds[k, slot], clicks[k, slot]
-                base, share = bases[k, slot], shares[k, slot]
-                if threshold < np.inf:
-                    plain &= (share == 0) & (abs(base - threshold) <= 1e-9 * threshold)
-                    error = abs(rate * quoted_price(base, share, bids[k]) - payments[k])
+                cheapest = min(cheapest, thresholds[k, slot])
+            if plain and cheapest < np.inf:
+                plain = (shares[k, 0] == 0) & (abs(bases[k, 0] - cheapest) <= 1e-9 * cheapest)
+            for slot in range(0 if quoted else slots):
+                if thresholds[k, slot] < np.inf:
+                    rate, price = (
+                        clicks[k, slot],
+                        quoted_price(bases[k, slot], shares[k, slot], bids[k]),
+                    )
+                    error = abs(rate * price - payments[k])
                     quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
                     quoted |= chances[k, slot] < 1  # one draw cannot refute an expectation
-                    cheapest = min(cheapest, threshold)
             if not quoted:
                 return count, plain, rounds[auction]
             if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):

@@ -1,13 +1,14 @@
 """The two benchmarks of the pacing papers: the hindsight knapsack, and perfect pacing."""
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE
+from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE, reaches
 from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
@@ -34,21 +35,16 @@ class _Purchase(NamedTuple):
     whole_spend: float
 
 
-def _purchase(table: Floats, money: float) -> _Purchase:
-    """A weighted quickselect over the ratios."""
-    rows, count = np.empty(len(table), np.uint64), 0  # those that may yet be bought or not
-    for row in range(len(table)):
-        rows[count] = row
-        count += table[row, RATIO] <= 1
+def _purchase(table: Floats, money: float, guess: float) -> _Purchase:
+    """A weighted quickselect over the ratios. It is quickest from a `guess` a little too high."""
+    rows, count = np.arange(len(table), dtype=np.uint64), len(table)  # those that are undecided
     value = base = slope = 0.0  # of those that are bought
     end, value_at_end, spend_at_end = 1.0, 0.0, math.nan  # the lowest ratio that spends too much
-    position = 0.0
+    pivot, position = min(guess, 1.0), 0.0
     while count:
-        position = (position + _GOLDEN) % 1
-        pivot = table[rows[int(position * count)], RATIO]
         more_value, more_base, more_slope = value, base, slope
         for k in range(count):
-            reached = table[rows[k], RATIO] <= pivot
+            reached = reaches(pivot, table[rows[k], RATIO])
             more_value += table[rows[k], GAIN] * reached
             more_base += table[rows[k], BASE] * reached
             more_slope += table[rows[k], SLOPE] * reached
@@ -60,8 +56,9 @@ def _purchase(table: Floats, money: float) -> _Purchase:
         kept = 0
         for k in range(count):
             rows[kept], ratio = rows[k], table[rows[k], RATIO]
-            kept += ratio < pivot if too_dear else ratio > pivot
-        count = kept
+            kept += ratio < pivot if too_dear else (ratio > pivot) & (ratio <= 1)
+        count, position = kept, (position + _GOLDEN) % 1
+        pivot = table[rows[int(position * count)], RATIO]
     spend = base + slope * end
     if spend > money and slope > 0:
         return _Purchase(max((money - base) / slope, LEAST), 1.0, value, value, money)
@@ -75,7 +72,7 @@ def _purchase(table: Floats, money: float) -> _Purchase:
 def knapsack(table: Floats, budget: float) -> tuple[float, float]:
     """At second price: the utility of the best whole purchases found, and of the best fractional
     ones. The best whole purchases lie between the two, which differ by at most one value."""
-    margin, share, value, whole_value, spend = _purchase(table, budget)
+    margin, share, value, whole_value, spend = _purchase(table, budget, 0.5)
     if share == 1:
         return max(value - spend, 0.0), max(value - spend, 0.0)
     for row in range(len(table)):
@@ -117,14 +114,16 @@ def path_length(estimates: list[tuple[Interval, float]]) -> float:
     """How far the multipliers move in all, or NaN if their errors are too large to tell."""
     if not estimates:
         return 0.0
-    path, errors = np.array([(each.pacing_multiplier, error) for each, error in estimates]).T
-    length = float(abs(np.diff(path)).sum())
+    path, errors = zip(*[(each.pacing_multiplier, error) for each, error in estimates], strict=True)
+    steps = [later - earlier for earlier, later in pairwise(path)]
+    length = sum(map(abs, steps))
     if length == 0:
-        return 0.0 if errors.max() <= _STEADY * (1 + path[0]) else math.nan
+        return 0.0 if max(errors) <= _STEADY * (1 + path[0]) else math.nan
     # Along a rise or a fall the errors cancel, so only the ends and the turning points count.
-    turns = abs(np.diff(np.sign(np.diff(path)), prepend=0, append=0))
-    resolved = np.isfinite(errors).all() and turns @ errors <= _RESOLVED * length
-    return length if resolved else math.nan
+    signs = [0, *((step > 0) - (step < 0) for step in steps), 0]
+    turns = (abs(after - before) for before, after in pairwise(signs))
+    error = sum(turn * each for turn, each in zip(turns, errors, strict=True))
+    return float(length) if error <= _RESOLVED * length else math.nan  # NaN if an error is infinite
 
 
 @kernel
@@ -132,13 +131,13 @@ def _estimate(
     table: Floats, start: int, stop: int, money: float
 ) -> tuple[float, float, float, int]:
     """The multiplier that spends `money`, its value, the error of its μ, and where to cut."""
-    multiplier, share, value, _, _ = _purchase(table, money)
+    multiplier, share, value, _, _ = _purchase(table, money, 0.5)
     cut, noise = _change(*_payments(table, multiplier, share), start, stop)
     if start < cut < stop:
         return multiplier, value, math.inf, cut
     error = 0.0
-    for side in (-1.0, 1.0):
-        error -= side / _purchase(table, max(money + side * noise, 0.0)).multiplier / 2
+    for side, guess in ((-1.0, multiplier), (1.0, 1.25 * multiplier)):
+        error -= side / _purchase(table, max(money + side * noise, 0.0), guess).multiplier / 2
     return multiplier, value, error, cut
 
 
@@ -148,10 +147,10 @@ def _payments(table: Floats, multiplier: float, share: float) -> tuple[Ints, Flo
     count, payment = 0, 0.0
     for row in range(len(table)):
         now, ratio = table[row, ROUND], table[row, RATIO]
-        won = 1.0 if ratio < multiplier else share if ratio == multiplier else 0.0
+        won = reaches(multiplier, ratio) * (share if ratio == multiplier else 1.0)
         payment += won * (table[row, BASE] + table[row, SLOPE] * multiplier)
         rounds[count], payments[count] = now, payment
-        goes_on = table[min(row + 1, len(table) - 1), ROUND] == now and row + 1 < len(table)
+        goes_on = (table[min(row + 1, len(table) - 1), ROUND] == now) & (row + 1 < len(table))
         count += (payment != 0) & (not goes_on)
         payment *= goes_on
     return rounds[:count], payments[:count]

@@ -15,19 +15,23 @@ import numpy as np
 
 from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, RATIO, REQUIRED, ROUND, SLOPE, reaches
-from bidsim.protocol.plugin import Floats, Ints
+from bidsim.market.metrics.regret.winnable import (
+    BASE,
+    GAIN,
+    RATIO,
+    REQUIRED,
+    ROUND,
+    SLOPE,
+    Slots,
+    reaches,
+)
+from bidsim.protocol.plugin import Floats
 
 ROI_TOLERANCE = 1e-9  # spend may exceed value / ROI target by this share, for rounding
 
 _JUST_UNDER = 1 - 2.0**-44
 _AFFORDED = -1.0  # the round of a row that the whole range can afford, whatever else it buys
 _ONE = np.uint64(1)  # rows are counted without a sign, which spares a test at each index
-
-
-class Slots(NamedTuple):
-    table: Floats
-    starts: Ints  # the first row of each budget period, and the end of the last
 
 
 class _Bounds(NamedTuple):
@@ -77,7 +81,7 @@ def _afford(
     """Until she can first run short, the order does not matter. So the slots that all of the range
     takes become the one row `merged`, and those that some of it takes follow.
 
-    Returns the row of `table` at which she can run short, and the next free row of `room`.
+    Returns the row of `table` at which she can run short, the next free one of `room`, and bounds.
     """
     gain = base = slope = 0.0
     spare = budget * (1 - 4 * BUDGET_EPSILON)
@@ -131,7 +135,8 @@ def _run_apart(
     room: Floats,
     count: np.uint64,
 ) -> tuple[np.uint64, np.uint64, _Bounds]:
-    """In a wide range `low` goes on buying long after `high` can run short."""
+    """In a wide range `low` goes on buying long after `high` can run short. While it has plenty of
+    money, the most that is left is what it leaves, and any slot within reach may be taken."""
     first, before, spent = count, _AFFORDED, 0.0
     while row < stop:
         now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]

@@ -6,6 +6,7 @@ it reaches. All amounts are money: values are divided by her ROI target.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from bidsim.market.metrics.regret.history import (
 )
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.mechanism import quoted_price
-from bidsim.protocol.plugin import Floats
+from bidsim.protocol.plugin import Floats, Ints
 
 # From the multiplier RATIO up she gains GAIN more, and pays BASE + SLOPE × λ more. She can make the
 # bid only if she has REQUIRED × λ of her budget left.
@@ -31,16 +32,24 @@ ROUND, RATIO, GAIN, BASE, SLOPE, REQUIRED = range(6)
 LEAST = 2.0**-60  # a bid of zero abstains, so this multiplier stands for the smallest bid
 
 
+class Slots(NamedTuple):
+    table: Floats
+    starts: Ints  # the first row of each budget period, and the end of the last
+
+
 def reaches(multiplier: float, ratio: float) -> float:
     """1 or 0, as a weight in sums. A comparison would compile to a branch that is hard to guess."""
     return 0.5 + math.copysign(0.5, multiplier - ratio)
 
 
-def winnable_slots(history: History) -> Floats:
+def winnable_slots(history: History) -> Slots:
     """Those that λ ≤ 1 wins or, if she may overbid, any λ."""
     rows, max_bid = history.rows, history.bidder.max_bid or np.inf
-    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0) + 1, 6))
-    return table[_tabulate(rows, history.roi_target, max_bid, may_overbid(history.bidder), table) :]
+    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0), 6))
+    table = table[
+        _tabulate(rows, history.roi_target, max_bid, may_overbid(history.bidder), table) :
+    ]
+    return Slots(table, table[:, ROUND].searchsorted(history.bounds))
 
 
 @kernel
