@@ -32,12 +32,13 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
     table = _with_named_mechanisms(table)
     files: dict[str, Any] = {}
-    origin = None
+    origin, hours = None, math.inf
     for key, reader in readers(table).items():
         with within(f"[{key}]"):
-            files[key] = cache.read(reader, origin) if key == "campaigns" else cache.read(reader)
+            files[key] = cache.read(reader, *((origin, hours) if key == "campaigns" else ()))
             if key == "values":  # which come first, so that dates can count from their first day
-                origin = files[key].origin
+                origin, times = files[key].origin, files[key].values.times
+                hours = math.inf if times is None else 24 * (float(times[-1]) // 24 + 1)
     check_currencies(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}

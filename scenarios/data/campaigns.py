@@ -1,5 +1,6 @@
 """A table of campaigns: each bidder's budget, target, strategy, status and flight."""
 
+import math
 import re
 from collections.abc import Mapping
 from datetime import date, datetime
@@ -17,6 +18,7 @@ from bidsim.scenarios.data.clock import hours_since
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.numbering import check_distinct
+from bidsim.scenarios.data.source import LIFETIME
 from bidsim.scenarios.data.table import FileTable, opened
 
 # A header that is not mapped is taken for the first of these that it is `like`.
@@ -85,7 +87,8 @@ class CampaignFile(MappedFile):
     `cpa_target`, `max_bid`, `quality`, `flight_start`, `flight_end`, `status` and `strategy`; a
     column with one of these names needs no mapping. An empty cell leaves the parameter alone. A
     flight's ends are numbers in the market's unit of time, text such as "3 days", or dates. A
-    `flight_end` without a time of day includes that day.
+    `flight_end` without a time of day includes that day. A total budget whose dated flight is
+    longer than the log is cut to the share of the flight that the log's days cover.
 
     `strategies` maps the words of the `strategy` column to kinds of bidder. `statuses` maps words
     of the `status` column that bidsim does not know to "enabled" or "paused".
@@ -103,8 +106,13 @@ class CampaignFile(MappedFile):
             if kind not in Bidder.kinds():
                 raise InputError(f"strategies: {unknown('kind', kind, Bidder.kinds())}")
 
-    def read(self, folder: Path = Path(), origin: datetime | None = None) -> CampaignTable:
-        """The campaigns, with `path` relative to `folder`. Dates count from the `origin`."""
+    def read(
+        self, folder: Path = Path(), origin: datetime | None = None, hours: float = math.inf
+    ) -> CampaignTable:
+        """The campaigns, with `path` relative to `folder`.
+
+        Dates count from the `origin` of a log that lasts so many `hours`.
+        """
         with opened(folder / self.path, self) as table:
             self._load(table)
             if len(table.columns) == 1:
@@ -131,6 +139,12 @@ class CampaignFile(MappedFile):
                         )
                         raise table.error(place, role, problem)
             check_distinct(table, "bidder", list(campaigns))
+            dated = {
+                name
+                for (name, role), place in first.items()
+                if role == "flight_end" and rows[place][role] in days
+            }
+            _fit_to_log(table, campaigns, dated, hours)
         return CampaignTable(campaigns, table.header_of("budget"), tuple(table.currencies))
 
     def _dates(self, table: FileTable, rows: Mapping[int, Any]) -> dict[str, datetime]:
@@ -156,7 +170,7 @@ class CampaignFile(MappedFile):
         decimal: str,
     ) -> Any:
         if role in _FLIGHT and cell in days:
-            return max(hours_since(origin, days[cell], cell, role == "flight_end"), 0.0)
+            return hours_since(origin, days[cell], cell, role == "flight_end")
         if role in _FLIGHT:
             return _duration(cell.replace(decimal, "."), origin)
         if role not in WORDS:
@@ -192,6 +206,31 @@ class CampaignFile(MappedFile):
             table.note(
                 f"`strategies` lacks {words:.200}; those campaigns get the kind in [[bidders]]"
             )
+
+
+def _fit_to_log(
+    table: FileTable, campaigns: Mapping[str, dict[str, Any]], dated: set[str], hours: float
+) -> None:
+    """Start no flight before the log. Of a total budget, keep the share that is for the log's days.
+
+    Otherwise a budget for ten weeks would all be spent in a log of one. `dated` names the campaigns
+    whose flight ends on a date.
+    """
+    is_lifetime = re.search(rf"({LIFETIME}) ?budget", fold_header(table.header_of("budget")))
+    cut = 0
+    for name, campaign in campaigns.items():
+        start, end = campaign.get("flight_start", 0.0), campaign.get("flight_end", 0.0)
+        is_total = campaign.get("budget_type", "total" if is_lifetime else "") == "total"
+        if name in dated and is_total and "budget" in campaign and isinstance(start, float):
+            logged = min(end, hours) - max(start, 0.0)
+            if 0 < logged < end - start:
+                campaign["budget"] *= logged / (end - start)
+                cut += 1
+        for role in _FLIGHT:
+            if isinstance(campaign.get(role), float):
+                campaign[role] = max(campaign[role], 0.0)
+    if cut:
+        table.note(f"cut {cut:,} of the total budgets to the share of the flight that is logged")
 
 
 def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:

@@ -332,3 +332,25 @@ def test_a_replay_shows_a_bidder_the_value_that_she_bid_on(study):
     changes = {"values.kind": "log", "mechanism.kind": "first_price"}
     run = bidsim.load(study).with_changes(changes).run()
     assert (run.revenue, run.welfare) == pytest.approx((6, 3))
+
+
+def test_a_total_budget_is_cut_to_the_logged_share_of_its_flight(tmp_path):
+    rows = [f"{day},{name},1,2024-03-{day} 09:00" for day in (14, 15) for name in "abcd"]
+    (tmp_path / "log.csv").write_text("\n".join(["auction,bidder,value,time", *rows]))
+    (tmp_path / "c.csv").write_text(
+        "bidder,budget,budget_type,flight_start,flight_end\n"
+        "a,100,total,2024-03-11,2024-03-20\n"  # two days of ten
+        "b,100,total,2024-03-15,2024-03-18\n"  # one of four
+        "c,100,total,2024-03-14,2024-03-15\n"
+        "d,100,daily,2024-03-11,2024-03-20\n"
+    )
+    table = {
+        "period": "daily",
+        "mechanism": {"kind": "second_price"},
+        "values": {"kind": "log", "path": "log.csv"},
+        "campaigns": {"path": "c.csv"},
+        "bidders": [{"kind": "truthful"}],
+    }
+    bidders = bidsim.Scenario(table, tmp_path).market().bidders
+    assert [each.budget for each in bidders] == pytest.approx([20, 25, 100, 100])
+    assert [each.flight_start for each in bidders] == [0, 24, 0, 0]
