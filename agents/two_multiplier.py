@@ -104,7 +104,9 @@ class TwoMultiplier(TargetPacer):
             to_use, least = (self.surplus() - cushion) / min(seen, left), self.calibration
         scale = math.sqrt(self._value_squares) + self._top_value
         moved = self.top_multiplier * growth(gain + to_use, scale)
-        moved = max(min(moved, _HEADROOM * self.affordable, _MOST_OVERBID), least)
+        # A tight budget must not push it under the target's own bid, since only wins raise it.
+        ceiling = max(_HEADROOM * self.affordable, self.calibration)
+        moved = max(min(moved, ceiling, _MOST_OVERBID), least)
         self.top_multiplier = moved if self._has_target else 1.0
 
     # The paper's rule.

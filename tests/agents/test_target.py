@@ -89,6 +89,14 @@ def test_drawn_clicks_deliver_daily_and_total_budgets(cls):
     assert run.spend.min() >= 0.95 * 140
 
 
+@pytest.mark.parametrize("cls", KINDS)
+def test_a_cautious_start_does_not_keep_her_under_the_reserve(cls):
+    """A click is worth 1 and costs 0.9, and there are far more of them than she can afford."""
+    bidders, auction = [cls(budget=20, roi_target=1)], SecondPrice(reserve=0.9)
+    run = Market(bidders, auction, np.ones((5000, 1)), ctr=0.1, clicks="drawn").run()
+    assert run.spend[0] > 18
+
+
 @pytest.mark.parametrize(("cls", "share"), [(TwoMultiplier, 0.9), (Knapsack, 0.85)])
 @pytest.mark.parametrize(
     ("mechanism", "bias"), [(SecondPrice(), 1), (FirstPrice(), 1), (SecondPrice(), 0.75)]
