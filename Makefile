@@ -1,12 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint wheel reproduce versions docs benchmark
+.PHONY: run test pytest lint wheel reproduce versions docs benchmark
 
 run: .venv/.base
 	$(BIN)/bidsim run first_market
 
-test: lint
+test: lint pytest
+
+pytest: .venv/.dev
 	$(BIN)/pytest -n auto --dist worksteal
 
 lint: .venv/.dev
@@ -16,8 +18,8 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 # Builds a wheel from the sdist, installs it without extras outside the checkout, and uses it.
-wheel: .venv/.dev
-	bash .ci/wheel
+wheel:
+	PYTHON=$(PYTHON) bash .ci/wheel
 
 # Runs the tests on the lowest and the newest declared dependencies, and on the newest Python that
 # conda-forge and numba offer. It needs micromamba. TESTS narrows it, as in TESTS=tests/compiler.
@@ -45,5 +47,5 @@ benchmark: .venv/.dev
 
 .venv/.dev: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e ".[dev,dask,rl]"
+	$(BIN)/pip install -q $(PIP_OPTIONS) -e ".[dev,dask,rl]"
 	touch $@ .venv/.base
