@@ -25,6 +25,7 @@ from bidsim.market.values.base import read_only
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.seeds import check_seed
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -50,9 +51,7 @@ class Simulation:
         progress: Progress | None = None,
         split: Split | None = None,
     ) -> None:
-        if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-            raise InputError(f"seed must be a whole number from 0, not {seed!r}")
-        self.market, self.seed = market, int(seed)
+        self.market, self.seed = market, check_seed(seed)
         self.timeline = timeline = market.timeline(self.seed)
         bidders = market.bidders
         campaigns = Campaigns(market, timeline)

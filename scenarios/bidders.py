@@ -11,13 +11,13 @@ from bidsim.market.values import Cells, Generated
 from bidsim.protocol import seeds
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.plugin import schema
+from bidsim.protocol.plugin import class_named, schema
 from bidsim.scenarios.bidder_names import place_bidders
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
-from bidsim.scenarios.sections import UNSET, Table, class_of, is_single, kinds, within
+from bidsim.scenarios.sections import UNSET, Table, is_single, kinds, within
 
 _NOT_PARAMETERS = ("kind", "status", "strategy")
 
@@ -55,14 +55,14 @@ def build_bidders(
     """
     tables, by_name = scenario["bidders"], scenario.get("by_name", {})
     names, logged = (data.names or (), data.parameters) if data else ((), {})
-    classes = []
+    classes, known = [], kinds("bidders")
     for index, table in enumerate(tables):
         with within(f"bidders.{index}"):
-            classes.append(class_of("bidders", table))
+            classes.append(class_named(table, known))
     groups = place_bidders(tables, width, names, campaigns)
     _check_by_name(by_name, [name for group in groups for _, name in group], len(tables))
 
-    bidders, known = {}, kinds("bidders")
+    bidders = {}
     for index, (table, cls, group) in enumerate(zip(tables, classes, groups, strict=True)):
         label = f"bidders.{index}"
         with within(label):
@@ -76,13 +76,13 @@ def build_bidders(
             )
             try:
                 kind = own.get("kind") or _strategy(parameters, table) or table["kind"]
-                if not isinstance(kind, str) or kind not in known:
-                    raise InputError(unknown("kind", kind, known))
+                hers = cls
                 if kind != table["kind"]:  # she keeps what both kinds have
-                    dropped = table.keys() - own.keys() - schema(known[kind]).model_fields.keys()
+                    hers = class_named({"kind": kind}, known)
+                    dropped = table.keys() - own.keys() - schema(hers).model_fields.keys()
                     parameters = {key: parameters[key] for key in parameters.keys() - dropped}
                 origin = data.origin if data else None
-                bidders[place] = _bidder(known[kind], parameters | {"name": name}, origin)
+                bidders[place] = _bidder(hers, parameters | {"name": name}, origin)
             except InputError as error:
                 raise InputError(f"{label} ({name}): {error}") from None
     ordered = [bidders[place] for place in range(len(bidders))]

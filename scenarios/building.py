@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
 
-from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded, Values
@@ -13,7 +12,7 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import schema
 from bidsim.scenarios.bidders import Draws, build_bidders
-from bidsim.scenarios.changes import changed
+from bidsim.scenarios.changes import changed, with_scaled_budgets
 from bidsim.scenarios.consistency import check_budget_periods, check_currencies
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
@@ -64,7 +63,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
                 parts[key] = build(key, parts[key])
     if scale != 1:
         for key in ("bidders", "events"):
-            parts[key] = [_scaled(each, scale) for each in parts[key]]
+            parts[key] = [with_scaled_budgets(each, scale) for each in parts[key]]
     market = Market(**parts)
     check_budget_periods(market, files)
     return market
@@ -155,13 +154,3 @@ def _one_column(bids: Recorded) -> Any:
     if bids.shape[1] != 1 or bids.is_sparse or bids.resample:
         raise InputError("[competing_bids]: give a matrix of one column, with a row for each round")
     return bids.values[:, 0]
-
-
-def _scaled(plugin: Any, scale: float) -> Any:
-    """A bidder or an event, with its budgets multiplied."""
-    if isinstance(plugin, Change) and plugin.budgets:
-        return plugin.replace(budgets={who: old * scale for who, old in plugin.budgets.items()})
-    for key in ("budget", "budget_per_round"):
-        if isinstance(plugin, Bidder) and getattr(plugin, key) is not None:
-            return plugin.replace(**{key: getattr(plugin, key) * scale})
-    return plugin

@@ -1,6 +1,7 @@
 """Changes to a scenario or a `Market`, by dotted key, and their spelling on a command line."""
 
 import copy
+import math
 import os
 import re
 import tomllib
@@ -9,6 +10,8 @@ from typing import Any, cast
 
 import numpy as np
 
+from bidsim.market.events import Change
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import AnyPlugin, Plugin, schema
 from bidsim.scenarios.sections import KEYS, LISTS, UNSET, Table, kinds, listed_keys, within
@@ -83,6 +86,16 @@ def replaced(plugin: AnyPlugin, changes: Mapping[str, Any]) -> AnyPlugin:
     parameters = _Parameters(plugin)
     _apply(parameters, changes)
     return cast(AnyPlugin, _rebuilt(parameters))
+
+
+def with_scaled_budgets(plugin: Any, scale: float) -> Any:
+    """A bidder or an event, with its budgets multiplied."""
+    if isinstance(plugin, Change) and plugin.budgets:
+        return plugin.replace(budgets={who: old * scale for who, old in plugin.budgets.items()})
+    for key in ("budget", "budget_per_round"):
+        if isinstance(plugin, Bidder) and getattr(plugin, key) not in (None, math.inf):
+            return plugin.replace(**{key: getattr(plugin, key) * scale})
+    return plugin
 
 
 class _Parameters(Table):

@@ -8,8 +8,9 @@ from typing import Any
 
 from bidsim.market.rates import RATES
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import class_named
 from bidsim.scenarios.data import CampaignFile, Source, TrafficFile
-from bidsim.scenarios.sections import Table, class_of, within
+from bidsim.scenarios.sections import Table, kinds, within
 
 _KEPT = 8  # readings in the cache, so that a sweep over many files does not hold them all
 
@@ -29,7 +30,7 @@ def _file_tables(table: Table) -> Iterator[tuple[str, Any, Any]]:
     for key in ("values", "competing_bids", *RATES):
         if isinstance(table.get(key), dict):
             with within(f"[{key}]"):
-                cls = class_of(key, table[key])
+                cls = class_named(table[key], kinds(key))
             if issubclass(cls, Source):
                 yield key, Source, table[key]
     if "campaigns" in table:

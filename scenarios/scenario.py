@@ -14,6 +14,7 @@ from bidsim.market.market import Market
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import users_definitions
+from bidsim.protocol.seeds import check_seed
 from bidsim.scenarios.bidders import Draws
 from bidsim.scenarios.building import build_market
 from bidsim.scenarios.changes import TOO_DEEP, changed, plain
@@ -61,7 +62,7 @@ class Scenario:
                 raise InputError(unknown("key", key, KEYS))
             if key in LISTS and not isinstance(table[key], list):
                 raise InputError(f"{key} is a list of tables; head each with [[{key}]]")
-        _check_seed(table.get("seed", 0))
+        check_seed(table.get("seed", 0))
         self._table = table
         # The seed if it depends on it, the market, and the user's plug-ins as they then stood.
         self._built: tuple[int | None, Market, object] | None = None
@@ -97,7 +98,7 @@ class Scenario:
         seed, built = self.seed if seed is None else seed, self._built
         if built is None or built[0] not in (None, seed) or built[2] != users_definitions():
             with within(self.name):
-                draws = Draws(_check_seed(seed))
+                draws = Draws(check_seed(seed))
                 market = build_market(self._table, self._cache, draws)
             self._built = built = seed if draws.used else None, market, users_definitions()
         return built[1]
@@ -141,12 +142,6 @@ class Scenario:
 
     def __repr__(self) -> str:
         return f"Scenario({self.name!r})"
-
-
-def _check_seed(seed: Any) -> int:
-    if isinstance(seed, bool) or not hasattr(seed, "__index__") or seed < 0:
-        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
-    return int(seed)
 
 
 def packaged() -> dict[str, Path]:

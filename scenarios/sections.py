@@ -3,7 +3,7 @@
 import contextlib
 import types
 import typing
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import bidsim.agents
@@ -15,10 +15,10 @@ from bidsim.market.predictors import Predictor
 from bidsim.market.values import Values
 from bidsim.market.values.targeting import Targeting
 from bidsim.protocol.bidder import Bidder
-from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.levers import Signal
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Plugin, schema
+from bidsim.protocol.plugin import Plugin, class_named, schema
 from bidsim.protocol.valuation import Valuation
 from bidsim.scenarios.data import Source
 
@@ -50,21 +50,9 @@ def kinds(key: str) -> dict[str, Any]:
     return {kind: cls for family in families for kind, cls in family.kinds().items()}
 
 
-def class_of(key: str, table: object) -> Any:
-    """The class that the table under `key` names."""
-    known = kinds(key)
-    if not isinstance(table, Mapping):
-        raise InputError(f"expected a table with a kind ({', '.join(known)}), not {table!r:.60}")
-    if "kind" not in table:
-        raise InputError(f"'kind' is missing; choose from {', '.join(known)}")
-    if not isinstance(table["kind"], str) or table["kind"] not in known:
-        raise InputError(unknown("kind", table["kind"], known))
-    return known[table["kind"]]
-
-
 def build(key: str, table: Any) -> Any:
     """The plug-in that the table under `key` describes."""
-    return class_of(key, table)(**{name: table[name] for name in table if name != "kind"})
+    return class_named(table, kinds(key))(**{name: table[name] for name in table if name != "kind"})
 
 
 @contextlib.contextmanager

@@ -152,13 +152,7 @@ class Plugin(Inlined):
     @classmethod
     def build(cls, table: Mapping[str, Any]) -> Self:
         """The plug-in that a scenario's table describes: its `kind`, then its parameters."""
-        parameters, kinds = dict(table), cls.kinds()
-        if "kind" not in parameters:
-            raise InputError(f"'kind' is missing; choose from {', '.join(kinds)}")
-        kind = parameters.pop("kind")
-        if not isinstance(kind, str) or kind not in kinds:
-            raise InputError(unknown("kind", kind, kinds))
-        return kinds[kind](**parameters)
+        return class_named(table, cls.kinds())(**{k: table[k] for k in table if k != "kind"})
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> Any:
@@ -175,6 +169,17 @@ class Plugin(Inlined):
 
 
 AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
+
+
+def class_named(table: object, kinds: Mapping[str, type[AnyPlugin]]) -> type[AnyPlugin]:
+    """The one of these classes that is a table's `kind`."""
+    if not isinstance(table, Mapping):
+        raise InputError(f"expected a table with a kind ({', '.join(kinds)}), not {table!r:.60}")
+    if "kind" not in table:
+        raise InputError(f"'kind' is missing; choose from {', '.join(kinds)}")
+    if not isinstance(table["kind"], str) or table["kind"] not in kinds:
+        raise InputError(unknown("kind", table["kind"], kinds))
+    return kinds[table["kind"]]
 
 
 def users_definitions() -> list[list[int]]:

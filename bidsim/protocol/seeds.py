@@ -4,6 +4,8 @@ import enum
 
 import numpy as np
 
+from bidsim.protocol.errors import InputError
+
 
 class Stream(enum.IntEnum):
     VALUES = 0
@@ -24,6 +26,12 @@ class Stream(enum.IntEnum):
     RESERVES = 26
     BOOSTS = 27
     FORECASTS = 28
+
+
+def check_seed(seed: object) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
+    return int(seed)
 
 
 def sequence(seed: int, stream: Stream, *key: int) -> np.random.SeedSequence:

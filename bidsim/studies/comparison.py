@@ -123,8 +123,7 @@ class Comparison:
     ) -> None:
         self.sweep, self.title, self.markets = sweep, title, markets
         self._sides = [side for (side,) in sweep.record["cells"]]
-        ran = [set(sweep.runs["seed"][sweep.runs["side"] == side]) for side in self._sides]
-        self.seeds = [seed for seed in sweep.record["seeds"] if all(seed in s for s in ran)]
+        self.seeds = sweep.complete_seeds
         if not self.seeds:
             raise InputError(f"no seed ran on both sides: {sweep.failures['error'].iloc[0]}")
         first = self._first_seed = sweep.record["seeds"][0]

@@ -10,7 +10,6 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bidsim.compiler.digest import fingerprint
-from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.market.rates import RATES
 from bidsim.market.split import NOT_HELD, Split
@@ -20,6 +19,7 @@ from bidsim.protocol import seeds
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints, schema
+from bidsim.scenarios.changes import with_scaled_budgets
 from bidsim.studies.experiments.readings import METRICS, lasting_error, readings
 from bidsim.studies.sweeps.warmup import Checkpoint, Warmup, warmup_time
 
@@ -101,7 +101,11 @@ class BudgetSplit(TrafficSplit):
         # Budgets follow the auctions that an arm gets, or its revenue would show their luck.
         counts = np.asarray(sizes)[: 2 * _BUCKETS].reshape(2, -1).sum(axis=1)
         for arm, whole in enumerate([control, treatment]):
-            market = _with_share_of_budgets(whole, counts[arm] / counts.sum())
+            share = counts[arm] / counts.sum()
+            market = whole.replace(
+                bidders=[with_scaled_budgets(each, share) for each in whole.bidders],
+                events=[with_scaled_budgets(each, share) for each in whole.events],
+            )
             split = Split([market], groups, np.where(arm == _ARM_OF_BUCKET, 0, NOT_HELD))
             sides.append(_group_totals(market, seed, split))
         return _read_buckets({name: sides[0][name] + sides[1][name] for name in sides[0]})
@@ -222,19 +226,3 @@ def _concerned(control: Market, treatment: Market) -> Ints:
     """The bidders who differ or, if none does, all."""
     differ = list(map(_differ, control.bidders, treatment.bidders))
     return np.flatnonzero(differ) if any(differ) else np.arange(len(differ))
-
-
-def _with_share_of_budgets(market: Market, share: float) -> Market:
-    bidders = []
-    for bidder in market.bidders:
-        given = {key: getattr(bidder, key) for key in ("budget", "budget_per_round")}
-        bidders.append(
-            bidder.replace(**{key: share * x for key, x in given.items() if x and x < math.inf})
-        )
-    events = [
-        each.replace(budgets={name: share * budget for name, budget in each.budgets.items()})
-        if isinstance(each, Change) and each.budgets
-        else each
-        for each in market.events
-    ]
-    return market.replace(bidders=bidders, events=events)

@@ -63,9 +63,7 @@ class Experiment:
         self, sweep: Sweep, title: str, designs: Sequence[Design], detect: float, market: Market
     ) -> None:
         self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
-        self._designs, counts = designs, sweep.runs["seed"].value_counts()
-        whole = counts.index[counts == len(sweep.record["cells"])]
-        self.seeds = [seed for seed in sweep.record["seeds"] if seed in whole]
+        self._designs, self.seeds = designs, sweep.complete_seeds
         if len(self.seeds) < 2:
             raise InputError(f"too few seeds ran whole: {sweep.failures['error'].iloc[0]}")
         self._timeline = timeline = market.timeline(self.seeds[0])
@@ -156,11 +154,10 @@ class Experiment:
     @property
     def notes(self) -> list[str]:
         """Which designs mislead, and what the result rests on."""
+        unsound: Any = self.designs[self.designs["verdict"] != SOUND]
         notes = [
             f"The {heading(design)} {_WARNINGS[verdict].format(', '.join(rows['metric']))}."
-            for (design, verdict), rows in self._unsound().groupby(
-                ["design", "verdict"], sort=False
-            )
+            for (design, verdict), rows in unsound.groupby(["design", "verdict"], sort=False)
         ]
         notes.append(
             f"In each experiment {self._designs[0].share:.0%} gets the change. A duration gives "
@@ -182,9 +179,6 @@ class Experiment:
         if self.market.recorded:
             notes.append(RECORDED)
         return [*notes, *warmup_notes(self.sweep.record)]
-
-    def _unsound(self) -> Any:
-        return self.designs[self.designs["verdict"] != SOUND]
 
     def __repr__(self) -> str:
         return "\n".join([self.finding, self.designs.to_string(index=False), *self.notes])

@@ -1,7 +1,6 @@
 """`score`: run bidders in the scoreboard's markets, and set each beside her best response."""
 
 import math
-import numbers
 import os
 import warnings
 from collections import Counter
@@ -16,6 +15,7 @@ from bidsim.market.metrics.audit import best_fixed_results
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, PluginError, unknown
 from bidsim.protocol.plugin import is_built_in, refuse_class, schema
+from bidsim.protocol.seeds import check_seed
 from bidsim.scenarios.scenario import Scenario, load, packaged
 from bidsim.studies.formatting import counted
 from bidsim.studies.scoreboard.markets import GROUPS, MARKETS, StandardMarket, Template
@@ -56,8 +56,7 @@ def score(
     broke their ROI targets. If she cannot be made, or cannot run in a market, `error` says why and
     a warning repeats it; the other rows are kept.
     """
-    if not isinstance(seed, numbers.Integral) or seed < 0:
-        raise InputError(f"seed must be a whole number from 0, not {seed!r}")
+    check_seed(seed)
     templates = [each for spec in _listed(markets) for each in _templates(spec, seed)]
     specs = _listed(bidders)
     if not (specs and templates):

@@ -46,6 +46,12 @@ class Sweep:
         """A row for each run that failed, with its `error`."""
         return self._frame("failures")
 
+    @functools.cached_property
+    def complete_seeds(self) -> list[int]:
+        """Those under which every cell's run finished."""
+        counts = self.runs["seed"].value_counts()
+        return [x for x in self.record["seeds"] if counts.get(x) == len(self.record["cells"])]
+
     def summary(self) -> "pd.DataFrame":
         """A row for each cell of the grid: each metric's mean over the seeds, and 95% interval.
 
