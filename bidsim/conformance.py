@@ -3,7 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,10 +19,9 @@ from bidsim.mechanisms.gsp import GSP
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Floats, Plugin, refuse_class
+from bidsim.protocol.plugin import AnyPlugin, Floats, refuse_class
 from bidsim.protocol.valuation import Valuation
 
-AnyPlugin = TypeVar("AnyPlugin", bound=Plugin)
 Build = Callable[[Any, Any, float], Market]  # from a plug-in, values, and the unit of money
 
 _ROUNDS = 240
@@ -146,15 +145,16 @@ def _check_bidder(bidder: Bidder, values: Floats) -> None:
     _sound(_with_bidder(bidder, values, 1, mechanism=GSP(click_rates=(1,) if single else (1, 0.5))))
 
 
-def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:
-    bidders: list[Bidder] = [Truthful()] * values.shape[1]
-    reserved = mechanism.replace(reserve=0.5)
-    sales = _sound(Market(bidders=bidders, mechanism=reserved, values=values)).trace.sales
-    _require(sales["bid"][sales["winner"] >= 0] >= 0.5, "a bid under the reserve won")
-    _sound(Market(bidders=bidders, mechanism=mechanism, values=np.round(values)))  # all ties
+def _unbudgeted(mechanism: Mechanism, values: Floats, **options: Any) -> Market:
+    return Market([Truthful()] * values.shape[1], mechanism, values, **options)
 
-    outbid = Market(bidders=bidders, mechanism=mechanism, values=values, competing_bids=100.0)
-    sales = outbid.run(trace="full").trace.sales
+
+def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:
+    sales = _sound(_unbudgeted(mechanism.replace(reserve=0.5), values)).trace.sales
+    _require(sales["bid"][sales["winner"] >= 0] >= 0.5, "a bid under the reserve won")
+    _sound(_unbudgeted(mechanism, np.round(values)))  # all ties
+
+    sales = _unbudgeted(mechanism, values, competing_bids=100.0).run(trace="full").trace.sales
     complaint = "a bid of at most 1 won the top slot against an outside bid of 100"
     _require(sales["winner"][sales["slot"] == 0] < 0, f"{complaint}; see `book.outside_bid`")
 
@@ -165,9 +165,7 @@ def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:
         if bids[0] == 0:
             continue
         run, other = (
-            Market(bidders=bidders, mechanism=mechanism, values=np.tile(row, (rounds, 1))).run(
-                trace="full"
-            )
+            _unbudgeted(mechanism, np.tile(row, (rounds, 1))).run(trace="full")
             for row in (bids, [other_bid, *bids[1:]])
         )
         case = f"with bids {bids.round(3).tolist()}, had bidder 0 bid {other_bid:.3f}"
@@ -182,8 +180,7 @@ def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:
 
 def _draws_lots(mechanism: Mechanism, values: Floats) -> bool:
     """Whether the seed changes what it does with bids that do not tie."""
-    bidders: list[Bidder] = [Truthful()] * values.shape[1]
-    market = Market(bidders=bidders, mechanism=mechanism.replace(ties="first"), values=values)
+    market = _unbudgeted(mechanism.replace(ties="first"), values)
     one, other = (market.run(seed) for seed in (1, 2))
     return not (np.array_equal(one.value, other.value) and np.array_equal(one.spend, other.spend))
 

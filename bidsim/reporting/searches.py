@@ -1,5 +1,6 @@
 """The summary of a search."""
 
+import itertools
 from collections.abc import Iterator
 from functools import partial
 
@@ -26,7 +27,7 @@ def summarise(search: Search) -> Summary:
         finding=search.finding,
         tables=[Table("The best settings", best), *compared.tables, _frontier(search, [*settings])],
         notes=list(dict.fromkeys([*search.notes, *compared.notes])),
-        charts=_charts(search),
+        charts=itertools.chain(_charts(search), compared.charts),
         data={
             "changes": search.changes,
             "finding": search.finding,
@@ -55,5 +56,3 @@ def _charts(search: Search) -> Iterator[Chart]:
     from bidsim.studies import figures
 
     yield Chart("Revenue against welfare", partial(figures.frontier, search))
-    yield Chart("What changes", partial(figures.differences, search.comparison))
-    yield Chart("Who gains and who loses", partial(figures.gains, search.comparison))

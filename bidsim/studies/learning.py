@@ -19,11 +19,21 @@ from bidsim.market.values import Descending, NormalMixture, Uniform
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 
 Instance = Literal["uniform", "descending", "curved"]
 Learners = Mapping[str, Bidder]  # by label
+
+UNIFORM = Uniform()
+
+
+def alone(
+    bidder: Bidder, mechanism: Mechanism, rounds: int, rivals: Any = UNIFORM, values: Any = UNIFORM
+) -> Market:
+    """One bidder against outside bids."""
+    return Market([bidder], mechanism, values, rounds=rounds, competing_bids=rivals)
 
 
 def market(learner: Bidder, instance: Instance, rounds: int, seed: int = 0) -> Market:
@@ -36,22 +46,15 @@ def market(learner: Bidder, instance: Instance, rounds: int, seed: int = 0) -> M
     values: Any
     rivals: Any
     if instance == "uniform":
-        values = rivals = Uniform()
+        values = rivals = UNIFORM
     elif instance == "descending":
         values, rivals = Descending(rounds=rounds), NormalMixture()
     elif instance == "curved":
-        values, rivals = _curved(rounds, seed)
+        values, rivals = curved(rounds, seed)
         values = values[:, None]
     else:
         raise InputError(unknown("instance", instance, get_args(Instance)))
-    return Market(
-        bidders=[learner],
-        mechanism=FirstPrice(),
-        values=values,
-        rounds=rounds,
-        competing_bids=rivals,
-        feedback=learner.feedback,
-    )
+    return alone(learner, FirstPrice(), rounds, rivals, values).replace(feedback=learner.feedback)
 
 
 def regret(learner: Bidder, instance: Instance, rounds: int, seeds: int) -> float:
@@ -80,13 +83,24 @@ def plot_regrets(
     ax: Axes, learners: Learners, instance: Instance, horizons: Sequence[int], seeds: int
 ) -> dict[str, float]:
     """Draw regret against horizon, and return the slope of each least-squares line in log-log."""
-    slopes = {}
-    for marker, (name, learner) in zip(style.MARKERS, learners.items(), strict=False):
-        regrets = [regret(learner, instance, rounds, seeds) for rounds in horizons]
-        slopes[name] = float(np.polyfit(np.log(horizons), np.log(regrets), 1)[0])
-        ax.loglog(
-            horizons, regrets, marker=marker, markersize=4, label=f"{name}: {slopes[name]:.2f}"
-        )
+    regrets = {
+        name: [regret(learner, instance, rounds, seeds) for rounds in horizons]
+        for name, learner in learners.items()
+    }
+    return plot_growth(ax, horizons, regrets)
+
+
+def growth(horizons: Any, amounts: Any) -> float:
+    """The exponent of the power of the horizon that fits the amounts best."""
+    return float(np.polyfit(np.log(horizons), np.log(amounts), 1)[0])
+
+
+def plot_growth(ax: Axes, horizons: Sequence[int], regrets: Mapping[str, Any]) -> dict[str, float]:
+    """Draw each learner's regrets at these horizons, and return their `growth`."""
+    slopes = {name: growth(horizons, each) for name, each in regrets.items()}
+    for marker, (name, slope) in zip(style.MARKERS, slopes.items(), strict=False):
+        label = f"{name}: {slope:.2f}"
+        ax.loglog(horizons, regrets[name], marker=marker, markersize=4, label=label)
     ax.set_xticks(horizons)
     ax.set_xticks([], minor=True)
     style.count_ticks(ax.xaxis)
@@ -97,7 +111,7 @@ def plot_regrets(
 def plot_bid_functions(ax: Axes, learners: Learners, rounds: int) -> dict[str, float]:
     """Draw what each learned on `"curved"`, and return her share of the best function's surplus."""
     best, values, shares = _best_on_curved(rounds, 0), np.linspace(0.005, 1, 200), {}
-    met, rivals = _curved(rounds, 0)
+    met, rivals = curved(rounds, 0)
     ax.scatter(met[:3000], rivals[:3000], s=2, color="#CCCCCC", label="rival bids")
     ax.plot(values, best.bid(values), color="black", linewidth=1, label="best Lipschitz")
     for index, (name, learner) in enumerate(learners.items()):
@@ -126,16 +140,8 @@ def plot_roi(
     earned["best linear rule"] = (1 - 1 / (4 * slopes**2)) / 2
     ax.plot(budgets, earned["best linear rule"], "--", color=style.GREY, label="best linear rule")
     for marker, (name, bidder) in zip(style.MARKERS, bidders.items(), strict=False):
-        runs = [
-            Market(
-                bidders=[bidder.replace(budget_per_round=budget)],
-                mechanism=FirstPrice(),
-                values=Uniform(),
-                rounds=rounds,
-                competing_bids=0.5,
-            ).run()
-            for budget in budgets
-        ]
+        budgeted = [bidder.replace(budget_per_round=budget) for budget in budgets]
+        runs = [alone(each, FirstPrice(), rounds, 0.5).run() for each in budgeted]
         earned[name] = np.array(
             [np.nan if r.roi_violation[0] else r.welfare / rounds for r in runs]
         )
@@ -144,14 +150,15 @@ def plot_roi(
     return earned
 
 
-def _curved(rounds: int, seed: int) -> tuple[Floats, Floats]:
+def curved(rounds: int, seed: int) -> tuple[Floats, Floats]:
+    """The values and the rival bids of that instance."""
     values, noise = np.random.default_rng(seed).random((2, rounds))
     return values, 0.3 * values + 0.1 + 0.1 * np.sin(6 * values) + 0.04 * (noise - 0.5)
 
 
 @functools.lru_cache(maxsize=64)
 def _best_on_curved(rounds: int, seed: int) -> BestFunction:
-    return best_lipschitz(*_curved(rounds, seed))
+    return best_lipschitz(*curved(rounds, seed))
 
 
 @functools.cache

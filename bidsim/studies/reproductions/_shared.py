@@ -1,30 +1,14 @@
-"""The markets and the fit that several reproductions share."""
-
-from typing import Any
+"""The markets that several reproductions share."""
 
 import numpy as np
 
 from bidsim.market.market import Market
-from bidsim.market.run import Run
 from bidsim.market.values import Constant, Uniform
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.mechanism import Mechanism
 
 # A fitted exponent may exceed a theorem's by this much, which is half the way from √T to T^(2/3).
 MARGIN = 1 / 12
-
-
-def alone(bidder: Bidder, mechanism: Mechanism, rounds: int, seed: int, rivals: Any = None) -> Run:
-    """One bidder whose values, and by default whose rival bids, are uniform on [0, 1]."""
-    rivals = Uniform() if rivals is None else rivals
-    market = Market(
-        bidders=[bidder],
-        mechanism=mechanism,
-        values=Uniform(),
-        rounds=rounds,
-        competing_bids=rivals,
-    )
-    return market.run(seed)
 
 
 def random_market(bidder: Bidder, mechanism: Mechanism, rounds: int, seed: int) -> Market:
@@ -51,8 +35,3 @@ def poor_and_rich(bidder: Bidder, mechanism: Mechanism, rich_value: float) -> Ma
         values=Constant(value=(1.0,) * poor + (rich_value,)),
         rounds=20_000,
     )
-
-
-def growth(horizons: Any, amounts: Any) -> float:
-    """The exponent of the power of the horizon that fits the amounts best."""
-    return float(np.polyfit(np.log(horizons), np.log(amounts), 1)[0])

@@ -11,23 +11,20 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bidsim.agents import BGPacing, FixedMultiplier, LipschitzROI, LipschitzROIBandit
-from bidsim.market.market import Market
 from bidsim.market.metrics.bid_functions import best_mixture
 from bidsim.market.values import Constant, HiddenBid
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.protocol.bidder import Bidder
-from bidsim.studies import learning
 from bidsim.studies.figures import style
+from bidsim.studies.learning import alone, growth, plot_roi
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._rules import RANDOM
-from bidsim.studies.reproductions._shared import MARGIN, alone, growth
+from bidsim.studies.reproductions._shared import MARGIN
 
 BUDGETS, ROUNDS = (0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.375, 0.45, 0.5, 0.6), 16_384
 QUARTER, SLACK = BUDGETS.index(0.25), -1
-SHORT, LONG = (
-    (1_024, 4_096, 16_384, 65_536),
-    (32_768, 262_144, 2_097_152),
-)  # full feedback is dearer
+SHORT = (1_024, 4_096, 16_384, 65_536)  # full feedback is dearer
+LONG = (32_768, 262_144, 2_097_152)
 
 
 def _hidden_value(hidden: int | None) -> float:
@@ -45,12 +42,12 @@ def reproduce() -> Findings:
         "Lipschitz, bandit feedback": LipschitzROIBandit(),
         "linear (BG pacing)": BGPacing(),
     }
-    earned = learning.plot_roi(ax, bidders, BUDGETS, ROUNDS)
+    earned = plot_roi(ax, bidders, BUDGETS, ROUNDS)
     best, learned, linear = (earned[k] for k in ("best mixture", "Lipschitz", "linear (BG pacing)"))
     linear_bound = (math.sqrt(5) - 1) / 4
     broken = sum(math.isnan(value) for name in bidders for value in earned[name])
     doubling = [FixedMultiplier(budget_per_round=each, multiplier=2) for each in BUDGETS]
-    runs = [alone(each, FirstPrice(), ROUNDS, 0, 0.5) for each in doubling]
+    runs = [alone(each, FirstPrice(), ROUNDS, 0.5).run() for each in doubling]
     overbidding = sum(run.roi_violation[0] > 0 for run in runs)
     pacing, lipschitz = "BG pacing, which is linear", "the Lipschitz learner"
     claims = [
@@ -95,8 +92,7 @@ def reproduce() -> Findings:
 def _poster_regret(bidder: Bidder, rounds: int, seed: int) -> float:
     """With ¼ a round to spend at ½ a win, no rule gets more than the higher half of her values."""
     values = np.random.default_rng([rounds, seed]).random((rounds, 1))
-    bidders = [bidder.replace(budget_per_round=0.25)]
-    run = Market(bidders=bidders, mechanism=FirstPrice(), values=values, competing_bids=0.5).run()
+    run = alone(bidder.replace(budget_per_round=0.25), FirstPrice(), rounds, 0.5, values).run()
     return float(np.sort(values[:, 0])[rounds // 2 :].sum() - run.welfare)
 
 
@@ -107,9 +103,8 @@ def _hidden_regret(bidder: Bidder, rounds: int, seed: int) -> float:
     draws = below.searchsorted(np.random.default_rng([rounds, seed]).random(rounds))
     counts = np.bincount(draws, minlength=len(bids))
     best = best_mixture([1.0] * len(bids), bids, rounds / 4, clicks=counts, steps=12 * steps).lower
-    bidders, values = [bidder.replace(budget_per_round=0.25)], Constant()
-    rivals = bids[draws]
-    market = Market(bidders=bidders, mechanism=FirstPrice(), values=values, competing_bids=rivals)
+    budgeted = bidder.replace(budget_per_round=0.25)
+    market = alone(budgeted, FirstPrice(), rounds, bids[draws], Constant())
     return best - market.run().welfare
 
 

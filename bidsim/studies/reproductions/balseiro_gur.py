@@ -14,9 +14,9 @@ from bidsim.mechanisms.second_price import SecondPrice
 from bidsim.protocol.bidder import Bidder
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
+from bidsim.studies.learning import alone, growth
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._rules import SHADING, TRUTHFUL
-from bidsim.studies.reproductions._shared import alone, growth
 
 HORIZONS = (4_000, 16_000, 64_000, 256_000)
 PHASES, DELTA = 4, 0.05
@@ -29,7 +29,8 @@ def reproduce() -> Findings:
 
 def _iid(ax: Axes) -> list[Claim]:
     pacer = AdaptivePacing(budget_per_round=1 / 24, theory=True)
-    audits = [[alone(pacer, SecondPrice(), t, seed).audit() for seed in range(4)] for t in HORIZONS]
+    markets = [alone(pacer, SecondPrice(), t) for t in HORIZONS]
+    audits = [[market.run(seed).audit() for seed in range(4)] for market in markets]
     regrets = [np.mean([each.knapsack_regret[0] for each in same]) for same in audits]
     knapsack = float(np.mean([each.knapsack_upper[0] for each in audits[-1]])) / HORIZONS[-1]
     ax.loglog(HORIZONS, regrets, "o-", label="measured")
@@ -38,7 +39,7 @@ def _iid(ax: Axes) -> list[Claim]:
     style.label(ax, "Regret against the hindsight knapsack", "rounds T", "regret, in utility")
     ax.legend(frameon=False, fontsize=9)
     exponent, truthful = growth(HORIZONS, regrets), TRUTHFUL[1].replace(budget_per_round=1 / 24)
-    lost = [alone(truthful, SecondPrice(), t, 0).audit().knapsack_regret[0] for t in HORIZONS]
+    lost = [alone(truthful, SecondPrice(), t).run().audit().knapsack_regret[0] for t in HORIZONS]
     control = TRUTHFUL[0], growth(HORIZONS, lost)
     return [
         Claim.near(

@@ -5,7 +5,6 @@ from matplotlib.axes import Axes
 
 from bidsim.agents.competitive import CompetitiveLearner
 from bidsim.agents.valuations import Concave
-from bidsim.market.market import Market
 from bidsim.market.metrics.guarantees.bounds import poa_bound
 from bidsim.market.run import Run
 from bidsim.market.values import Constant
@@ -13,9 +12,10 @@ from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.protocol.bidder import Bidder
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
+from bidsim.studies.learning import alone
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._rules import RANDOM, SHADING
-from bidsim.studies.reproductions._shared import alone, poor_and_rich, random_market
+from bidsim.studies.reproductions._shared import poor_and_rich, random_market
 
 THETA, ROUNDS = 1 / 64, 1024
 LEARNER = CompetitiveLearner(theory=True)
@@ -73,13 +73,7 @@ def _runs(bidder: Bidder) -> list[Run]:
 
 def _against_a_dear_rival(bidder: Bidder) -> float:
     """Her γ × B/T with a value of 1, against a bid of 0.7, with half a unit to spend a round."""
-    market = Market(
-        bidders=[bidder.replace(budget_per_round=0.5)],
-        mechanism=FirstPrice(),
-        values=Constant(),
-        rounds=20_000,
-        competing_bids=0.7,
-    )
+    market = alone(bidder.replace(budget_per_round=0.5), FirstPrice(), 20_000, 0.7, Constant())
     return float(market.run().audit().gamma[0] * 0.5)
 
 
@@ -126,7 +120,7 @@ def _submodular() -> Claim:
 def _learner() -> list[Claim]:
     """Against uniform rivals λ earns λ(1 − λ)/3 a round and spends λ²/3, so ρ = 1/48 allows 1/4."""
     run, other = (
-        alone(rule.replace(budget_per_round=1 / 48), FirstPrice(), 100_000, 1)
+        alone(rule.replace(budget_per_round=1 / 48), FirstPrice(), 100_000).run(1)
         for rule in (LEARNER, RANDOM[1])
     )
     row, control = run.audit().iloc[0], (RANDOM[0], other.utility[0] / other.rounds)

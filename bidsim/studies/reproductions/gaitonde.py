@@ -13,9 +13,10 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.scenarios.scenario import load
 from bidsim.studies.figures import style
+from bidsim.studies.learning import alone, growth
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._rules import RANDOM, SHADING, TRUTHFUL
-from bidsim.studies.reproductions._shared import alone, growth, poor_and_rich, random_market
+from bidsim.studies.reproductions._shared import poor_and_rich, random_market
 
 AUCTIONS = {
     "first price": FirstPrice(),
@@ -74,8 +75,9 @@ def _tracking(ax: Axes) -> list[Claim]:
     rounds, rate = 400_000, 1 / 96
     rivals = np.random.default_rng(0).random(rounds) * np.repeat([1, 4], rounds // 2)
     pacer = BGPacing(budget_per_round=rate, step=1 / (rate * rounds**0.5))
-    run = alone(pacer, SecondPrice(), rounds, 1, rivals)
-    truthful = alone(TRUTHFUL[1].replace(budget_per_round=rate), SecondPrice(), rounds, 1, rivals)
+    run = alone(pacer, SecondPrice(), rounds, rivals).run(1)
+    unpaced = TRUTHFUL[1].replace(budget_per_round=rate)
+    truthful = alone(unpaced, SecondPrice(), rounds, rivals).run(1)
     row, path = run.audit().iloc[0], perfect_pacing_path(run, 0)
     ax.plot(run.trace.rounds, run.trace.pacing_multipliers[:, 0], label="the pacer's")
     edges, perfect = [0, *(each.stop for each in path)], [each.pacing_multiplier for each in path]
@@ -97,7 +99,7 @@ def _regret(ax: Axes) -> list[Claim]:
 
     def regrets_of(bidder: Bidder, auction: str, rate: float) -> list[float]:
         own = bidder.replace(budget_per_round=rate)
-        runs = [[alone(own, AUCTIONS[auction], t, seed) for seed in range(4)] for t in HORIZONS]
+        runs = [[alone(own, AUCTIONS[auction], t).run(seed) for seed in range(4)] for t in HORIZONS]
         return [float(np.mean([run.rounds / 6 - run.welfare for run in same])) for same in runs]
 
     claims = []
@@ -119,7 +121,7 @@ def _switching_regret(bidder: Bidder, rounds: int, phases: int) -> float:
     rate, tops = 1 / 96, np.resize([1, 4], phases)[np.arange(rounds) * phases // rounds]
     perfect = (np.sqrt(6 * rate * tops) / (3 * tops)).sum()
     own, rivals = bidder.replace(budget_per_round=rate), np.random.default_rng(0).random(rounds)
-    return float(perfect - alone(own, SecondPrice(), rounds, 1, rivals * tops).welfare)
+    return float(perfect - alone(own, SecondPrice(), rounds, rivals * tops).run(1).welfare)
 
 
 def _path_length(ax: Axes) -> Claim:

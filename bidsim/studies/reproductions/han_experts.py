@@ -13,12 +13,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from bidsim.agents import SEW
-from bidsim.market.market import Market
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.studies.figures import style
+from bidsim.studies.learning import alone, curved, growth
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._shared import MARGIN, growth
+from bidsim.studies.reproductions._shared import MARGIN
 
 DEPTH = 3  # the cover has 2³ cells of values, and 2³ bids
 HORIZONS = (256, 1_024, 4_096)
@@ -96,20 +96,14 @@ def chew(functions: Ints, values: Floats, rivals: Floats, depth: int = 0) -> Flo
 
 def _chaining(ax: Axes) -> list[Claim]:
     functions, rounds = cover(DEPTH), HORIZONS[-1]
-    values, noise = np.random.default_rng(0).random((2, rounds))
-    rivals = 0.3 * values + 0.1 + 0.1 * np.sin(6 * values) + 0.04 * (noise - 0.5)
+    values, rivals = curved(rounds, 0)
     # To save memory, the functions that bid more than any rival ever does are left out.
     functions = functions[functions.max(axis=1) <= math.ceil(rivals.max() * 2**DEPTH)]
     rewards = rewards_of(functions, values, rivals)
     best = rewards.cumsum(axis=0).max(axis=1)[np.subtract(HORIZONS, 1)]
     rates = np.sqrt(8 * math.log(len(functions)) / np.arange(1, rounds + 1))
-    market = Market(
-        bidders=[SEW(levels=DEPTH - 1, theory=True, max_value=1)],
-        mechanism=FirstPrice(),
-        values=values[:, None],
-        competing_bids=rivals,
-    )
-    trace = market.run(trace="full").trace
+    sew = SEW(levels=DEPTH - 1, theory=True, max_value=1)
+    trace = alone(sew, FirstPrice(), rounds, rivals, values[:, None]).run(trace="full").trace
     totals = {
         "Hedge over the cover": hedge(rewards, rates).cumsum(),
         "ChEW": chew(functions, values, rivals).cumsum(),

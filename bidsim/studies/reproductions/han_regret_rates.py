@@ -21,7 +21,7 @@ from bidsim.studies import learning
 from bidsim.studies.figures import style
 from bidsim.studies.reproductions import Claim, Findings
 from bidsim.studies.reproductions._rules import RANDOM, Adversary
-from bidsim.studies.reproductions._shared import MARGIN, growth
+from bidsim.studies.reproductions._shared import MARGIN
 
 HORIZONS, SEEDS = (3_000, 10_000, 30_000, 100_000), 4
 LEARNERS: dict[str, Bidder] = {
@@ -110,12 +110,6 @@ def adversarial_regret(learner: Bidder, rounds: int) -> float:
 def _adversary(ax: Axes) -> dict[str, float]:
     learners = {name: LEARNERS[name] for name in ("SEW", "IS-UCB", "UCB-CL")}
     learners["EXP3-CL, no cross-learning"] = EXP3CL(cross_learning=False)
-    slopes = {}
-    for marker, (name, learner) in zip(style.MARKERS, learners.items(), strict=False):
-        regrets = [adversarial_regret(learner, rounds) for rounds in HORIZONS]
-        slopes[name] = growth(HORIZONS, regrets)
-        label = f"{name}: {slopes[name]:.2f}"
-        ax.loglog(HORIZONS, regrets, marker=marker, markersize=4, label=label)
+    regrets = {name: [adversarial_regret(x, t) for t in HORIZONS] for name, x in learners.items()}
     style.label(ax, "An adversary who adapts", "rounds T", "regret against the best function")
-    ax.legend(title="fitted slope", fontsize=8, title_fontsize=8, frameon=False)
-    return slopes
+    return learning.plot_growth(ax, HORIZONS, regrets)

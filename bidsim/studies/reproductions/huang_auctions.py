@@ -18,8 +18,8 @@ from bidsim.mechanisms.samples import Discrete
 from bidsim.mechanisms.samples.known import as_marginal
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
+from bidsim.studies.learning import growth
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._shared import growth
 
 SIZES = (100, 1_000, 10_000)
 BIDDERS, SAMPLES_EACH = (8, 16, 32), (100, 400, 1600)

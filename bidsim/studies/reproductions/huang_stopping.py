@@ -15,8 +15,8 @@ from bidsim.mechanisms.samples import (
 )
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
+from bidsim.studies.learning import growth
 from bidsim.studies.reproductions import Claim, Findings
-from bidsim.studies.reproductions._shared import growth
 
 KERTZ = 0.7454403  # 1 / β, where ∫₀¹ dy / (y (1 − ln y) + β − 1) = 1
 

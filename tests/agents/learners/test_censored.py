@@ -4,7 +4,8 @@ import pytest
 from bidsim.agents import ISUCB, MSE, ExploreThenCommit
 from bidsim.protocol.bidder import Auction
 from bidsim.studies import learning
-from bidsim.studies.reproductions._shared import MARGIN, growth
+from bidsim.studies.learning import growth
+from bidsim.studies.reproductions._shared import MARGIN
 
 
 def test_explore_then_commit_watches_and_then_bids_the_price(play):
