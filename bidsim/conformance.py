@@ -146,7 +146,8 @@ def _check_bidder(bidder: Bidder, values: Floats) -> None:
 
 
 def _unbudgeted(mechanism: Mechanism, values: Floats, **options: Any) -> Market:
-    return Market([Truthful()] * values.shape[1], mechanism, values, **options)
+    bidders: list[Bidder] = [Truthful()] * values.shape[1]
+    return Market(bidders=bidders, mechanism=mechanism, values=values, **options)
 
 
 def _check_mechanism(mechanism: Mechanism, values: Floats) -> None:

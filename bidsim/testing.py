@@ -182,25 +182,24 @@ def _text(baseline: dict[str, Any]) -> str:
 def _read(file: Path, updating: bool) -> dict[str, Any]:
     try:
         stored = json.loads(file.read_bytes())
-        if stored["format"] == FORMAT and stored["format_version"] != FORMAT_VERSION:
-            if updating:
-                return {}
-            raise InputError(
-                f"{file} has format version {stored['format_version']}, and this bidsim reads "
-                f"{FORMAT_VERSION}; rewrite it with {UPDATE}=1"
-            )
-        if stored["format"] == FORMAT:
+        is_baseline, version = stored["format"] == FORMAT, stored["format_version"]
+        if is_baseline and version == FORMAT_VERSION:
             names = _METRICS if "welfare" in stored["metrics"] else HEADLINES
             return {
                 "seeds": stored["seeds"],
                 "metrics": {name: np.array(stored["metrics"][name], float) for name in names},
                 "bidders": {name: np.array(row, float) for name, row in stored["bidders"].items()},
             }
-    except InputError:
-        raise
     except (ValueError, KeyError, TypeError, AttributeError):
-        pass
-    raise InputError(f"{file} is not a bidsim baseline; delete it or choose another path")
+        is_baseline = False
+    if not is_baseline:
+        raise InputError(f"{file} is not a bidsim baseline; delete it or choose another path")
+    if updating:
+        return {}
+    raise InputError(
+        f"{file} has format version {version}, and this bidsim reads {FORMAT_VERSION}; "
+        f"rewrite it with {UPDATE}=1"
+    )
 
 
 def _what_moved(old: dict[str, Any], new: dict[str, Any], tolerance: float) -> list[str]:

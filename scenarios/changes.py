@@ -149,7 +149,8 @@ def _names_one_bidder(table: Table, path: list[str]) -> bool:
 def _precedence(key: str) -> tuple[int, bool, bool]:
     parts = _split(key)
     one_of_list = len(parts) > 2 and parts[0] in LISTS
-    return len(parts) - one_of_list, parts[-1] != "kind", one_of_list
+    depth = len(parts) - 1 if one_of_list else len(parts)
+    return depth, parts[-1] != "kind", one_of_list
 
 
 def _change(node: Any, holder: str, path: list[str], value: Any) -> None:

@@ -1,6 +1,7 @@
 """The summary of a search."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -48,7 +49,7 @@ def _frontier(search: Search, keys: list[str]) -> Table:
             for name in ("welfare", "revenue")
         }
         rows.append({"evaluation": int(row["evaluation"])} | settings | moved)
-    step = -(-len(rows) // _MOST_ROWS)
+    step = math.ceil(len(rows) / _MOST_ROWS)
     return Table("Along the frontier, under the search's own seeds", rows[::-step][::-1])
 
 

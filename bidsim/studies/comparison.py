@@ -77,10 +77,8 @@ def two_sides(scenario: Source, against: Source | Mapping[str, Any]) -> tuple[li
     else:
         other = Cell(SIDES[1:], sources.opened(against), {})
         title = sources.name_of(other.source)
-    return [
-        Cell(SIDES[:1], base, {}),
-        other,
-    ], f"{sources.name_of(base)} against {shortened(title, 120)}"
+    cells = [Cell(SIDES[:1], base, {}), other]
+    return cells, f"{sources.name_of(base)} against {shortened(title, 120)}"
 
 
 def resampled_sides(cells: Sequence[Cell], markets: Sequence[Market]) -> list[Cell]:

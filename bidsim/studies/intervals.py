@@ -43,9 +43,16 @@ def estimate(samples: Floats, shared: float = 0.0, resamples: Floats | None = No
         common = spread if resamples is None else ((resamples - samples) ** 2).mean(axis=0)
         error = np.sqrt(spread / count + shared * common)
         error = np.where(error < ROUNDING * np.abs(mean), np.nan, error)
-        margin = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2) * error
+        margin = t_quantile(count - 1) * error
         p_value = 2 * special.stdtr(count - 1, -np.abs(mean / error))
         return Estimate(mean, mean - margin, mean + margin, np.where(mean == 0, 1.0, p_value))
+
+
+def t_quantile(freedom: float, confidence: float = CONFIDENCE) -> float:
+    """How many standard errors an interval reaches to either side."""
+    from scipy import special
+
+    return float(special.stdtrit(freedom, (1 + confidence) / 2))
 
 
 def discoveries(p_values: Floats) -> Any:

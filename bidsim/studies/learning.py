@@ -33,7 +33,9 @@ def alone(
     bidder: Bidder, mechanism: Mechanism, rounds: int, rivals: Any = UNIFORM, values: Any = UNIFORM
 ) -> Market:
     """One bidder against outside bids."""
-    return Market([bidder], mechanism, values, rounds=rounds, competing_bids=rivals)
+    return Market(
+        bidders=[bidder], mechanism=mechanism, values=values, rounds=rounds, competing_bids=rivals
+    )
 
 
 def market(learner: Bidder, instance: Instance, rounds: int, seed: int = 0) -> Market:

@@ -51,6 +51,6 @@ def write_report(result: Any, path: Location, scenario: Scenario | None = None) 
         write_page(scoreboards.summarise(result, every_market=True), path)
     else:
         raise InputError(
-            "a report is of a Run, a Sweep, a Comparison, an Experiment or a Search, not a "
-            f"{type(result).__name__}; run_sweep and load_sweep give a Sweep"
+            "a report is of a Run, a Sweep, a Comparison, an Experiment, a Search, a Validation or "
+            f"a scoreboard, not a {type(result).__name__}; run_sweep and load_sweep give a Sweep"
         )

@@ -42,13 +42,13 @@ def _index(marginal: Marginal, cost: float) -> float:
 def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) -> float:
     """The expected best prize less the costs paid, under Weitzman's rule with any `indices`."""
     marginals = as_marginals(distributions)
-    bars = numbers("indices", indices, len(marginals), signed=True)
-    fees = numbers("costs", costs, len(marginals))
-    order = [i for i in np.argsort(-bars, kind="stable") if bars[i] > 0]
+    indices = numbers("indices", indices, len(marginals), signed=True)
+    costs = numbers("costs", costs, len(marginals))
+    order = [i for i in np.argsort(-indices, kind="stable") if indices[i] > 0]
     if not order:
         return 0.0
     boxes = [marginals[i] for i in order]
-    opened = _chances_of_opening(boxes, bars[order])
+    opened = _chances_of_opening(boxes, indices[order])
 
     def gain(x: Floats) -> Floats:
         """The chance that some box is opened and lifts the best prize from x or less past x."""
@@ -59,8 +59,8 @@ def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) ->
             best_at_most *= 1 - above
         return total
 
-    cuts = bars[order][np.isfinite(bars[order])]
-    return integral(gain, boxes, cuts=cuts) - float(opened @ fees[order])
+    cuts = indices[order][np.isfinite(indices[order])]
+    return integral(gain, boxes, cuts=cuts) - float(opened @ costs[order])
 
 
 def _chances_of_opening(boxes: Sequence[Marginal], indices: Floats) -> Floats:

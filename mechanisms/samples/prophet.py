@@ -46,9 +46,9 @@ def prophet_value(distributions: Any) -> float:
 def stopping_value(thresholds: ArrayLike, distributions: Any) -> float:
     """The expectation of the first prize that reaches its threshold, or of zero if none does."""
     marginals, value = as_marginals(distributions), 0.0
-    bars = numbers("thresholds", thresholds, len(marginals), signed=True)
-    for marginal, bar in zip(marginals[::-1], bars[::-1].tolist(), strict=True):
-        if bar < np.inf:
-            bar = max(bar, 0.0)
-            value += marginal.excess(bar) + marginal.tail(bar) * (bar - value)
+    thresholds = numbers("thresholds", thresholds, len(marginals), signed=True)
+    for marginal, threshold in zip(marginals[::-1], thresholds[::-1].tolist(), strict=True):
+        if threshold < np.inf:
+            least = max(threshold, 0.0)
+            value += marginal.excess(least) + marginal.tail(least) * (least - value)
     return float(value)

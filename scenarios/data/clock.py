@@ -74,4 +74,6 @@ def hours_since(origin: datetime | None, date: datetime, text: str, is_end: bool
     whole_day = is_end and ":" not in text and date.hour == date.minute == 0
     zone = origin.tzinfo or UTC
     since = date.replace(tzinfo=date.tzinfo or zone) - origin.replace(tzinfo=zone)
-    return (since + timedelta(days=whole_day)) / timedelta(hours=1)
+    if whole_day:
+        since += timedelta(days=1)
+    return since / timedelta(hours=1)

@@ -116,7 +116,7 @@ def _convert_workbook(path: Path, copy: Path, sheet: str | None, decimal: str) -
             while row and not row[-1]:
                 row.pop()
             width = max(width, len(row))  # a workbook leaves out the empty cells at a row's end
-            writer.writerow(row and row + [""] * (width - len(row)))
+            writer.writerow(row + [""] * (width - len(row)) if row else [])
 
 
 def _sheet_rows(path: Path, name: str | None, decimal: str) -> Iterator[list[str]]:

@@ -125,7 +125,7 @@ def find_layout(
         top, header = max(range(len(head)), key=lambda k: (matches(head[k]), head[k].filled)), True
     else:
         top, header = _top_row(head, numeric, delimiter, header)
-    data = head[top + header :]
+    data = head[top + 1 :] if header else head[top:]
     if not data:
         raise InputError(f"{file.name} has no rows of data")
     longest = max(len(row.cells) for row in head)

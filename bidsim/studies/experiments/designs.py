@@ -45,7 +45,9 @@ class Design:
     def refusal(self, control: Market, treatment: Market) -> str:
         """Why it cannot set the two side by side, if it cannot."""
         beyond = ", ".join(sorted(_differing(control, treatment) - self.changeable))
-        return beyond and f"a {self.name} cannot express a change of {beyond}: {self.reason}"
+        if not beyond:
+            return ""
+        return f"a {self.name} cannot express a change of {beyond}: {self.reason}"
 
     def check(self, timeline: Timeline) -> None:
         """Raise `InputError` if its settings do not fit the run."""

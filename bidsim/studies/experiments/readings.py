@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from bidsim.protocol.plugin import Floats
-from bidsim.studies.intervals import CONFIDENCE
+from bidsim.studies.intervals import t_quantile
 
 # Each metric's name among a run's totals.
 METRICS = {
@@ -37,7 +36,7 @@ def readings(totals: Mapping[str, Floats], sizes: Floats, treated: Any) -> dict[
             parts = variances * [ratio**2, 1] / means[0] ** 2
             error = math.sqrt(parts.sum())
             freedom = parts.sum() ** 2 / (parts**2 / (counts - 1)).sum()
-        margin = error and special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * error
+        margin = t_quantile(freedom) * error if error else 0.0
         found = {"estimate": ratio - 1, "error": error, "margin": margin}
         columns |= {f"{metric}_{key}": float(x) for key, x in found.items()}
     return columns

@@ -15,7 +15,7 @@ from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
 from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
-from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate
+from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate, t_quantile
 from bidsim.studies.notes import RECORDED, warmup_notes
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
@@ -32,6 +32,7 @@ _IN_BRIEF = {
 _DOUBT_OF_BIAS, _DOUBT_OF_SPREAD, _DOUBT_OF_COVERAGE = 0.001, 0.002, 0.02
 _NEGLIGIBLE = 1e-3  # a smaller bias is not named, unless it spoils the coverage
 _AMOUNTS = METRICS | {"welfare": "value"}  # the truth needs no luck of the draw
+_READ = ["estimate", "error", "margin", "lasting"]
 _WARNINGS = {
     "biased": "is biased for {}",
     "too narrow": "has a usual interval that holds the truth less than 95% of the time for {}",
@@ -88,23 +89,22 @@ class Experiment:
     def _readings(self, design: str, metric: str) -> pd.DataFrame:
         runs = self.sweep.runs
         rows = runs[runs["side"] == design].set_index("seed").loc[self.seeds]
-        keys = ("estimate", "error", "margin", "lasting")
-        found = rows.reindex(columns=[f"{metric}_{key}" for key in keys]).astype(float)
+        found = rows.reindex(columns=[f"{metric}_{key}" for key in _READ]).astype(float)
         labels = pd.DataFrame({"design": design, "metric": metric, "seed": self.seeds})
-        return labels.join(found.set_axis(keys, axis=1).reset_index(drop=True))
+        return labels.join(found.set_axis(_READ, axis=1).reset_index(drop=True))
 
     def _row(self, readings: pd.DataFrame) -> dict[str, Any]:
-        design, metric, _ = readings.iloc[0][:3]
+        design, metric = readings["design"].iloc[0], readings["metric"].iloc[0]
         totals = np.array([side[self._amounts[metric]] for side in self._totals], float)
         base, against = totals[:2]
-        estimates, errors, margins, lasting = readings.iloc[:, 3:].to_numpy().T
+        estimates, errors, margins, lasting = readings[_READ].to_numpy().T
         count, truth = len(base), against.sum() / base.sum() - 1
         with np.errstate(invalid="ignore"):
             # Each seed's launch meets the same traffic as its experiment, so their errors pair.
             launch_errors, *resampled = (totals[1::2] - (1 + truth) * totals[::2]) / base.mean()
             launch = estimate(launch_errors, self._shared, *resampled)
             paired = estimates - launch_errors
-            quantile = special.stdtrit(count - 1, (1 + CONFIDENCE) / 2)
+            quantile = t_quantile(count - 1)
             covered = np.where(
                 margins >= 0, np.abs(estimates - truth) <= margins + ROUNDING, np.nan
             )
@@ -193,10 +193,9 @@ def _verdict(row: dict[str, Any], count: int) -> str:
         return "no interval"
     covered = round(np.nan_to_num(row["coverage"], nan=1) * count)
     missing = special.bdtr(covered, count, CONFIDENCE) < _DOUBT_OF_COVERAGE
-    quantiles = special.stdtrit(count - 1, [1 - _DOUBT_OF_BIAS / 2, (1 + CONFIDENCE) / 2])
-    least = row["bias_margin"] * quantiles[0] / quantiles[1]
-    if missing:  # something is wrong, so less is needed to say what
-        least = row["bias_margin"]
+    least = row["bias_margin"]
+    if not missing:  # if something is wrong, less is needed to say what
+        least *= t_quantile(count - 1, 1 - _DOUBT_OF_BIAS) / t_quantile(count - 1)
     if abs(row["bias"]) > max(least, ROUNDING if missing else _NEGLIGIBLE):
         return "biased"
     if math.isnan(row["coverage"]):

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from bidsim.studies.figures import style
-from bidsim.studies.formatting import heading
+from bidsim.studies.formatting import change, heading
 
 if TYPE_CHECKING:
     from bidsim.studies.comparison import Comparison
@@ -26,15 +26,15 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     """Each metric's paired difference and its 95% interval, as a share of the base's mean."""
     rows = comparison.metrics_in_order
     rows = rows[np.isfinite(rows["relative"])]
-    ax, change = _forest(ax), rows["relative"].to_numpy()
+    ax, shares = _forest(ax), rows["relative"].to_numpy()
     margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
     ax.errorbar(
-        change, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3, zorder=4
+        shares, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3, zorder=4
     )
-    for at, each in enumerate(change):
+    for at, each in enumerate(shares):
         above: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
         behind = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
-        ax.annotate(f"{each:+.2%}", (each, at), (0, 6), bbox=behind, **above)
+        ax.annotate(change(each), (each, at), (0, 6), bbox=behind, **above)
     ax.set_yticks(range(len(rows)), [style.literal(heading(name)) for name in rows.index])
     ax.set_ylim(len(rows) - 0.5, -0.7)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -47,11 +47,11 @@ def gains(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     Those for whom nothing changes are left out. Many bidders are shown by rank, unnamed.
     """
     rows = comparison.changed
-    ax = style.label(_forest(ax) if len(rows) else style.axes(ax), "Who gains and who loses")
     if not len(rows):
+        ax = style.label(style.axes(ax), "Who gains and who loses")
         style.note(ax, "nothing changes for any bidder")
         return ax
-    named = len(rows) <= _MOST_NAMED
+    ax, named = _forest(ax), len(rows) <= _MOST_NAMED
     for verdict, (colour, marker) in _VERDICTS.items():
         own = rows[rows["verdict"] == verdict]
         if len(own):

@@ -1,5 +1,6 @@
 """Who set whose price, and who targets what: as drawings when small, and as matrices when large."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -145,7 +146,7 @@ def _links(market: Market) -> tuple[Any, Any]:
 def _pooling(count: int, most: int) -> Any:
     """The matrix that adds up `count` rows in at most `most` runs of neighbours."""
     each = np.arange(count)
-    return sparse.csr_array((np.ones(count), (each // -(-count // most), each)))
+    return sparse.csr_array((np.ones(count), (each // math.ceil(count / most), each)))
 
 
 def _heat(ax: Axes, cells: Any, rows: list[Any], columns: list[Any], unit: str) -> None:

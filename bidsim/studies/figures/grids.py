@@ -1,5 +1,6 @@
 """Figures of a sweep's table of runs."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -149,7 +150,7 @@ def _short(value: Any, digits: int = 6) -> str:
 
 def _ticks(axis: Any, steps: Sequence[Any]) -> None:
     """Name the positions 0, 1, 2 and so on, or as many of them as fit."""
-    shown = range(0, len(steps), -(-len(steps) // _MOST_TICKS))
+    shown = range(0, len(steps), math.ceil(len(steps) / _MOST_TICKS))
     for digits in (3, 6, 10):  # as few as tell them apart
         labels = [_short(steps[each], digits) for each in shown]
         if len(set(labels)) == len(labels):

@@ -82,10 +82,13 @@ class StandardMarket:
 
     @property
     def group(self) -> str:
-        marks = (self.drift, self.delay, self.daily, self.roi_target)
-        return next(
-            (group for group, mark in zip(GROUPS[1:], marks, strict=True) if mark), GROUPS[0]
-        )
+        if self.drift:
+            return "drifting"
+        if self.delay:
+            return "delayed"
+        if self.daily:
+            return "daily"
+        return "roi" if self.roi_target else "stationary"
 
     @property
     def name(self) -> str:

@@ -66,7 +66,11 @@ class Search:
             kept = "keeps" if bound.sign * (found - bound.limit) >= 0 else "misses"
             notes.append(f"Bound: {bound}. Under the other seeds it {kept} it, at {change(found)}.")
         settings = self.space.columns(self.changes)
-        ends = [x.label for x in self.space.ranges if settings[x.label] in (x.low or None, x.high)]
+        ends = [
+            each.label
+            for each in self.space.ranges
+            if settings[each.label] == each.high or settings[each.label] == each.low != 0
+        ]
         if ends:
             notes.append(
                 f"At an end of its range: {', '.join(ends)}. A wider one may give better "

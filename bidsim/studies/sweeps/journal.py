@@ -213,8 +213,8 @@ class Journal:
     def discard(self) -> None:
         """Leave the folder free for another study."""
         self.close()
-        for name in reversed(FILES):
-            if self.folder:
+        if self.folder:
+            for name in reversed(FILES):
                 (self.folder / name).unlink(missing_ok=True)
 
     def add(self, results: list[Result]) -> None:

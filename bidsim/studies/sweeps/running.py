@@ -120,12 +120,8 @@ class Runner:
         self.journal.add(batch)
         self._done += len(batch)
         under_way = self._done < self.results.planned
-        if (
-            self.journal.folder
-            and batch
-            and under_way
-            and (now := time.monotonic()) > self._export_due
-        ):
+        now = time.monotonic()
+        if self.journal.folder and batch and under_way and now > self._export_due:
             self.journal.export()
             self._export_due = now + 100 * (time.monotonic() - now)  # so it takes 1% of the time
         if self._progress:

@@ -80,10 +80,10 @@ class Study:
 
         return {text(cell): cell for cell in self.cells}.values()
 
-    def code(self) -> list[Any]:
-        """All that may hold the user's own code or Python objects."""
-        live = [cell[1:3] for cell in self.cells if not isinstance(cell.source, Scenario)]
-        return [self.classes, self.measure, live]
+    def python_objects(self) -> list[Any]:
+        """All but its `classes` that may hold the user's own code or objects."""
+        cells = [cell for cell in self.cells if not isinstance(cell.source, Scenario)]
+        return [self.measure, [(cell.source, cell.changes) for cell in cells]]
 
     def check(self) -> tuple[float, list[str]]:
         """Refuse a value that works in no cell, as a typing mistake.
@@ -137,7 +137,7 @@ class Study:
         return {
             "data_files": self.files,
             "plugins": {cls.kind: fingerprint(cls) for cls in self.classes},
-            "python_objects": fingerprint(self.code()[1:]),
+            "python_objects": fingerprint(self.python_objects()),
             "changes": fingerprint([as_json(each) for each in changes]),
             "bidsim_source": simulator_digest(),
         }

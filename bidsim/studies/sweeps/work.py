@@ -149,7 +149,7 @@ def _columns(measured: Any) -> dict[str, float]:
 
 def pack(study: Study) -> bytes:
     """A study for workers, with the user's code by value: they need none of the user's modules."""
-    reached = Fingerprint(study.code())
+    reached = Fingerprint([study.classes, *study.python_objects()])
     # A worker has no module to look postponed annotations up in.
     annotations = {cls: own_annotations(cls) for cls in reached.classes}
     names = reached.modules - {"__main__", *cloudpickle.list_registry_pickle_by_value()}
