@@ -17,7 +17,7 @@ from bidsim.market.run import Run
 from bidsim.mechanisms.first_price import FirstPrice
 from bidsim.mechanisms.gsp import GSP
 from bidsim.protocol.bidder import Bidder
-from bidsim.protocol.errors import PlainPythonWarning, PluginError
+from bidsim.protocol.errors import InputError, PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import AnyPlugin, Floats, refuse_class
 from bidsim.protocol.valuation import Valuation
@@ -43,6 +43,12 @@ def check_plugin(
     judged in expectation.
     """
     refuse_class(plugin)
+    levers = (plugin.reserve, plugin.boosts) if isinstance(plugin, Mechanism) else ()
+    if not all(isinstance(lever, float | tuple) for lever in levers):
+        raise InputError(
+            "the check makes up its own auctions, so give the reserve and the boosts as one "
+            "number, or a list"
+        )
     rng = np.random.default_rng(0)
     values = rng.random((_ROUNDS, bidders)) * (rng.random((_ROUNDS, bidders)) < 0.8)
     try:

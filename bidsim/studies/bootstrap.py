@@ -1,12 +1,17 @@
 """The sampling error of recorded data, from runs on resamples of it."""
 
+from typing import Any
+
 import numpy as np
 
 from bidsim.market.campaigns import Campaigns
+from bidsim.market.events import Change
 from bidsim.market.market import Market
-from bidsim.market.rates import RATES
-from bidsim.market.values import Recorded
+from bidsim.market.predictors import Predictor
+from bidsim.market.rates import RATES, as_source
+from bidsim.market.values import Generated
 from bidsim.market.values.resampling import resampling_windows
+from bidsim.protocol.levers import Signal, is_by_bid
 
 
 def is_replayed(market: Market) -> bool:
@@ -29,15 +34,34 @@ def resampled(market: Market) -> Market:
     outcomes = {name: np.asarray(part)[rows] for name, part in (data.outcomes or {}).items()}
     values = data.replace(resample=True, outcomes=outcomes or None, **used)
     arrivals = market.arrivals[rows] if np.ndim(market.arrivals) else market.arrivals
-    count = values.values.shape[0]
-    rates = {name: getattr(market, name) for name in RATES}
-    rates = {
-        name: rate.replace(values=rate.values[rows]) if isinstance(rate, Recorded) else rate
-        for name, rate in rates.items()
-    }
+    rates = {name: _first_rows(name, getattr(market, name), market) for name in RATES}
     return market.replace(
-        values=values, rounds=count, competing_bids=rivals, arrivals=arrivals, **rates
+        values=values,
+        rounds=values.values.shape[0],
+        competing_bids=rivals,
+        arrivals=arrivals,
+        mechanism=_with_first_rows(market.mechanism, market),
+        events=[_with_first_rows(x, market) if isinstance(x, Change) else x for x in market.events],
+        **rates,
     )
+
+
+def _first_rows(name: str, given: Any, market: Market) -> Any:
+    """A rate or a lever, without the rows of the data that the market does not reach."""
+    if not is_by_bid(given) or isinstance(given, Generated | Predictor | Signal):
+        return given
+    source: Any = as_source(name, given, market)
+    return source.replace(values=source.values[: market.rounds])
+
+
+def _with_first_rows(holder: Any, market: Market) -> Any:
+    """A mechanism or a change, with the same done to its levers."""
+    given = holder.parameters()
+    by_bid = [name for name in ("reserve", "boosts") if is_by_bid(given.get(name))]
+    changes = {name: _first_rows(name, given[name], market) for name in by_bid}
+    if "mechanism" in given:
+        changes["mechanism"] = _with_first_rows(given["mechanism"], market)
+    return holder.replace(**changes) if changes else holder
 
 
 def sampling_variance(market: Market, seed: int) -> float:

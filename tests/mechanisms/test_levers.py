@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from bidsim import Change, InputError, Market, Segments, Signal
+from bidsim import Change, InputError, Market, Segments, Signal, check_plugin
 from bidsim.agents import FixedMultiplier
 from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import GSP, Myerson, Randomised
@@ -46,6 +46,12 @@ def test_a_boost_by_signal_is_in_the_unit_of_the_scores():
     run = Market(PAIR, mechanism, [[4, 3]], ctr=0.5).run()
     # The scores are 0.5 × 1.25 × (4, 3), and her boost of 0.5 saves her 1 a click.
     assert run.auctions()["price"].tolist() == [3.75 - 1]
+
+
+@pytest.mark.parametrize("levers", [{"reserve": {"default": 0.25}}, {"boosts": Signal(0.5)}])
+def test_the_conformance_check_names_levers_that_need_a_market(levers):
+    with pytest.raises(InputError, match="makes up its own auctions"):
+        check_plugin(GSP(**levers))
 
 
 def test_squashing():

@@ -149,6 +149,17 @@ def test_a_log_with_dayparts_gets_the_error_of_its_own_hours(resample):
     assert (high - low) / 2 == pytest.approx(1.98 * 960**0.5, rel=0.21)  # three standard errors
 
 
+def test_reserves_by_bid_are_resampled_with_the_rows_that_are_used():
+    """She pays a reserve of 1, then 2, and never meets the data's last row."""
+    reserves = np.array([[1.0], [1.0], [7.0]])
+    change = bidsim.Change(1, reserve=2 * reserves)
+    market = bidsim.Market(
+        [Truthful()], SecondPrice(reserve=reserves), [[3], [3], [20]], rounds=2, events=[change]
+    )
+    runs = bidsim.compare(market, {}, 5, jobs=1, poa=False, audit=False).sweep.runs
+    assert runs["revenue"].tolist() == [3] * 20
+
+
 def test_it_says_how_close_the_bidders_came_to_their_best_responses():
     """Truthful bids are best at second price, and get no utility at first price."""
     market = bidsim.Market([Truthful(), Truthful()], SecondPrice(), Uniform(), rounds=50)
