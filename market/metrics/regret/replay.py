@@ -96,7 +96,8 @@ def _afford(
             break
         reached, sure = reaches(high, ratio), reaches(low, ratio)
         more_gain, more_base, more_slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
-        spent += reached * _max(more_base + more_slope * high, 0.0)
+        cost = more_base + more_slope * high  # negative where `max_bid` stops a price from rising
+        spent += sure * cost + (reached - sure) * _max(cost, 0.0)
         gain, base = gain + sure * more_gain, base + sure * more_base
         slope += sure * more_slope
         _write(room, count, _AFFORDED, ratio, more_gain, more_base, more_slope, 0.0)
@@ -138,9 +139,10 @@ def _run_apart(
     """In a wide range `low` goes on buying long after `high` can run short. While it has plenty of
     money, the most that is left is what it leaves, and any slot within reach may be taken."""
     first, before, spent = count, _AFFORDED, 0.0
+    spare = bounds.most - _max(bounds.least, 0.0)
     while row < stop:
         now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]
-        if unlikely(spent + 2 * required * high >= bounds.most) and ratio <= high and now != before:
+        if unlikely(spent + 2 * required * high >= spare) and ratio <= high and now != before:
             break
         gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
         spent += reaches(low, ratio) * (_min(base, base * spread) + slope * low)

@@ -87,28 +87,45 @@ def test_it_is_reached_and_never_beaten(seed, mechanism, when_short):
     assert check_against_engine(run, trials).accuracy <= 1e-4
 
 
-@pytest.mark.parametrize("seed", [4, 5])
-def test_a_slot_that_she_could_afford_early_on_stays_affordable(seed):
-    """Every multiplier that makes a difference is replayed here, auction by auction."""
+def plain_replay(history, multipliers):
+    """Each multiplier's utility and value, auction by auction. Zero where it does not count."""
+    bidder, budgets, values = history.bidder, history.budgets, history.values / history.roi_target
+    left = np.outer(budgets, np.ones_like(multipliers))
+    gained = np.zeros_like(left)
+    for t, period in enumerate(history.periods):
+        money, dust = left[period], 1e-9 * budgets[period]
+        bids = np.minimum(multipliers * values[t], bidder.max_bid or np.inf)
+        capped = money / history.clicks[t, 0] * (bidder.when_short == "cap")
+        bids = np.where(bids * history.clicks[t, 0] <= money + dust, bids, capped) * (money > dust)
+        slots = ((bids[:, None] < history.thresholds[t]) | (bids[:, None] == 0)).sum(axis=1)
+        terms = history.clicks, history.bases, history.shares
+        clicks, base, share = (np.append(term[t], 0)[slots] for term in terms)
+        money -= np.minimum(clicks * (base + share * bids), money)
+        gained[period] += clicks * values[t]
+    utility, within = gained - budgets[:, None] + left, multipliers <= 1 + 1e-9
+    counts = (utility >= -1e-9 * gained).all(axis=0) if bidder.roi_target else within
+    return np.array(
+        [utility.sum(axis=0) * within, gained.sum(axis=0) * history.roi_target * counts]
+    )
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS, ids=repr)
+@pytest.mark.parametrize("seed", [0, 9])
+def test_long_histories_agree_with_a_plain_replay(mechanism, seed):
+    """Here ranges of multipliers run short at different times, and many slots are merged."""
     rng = np.random.default_rng(seed)
-    bidders = [FixedMultiplier(rng.uniform(2, 12), rng.uniform(0.1, 0.3)) for _ in range(8)]
-    values = rng.lognormal(0, 1, (600, 8))
-    run = bidsim.Market(bidders, GSP([0.9, 0.6, 0.2]), values, period=150).run()
+    terms = [{}, {"when_short": "skip"}, {"max_bid": 0.6}, {"roi_target": 1.3}] * 2
+    bidders = [FixedMultiplier(*rng.uniform([2, 0.05], [30, 0.2]), **each) for each in terms]
+    run = bidsim.Market(bidders, mechanism, rng.lognormal(0, 1, (300, 8)), period=150).run()
     audit = run.audit()
-    for history in histories(run, winnable=True):
-        ratios = history.thresholds / history.values[:, None]
-        multipliers = np.append(ratios[ratios < 1] * (1 + 1e-12) + 1e-15, 1)
-        left = np.outer(history.budgets, np.ones_like(multipliers))
-        value = np.zeros_like(multipliers)
-        for t, period in enumerate(history.periods):
-            bids = np.minimum(multipliers * history.values[t], left[period] / 0.9)
-            slots = (bids[:, None] < history.thresholds[t]).sum(axis=1)
-            clicks = np.append(history.clicks[t], 0)[slots]
-            left[period] -= clicks * np.append(history.thresholds[t], 0)[slots]
-            value += clicks * history.values[t]
-        utility = value - history.budgets.sum() + left.sum(axis=0)
-        found = audit.loc[history.index, ["best_fixed_utility", "best_fixed_value"]].tolist()
-        assert found == pytest.approx([utility.max(), value.max()], rel=1e-6)
+    for history in histories(run):
+        row = audit.iloc[history.index]
+        ratios = history.thresholds * history.roi_target / history.values[:, None]
+        tried = [row.utility_multiplier, row.value_multiplier, *ratios[ratios < 3], 1]
+        results = plain_replay(history, np.array(tried) * (1 + 1e-12) + 1e-18)
+        found = np.array([row.best_fixed_utility, row.best_fixed_value])
+        assert results.diagonal() == pytest.approx(found, rel=1e-7)
+        assert (results.max(axis=1) <= found * (1 + 1e-7)).all()
 
 
 def test_with_an_roi_target_the_best_multiplier_may_overbid():
