@@ -50,7 +50,8 @@ class CompetitiveLearner(SelfTuning):
         self.start_pacing(setting)
         self.table, self.leader = leader.empty_table(), 1.0
         self.seen = self.fresh = 0.0  # auctions that she could have won: all, and since a review
-        self.start_arms(setting)
+        if self.theory:
+            self.start_arms(setting)
 
     def renew(self, clock: Clock) -> None:
         if self.theory:
@@ -103,7 +104,7 @@ class CompetitiveLearner(SelfTuning):
     def start_arms(self, setting: Setting) -> None:
         self.rng = setting.generator()
         self.top_payment = (self.max_value or setting.max_value) * setting.clicks / self.target
-        steps = math.ceil(math.sqrt(setting.horizon)) if self.theory else 1
+        steps = math.ceil(math.sqrt(setting.horizon))
         self.arms = np.linspace(0, 1, steps + 1)
         self.scores, self.weights = np.zeros((2, len(self.arms)))
         self.spread = 8 * math.log(len(self.arms))

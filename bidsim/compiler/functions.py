@@ -7,19 +7,20 @@ decorator: they are compiled along with their caller, and stay plain functions f
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import numba
 import numpy as np
-from numba.core import caching, compiler, compiler_lock, registry
+from numba.core import caching, compiler_lock, registry
 
 from bidsim.compiler import Inlined
 from bidsim.compiler.bytecode import globals_in, mentions, names_in
 from bidsim.compiler.cache import Cache
 from bidsim.compiler.digest import closure_of, fingerprint, is_users, source_digest
-from bidsim.compiler.pipeline import InheritedCode, UsersCode
+from bidsim.compiler.pipeline import InheritedCode, OwnCode, UsersCode
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -93,10 +94,14 @@ class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
         """Also under NUMBA_DISABLE_JIT: the engine works on addresses, and has no Python form."""
         with compiler_lock.global_compiler_lock:
             before, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+            collects = gc.isenabled()
+            gc.disable()  # it would take a tenth of the time, and free little
             try:
                 return super().compile(signature)
             finally:
                 numba.config.DISABLE_JIT = before
+                if collects:
+                    gc.enable()
 
 
 def _package(value: FunctionType | ModuleType) -> str:
@@ -158,7 +163,7 @@ def _dispatcher(
     enclosed = zip(code.co_freevars, closure_of(function), strict=True)
     cells = [linker.link(value, (name,)) for name, value in enclosed]
     parts = [code, function.__defaults__, linked, cells, linker.members, options, helper]
-    pipeline = options.get("pipeline", compiler.Compiler)
+    pipeline = options.get("pipeline", OwnCode)
     if pipeline is UsersCode and _package(function) == "bidsim":
         pipeline = InheritedCode
     if pipeline is UsersCode:

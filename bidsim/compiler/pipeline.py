@@ -1,4 +1,4 @@
-"""The steps by which numba compiles the functions that a user's plug-in reaches."""
+"""The steps by which numba compiles a function, with checks where a user's plug-in reaches it."""
 
 import operator
 from typing import Any
@@ -11,6 +11,7 @@ from bidsim.compiler.native import Row, SequenceType, field_type
 from bidsim.compiler.raising import DeferringLowering
 from bidsim.compiler.records import Array, Constant, Items
 from bidsim.compiler.rewrites import Refused, Rewrites
+from bidsim.compiler.shortcuts import FoldSwitches, InlinedLibrary
 
 _WIDTHS = (bool, int, float)
 
@@ -100,13 +101,17 @@ class _Checked(typed_passes.NativeLowering):  # type: ignore[misc]
     lowering_class = CheckedLowering
 
 
-class CallingCode(compiler.CompilerBase):  # type: ignore[misc]
-    """For the engine's loops over a user's plug-ins."""
+class OwnCode(compiler.CompilerBase):  # type: ignore[misc]
+    """For code that reaches none of a user's."""
 
-    lowering: type = _Deferring
-    additions: tuple[tuple[type, type], ...] = ()  # each step, and the one that it follows
+    lowering: type = typed_passes.NativeLowering
+    # Each step, and the one that it follows.
+    additions: tuple[tuple[type, type], ...] = ((FoldSwitches, untyped_passes.WithLifting),)
 
     def define_pipelines(self) -> list[Any]:
+        if type(self) is OwnCode and self.state.flags.forceinline:
+            codegen, name = self.state.targetctx.codegen(), self.state.func_id.func_qualname
+            self.state.library = InlinedLibrary(codegen, name)
         passes = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         for step, earlier in self.additions:
             passes.add_pass_after(step, earlier)
@@ -118,10 +123,16 @@ class CallingCode(compiler.CompilerBase):  # type: ignore[misc]
         return [passes]
 
 
+class CallingCode(OwnCode):
+    """For the engine's loops over a user's plug-ins."""
+
+    lowering = _Deferring
+
+
 class InheritedCode(CallingCode):
     """For bidsim's own rules and helpers, when a user's plug-in reaches them."""
 
-    additions = ((_CheckStores, typed_passes.NopythonTypeInference),)
+    additions = (*OwnCode.additions, (_CheckStores, typed_passes.NopythonTypeInference))
 
 
 class UsersCode(CallingCode):

@@ -172,6 +172,13 @@ def compile_program(
             )
 
 
+@memoised
+def _state_record(name: str, kinds: Kinds, layout: Layout, widens: bool) -> type[Record]:
+    record = laid_out(record_class(name, dict(kinds)), layout)
+    record._widens = widens
+    return record
+
+
 def _compile(
     cls: type[Plugin],
     rules: Rules,
@@ -179,8 +186,9 @@ def _compile(
     scope: dict[str, Any],
     wanted: tuple[str, ...],
 ) -> CompiledClass:
-    record = laid_out(record_class(cls.__name__, kinds), scope["LAYOUT"])
-    record._widens = not is_built_in(cls)
+    # Without their names, built-in classes that have the same rules share their machine code.
+    name = "State" if is_built_in(cls) else cls.__name__
+    record = _state_record(name, tuple(kinds.items()), scope["LAYOUT"], not is_built_in(cls))
     opener = native.opener(record, dict(rules.methods))
     scope["open_plugins"], scope["open_state"] = opener, state_opener(scope["LAYOUT"])
     scope["open_mechanism"] = mechanism_opener(scope["LAYOUT"], scope["SHAPE"])

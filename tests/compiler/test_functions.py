@@ -2,7 +2,12 @@
 
 from types import ModuleType
 
-from bidsim.compiler.functions import compile_function, specialised
+import pytest
+from numba import TypingError
+
+from bidsim.compiler.functions import compile_function, compile_helper, specialised
+from bidsim.compiler.native import opener
+from bidsim.compiler.records import Constant, location, record_class
 
 FACTOR = 2
 
@@ -33,3 +38,21 @@ def test_the_same_code_is_compiled_once_and_changed_code_again():
     assert first(1) == 2
     settings.OFFSET = 5
     assert compile_function(rule)(1) == 6
+
+
+def by_switch(self):
+    if not self.wide:
+        return self.amount
+    return self.missing
+
+
+def test_the_branch_that_a_switch_rules_out_is_not_compiled():
+    def read(wide):
+        record = record_class("Switched", {"amount": float, "wide": Constant(wide)})
+        row, open_row = record(), opener(record, {"rule": compile_helper(by_switch)})
+        row.amount = 3.0
+        return compile_function(lambda address: open_row(address, 1).rule())(location(row)[0])
+
+    assert read(False) == 3
+    with pytest.raises(TypingError, match="missing"):
+        read(True)
