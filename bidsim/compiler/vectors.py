@@ -125,18 +125,29 @@ def _leading(_: Any, keys: Any, top: Any) -> Any:
         def spread(number: Any) -> Any:
             return shuffled(builder.insert_element(whole(None), number, _WHOLE(0)), [0] * _LANES)
 
-        with cgutils.for_range(builder, places) as place:
-            put(ranks, place.index, real(None))
-        with cgutils.for_range_slice(builder, _WHOLE(0), size, _WHOLE(_LANES)) as (first, _):
+        next_tags = cgutils.alloca_once_value(builder, whole(list(range(_LANES))))
+
+        def take(first: Any, is_last: bool) -> None:
             pointer = builder.bitcast(builder.gep(source.data, [first]), whole.as_pointer())
-            tags = builder.or_(spread(first), whole(list(range(_LANES))))
+            tags = builder.load(next_tags)
+            builder.store(builder.add(tags, whole(_LANES)), next_tags)
             tagged = builder.or_(builder.and_(builder.load(pointer, align=8), whole(-TAGS)), tags)
-            inside = builder.icmp_signed("<", tags, spread(size))
-            put(own, _WHOLE(0), builder.bitcast(builder.select(inside, tagged, whole(0)), real))
+            if is_last:
+                inside = builder.icmp_signed("<", tags, spread(size))
+                tagged = builder.select(inside, tagged, whole(0))
+            put(own, _WHOLE(0), builder.bitcast(tagged, real))
             with cgutils.for_range(builder, places) as place:
                 new, old = get(own, _WHOLE(0)), get(ranks, place.index)
                 put(ranks, place.index, pick(">", new, old))
                 put(own, _WHOLE(0), pick("<", new, old))
+
+        with cgutils.for_range(builder, places) as place:
+            put(ranks, place.index, real(None))
+        filled = builder.and_(size, _WHOLE(-_LANES))
+        with cgutils.for_range_slice(builder, _WHOLE(0), filled, _WHOLE(_LANES)) as (first, _):
+            take(first, False)
+        with builder.if_then(builder.icmp_signed("<", filled, size)):
+            take(filled, True)
         for distance in (2, 1):
             with cgutils.for_range(builder, places) as place:
                 put(own, place.index, mine := get(ranks, place.index))
