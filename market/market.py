@@ -301,7 +301,7 @@ class Market(Plugin):
         `trace` is how many evenly spaced rounds to record, or `"full"`. It never changes the
         result. `progress` is called now and then with the rounds held and the rounds in all.
         """
-        return Simulation(self, seed, trace, progress=progress).finish()
+        return Simulation(self, seed, trace, progress=progress, reuse=True).finish()
 
     def __repr__(self) -> str:
         kinds = Counter(type(each).__name__ for each in self.bidders)

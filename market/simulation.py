@@ -10,6 +10,7 @@ import simpy
 
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.compatibility import check_fit
+from bidsim.market.engine import spares
 from bidsim.market.engine.log import Observer
 from bidsim.market.engine.participants import overrides
 from bidsim.market.engine.runner import Engine, Progress
@@ -50,18 +51,26 @@ class Simulation:
         quote_all: bool = False,
         progress: Progress | None = None,
         split: Split | None = None,
+        reuse: bool = False,
     ) -> None:
+        """With `reuse`, the engine may serve other runs once this one has finished."""
         self.market, self.seed = market, check_seed(seed)
         self.timeline = timeline = market.timeline(self.seed)
         bidders = market.bidders
-        campaigns = Campaigns(market, timeline)
+        spare = spares.take(market) if reuse else None
+        campaigns = spare.engine.ledger.campaigns if spare else Campaigns(market, timeline)
         self.env = Environment(campaigns.period_times.tolist())
         self._traffic = Traffic(market, self.seed, campaigns, split)
         ticking = {cls for cls in set(map(type, bidders)) if overrides(cls, "tick")}
 
         notifies = stepped or bool(market.events or market.period is not None or ticking)
-        self._engine = Engine(market, self._traffic, timeline, trace, notifies, quote_all, progress)
-        self._ledger = self._engine.ledger
+        if spare and spare.rewind(self._traffic):
+            engine = spare.engine
+        else:
+            engine = Engine(self._traffic, timeline, notifies, quote_all)
+            spare = spares.make(engine, self._traffic) if reuse else None
+        engine.begin(self._traffic, timeline, trace, progress)
+        self._engine, self._ledger, self._spare = engine, engine.ledger, spare
 
         # Periods are scheduled first, so that one begins before all else that is due at its time.
         for period, time in enumerate(campaigns.period_times[1:].tolist(), 1):
@@ -185,7 +194,10 @@ class Simulation:
         slots, market = engine.auctioneer.slots, self.market
         hindsight = Hindsight(market, self._traffic, engine.ledger.budgets, slots)
         restart = functools.partial(Simulation, market, self.seed, split=self._traffic.split)
-        return Run(market, self.seed, self.timeline, engine, hindsight, restart)
+        run = Run(market, self.seed, self.timeline, engine, hindsight, restart)
+        if self._spare:
+            spares.put_back(market, self._spare)
+        return run
 
     def _renew(self, period: int, _: simpy.Event) -> None:
         self._engine.run_until(self.timeline.rounds, self.env.now)

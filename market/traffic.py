@@ -44,6 +44,12 @@ class Traffic:
         self.auctions = np.array([self.count_auctions(*period) for period in periods])
         self.forecasts = self._forecasts(market.forecast_error)
 
+    @property
+    def has_no_zeros(self) -> bool:
+        """Whether that is certain. A value model's shares of eligible rounds may be estimates."""
+        counted = isinstance(self.source, Recorded) and not self.source.resample
+        return counted and bool(self.auctions.sum(axis=0).min() == self.campaigns.bounds[-1])
+
     def _forecasts(self, error: float) -> Floats:
         """Periods × bidders: how many auctions she expects under her budget of that period."""
         forecasts, total = self.auctions, self.campaigns.is_total

@@ -27,7 +27,7 @@ Share = Annotated[float, pydantic.Field(ge=0, le=1)]
 Count = Annotated[int, pydantic.Field(gt=0)]
 Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
-_IMMUTABLE = {type(None), bool, int, float, str}
+IMMUTABLE = {type(None), bool, int, float, str}
 _registrations = itertools.count()
 _registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()  # in which order
 
@@ -121,7 +121,7 @@ class Plugin(Inlined):
             shared = {} if shared is None else shared
             if cls not in shared:
                 shared[cls] = copy.deepcopy(class_data(cls))
-            mutable = {name: x for name, x in vars(self).items() if type(x) not in _IMMUTABLE}
+            mutable = {name: x for name, x in vars(self).items() if type(x) not in IMMUTABLE}
             other.__dict__ = shared[cls] | vars(self) | (mutable and copy.deepcopy(mutable))
         other._frozen = False
         return other

@@ -42,10 +42,14 @@ def _blank_quotes(slots: int) -> Quote:
 class Arm:
     """One way of holding an auction. Only an experiment has more than one."""
 
-    def __init__(self, state: EngineState, market: "Market", traffic: Traffic) -> None:
-        self._state, self._market, self._traffic = state, market, traffic
-        self._model = click_state(market)
-        self._ties = seeds.generator(traffic.seed, seeds.Stream.TIES)
+    def __init__(self, state: EngineState, traffic: Traffic, number: int) -> None:
+        self._state, self.traffic, self._number = state, traffic, number
+        self._model = click_state(self.market)
+
+    @property
+    def market(self) -> "Market":
+        split = self.traffic.split
+        return split.arms[self._number] if split else self.traffic.market
 
     def install(self, mechanism: Mechanism) -> None:
         """Hold its auctions under a fresh copy of `mechanism`."""
@@ -54,7 +58,7 @@ class Arm:
             name = type(mechanism).__name__
             raise InputError(f"{name} defines no quote method to replay bids by")
         started = mechanism.copy_for_run()
-        started.qualities = self._traffic.campaigns.qualities.copy()
+        started.qualities = self.traffic.campaigns.qualities.copy()
         randomness.start([started], [state.bidder_count])
         slots = len(mechanism.click_rates)
         places = slots + mechanism.extra_ranks
@@ -68,27 +72,30 @@ class Arm:
 
     def set_levers(self, mechanism: Mechanism) -> None:
         """Take the levers of `mechanism`, which otherwise equals the one in force."""
-        self.mechanism, self._levers = mechanism, Levers(mechanism, self._market)
+        self.mechanism, self._levers = mechanism, Levers(mechanism, self.market)
         book, levers = self.book, self._levers
         book.bidder_reserves, book.bidder_boosts = levers.reserves, levers.boosts
         book.segment_reserves, book.least_reserve = levers.segment_reserves, levers.least_reserve
         book.squash, book.boosted = mechanism.squash, levers.boosted
         book.signals_boosts = levers.signals_boosts
-        has_click_rates = self._market.ctr is not None or self._market.pctr is not None
-        book.terms_vary = levers.vary or levers.boosted or has_click_rates
+        has_click_rates = self.market.ctr is not None or self.market.pctr is not None
+        has_arms = self.traffic.split is not None and len(self.traffic.split.arms) > 1
+        book.terms_vary = terms_vary = levers.vary or levers.boosted or has_click_rates or has_arms
+        weighted = (self.traffic.campaigns.qualities != 1).any()
+        self._state.scores_are_bids = not (terms_vary or weighted or levers.reserves.any())
 
     def load(self, start: int, block: Block) -> None:
         """Read the rates and levers of each bid in a block."""
-        numbers, model = self._traffic.by_bid(start, block), self._model
-        top_clicks = self._traffic.campaigns.qualities.max() * self.mechanism.click_rates[0]
-        rates = read_rates(self._market, block.values, numbers, top_clicks)
+        numbers, model = self.traffic.by_bid(start, block), self._model
+        top_clicks = self.traffic.campaigns.qualities.max() * self.mechanism.click_rates[0]
+        rates = read_rates(self.market, block.values, numbers, top_clicks)
         model.ctr, model.pctr, model.cvr, model.pcvr = rates
         self.book.bid_reserves, self.book.bid_boosts = self._levers.read(block.values, numbers)
 
     def _new_book(self, click_rates: tuple[float, ...], places: int) -> MechanismState:
         book, entries, terms = MechanismState(), self._state.entries, self._state.terms
         book.address, book.engine = location(book)[0], self._state.address
-        book.model, book.rng = self._model, self._ties
+        book.model = self._model
         book.bids, book.bidders = column(entries, "bid"), column(entries, "bidder")
         book.scores, book.keys = column(entries, "score"), column(entries, "score").view(np.int64)
         book.qualities, book.reserves = column(terms, "weight"), column(terms, "reserve")
@@ -107,15 +114,19 @@ class Arm:
 
 
 class Auctioneer:
-    def __init__(self, state: EngineState, markets: Sequence["Market"], traffic: Traffic) -> None:
-        """`markets` has one for each arm."""
+    def __init__(self, state: EngineState, traffic: Traffic) -> None:
         self.state, self.most_slots = state, 0
         self.slots: list[tuple[int, tuple[float, ...]]] = []  # from which round, which click rates
         count, layout = state.bidder_count, layout_of(state)
         state.terms, state.entries = laid_out(Terms, layout)(count), entry_table(layout)(count)
         fill(state.entries, bidder=np.arange(count), pctr=1.0, pcvr=np.nan)
-        self.arms = [Arm(state, market, traffic) for market in markets]
-        self.install([market.mechanism for market in markets])
+        arms = len(traffic.split.arms) if traffic.split else 1
+        self.arms = [Arm(state, traffic, number) for number in range(arms)]
+        self.install([arm.market.mechanism for arm in self.arms])
+
+    def begin(self, traffic: Traffic) -> None:
+        for arm in self.arms:
+            arm.traffic, arm.book.rng = traffic, seeds.generator(traffic.seed, seeds.Stream.TIES)
 
     @property
     def mechanism(self) -> Mechanism:
@@ -126,7 +137,6 @@ class Auctioneer:
         state = self.state
         for arm, mechanism in zip(self.arms, mechanisms, strict=True):
             arm.install(mechanism)
-            arm.book.terms_vary |= len(self.arms) > 1
         state.mechanisms = np.array([arm.book.address for arm in self.arms])
         slots = max(len(mechanism.click_rates) for mechanism in mechanisms)
         if slots > self.most_slots:  # late feedback may still bring an earlier mechanism's quotes

@@ -9,6 +9,7 @@ from bidsim.compiler.records import column, regrown
 from bidsim.compiler.vectors import choose, fold, fold_in_turn, prefetch
 from bidsim.market.engine.state import (
     Account,
+    AuctionState,
     ClickState,
     EngineState,
     Entry,
@@ -45,6 +46,10 @@ def observe(estimates: Estimates, pair: int, events: float, exposure: float) -> 
         estimates.exposure[pair] += exposure
 
 
+def note_gap(auction: AuctionState) -> None:
+    auction.first_gap = min(auction.first_gap, auction.round)
+
+
 def pair_of(state: EngineState, bidder: int, segment: int) -> int:
     return bidder * state.segment_count + segment
 
@@ -66,7 +71,7 @@ def show_predicted_values(state: EngineState, model: ClickState, offset: int) ->
     if state.sparse:
         fold_in_turn(_show_value, 0, size, False, entries, state.accounts, cvr, offset, True)
     elif fold(_show_value, 0, size, False, entries, state.accounts, cvr, offset, False):
-        state.auction.gaps = True
+        note_gap(state.auction)
 
 
 def _copy_pcvr(k: int, nothing: int, entries: Entry, pcvr: Floats, offset: int) -> int:

@@ -19,6 +19,7 @@ from bidsim.compiler.functions import kernel
 from bidsim.compiler.native import call
 from bidsim.compiler.records import column
 from bidsim.market.engine.explanations import where_raised
+from bidsim.market.engine.snapshot import Snapshot
 from bidsim.protocol.errors import place_of
 from bidsim.protocol.plugin import Plugin
 
@@ -73,7 +74,9 @@ class CrossCheck:
         if name in ("bid", "learn") and last - first > _BIDDERS:
             start += spent[name, "calls"] * _BIDDERS % (last - first)
             if name == "learn":  # a winner takes other branches than the rest
-                start = first + int(column(group.engine.entries, "bid")[first:last].argmax())
+                order = group.engine.participants.order
+                entries = order[first:last] if len(order) else slice(first, last)
+                start = first + int(column(group.engine.entries, "bid")[entries].argmax())
             stop = min(start + _BIDDERS, last)
         if first < start:
             arguments.first, arguments.last = first, start
@@ -170,38 +173,6 @@ def _spent(notes: Notes) -> defaultdict[tuple[str, str], Any]:
 def _call_compiled(target: int, address: int) -> None:
     if target:
         call(target, address)
-
-
-class Snapshot:
-    """The contents of some arrays and generators, and the attributes of some plug-ins."""
-
-    def __init__(self) -> None:
-        self._saved: dict[int, tuple[Any, Any]] = {}
-
-    def add(self, *things: Any) -> None:
-        for thing in things:
-            if id(thing) in self._saved:
-                continue
-            if isinstance(thing, np.ndarray) and thing.flags.writeable:
-                self._saved[id(thing)] = thing, thing.copy()
-            elif isinstance(thing, np.random.Generator):
-                self._saved[id(thing)] = thing, thing.bit_generator.state
-            elif isinstance(thing, Plugin):
-                self._saved[id(thing)] = thing, vars(thing).copy()
-
-    def again(self) -> "Snapshot":
-        later = Snapshot()
-        later.add(*(thing for thing, _ in self._saved.values()))
-        return later
-
-    def restore(self) -> None:
-        for thing, saved in self._saved.values():
-            if isinstance(thing, np.ndarray):
-                thing[...] = saved
-            elif isinstance(thing, np.random.Generator):
-                thing.bit_generator.state = saved
-            else:
-                thing.__dict__ = saved.copy()
 
 
 def _raised_by(run: Callable[[], None]) -> Exception | None:

@@ -116,6 +116,19 @@ class Group:
             for field in (field for field in fields if fields[field] == name):
                 setattr(record, field, kernel)
 
+    @property
+    def starts_alike(self) -> bool:
+        """Whether `table` is all its state, and starts the same under every seed.
+
+        A user's `start` may read anything. A built-in one uses the seed only for a generator.
+        """
+        draws = np.random.Generator in self.table._kinds.values()
+        return self.compiled and is_built_in(type(self.plugins[0])) and not draws
+
+    @property
+    def state_bytes(self) -> int:
+        return self.table._cells.nbytes + sum(array.nbytes for array in self.table._held.values())
+
     def traced_addresses(self, row: int, count: int) -> Ints:
         """Where the multipliers of some neighbouring plugins lie."""
         return location(self.table[row], self.traced)[0] + 8 * self.table._step * np.arange(count)

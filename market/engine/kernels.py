@@ -11,24 +11,28 @@ import numpy as np
 from bidsim.compiler.records import rows
 from bidsim.compiler.vectors import fold, narrow_vectors, prefetch, unlikely
 from bidsim.market.engine.state import (
+    NEVER,
     RENEW,
     TICK,
     Account,
     EngineState,
     Entry,
     MechanismState,
+    Role,
     Terms,
 )
-from bidsim.market.engine.terms import submit
+from bidsim.market.engine.terms import check_bids, submit
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Conversions, Gap, Outcome
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
+from bidsim.protocol.plugin import Floats, Ints
 
 # Placeholders, which are replaced for each kind.
 open_state: Any = None
 open_mechanism: Any = None
 open_plugins: Any = None
 SPARSE = False  # whether an auction has entries for only some bidders
+SORTED = False  # whether positions differ from entries, since the kinds of bidder alternate
 VECTORISES = False  # whether the market is dense and her state is only numbers
 SCATTERED = False  # whether it is compiled for tables that are laid out by row
 LANES = 4
@@ -48,7 +52,7 @@ def _planned(state: EngineState, account: Account, start: int, stop: int) -> flo
 
 
 def _catch_up(state: EngineState, account: Account, bidder: Bidder, until: int) -> None:
-    seen = account.seen
+    seen = max(account.seen, state.auction.first_gap)
     if until > seen:
         planned = 0.0 if OWN_PLAN else _planned(state, account, seen, until)
         bidder.idle(Gap(until - seen, planned, account.remaining, account.end_round - seen))
@@ -62,6 +66,10 @@ class _Now(NamedTuple):
     terms: Terms
     quotes: Quote
     no_quotes: Quote
+    roles: Role
+    order: Ints
+    values: Floats
+    offset: int
     round: int
     time: float
     segment: int
@@ -70,59 +78,79 @@ class _Now(NamedTuple):
 
 def _now(state: EngineState) -> _Now:
     tables = state.entries, state.accounts, state.terms, state.quotes, state.no_quotes
-    auction = state.auction
-    return _Now(*tables, auction.round, auction.time, auction.segment, auction.slots)
+    auction, places = state.auction, (state.roles, state.participants.order)
+    values = auction.values, auction.offset
+    return _Now(
+        *tables, *places, *values, auction.round, auction.time, auction.segment, auction.slots
+    )
 
 
-def _bidder(now: _Now, k: int) -> int:
-    return now.entries[k].bidder if SPARSE else k
+def _value(now: _Now, k: int) -> float:
+    return float(now.values[np.uint64(now.offset + k)])
 
 
-def _catch_up_entry(k: int, nothing: int, now: _Now, state: EngineState, bidders: Any) -> int:
-    if now.entries[k].value > 0:
-        i = _bidder(now, k)
-        _catch_up(state, now.accounts[i], bidders[i], now.round)
+def _find(now: _Now, j: int) -> tuple[int, int, int]:
+    """For the j-th of the auction's bids by cohort: its entry, its bidder and her position."""
+    k = now.order[np.uint64(j)] if SORTED else j
+    if not SPARSE:
+        return k, k, j
+    i = now.entries[k].bidder
+    return k, i, now.roles[i].position if SORTED else i
+
+
+def _catch_up_entry(j: int, nothing: int, now: _Now, state: EngineState, bidders: Any) -> int:
+    k, i, position = _find(now, j)
+    if _value(now, k) > 0:
+        _catch_up(state, now.accounts[i], bidders[position], now.round)
     return nothing
 
 
 def _bid_in_turn(
-    k: int, faults: np.uint64, coming: Any, now: _Now, state: EngineState, bidders: Any
+    j: int, faults: np.uint64, coming: Any, now: _Now, state: EngineState, bidders: Any
 ) -> Any:
     """`_bid`, while the rows of one of the `coming` auction's bidders are being cached."""
+    k = _find(now, j)[0]
     if k < len(coming):
         i = coming[np.uint64(k)]
-        prefetch(bidders[i], 0)
+        if not SORTED:
+            prefetch(bidders[i], 0)
         prefetch(now.terms[i], 0)
         prefetch(now.accounts[i], 0)
         prefetch(now.accounts[i], 8)
     if IDLES:
-        _catch_up_entry(k, 0, now, state, bidders)
-    return _bid(k, faults, False, now, bidders)
+        _catch_up_entry(j, 0, now, state, bidders)
+    return _bid(j, faults, False, False, now, bidders)
 
 
-def _bid(k: int, faults: np.uint64, everyone: bool, now: _Now, bidders: Any) -> np.uint64:
-    entry, i = now.entries[k], _bidder(now, k)
-    account, value, offer = now.accounts[i], entry.value, 0.0
+def _bid(
+    j: int, faults: np.uint64, everyone: bool, plain: bool, now: _Now, bidders: Any
+) -> np.uint64:
+    k, i, position = _find(now, j)
+    entry, account = now.entries[k], now.accounts[i]
+    value, offer = _value(now, k), 0.0
     if everyone or value > 0:
         left = account.end_round - now.round
         auction = Auction(
             value, now.round, now.time, now.segment, account.remaining, left, entry.pctr, entry.pcvr
         )
-        offer = bidders[i].bid(auction)
-        if IDLES:
+        offer = bidders[position].bid(auction)
+        if IDLES and not everyone:
             account.seen = now.round + 1
-    submit(entry, now.terms[i], offer)
-    # The top bit is set by a minus sign, or by the carry from an infinite or NaN bid's exponent.
-    bits = np.float64(entry.bid + 0.0).view(np.uint64)  # adding 0 clears the sign of −0.0
-    return faults | bits | (bits + np.uint64(2**52))
+    if SORTED and not SPARSE:  # the loop submits them all at once, which vectorises
+        entry.bid = offer
+        return faults
+    return faults | submit(entry, now.terms[i], offer, plain)
 
 
 def bid(address: int) -> None:
     narrow_vectors(LANES)
     state, bidders = _open(address)
     now, first, last = _now(state), state.call.first, state.call.last
-    if VECTORISES and not state.auction.gaps:  # with everyone eligible, no store needs a mask
-        faults = fold(_bid, first, last, np.uint64(0), True, now, bidders)
+    if VECTORISES and state.auction.first_gap == NEVER:  # then no store needs a mask
+        if not SORTED and state.scores_are_bids:
+            faults = fold(_bid, first, last, np.uint64(0), True, True, now, bidders)
+        else:
+            faults = fold(_bid, first, last, np.uint64(0), True, False, now, bidders)
     elif SCATTERED:
         block = state.block
         coming = block.row_bidders[block.row_starts[now.round - block.start + 1] :]
@@ -132,17 +160,17 @@ def bid(address: int) -> None:
     else:
         if IDLES:
             fold(_catch_up_entry, first, last, 0, now, state, bidders)
-        faults = fold(_bid, first, last, np.uint64(0), False, now, bidders)
-    if faults >> np.uint64(63):
-        raise PluginError("a bid must be a finite number, zero or more")
+        faults = fold(_bid, first, last, np.uint64(0), False, False, now, bidders)
+    check_bids(faults)
 
 
 def _learn(
-    k: int, nothing: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
+    j: int, nothing: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
 ) -> int:
-    entry = now.entries[k]
-    if everyone or entry.value > 0:
-        i, quotes, won = _bidder(now, k), rows(now.quotes, k * now.slots, now.slots), entry.won
+    k, i, position = _find(now, j)
+    entry, value = now.entries[k], _value(now, k)
+    if everyone or value > 0:
+        quotes, won = rows(now.quotes, k * now.slots, now.slots), entry.won
         price = threshold = math.nan
         if FULL:
             threshold = quotes[now.slots - 1].threshold
@@ -154,7 +182,7 @@ def _learn(
         if not (IDLES or OWN_PLAN):  # then she is told here of the rounds that she missed
             since, account.seen = min(account.seen, since), max(account.seen, since + 1)
         outcome = Outcome(
-            entry.value,
+            value,
             entry.bid,
             won,
             entry.clicks,
@@ -168,14 +196,14 @@ def _learn(
             quotes if FULL else rows(now.no_quotes, 0, now.slots),
             account.end_round - now.round,
         )
-        bidders[i].learn(outcome)
+        bidders[position].learn(outcome)
     return nothing
 
 
 def learn(address: int) -> None:
     narrow_vectors(LANES)
     state, bidders = _open(address)
-    if VECTORISES and not state.auction.gaps:
+    if VECTORISES and state.auction.first_gap == NEVER:
         fold(_learn, state.call.first, state.call.last, 0, True, _now(state), state, bidders)
     else:
         fold(_learn, state.call.first, state.call.last, 0, False, _now(state), state, bidders)
@@ -185,10 +213,10 @@ def notify(address: int) -> None:
     state, bidders = _open(address)
     now = state.block.next_round
     for i in range(state.call.first, state.call.last):
-        account = state.accounts[i]
+        account, bidder = state.accounts[i], bidders[state.roles[i].position]
         first, end = account.first_round, account.end_round
         if IDLES:
-            _catch_up(state, account, bidders[i], min(now, end))
+            _catch_up(state, account, bidder, min(now, end))
             account.seen = max(account.seen, min(now, end))
         left = end - max(now, first)
         budget, remaining = account.budget, account.remaining
@@ -196,16 +224,17 @@ def notify(address: int) -> None:
             now, state.block.stop_time, budget, remaining, end - first, left, account.auctions
         )
         if state.call.reason == TICK and first <= now < end:
-            bidders[i].tick(clock)
+            bidder.tick(clock)
         if state.call.reason == RENEW and left > 0:
-            bidders[i].renew(clock)
+            bidder.renew(clock)
 
 
 def convert(address: int) -> None:
     state, bidders = _open(address)
     due = state.reports.rows[state.reports.head]
     amounts = due.clicks, due.payment, due.conversions, due.value, due.predicted_value
-    bidders[due.bidder].convert(Conversions(due.round, due.segment, *amounts))
+    bidder = bidders[state.roles[due.bidder].position]
+    bidder.convert(Conversions(due.round, due.segment, *amounts))
 
 
 def clear(address: int) -> None:
@@ -216,11 +245,11 @@ def clear(address: int) -> None:
 def quote(address: int) -> None:
     book = open_mechanism(address, 1)
     state, mechanism = open_state(book.engine, 1), open_plugins(book.states, book.stride)[0]
-    entries, slots = state.entries, len(book.click_rates)
+    now, slots = _now(state), len(book.click_rates)
     for k in range(book.size):
-        i = entries[k].bidder
+        i = now.entries[k].bidder
         role = state.roles[i]
-        if role.needs_prices and (entries[k].value > 0 or role.valuation > 0):
+        if role.needs_prices and (_value(now, k) > 0 or role.valuation > 0):
             quotes = rows(state.quotes, k * slots, slots)
             for slot in range(slots):
                 quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0

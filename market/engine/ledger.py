@@ -42,6 +42,7 @@ _TOTALS_WITH_RATES = (
     "expected_spend",
     "expected_conversions",
 )
+_DRAWS = {"click_key": Stream.CLICKS, "conversion_key": Stream.CONVERSIONS}
 
 
 def payable(account: Account, cost: float) -> float:
@@ -130,12 +131,8 @@ class Ledger:
 
     def __init__(self, state: EngineState, traffic: Traffic, bidders: Sequence[Bidder]) -> None:
         campaigns = traffic.campaigns
-        self.state, self.campaigns, self._traffic = state, campaigns, traffic
-        self.period, self.budgets = 0, campaigns.budgets.copy()
-        self.totals = {name: np.zeros(self.budgets.shape) for name in _TOTALS}
-        self.totals["wins"] = np.zeros(self.budgets.shape, np.int64)
-        self.exhausted = np.zeros(self.budgets.shape, np.int64)
-        self.closing_totals: list[Floats] = []  # the total budgets, as each period ended
+        self.state, self.campaigns, self.traffic = state, campaigns, traffic
+        self.budgets, self._has_rates = campaigns.budgets, False
         plans = [bidder.plan_followed() for bidder in bidders]
         self._follows_traffic = np.array([plan == "traffic" for plan in plans])
         self._is_even = np.array([plan == "even" for plan in plans]) if len(state.times) else None
@@ -146,16 +143,26 @@ class Ledger:
 
     def count_rates(self) -> None:
         """Get ready for drawn outcomes, conversions and late bills."""
-        self.totals |= {name: np.zeros(self.budgets.shape) for name in _TOTALS_WITH_RATES}
+        self._has_rates = True
         fill(self.accounts, conversion_value=self.campaigns.conversion_values)
-        for name, stream in (("click_key", Stream.CLICKS), ("conversion_key", Stream.CONVERSIONS)):
-            keys = stream_keys(self._traffic.seed, stream, 0, self.state.bidder_count)
-            column(self.accounts, name)[:] = keys.view(np.int64)
+
+    def begin(self, traffic: Traffic) -> None:
+        """Start one seed's totals. The first period is open already."""
+        self.traffic, self.period, self.budgets = traffic, 0, self.campaigns.budgets.copy()
+        names = _TOTALS + _TOTALS_WITH_RATES if self._has_rates else _TOTALS
+        shape = self.budgets.shape
+        self.totals = {name: np.zeros(shape, Account._kinds[name]) for name in names}
+        self.exhausted = np.zeros(shape, np.int64)
+        self.closing_totals: list[Floats] = []  # the total budgets, as each period ended
+        if self._has_rates:
+            for name, stream in _DRAWS.items():
+                keys = stream_keys(traffic.seed, stream, 0, self.state.bidder_count)
+                column(self.accounts, name)[:] = keys.view(np.int64)
 
     def open(self, period: int) -> None:
         self.period, campaigns = period, self.campaigns
         first, end = campaigns.budget_rounds(period)
-        budgets, auctions = self.budgets[period], self._traffic.forecasts[period]
+        budgets, auctions = self.budgets[period], self.traffic.forecasts[period]
         fresh: dict[str, Any] = {"budget": budgets, "auctions": np.maximum(auctions, 1.0)}
         fresh |= {"first_round": first, "seen": first, "end_round": end, "exhausted": -1}
         fresh["rate"] = budgets / self._plan_length(first, end, auctions, slice(None))
@@ -170,7 +177,7 @@ class Ledger:
                 bills = self.state.bills.rows
                 column(bills, "payment")[~campaigns.is_total[column(bills, "bidder")]] = 0
             if campaigns.has_totals:
-                self._counted += campaigns.is_total * self._traffic.auctions[:period].sum(axis=0)
+                self._counted += campaigns.is_total * self.traffic.auctions[:period].sum(axis=0)
                 for name, amounts in fresh.items():
                     fresh[name] = np.where(campaigns.is_total, column(self.accounts, name), amounts)
         fill(self.accounts, **fresh)
@@ -194,13 +201,13 @@ class Ledger:
         spent = account.spend + account.spend_error + account.pending
         kept = max(budget, min(spent, account.budget))  # what is spent stays spent
         now = self.state.block.next_round
-        self._counted += self._traffic.count_auctions(self._counted_until, now)
+        self._counted += self.traffic.count_auctions(self._counted_until, now)
         self._counted_until = now
         periods = (
             slice(None) if self.campaigns.is_total[bidder] else slice(self.period, self.period + 1)
         )
-        whole = self._traffic.auctions[periods, own].sum(axis=0)
-        error = self._traffic.forecasts[self.period, own] / np.maximum(whole, 1)
+        whole = self.traffic.auctions[periods, own].sum(axis=0)
+        error = self.traffic.forecasts[self.period, own] / np.maximum(whole, 1)
         auctions = (whole - self._counted[own]) * error
         first = np.clip([now], account.first_round, account.end_round)
         left = self._plan_length(first, np.array([account.end_round]), auctions, own)[0]

@@ -12,6 +12,7 @@ from bidsim.compiler.vectors import fold, prefetch, unlikely
 from bidsim.market.engine.clicks import (
     draw_outcome,
     is_due,
+    note_gap,
     observe,
     pair_of,
     report_later,
@@ -21,14 +22,16 @@ from bidsim.market.engine.ledger import bill_later, charge, charge_due_bills, cr
 from bidsim.market.engine.log import feedback_is_due, log_auction, restore_auction
 from bidsim.market.engine.state import (
     MECHANISM,
+    NEVER,
     EngineState,
     Entry,
     MechanismState,
+    Terms,
     Win,
     mechanism_opener,
     state_opener,
 )
-from bidsim.market.engine.terms import add_boosts, set_terms_by_bid
+from bidsim.market.engine.terms import add_boosts, check_bids, set_terms_by_bid, submit
 from bidsim.market.engine.trace import trace_auction
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.errors import PluginError
@@ -73,6 +76,8 @@ def run_auctions(address: int) -> None:
         if EXTRAS and state.participants.has_valuations:
             _appraise(state, mechanism)
         _ask_bidders(state, BID)
+        if not PLAIN and not state.sparse and len(state.participants.order):
+            _submit_all(state)
         if RATES and mechanism.boosted:
             add_boosts(state)
         _clear(state, mechanism)
@@ -100,7 +105,7 @@ def notify_bidders(address: int, bidders: Ints) -> None:
 
 
 def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> int:
-    """Give each eligible bidder an entry with her value. Returns where those lie in the block."""
+    """Give each eligible bidder an entry. Returns where their values lie in the block."""
     auction, block, row = state.auction, state.block, now - state.block.start
     auction.round, auction.time = now, time
     auction.segment = block.segments[row] if len(block.segments) else 0
@@ -109,22 +114,32 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
     auction.size = size
 
     entries, values = state.entries, block.values
-    if fold(_copy_value, 0, size, False, entries, values, offset):
-        auction.gaps = True
-    # Rows come in bursts, which the processor would not fetch until they were needed.
-    for k in range(0, size, 8):
+    if EXTRAS:
+        fold(_copy_value, 0, size, 0, entries, values, offset)
+    else:
+        auction.offset = offset
+    may_be_first_gap = auction.first_gap == NEVER and not block.has_no_zeros
+    if may_be_first_gap and fold(_is_zero, offset, offset + size, False, values):
+        note_gap(auction)
+    # Short rows come in bursts, which the processor would not fetch until they were needed.
+    for k in range(0, min(size, 256), 8):
         prefetch(values, offset + size + 128 + k)
     if not PLAIN and state.sparse:
         bidders = block.row_bidders
         fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
         for k in range(0, size, 16):
             prefetch(bidders, offset + size + 256 + k)
+        _sort_entries(state)
     return offset
 
 
-def _copy_value(k: int, gaps: bool, entries: Entry, values: Floats, offset: int) -> bool:
-    entries[k].value = value = values[np.uint64(offset + k)]  # unsigned indices skip a test
-    return gaps | bool(value == 0)
+def _copy_value(k: int, nothing: int, entries: Entry, values: Floats, offset: int) -> int:
+    entries[k].value = values[np.uint64(offset + k)]  # unsigned indices skip a test
+    return nothing
+
+
+def _is_zero(cell: int, found: bool, values: Floats) -> bool:
+    return found | bool(values[np.uint64(cell)] == 0)
 
 
 def _copy_bidder(k: int, nothing: int, entries: Entry, bidders: Ints, offset: int) -> int:
@@ -140,32 +155,47 @@ def _row_of_values(state: EngineState, row: int) -> tuple[int, int]:
     return row * state.bidder_count, state.bidder_count
 
 
-def _ask_bidders(state: EngineState, task: int) -> None:
-    """Have each cohort bid on, or learn from, its range of the auction's entries."""
-    entries, size, cohorts = state.entries, state.auction.size, state.participants.cohorts
-    if PLAIN or state.participants.one_cohort:
-        state.call.cohort, state.call.first, state.call.last = 0, 0, size
-        if kernel := cohorts.learn if task == LEARN else cohorts.bid:
-            call(kernel, state.address)
+def _sort_entries(state: EngineState) -> None:
+    """List the entries of a sparse auction by cohort, if there are several."""
+    cohorts, order = state.participants.cohorts, state.participants.order
+    if PLAIN or not (state.sparse and len(order)):
         return
-    first = 0
-    while first < size:
-        state.call.cohort = state.roles[entries[first].bidder].cohort
-        cohort = cohorts[state.call.cohort]
-        last = size
-        if entries[size - 1].bidder >= cohort.end:
-            last = first + 1 if state.sparse else cohort.end
-            while entries[last].bidder < cohort.end:
-                last += 1
-        state.call.first, state.call.last = first, last
-        if kernel := cohort.learn if task == LEARN else cohort.bid:
+    for number in range(state.participants.cohort_count):
+        cohorts[number].end = cohorts[number].first
+    for k in range(state.auction.size):
+        cohort = cohorts[state.roles[state.entries[k].bidder].cohort]
+        order[np.uint64(cohort.end)] = k
+        cohort.end += 1
+
+
+def _ask_bidders(state: EngineState, task: int) -> None:
+    """Have each cohort bid on, or learn from, its entries."""
+    count = 1 if PLAIN else state.participants.cohort_count
+    for number in range(count):
+        cohort = state.participants.cohorts[number]
+        first, last = (0, state.auction.size) if count == 1 else (cohort.first, cohort.end)
+        kernel = cohort.learn if task == LEARN else cohort.bid
+        if kernel and first < last:
+            state.call.cohort, state.call.first, state.call.last = number, first, last
             call(kernel, state.address)
-        first = last
+
+
+def _submit_all(state: EngineState) -> None:
+    """Cap and score the bids that cohorts have scattered among a dense auction's entries."""
+    size, entries, terms = state.auction.size, state.entries, state.terms
+    if state.scores_are_bids:  # a constant in each branch, so that it is not tested for each bid
+        check_bids(fold(_submit, 0, size, np.uint64(0), entries, terms, True))
+    else:
+        check_bids(fold(_submit, 0, size, np.uint64(0), entries, terms, False))
+
+
+def _submit(k: int, faults: np.uint64, entries: Entry, terms: Terms, plain: bool) -> np.uint64:
+    return faults | submit(entries[k], terms[k], entries[k].bid, plain)
 
 
 def _appraise(state: EngineState, mechanism: MechanismState) -> None:
     """Replace the values of bidders who have a valuation by their marginal values."""
-    state.auction.gaps = True
+    note_gap(state.auction)
     for k in range(state.auction.size):
         entry = state.entries[k]
         if state.roles[entry.bidder].valuation and entry.value > 0:
@@ -219,6 +249,8 @@ def _settle(state: EngineState, mechanism: MechanismState, offset: int) -> None:
         i = k if PLAIN else entry.bidder
         account, terms = state.accounts[i], state.terms[i]
         clicks = terms.click_rate * mechanism.click_rates[slot]
+        if not EXTRAS:
+            entry.value = block.values[np.uint64(offset + k)]
         value, cost = entry.value * clicks, price * clicks
         if EXTRAS:
             win = _open_win(state, k, mechanism.click_rates[slot], clicks, cost, offset)
@@ -294,6 +326,7 @@ def _deliver(state: EngineState, time: float, now: int) -> None:
     while feedback_is_due(log, time):
         first_win = log.delivered_wins
         restore_auction(state)
+        _sort_entries(state)
         _ask_bidders(state, LEARN)
         for j in range(first_win, log.delivered_wins):
             _forget_outcome(state.entries[log.wins[j].entry])

@@ -12,17 +12,18 @@ from bidsim.compiler.records import column, location
 from bidsim.compiler.vectors import fold, fold_in_turn
 from bidsim.market.engine.groups import Group
 from bidsim.market.engine.programs import Rules, rules_of
-from bidsim.market.engine.state import MECHANISM, Cohort, EngineState, Role
+from bidsim.market.engine.state import Cohort, EngineState, Role
 from bidsim.market.traffic import Traffic
 from bidsim.protocol import randomness
 from bidsim.protocol.bidder import Bidder, Setting
+from bidsim.protocol.plugin import Ints, is_built_in
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
 
 class Members(NamedTuple):
-    """A cohort's bidders, from `first` up to `end`. Their states begin at `row` of their group."""
+    """A cohort's positions, `first` up to `end`. Their states begin at `row` of their group."""
 
     group: Group
     first: int
@@ -38,15 +39,12 @@ class Participants:
     """The bidders' cohorts are numbered from 0, and their valuations' from the bidder count."""
 
     def __init__(
-        self,
-        state: EngineState,
-        market: "Market",
-        traffic: Traffic,
-        notifies: bool,
-        quote_all: bool,
+        self, state: EngineState, traffic: Traffic, notifies: bool, quote_all: bool
     ) -> None:
-        self.state, self.market, self._notifies = state, market, notifies
-        class_data: dict[type, Any] = {}
+        market, class_data = traffic.market, dict[type, Any]()
+        self.state, self._notifies, self._has_conversions = state, notifies, market.cvr is not None
+        self._bidders, self._names = market.bidders, market.names
+        self._segment_count = len(market.segment_names)
         bidders = [bidder.copy_for_run(class_data) for bidder in market.bidders]
         randomness.start(bidders, _with_budgets(bidders, _settings(state, market, traffic)))
         shared, count = state.participants, len(bidders)
@@ -59,20 +57,28 @@ class Participants:
             [(b.multiplier_unit, b.share_while_pacing) for b in bidders]
         ).T
 
-        cohorts = _cohorts(bidders, lambda b: (b.feedback, b.plan_followed()), self._bidder_group)
-        shared.one_cohort = len(cohorts) == 1
+        rules = _rules_by_class(bidders)
+        labels = _labels(bidders, rules, lambda b: (b.feedback, b.plan_followed()))
+        self._sorted = _is_worth_sorting(labels, state.sparse)
+        order = np.argsort(labels, kind="stable") if self._sorted else np.arange(count)
+        shared.order = order.copy() if self._sorted else order[:0]  # the loop may write to it
+        column(roles, "position")[order] = np.arange(count)
+        in_order = [bidders[i] for i in order.tolist()]
+        cohorts = _cohorts(in_order, labels[order], rules, self._bidder_group)
+        shared.cohort_count = len(cohorts)
         numbers, needs_prices, addresses = (
             column(roles, name) for name in ("cohort", "needs_prices", "multiplier_address")
         )
         for number, members in enumerate(cohorts):
             self._install(number, members, "bid", "learn")
             group, first, end, row = members
-            numbers[first:end] = number
-            if quote_all or bidders[first].feedback != "win_loss":
-                needs_prices[first:end] = shared.needs_prices = True
+            own = order[first:end]
+            numbers[own] = number
+            if quote_all or in_order[first].feedback != "win_loss":
+                needs_prices[own] = shared.needs_prices = True
             if group.traced:
-                addresses[first:end] = group.traced_addresses(row, end - first)
-                self.traces_pacing[first:end] = group.traced == "pacing_multiplier"
+                addresses[own] = group.traced_addresses(row, end - first)
+                self.traces_pacing[own] = group.traced == "pacing_multiplier"
 
     def _bidder_group(self, bidders: list[Bidder], rules: Rules) -> Group:
         bidder, cls, state = bidders[0], type(bidders[0]), self.state
@@ -81,16 +87,19 @@ class Participants:
             kernels.append("learn")
         if self._notifies and any(overrides(cls, rule) for rule in ("idle", "tick", "renew")):
             kernels.append("notify")
-        if self.market.cvr is not None and overrides(cls, "convert"):
+        if self._has_conversions and overrides(cls, "convert"):
             kernels.append("convert")
             self.wants_reports = True
+        own_plan = bidder.plan_followed() == "traffic"
         constants = {
             "SPARSE": state.sparse,
+            "SORTED": self._sorted,
             "LANES": 2 if state.bidder_count < 12 else 4,
             "fold": fold_in_turn if state.sparse else fold,
             "EVEN_PLAN": bidder.plan_followed() == "even" and len(state.times) > 0,
-            "OWN_PLAN": bidder.plan_followed() == "traffic",
-            "IDLES": overrides(cls, "idle"),
+            "OWN_PLAN": own_plan,
+            # Built-in bidders only count the plan of the rounds that they miss, which is then none.
+            "IDLES": overrides(cls, "idle") and not (own_plan and is_built_in(cls)),
             bidder.feedback.upper(): True,
         }
         return Group(state, bidders, rules, tuple(kernels), constants)
@@ -100,16 +109,15 @@ class Participants:
         if not self.state.participants.has_valuations:
             return
         class_data: dict[type, Any] = {}
-        valuations = [
-            b.valuation and b.valuation.copy_for_run(class_data) for b in self.market.bidders
-        ]
-        segments = itertools.repeat(len(self.market.segment_names))
+        valuations = [b.valuation and b.valuation.copy_for_run(class_data) for b in self._bidders]
+        segments = itertools.repeat(self._segment_count)
         randomness.start(list(filter(None, valuations)), segments)
 
         def group(plugins: list[Any], rules: Rules) -> Group:
             return Group(self.state, plugins, rules, ("appraise", "acquire"), {})
 
-        cohorts = _cohorts(valuations, lambda _: None, group)
+        rules = _rules_by_class(valuations)
+        cohorts = _cohorts(valuations, _labels(valuations, rules, lambda _: None), rules, group)
         for number, members in enumerate(cohorts, len(valuations)):
             self._install(number, members, "appraise", "acquire")
             column(self.state.roles, "valuation")[members.first : members.end] = number
@@ -117,7 +125,7 @@ class Participants:
     def _install(self, number: int, members: Members, bid: str, learn: str) -> None:
         self._members[number] = members
         cohort = self.state.participants.cohorts[number]
-        cohort.end = members.end
+        cohort.first, cohort.end = members.first, members.end
         cohort.states, cohort.stride = location(members.group.table[members.row - members.first])
         members.group.bind(cohort, bid=bid, learn=learn, notify="notify", convert="convert")
 
@@ -126,57 +134,78 @@ class Participants:
 
     def find(self, bidder: int) -> tuple[Group, int]:
         """A bidder's group, and her row in it."""
-        group, first, _, row = self._members[self.state.roles[bidder].cohort]
-        return group, row + bidder - first
+        role = self.state.roles[bidder]
+        group, first, _, row = self._members[role.cohort]
+        return group, row + role.position - first
 
     @property
-    def compiled(self) -> bool:
-        return all(members.group.compiled for members in self._members.values())
+    def groups(self) -> list[Group]:
+        return list(dict.fromkeys(members.group for members in self._members.values()))
 
-    def describe_bad_bid(self, cohort: int) -> str:
-        """After an error in a cohort of bidders, who made a bid that is not allowed, if any did."""
-        if cohort == MECHANISM or cohort >= self.state.bidder_count:
-            return ""
+    def bad_bid(self) -> tuple[int, str] | None:
+        """The cohort of the first bidder whose bid is not allowed, and what she did."""
         for k in range(self.state.auction.size):
             entry = self.state.entries[k]
-            name, bidder = self.market.names[entry.bidder], self.market.bidders[entry.bidder]
-            if math.isnan(entry.bid) and bidder.feedback == "win_loss":
-                hint = "prices in an outcome are NaN unless her class sets `feedback`"
-                return f"; {name} bid NaN ({hint})"
             if not 0 <= entry.bid < math.inf:
-                return f"; {name} bid {'NaN' if math.isnan(entry.bid) else entry.bid}"
-        return ""
+                i, is_nan = entry.bidder, math.isnan(entry.bid)
+                what = f"{self._names[i]} bid {'NaN' if is_nan else entry.bid}"
+                if is_nan and self._bidders[i].feedback == "win_loss":
+                    what += " (prices in an outcome are NaN unless her class sets `feedback`)"
+                return self.state.roles[i].cohort, what
+        return None
+
+
+def _rules_by_class(plugins: Sequence[Any]) -> dict[type, Rules]:
+    return {cls: rules_of(cls) for cls in set(map(type, plugins)) - {type(None)}}
+
+
+def _labels(
+    plugins: Sequence[Any], rules: dict[type, Rules], variant: Callable[[Any], object]
+) -> Ints:
+    """A number for each plug-in's group, or −1 for None.
+
+    Those of one class share a group if they agree in their switches and their `variant`.
+    """
+    switches = {
+        cls: operator.attrgetter("__class__", *each.switches) for cls, each in rules.items()
+    }
+    numbers: dict[Any, int] = {}
+
+    def label(plugin: Any) -> int:
+        return numbers.setdefault((switches[type(plugin)](plugin), variant(plugin)), len(numbers))
+
+    return np.array([-1 if plugin is None else label(plugin) for plugin in plugins])
+
+
+def _is_worth_sorting(labels: Ints, sparse: bool) -> bool:
+    """Whether to make each group one cohort, and reach its entries through a list.
+
+    The other way costs two calls an auction for each change of group among the bidders.
+    """
+    groups = int(labels.max()) + 1
+    if groups == 1 or sparse:
+        return groups > 1
+    changes = int(np.count_nonzero(np.diff(labels)))
+    return changes - groups > 2 + len(labels) / 32
 
 
 def _cohorts(
     plugins: Sequence[Any],
-    variant: Callable[[Any], object],
+    labels: Ints,
+    rules: dict[type, Rules],
     make_group: Callable[[list[Any], Rules], Group],
 ) -> list[Members]:
-    """Put plug-ins, one for each bidder or None, in groups and then in cohorts of neighbours.
-
-    Those of one class share a group if they agree in their switches and their `variant`.
-    """
-    rules = {cls: rules_of(cls) for cls in set(map(type, plugins)) - {type(None)}}
-
-    switches = {
-        cls: operator.attrgetter("__class__", *each.switches) for cls, each in rules.items()
-    }
-
-    def key(plugin: Any) -> Any:
-        cls = type(plugin)
-        return None if plugin is None else (cls, variant(plugin), switches[cls](plugin))
-
-    grouped: dict[Any, list[Any]] = {}
+    """Make the groups, and a cohort of each run of neighbours with the same label."""
+    grouped: dict[int, list[Any]] = {}
     cohorts, first = [], 0
-    for label, run in itertools.groupby(plugins, key):
-        neighbours = list(run)
-        if label is not None:
+    for label, run in itertools.groupby(labels.tolist()):
+        end = first + len(list(run))
+        if label >= 0:
             group = grouped.setdefault(label, [])
-            cohorts.append((label, first, first + len(neighbours), len(group)))
-            group += neighbours
-        first += len(neighbours)
-    groups = {label: make_group(group, rules[label[0]]) for label, group in grouped.items()}
+            cohorts.append((label, first, end, len(group)))
+            group += plugins[first:end]
+        first = end
+    groups = {label: make_group(group, rules[type(group[0])]) for label, group in grouped.items()}
     return [Members(groups[label], first, end, row) for label, first, end, row in cohorts]
 
 

@@ -3,19 +3,29 @@
 import math
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Literal
 
 import numpy as np
 
-from bidsim.compiler.records import location
+from bidsim.compiler.records import column, location
 from bidsim.market.engine.auctioneer import Auctioneer
 from bidsim.market.engine.clicks import make_room
 from bidsim.market.engine.explanations import where_raised
+from bidsim.market.engine.groups import Group
 from bidsim.market.engine.ledger import Ledger
 from bidsim.market.engine.log import AuctionLog
 from bidsim.market.engine.loop import compiled, notify_bidders, run_auctions
 from bidsim.market.engine.participants import Participants
-from bidsim.market.engine.state import CATCH_UP, MECHANISM, RENEW, EngineState, Pending, layout_of
+from bidsim.market.engine.state import (
+    CATCH_UP,
+    MECHANISM,
+    NEVER,
+    RENEW,
+    EngineState,
+    Pending,
+    layout_of,
+)
+from bidsim.market.engine.terms import BadBid
 from bidsim.market.engine.trace import Trace
 from bidsim.market.predictors import Learned
 from bidsim.market.split import GROUP_TOTALS, NOT_HELD
@@ -25,9 +35,6 @@ from bidsim.market.values.base import Block
 from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Ints
-
-if TYPE_CHECKING:
-    from bidsim.market.market import Market
 
 Progress = Callable[[int, int], object]  # called with the rounds held and the rounds in all
 
@@ -40,23 +47,15 @@ class Engine:
     mechanism quote every bid, for observers."""
 
     def __init__(
-        self,
-        market: "Market",
-        traffic: Traffic,
-        timeline: Timeline,
-        trace: int | Literal["full"],
-        notifies: bool,
-        quote_all: bool,
-        progress: Progress | None,
+        self, traffic: Traffic, timeline: Timeline, notifies: bool, quote_all: bool
     ) -> None:
+        market = traffic.market
         self.state = state = EngineState()
         state.address, state.bidder_count = location(state)[0], len(market.bidders)
-        state.sparse = state.auction.gaps = market.source.is_sparse
+        state.sparse = market.source.is_sparse
+        state.auction.first_gap = 0 if state.sparse else NEVER
         state.times = np.empty(0) if timeline.times is None else timeline.times
         self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
-        self.outcome_totals = np.zeros((len(market.bidders), len(self.outcomes)))
-        if self.outcomes:
-            state.block.outcome_totals = self.outcome_totals
 
         self._split, arms = traffic.split, traffic.split.arms if traffic.split else [market]
         delay, billing_delay, conversion_delay = map(
@@ -65,14 +64,11 @@ class Engine:
         # A bidder cannot know of a payment before the engine does, nor of a conversion before both.
         self.log = AuctionLog(state, max(delay, billing_delay), quote_all)
         self.ledger = Ledger(state, traffic, market.bidders)
-        self.participants = Participants(state, market, traffic, notifies, quote_all)
-        self.auctioneer = Auctioneer(state, arms, traffic)
-        slots = self.auctioneer.most_slots
-        pacing, units = self.participants.traces_pacing, self.participants.multiplier_units
-        self.trace = Trace(state, timeline, trace, pacing, units, slots)
+        self.participants = Participants(state, traffic, notifies, quote_all)
+        self.auctioneer = Auctioneer(state, traffic)
         if state.log.delay:
             waiting = timeline.rounds * min(1.0, state.log.delay / timeline.end)
-            self.log.check_size(waiting * market.width, slots)
+            self.log.check_size(waiting * market.width, self.auctioneer.most_slots)
 
         self._has_rates = self._split is not None or market.has_rates
         if self._has_rates:
@@ -86,11 +82,36 @@ class Engine:
         if self._split:
             self._group_auctions = np.zeros(len(self._split.arm_of_group))
             state.block.group_totals = np.zeros((len(self._group_auctions), len(GROUP_TOTALS)))
+        state.block.has_no_zeros = traffic.has_no_zeros
         self._open_period(0)
-
-        self._rounds, self._progress, self._layout = timeline.rounds, progress, layout_of(state)
-        self._blocks, self._block_end = traffic.blocks(0, timeline.rounds), 0
+        self._layout = layout_of(state)
         self._batch = max(1, 2**16 // state.bidder_count)  # in rounds
+
+    def begin(
+        self,
+        traffic: Traffic,
+        timeline: Timeline,
+        trace: int | Literal["full"],
+        progress: Progress | None,
+    ) -> None:
+        """Take one seed's traffic and draws, and make what its `Run` will keep."""
+        state, participants = self.state, self.participants
+        self.ledger.begin(traffic)
+        self.auctioneer.begin(traffic)
+        self.outcome_totals = np.zeros((state.bidder_count, len(self.outcomes)))
+        if self.outcomes:
+            state.block.outcome_totals = self.outcome_totals
+        pacing, units = participants.traces_pacing, participants.multiplier_units
+        self.trace = Trace(state, timeline, trace, pacing, units, self.auctioneer.most_slots)
+        self._rounds, self._progress = timeline.rounds, progress
+        self._blocks, self._block_end = traffic.blocks(0, timeline.rounds), 0
+
+    def end(self) -> None:
+        """Let go of all that refers to the market."""
+        del self._blocks, self._progress, self.ledger.traffic, self.auctioneer.arms[0].traffic
+
+    def groups(self) -> list[Group]:
+        return [*self.participants.groups, *(arm.group for arm in self.auctioneer.arms)]
 
     def run_until(self, stop: int, until: float) -> None:
         """Hold the auctions before round `stop`, and deliver the feedback due by time `until`."""
@@ -108,7 +129,7 @@ class Engine:
                     make_room(queue, (end - start) * self.auctioneer.most_slots)
             block.stop_round, block.stop_time = end, -math.inf
             began = time.perf_counter()
-            self._call(self._loop())
+            self._call_loop()
             if time.perf_counter() - began < _BATCH_SECONDS and end - start == self._batch:
                 self._batch *= 4
             self.log.show(end - start, self.ledger.period)
@@ -116,7 +137,7 @@ class Engine:
                 self._progress(end, self._rounds)
         block.stop_round, block.stop_time = block.next_round, until
         if self.state.log.delay or self.state.reports.active:
-            self._call(self._loop())
+            self._call_loop()
 
     def notify(self, bidders: Ints, reason: int) -> None:
         """Call these bidders between auctions: to CATCH_UP, TICK or RENEW."""
@@ -148,7 +169,9 @@ class Engine:
         if levers_only:
             self.auctioneer.arms[0].set_levers(mechanism)
         else:
+            ties = self.auctioneer.arms[0].book.rng
             self.auctioneer.install([mechanism])
+            self.auctioneer.arms[0].book.rng = ties
             self.trace.make_room(len(mechanism.click_rates))
         self._load_arms()
         self.ledger.balance()
@@ -163,22 +186,24 @@ class Engine:
     @property
     def compiled(self) -> bool:
         """False if some plug-in runs as plain Python."""
-        return self.participants.compiled and all(
-            arm.group.compiled for arm in self.auctioneer.arms
-        )
+        return all(group.compiled for group in self.groups())
 
     def _open_period(self, period: int) -> None:
         self.ledger.open(period)
         self.participants.start_valuations()
 
-    def _loop(self) -> Any:
+    def _call_loop(self) -> None:
         state = self.state
         rates, logged = self._varies_by_bid(), state.log.active or state.log.delay > 0
         extras = rates or logged or state.participants.has_valuations
-        plain = state.participants.one_cohort and not (state.sparse or extras)
+        plain = state.participants.cohort_count == 1 and not (state.sparse or extras)
         one_slot = not rates and len(self.auctioneer.arms[0].book.ranked) == 2
         flags = {"EXTRAS": extras, "RATES": rates, "PLAIN": plain}
-        return compiled(run_auctions, self._layout, one_slot, **flags)
+        if extras:
+            state.auction.values, state.auction.offset = column(state.entries, "value"), 0
+        else:
+            state.auction.values = state.block.values
+        self._call(compiled(run_auctions, self._layout, one_slot, **flags))
 
     def _varies_by_bid(self) -> bool:
         return self._has_rates or self.auctioneer.arms[0].book.terms_vary
@@ -191,12 +216,13 @@ class Engine:
 
     def _wrap_error(self, error: Exception) -> PluginError:
         """`error`, with the plug-in whose kernel was running and the round."""
-        cohort = self.state.call.cohort
+        cohort, detail = self.state.call.cohort, ""
+        if isinstance(error, BadBid) and (found := self.participants.bad_bid()):
+            cohort, detail = found[0], f"; {found[1]}"
         mechanism = self.auctioneer.arms[self.state.auction.arm].group
         group = mechanism if cohort == MECHANISM else self.participants.group(cohort)
         name, now = type(group.plugins[0]).__name__, self.state.auction.round
         kind = "" if isinstance(error, PluginError) else f"{type(error).__name__}: "
-        detail = self.participants.describe_bad_bid(cohort)
         rules = ("price", "clear", "quote") if cohort == MECHANISM else ("bid", "gain")
         where = where_raised(error, type(group.plugins[0]), rules)
         return PluginError(f"{name} failed in round {now}: {kind}{error}{detail}{where}")

@@ -27,6 +27,7 @@ from bidsim.protocol.mechanism import Quote
 
 CATCH_UP, TICK, RENEW = range(3)  # why bidders are notified between auctions
 MECHANISM = -1  # in place of a cohort, while the mechanism's kernels run
+NEVER = 2**62  # in place of a round
 
 
 class Account(Record):
@@ -35,7 +36,7 @@ class Account(Record):
     # What bidding and learning read comes first, to share a cache line.
     remaining: float
     rate: float  # planned spend per eligible auction, round or unit of time, as her plan says
-    seen: int  # the first round that she has not been told of; her kernels move it on
+    seen: int  # the first round that she has not been told of, if that is after `first_gap`
     end_round: int  # of her flight within the period
     budget: float
     epsilon: float  # a remainder up to this is zero
@@ -88,16 +89,18 @@ class Role(Record):
     """Where one bidder's plug-ins are. Owner: `participants`."""
 
     cohort: int
+    position: int  # hers among the bidders, when they are taken cohort by cohort
     valuation: int  # its cohort, or zero for additive values
     needs_prices: bool  # whether the mechanism quotes her
     multiplier_address: int  # zero if she keeps none
 
 
 class Cohort(Record):
-    """Neighbouring bidders, or their valuations, that share kernels. Owner: `participants`."""
+    """Bidders, or their valuations, whom one call of a kernel serves. Owner: `participants`."""
 
-    end: int  # the bidder after its last
-    states: int  # the address at which bidder 0's state would lie
+    first: int  # its positions are from this up to `end`
+    end: int  # in a sparse market, the loop moves it to the end of those in the auction
+    states: int  # the address at which the state for position 0 would lie
     stride: int
     # Kernels, as `native.call` takes them, or zero. For valuations, `appraise` and `acquire`.
     bid: int
@@ -110,7 +113,7 @@ class Bid(Record):
     """One bidder in one auction. Owner: `loop`, but her kernel makes the bid."""
 
     bidder: int
-    value: float  # as she is shown it
+    value: float  # as she is shown it; see `AuctionState.values`
     bid: float
     score: float
 
@@ -237,8 +240,12 @@ class AuctionState(Part):
     segment: int
     size: int  # its number of entries
     slots: int
+    # Entry k is shown `values[offset + k]`. They are the block's own, unless they must be copied
+    # to the entries to be changed or logged.
+    values: Vector
+    offset: int
     arm: int
-    gaps: bool  # whether any bidder has missed a round yet
+    first_gap: int  # the first round that any bidder missed, or NEVER
 
 
 class BlockState(Part):
@@ -249,6 +256,7 @@ class BlockState(Part):
     stop_round: int
     stop_time: float
     values: Vector
+    has_no_zeros: bool  # whether that is known of the values
     row_starts: Indices
     row_bidders: Annotated[NDArray[np.int32], Array("i4")]
     segments: Indices
@@ -264,7 +272,8 @@ class ParticipantState(Part):
     """The cohorts, and what the market's bidders need as a whole. Owner: `participants`."""
 
     cohorts: Cohort
-    one_cohort: bool  # whether all the bidders are in the same one
+    cohort_count: int  # of the bidders
+    order: Indices  # the entry at each position. It is empty if the two are the same.
     has_valuations: bool
     needs_prices: bool
 
@@ -273,7 +282,7 @@ class Call(Part):
     """The arguments of the kernel that is running. Whoever calls it sets them."""
 
     cohort: int  # or MECHANISM
-    first: int  # a range of entries, or of bidders to notify
+    first: int  # a range of positions, or of bidders to notify
     last: int
     reason: int
     amount: float
@@ -340,6 +349,7 @@ class EngineState(Record):
     quotes: Quote
     no_quotes: Quote
 
+    scores_are_bids: bool  # whether no bid has a weight or a reserve. Owner: `auctioneer`
     mechanisms: Indices  # the address of each `MechanismState` in force, by arm
     auction: AuctionState
     block: BlockState

@@ -2,13 +2,20 @@
 
 import math
 
+import numpy as np
+
 from bidsim.compiler.vectors import choose, unlikely
 from bidsim.market.engine.clicks import pair_of, predicted
 from bidsim.market.engine.state import Account, EngineState, Entry, MechanismState, Terms
 from bidsim.protocol.book import TOLERANCE
+from bidsim.protocol.errors import PluginError
 
 BUDGET_EPSILON = 1e-9  # a remainder under this share of the budget is zero
 _FEWEST_CLICKS = 1e-100  # stands in for none, so that an empty budget still affords no bid
+
+
+class BadBid(PluginError):
+    """Some entry's bid is negative, infinite or NaN."""
 
 
 def budget_epsilon(budget: float) -> float:
@@ -117,9 +124,24 @@ def add_boosts(state: EngineState) -> None:
             entry.score += state.terms[entry.bidder].boost
 
 
-def submit(entry: Entry, terms: Terms, bid: float) -> None:
-    """Enter a bid, capped at what she can afford. Its score is zero if it misses her reserve."""
+def submit(entry: Entry, terms: Terms, bid: float, scores_are_bids: bool) -> np.uint64:
+    """Enter a bid, capped at what she can afford. Its score is zero if it misses her reserve.
+
+    Returns bits for `check_bids`, which can take those of many bids joined by `|`.
+    """
     short = bid > terms.affordable
-    score = choose(bid > terms.too_low, terms.weight * bid, 0.0)
-    entry.score = choose(short, terms.capped_score, score)
-    entry.bid = choose(short, terms.capped_bid, bid)
+    capped = choose(short, terms.capped_bid, bid)
+    if scores_are_bids:
+        entry.score = capped
+    else:
+        score = choose(bid > terms.too_low, terms.weight * bid, 0.0)
+        entry.score = choose(short, terms.capped_score, score)
+    entry.bid = capped
+    # The top bit is set by a minus sign, or by the carry from an infinite or NaN bid's exponent.
+    bits = np.float64(capped + 0.0).view(np.uint64)  # adding 0 clears the sign of −0.0
+    return bits | (bits + np.uint64(2**52))
+
+
+def check_bids(faults: np.uint64) -> None:
+    if faults >> np.uint64(63):
+        raise BadBid("a bid must be a finite number, zero or more")

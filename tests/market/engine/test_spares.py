@@ -1,0 +1,91 @@
+"""A market's later runs reuse its engine, and must equal a new market's."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+from bidsim import Bidder, Change, Learned, Market, Poisson, RandomTargeting
+from bidsim.agents import BGPacing, CompetitiveLearner, Throttling
+from bidsim.market.engine import runner
+from bidsim.market.values import Constant, Uniform
+from bidsim.mechanisms import SecondPrice
+from bidsim.protocol.bidder import Setting
+from bidsim.protocol.plugin import is_built_in
+
+
+def market(kinds=(BGPacing,) * 3, **changes):
+    bidders = [kind(budget=5.0 * (1 + i)) for i, kind in enumerate(kinds)]
+    return Market(bidders, SecondPrice(), Uniform(), rounds=400).replace(**changes)
+
+
+def numbers(run):
+    trace = run.trace
+    arrays = [*run.by_period.values(), trace.spend, trace.multipliers, *trace.sales.values()]
+    return [each.tobytes() for each in arrays]
+
+
+@pytest.fixture
+def engines(monkeypatch):
+    made, build = [], runner.Engine.__init__
+    monkeypatch.setattr(runner.Engine, "__init__", lambda *args: made.append(build(*args)))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("changes", "reused"),
+    [
+        ({}, True),
+        ({"values": Constant(1)}, True),  # all bids tie
+        ({"kinds": (BGPacing, CompetitiveLearner)}, True),
+        ({"period": 100, "delay": 7}, True),
+        ({"ctr": 0.5, "pctr": Learned(), "clicks": "drawn", "billing_delay": 9}, True),
+        ({"forecast_error": 0.3}, False),
+        ({"targeting": RandomTargeting(segments=3, per_segment=2)}, False),
+        ({"arrivals": Poisson(duration=4), "period": "1 hour"}, False),
+        ({"kinds": (Throttling,) * 3}, False),
+        ({"events": [Change(at=200, reserve=0.1)]}, False),
+    ],
+)
+def test_later_seeds_equal_a_new_markets_and_leave_earlier_runs_alone(changes, reused, engines):
+    used = market(**changes)
+    runs = [used.run(seed, trace=10 + seed) for seed in range(5)]
+    assert len(engines) == (2 if reused else 5)
+    for seed, run in enumerate(runs):
+        assert numbers(run) == numbers(market(**changes).run(seed, trace=10 + seed))
+
+
+def test_a_bidder_who_is_changed_between_runs_is_read_again():
+    used = market()
+    for seed in range(3):
+        used.run(seed)
+    used.bidders[0].budget = 1.0
+    assert used.run().budgets[0] == 1
+    used.bidders[0] = BGPacing(budget=2.0)
+    assert used.run().budgets[0] == 2
+
+
+def test_a_kept_engine_does_not_keep_its_market_alive():
+    used = market()
+    for seed in range(3):
+        used.run(seed)
+    alive = weakref.ref(used)
+    gc.disable()
+    try:
+        del used
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("cls", [cls for cls in Bidder.kinds().values() if is_built_in(cls)])
+def test_a_built_in_bidder_uses_the_seed_only_through_a_generator_that_she_keeps(cls):
+    def state(seed):
+        bidder = (cls.example(1) if hasattr(cls, "example") else cls()).copy_for_run()
+        bidder.start(Setting(0, 10.0, 100, 100.0, 100.0, 1.0, 1.0, 1.0, 1, seed))
+        return vars(bidder)
+
+    one, another = state(1), state(2)
+    if not any(isinstance(each, np.random.Generator) for each in one.values()):
+        np.testing.assert_equal(one, another)
