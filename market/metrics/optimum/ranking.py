@@ -6,11 +6,25 @@ from typing import Any
 from bidsim.protocol.plugin import Floats
 from bidsim.protocol.weights import largest
 
+_LONG = 64  # among fewer bids, a test for skipping one is mispredicted too often to pay
+
 
 def rank_bids(bids: Floats, count: int, top: Floats, places: int) -> None:
     """Fill top[:places] with the largest of bids[:count] from the highest down, then zeros."""
     if places == 1 and count > 0:
         top[0] = largest(bids[:count])
+        return
+    if places <= 5:  # these stay in registers
+        a = b = c = d = e = 0.0
+        for j in range(count):
+            if count < _LONG or bids[j] > e:
+                a, bid = _ordered(a, bids[j])
+                b, bid = _ordered(b, bid)
+                c, bid = _ordered(c, bid)
+                d, bid = _ordered(d, bid)
+                e, bid = _ordered(e, bid)
+        for k in range(places):
+            top[k], a, b, c, d = a, b, c, d, e
         return
     for k in range(places):
         top[k] = 0.0
@@ -21,6 +35,10 @@ def rank_bids(bids: Floats, count: int, top: Floats, places: int) -> None:
             for k in range(places):
                 least, bid = max(top[k], bid), min(top[k], bid)
                 top[k] = least
+
+
+def _ordered(one: float, other: float) -> tuple[float, float]:
+    return one if one > other else other, one if one < other else other
 
 
 def insert_ranked(top: Floats, owners: Any, bid: float, owner: int) -> None:

@@ -7,6 +7,7 @@ where won_i is the value of bidder i's shares of the slots. Liquid welfare has h
 bidder: each slot goes to the highest bids, multiplier × value, and each bidder wins
 target + log_weight / multiplier, or less if her multiplier is 1, or more if it is 0.
 
-`search` guesses the multipliers from a sample, `screening` settles the auctions that the guess
-decides, `interior` shares out the rest, and `total_price` checks the result against every auction.
+`guessing` estimates the multipliers by `annealing` on samples, `screening` settles the auctions
+that the guess decides, `interior` shares out the rest, and `total_price` checks the result against
+every auction. `search` takes these steps in turn.
 """

@@ -1,138 +1,187 @@
-"""Guess the multipliers where most bidders win only a few auctions, or a part of one.
+"""Guess the multipliers by Newton's method on smoothed shares, while the temperature falls.
 
-Each auction is shared in proportion to bid ** sharpness, so that a bidder's winnings respond
-smoothly to her multiplier. Multipliers move until each wins what she wants, and the sharpness then
-doubles. They are held as logarithms.
+The unknowns are the multipliers' logarithms. Bidder i's equation is that her *shortfall*,
+multiplier × (target − won) + log_weight, is zero, or positive at a multiplier of 1. No result rests
+on the rules of thumb here: a poor guess only takes longer to correct.
 """
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
-from bidsim.market.metrics.optimum.fractional.kernels import (
-    SMALLEST,
-    bare_kernel,
-    fill_bids,
-    keep_bids,
-)
-from bidsim.market.metrics.optimum.ranking import rank_bids
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.optimum.fractional.iterative import conjugate_gradients
+from bidsim.market.metrics.optimum.fractional.smoothing import Pools, Shares, add_response, share
 from bidsim.protocol.plugin import Floats
 
-_DOUBLINGS = 16
-_SWEEPS = 12  # at each sharpness
+TINY = 1e-300
+# Where every budget can be filled the multipliers are zero, and say nothing of who should win.
+# While guessing, a slight log weight keeps them positive and in the right proportions.
+_GUESS_WEIGHT = 1e-4
+NEAR_ZERO = 0.01  # a multiplier under this may be positive only because of that weight
+_MAX_STEPS = 80
+_TRIES = 8  # at one temperature
+_LONGEST_STEP = 2.0
 
 
-class _Shares(NamedTuple):
-    won: Floats  # by bidder
-    scaling: Floats  # its change with the logarithm of her weight
-    bids: Floats  # these four describe the bidders who have a share in one auction
-    values: Floats
-    weights: Floats
-    bidders: Indices
+class Wants(NamedTuple):
+    """Each bidder wins target + log_weight / multiplier, some of it in auctions already settled."""
+
+    target: Floats
+    log_weight: Floats
+    settled: Floats
+
+
+class Guess(NamedTuple):
+    multipliers: Floats
+    margins: Floats  # two rows: how far below and above each the truth may lie, in logarithms
+    temperature: float
+    filling: Floats | None = None  # winnings that meet every target, if some were found
+
+    @property
+    def box(self) -> Floats:
+        """The least and the most that each multiplier may be, as `screen` takes them."""
+        return (self.multipliers * np.exp(self.margins * [[-1], [1]]))[None]
+
+
+class _Standing:
+    """How each bidder fares with her `shares`."""
+
+    def __init__(self, wants: Wants, guess: Guess, shares: Shares) -> None:
+        self.shares, self.multipliers = shares, guess.multipliers
+        multipliers, self.won = guess.multipliers, wants.settled + shares.won
+        movable = (multipliers > 0) & (wants.target < np.inf)
+        self.target = np.where(movable, wants.target, 0)
+        self.log_weight = np.maximum(wants.log_weight, _GUESS_WEIGHT * self.target)
+        shortfall = multipliers * (self.target - self.won) + self.log_weight
+        self.free = movable & ((multipliers < 1) | (shortfall < 0))
+        self.shortfall = shortfall * self.free
+        # Her budget is filled however the pools are shared, so her multiplier need not be exact.
+        self.filled = (multipliers < NEAR_ZERO) & (self.won - shares.at_risk > wants.target)
+        self.filled &= wants.log_weight == 0
+        self.unsure = self.free & ~self.filled
+        # The same goes for her if her budget is out of reach.
+        self.ample = ~self.free & ((self.won + 2 * shares.at_risk < self.target) | ~movable)
+        self.pooled = float(shares.pools[~(self.filled | self.ample)].sum())
+        # The width of the usual pool, and of hers.
+        self.usual = (shares.widths.sum() + 1e-3 * guess.temperature) / (shares.pools.sum() + 1e-3)
+        self.width = np.minimum((shares.widths + self.usual) / (shares.pools + 1), 1)
+
+    def is_balanced(self, strictly: bool) -> bool:
+        """Whether shortfalls are small beside the money at risk: for most, or also in total."""
+        miss = abs(self.shortfall[self.unsure])
+        at_risk = (self.multipliers * self.shares.at_risk)[self.unsure]
+        mostly = (miss / (np.maximum(at_risk, miss) + TINY)).sum() <= 0.4 * len(miss)
+        return bool(mostly and (not strictly or miss.sum() <= 0.5 * at_risk.sum()))
 
 
 def anneal(
-    auctions: AuctionStream, guess: Floats, error: float, target: Floats, log_weight: Floats
-) -> tuple[Floats, Floats]:
-    """From a guess with about that error, a better one, and its margins below and above."""
-    n, live = len(guess), guess > 0
-    free = live & np.isfinite(target)
-    target, logs = np.where(free, target, 0), np.log(np.where(live, guess, 1))
-    shares = _Shares._make([*np.empty((5, n)), np.empty(n, np.uint32)])
-    first, drift, before = int(np.clip(-np.log2(error), 0, _DOUBLINGS)), np.zeros(n), np.inf
-    for doublings in range(first, _DOUBLINGS + 1):
-        sharpness, start, speed = 2.0**doublings, logs, np.zeros(n)
-        if doublings > first + 1:  # each doubling moves them half as far as the last
-            logs = np.minimum(logs + drift / 2, 0)
-        for _ in range(_SWEEPS):
-            guess, shares.won[:], shares.scaling[:] = np.exp(logs) * live, 0, 0
-            contested = sum(
-                _share(block, guess, doublings, shares, np.empty(len(block.drops)))
-                for block in auctions
-            )
-            own, common = _moves(guess, free, target, log_weight, shares, sharpness)
-            speed = np.minimum(own, -logs) + 0.7 * speed * (speed * own > 0)
-            settled = max(abs(np.minimum(own, -logs)).mean(), abs(common).max() / 20) * sharpness
-            logs = np.minimum(logs + speed + common, 0)
-            if settled < 0.05:
-                break
-        drift = logs - start
-        few = contested < max(4 * n, auctions.size[1] / 100)
-        if doublings >= 5 and (few or contested > 0.9 * before):  # no sharpness parts a tie
+    auctions: AuctionStream, wants: Wants, guess: Guess, capacity: int, is_sample: bool
+) -> Guess:
+    """A better guess. If the auctions are a sample, its margins allow for their noise."""
+    n, (rounds, values) = len(wants.target), auctions.size
+    room, may_fill = Pools.allocate(min(values, capacity)), not wants.log_weight.any()
+    radii = np.ones((2, n))  # how far her step may go: its own part, and the common one
+    np.minimum(guess.margins[0] / 2, 1, out=radii[0], where=guess.margins[0] > 0)
+    last, mean, drifts, tries, before = np.zeros((2, n)), np.zeros(n), [0.0], 0, np.inf
+    for _ in range(_MAX_STEPS):
+        multipliers, temperature = guess.multipliers, guess.temperature
+        shares, pools = share(auctions, multipliers, temperature, room)
+        now, tries = _Standing(wants, guess, shares), tries + 1
+        if may_fill and not is_sample:
+            mean = (mean + now.won) / 2  # feasible too, and meets a target that `won` swings about
+            for won in (now.won, mean):
+                if (won * (1 - 1e-6) >= wants.target).all():  # with room for rounding
+                    return guess._replace(filling=won * (1 - 1e-6))
+
+        # Beyond a few pools a bidder, the interior-point method or more auctions do better.
+        unsure = n - int(np.count_nonzero(now.filled | now.ample))
+        few = now.pooled <= (8 * unsure + 500 if is_sample else 4 * unsure + 2000)
+        tied = temperature < (0.01 if now.pooled > 0.9 * before else 1e-7)
+        done = tied or (few and (temperature <= 1 or n > rounds))
+        balanced = tries == _TRIES or now.is_balanced(strictly=done and not is_sample)
+        cooling = 1.0
+        lost = np.count_nonzero(now.unsure & (shares.pools == 0))
+        if tries == _TRIES and lost > 20 + np.count_nonzero(now.free) / 4 and not done:
+            cooling, tries = 0.25, 0
+        elif balanced and not done:
+            crowded = pools.starts[-1] > 3 * len(pools.starts)  # crowds thin out more slowly
+            cooling, tries, before = 4 if crowded else 2, 0, now.pooled
+
+        radii = np.maximum(radii, now.width / 2)
+        step, common = _newton_step(now, pools, radii, cooling)
+        multipliers = np.minimum(multipliers * np.exp(step), 1)
+        guess = guess._replace(multipliers=multipliers, temperature=temperature / cooling)
+        parts, spend = np.array([step - common, common]), multipliers * now.won * now.free
+        radii *= np.where(parts * last < 0, 0.5, 1 + (abs(parts) > radii / 2))
+        radii, last = np.minimum(radii, _LONGEST_STEP), parts
+        radii[0] /= min(cooling, 2)
+        drifts.append(abs((spend * common).sum()) / (spend.sum() + TINY))
+        if balanced and done:
             break
-        before = contested
-    margins = 4 / sharpness + 2 * abs(drift)
-    return np.exp(logs) * live, np.array([margins, np.minimum(margins, 0.1 - logs)])
+    margins = _margins(now, radii[0], max(drifts[-2:]), is_sample)
+    return guess._replace(margins=np.array([margins, margins]))
 
 
-def _moves(
-    guess: Floats,
-    free: NDArray[np.bool_],
-    target: Floats,
-    log_weight: Floats,
-    shares: _Shares,
-    sharpness: float,
+def _newton_step(
+    now: _Standing, pools: Pools, radii: Floats, cooling: float
 ) -> tuple[Floats, Floats]:
-    """Newton steps: each bidder's own, and one for all whose multipliers are under 1 together."""
-    won, scaling = shares.won, shares.scaling
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        wanted = target + log_weight / guess
-        own = np.log(wanted / won) / (sharpness * (scaling / won + 0.02) + 1 - target / wanted)
-        own = np.clip(0.8 * np.nan_to_num(own, nan=1), -4 / sharpness, 4 / sharpness) * free
+    """The change of each logarithm, and the part of it that is common to most bidders.
 
-        # Moving together, they meet only the bidders at 1 and the log weights, often far weaker.
-        paced = free & (guess < 1)
-        resisting, moving = (guess * scaling)[~paced].sum(), (guess * scaling)[paced].sum()
-        excess = (guess * (won - wanted))[paced].sum() / (
-            sharpness * resisting + log_weight[paced].sum()
-        )
-        common = np.nan_to_num(-np.log(max(1 + excess, 1e-9)) * max(1 - resisting / moving, 0))
-    reach = 30 / sharpness
-    if guess.max() == 1:
-        return own, paced * np.clip(common, -reach, reach)
-    return own, paced * min(common, reach - np.log(guess.max()))
+    Damping keeps each part within its radius, as in Levenberg and Marquardt's method. The common
+    part changes few winners, so only the common shortfall damps it. It leaves out the bidders whose
+    pools have far higher or lower prices than most.
+    """
+    free, shares = now.free * 1.0, now.shares
+    # Cooling makes each share lean further from an equal one, and the step allows for that.
+    shortfall = now.shortfall - max(1 - 1 / cooling, 0) * now.multipliers * shares.lean * free
+    headroom = -np.log(np.where(now.free, now.multipliers, 1))
+    in_pools = now.free & (shares.pools > 0)
+    prices = shares.slope / np.maximum(shares.pools, 1)
+    middle = _middle(prices[in_pools])
+    group = free * (~in_pools | ((prices > middle / 10) & (prices < middle * 10)))
+    others = group * (1 - 1 / max(group.sum(), 1))  # alone, she has nobody to follow
+    money = (now.multipliers * now.target + now.log_weight) * others
+    shared = money * ((shortfall * others).sum() / (money.sum() + TINY))
+    damping = (abs(shortfall - shared) / radii[0] + TINY) * free
+    parts = damping * others / ((damping * group).sum() + TINY)
+    near_one = headroom < radii[0]
+    ceiling = near_one * np.maximum(shortfall, 0) / (headroom + 1e-12)
+    diagonal = now.log_weight + damping + ceiling + abs(shared) / radii[1]
 
+    def multiply(step: Floats) -> Floats:
+        image: Floats = diagonal * step - damping * group * (parts * step).sum()
+        add_response(pools, step, image)
+        return image
 
-@bare_kernel
-def _share(
-    block: FlatBlock, multipliers: Floats, doublings: int, shares: _Shares, top: Floats
-) -> int:
-    """Add to `won` and `scaling`. Returns the number of candidates for slots still contested."""
-    won, scaling, bids, values, weights, bidders = shares
-    least, contested = 0.5 ** (20 / 2**doublings), 0  # a lower ratio of bids gets no share
-    for t in range(len(block.starts) - 1):
-        count = fill_bids(block, t, multipliers, bids)
-        rank_bids(bids, count, top, len(top))
-        floor = max(least * top[len(top) - 1], SMALLEST)
-        size = np.uint64(keep_bids(block, t, count, floor, bids, values, bidders))
-        for k in range(len(top)):
-            unit, close = 1 / max(top[k], SMALLEST), 0
-            for j in range(size):
-                weights[j] = min(max(bids[j] * unit, least * least), 1 / least)
-            for _ in range(doublings):
-                for j in range(size):
-                    weights[j] *= weights[j]
-            factor = _fill_places(weights, size, k + 1)
-            clicks = block.drops[k] * (block.weights[t] if len(block.weights) else 1.0)
-            for j in range(size):
-                share = min(factor * weights[j], 1.0)
-                won[bidders[j]] += share * clicks * values[j]
-                scaling[bidders[j]] += share * (1 - share) * clicks * values[j]
-                close += weights[j] > 1e-4
-            contested += close if close > k + 1 else 0
-    return contested
+    # A long common step has to be exactly common, which a few iterations would not make it.
+    image = multiply(group)
+    length = (shortfall * group).sum() / ((image * group).sum() + TINY)
+    step, residual = length * group, shortfall - length * image
+    inverse = free / (diagonal + shares.slope + TINY)
+    slack = 0.05 * abs(inverse * residual).sum() / len(free) + 1e-12
+    conjugate_gradients(multiply, lambda left: inverse * left, step, residual, inverse / slack, 100)
+    return step.clip(-2 * _LONGEST_STEP, 2 * _LONGEST_STEP), group * (parts * step).sum()
 
 
-def _fill_places(weights: Floats, size: np.uint64, places: int) -> float:
-    """The factor on the weights at which shares of at most 1 add up to `places`."""
-    factor = 0.0
-    for _ in range(places):
-        rest, left = 0.0, places
-        for j in range(size):
-            full = factor * weights[j] >= 1
-            rest += 0.0 if full else weights[j]
-            left -= full
-        factor = max(factor, left / rest) if rest > 0 else factor
-    return factor
+def _middle(numbers: Floats) -> float:
+    return float(np.sort(numbers)[len(numbers) // 2]) if len(numbers) else 0.0
+
+
+def _margins(now: _Standing, radius: Floats, drift: float, is_sample: bool) -> Floats:
+    """Enough for each bidder to win or lose a few auctions, besides her shortfall and any noise."""
+    shares, miss, doubt = now.shares, abs(now.shortfall), now.shares.at_risk
+    margins: Floats = now.width * np.maximum(1, 4 / (shares.pools + 1))
+    margins += miss / (shares.slope + miss / radius + TINY) * now.unsure
+    if is_sample:
+        noise = np.sqrt(shares.squares * (now.won / (shares.won + TINY)))
+        money, doubt = now.multipliers * noise, doubt + 3 * noise
+        margins += 3 * money / (shares.slope + money / (10 * now.width) + TINY)
+    at_one = ~now.free & (now.multipliers == 1)
+    out_of_reach = ~now.free & ((now.won + 2 * doubt < now.target) | (now.target == 0))
+    margins[out_of_reach | (now.filled & (now.won - doubt > now.target))] = 0
+    # All who are under 1 may move together, which is as if those at 1 moved the other way.
+    each = now.usual / (shares.pools[at_one].sum() + 1)  # the margin that adds about one contest
+    together = min(0.1 * each * now.pooled + 2 * drift, each * (now.pooled + 1000))
+    margins[at_one] += min(together, 50 * now.usual, 1)
+    return margins

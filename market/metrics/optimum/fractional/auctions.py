@@ -11,7 +11,6 @@ from bidsim.market.values.base import read_only
 from bidsim.protocol.plugin import Floats, Ints
 
 Indices = NDArray[np.uint32]  # unsigned, so that kernels need not check for negative ones
-Batch = tuple[Any, Floats, Floats]  # a matrix of values, click rates, and weights or none
 # A function that gives the same pairs of values and click rates on each call, and reuses no buffer.
 Blocks = Callable[[], Iterable[tuple[Any, Floats]]]
 
@@ -23,35 +22,57 @@ _HELD_VALUES = 8_000_000
 class FlatBlock(NamedTuple):
     """A batch as kernels take it, dense or sparse alike."""
 
-    starts: Ints  # auction t owns values[starts[t]:starts[t + 1]]
+    starts: Ints  # auction t owns values[starts[t]:stops[t]]
+    stops: Ints
     bidders: Indices  # whose each value is; if dense, for one auction only
     values: Floats
     drops: Floats  # each slot's click rate less the next one's
     weights: Floats
     dense: bool
 
+    @property
+    def size(self) -> int:
+        """How many values its auctions own."""
+        return int(self.stops.sum() - self.starts.sum())
+
+    def take(self, auctions: Ints) -> "FlatBlock":
+        """Some of the auctions, without a copy of their values."""
+        weights = self.weights[auctions] if len(self.weights) else self.weights
+        starts, stops = read_only(self.starts[auctions]), read_only(self.stops[auctions])
+        return self._replace(starts=starts, stops=stops, weights=read_only(weights))
+
+    def packed(self) -> "FlatBlock":
+        """A copy without the values that its auctions do not own."""
+        sizes = self.stops - self.starts
+        stops = read_only(np.cumsum(sizes))
+        cells = np.arange(self.size) + np.repeat(self.stops - stops, sizes)
+        bidders = self.bidders if self.dense else read_only(self.bidders[cells])
+        return FlatBlock(
+            read_only(stops - sizes), stops, bidders, read_only(self.values[cells]), *self[4:]
+        )
+
 
 class AuctionStream:
     """Auctions that can be read many times. They stay in memory only if they are few."""
 
-    def __init__(self, replay: Callable[[], Iterable[Batch]]) -> None:
+    def __init__(self, replay: Callable[[], Iterable[FlatBlock]]) -> None:
         self._replay = replay
-        self._held: list[Batch] | None = []
+        self._held: list[FlatBlock] | None = []
         self._size, self.slots = (0, 0), 1
-        for batch in replay():
+        for block in replay():
             if self._size[1] > _HELD_VALUES:
                 self._held = None
                 break
-            self._held.append(batch)
-            self.slots = max(self.slots, len(batch[1]))
-            self._size = (self._size[0] + batch[0].shape[0], self._size[1] + batch[0].size)
+            self._held.append(block)
+            self.slots = max(self.slots, len(block.drops))
+            self._size = (self._size[0] + len(block.starts), self._size[1] + block.size)
 
     @classmethod
     def of(cls, blocks: Blocks) -> "AuctionStream":
-        return cls(lambda: ((values, click_rates, NO_WEIGHTS) for values, click_rates in blocks()))
+        return cls(lambda: (flatten(values, rates, NO_WEIGHTS) for values, rates in blocks()))
 
     def __iter__(self) -> Iterator[FlatBlock]:
-        return (flatten(*batch) for batch in self._batches())
+        return iter(self._replay() if self._held is None else self._held)
 
     @property
     def size(self) -> tuple[int, int]:
@@ -66,18 +87,14 @@ class AuctionStream:
         """One auction from each run of `THINNING`, picked so as to miss no cycle in the data."""
         return AuctionStream(self._thinned)
 
-    def _batches(self) -> Iterable[Batch]:
-        return self._replay() if self._held is None else self._held
-
-    def _thinned(self) -> Iterator[Batch]:
+    def _thinned(self) -> Iterator[FlatBlock]:
         first = 0
-        for values, click_rates, weights in self._batches():
-            last = first + values.shape[0]
+        for block in self:
+            last = first + len(block.starts)
             runs = np.arange(first // THINNING, last // THINNING + 1)
             picks = THINNING * runs + (runs * runs * 2654435761 >> 28) % THINNING
-            picks = picks[(first <= picks) & (picks < last)] - first
-            if len(picks):
-                yield values[picks], click_rates, weights[picks] if len(weights) else weights
+            picked = block.take(picks[(first <= picks) & (picks < last)] - first)
+            yield picked.packed() if self._held is None else picked
             first = last
 
 
@@ -90,8 +107,10 @@ def flatten(values: Any, click_rates: Floats, weights: Floats) -> FlatBlock:
         arrays = values.indptr, values.indices, values.data
     drops = np.array(click_rates, float)
     drops[:-1] -= click_rates[1:]
+    edges = _frozen(arrays[0], np.int64)
     return FlatBlock(
-        _frozen(arrays[0], np.int64),
+        edges[:-1],
+        edges[1:],
         _frozen(arrays[1], np.int32).view(np.uint32),
         _frozen(arrays[2], np.float64),
         drops,

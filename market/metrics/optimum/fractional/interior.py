@@ -86,7 +86,7 @@ def _path(
     change, balanced = np.empty(n), np.inf
     for _ in range(_MAX_STEPS):
         barrier, *errors = newton.linearise(subproblem, state)
-        if not 1e-14 < barrier < np.inf:
+        if not 1e-16 < barrier < np.inf:
             return
         point = Point(state.dual[-n:], state.won, *errors)
         yield point
@@ -97,7 +97,7 @@ def _path(
             solve = cholesky_solver(contests, state.scaling, state.inverse_sums, state.diagonal)
         else:
             gap = point.gap / point.spend
-            slack = (point.won + target + log_weight) * min(0.3 * gap, 0.1 * point.imbalance + 1e-9)
+            slack = (point.won + target + log_weight) * min(gap, 0.3 * point.imbalance + 1e-9)
             equations = contests, state.scaling, state.inverse_sums, state.diagonal
             solve = iterative_solver(*equations, slack, late=gap < 3e-3)
         aim = trust = 0.0

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bidsim.market.metrics.optimum.fractional.auctions import Indices
+from bidsim.market.metrics.optimum.fractional.forest import forest_solver
 from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel
 from bidsim.market.metrics.optimum.fractional.screening import Contests
-from bidsim.protocol.plugin import Floats
+from bidsim.protocol.plugin import Floats, Ints
 
 _MAX_ITERATIONS = 300
 _CROWD = 8  # the fewest candidates for which a contest gets a node of its own
@@ -29,45 +29,61 @@ def iterative_solver(
     late: bool,
 ) -> Callable[[Floats], None]:
     """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
-    from scipy.sparse.csgraph import minimum_spanning_tree
-
     whole = diagonal.copy()
-    ends, links = np.empty((2, len(scaling)), np.uint32), np.empty(len(scaling))
+    ends, links = np.empty((2, len(scaling)), np.int64), np.empty(len(scaling))
     count, size = _strong_links(contests, scaling, inverse_sums, whole, ends, links)
-    graph = sparse.csr_array((links[:count], ends[:, :count]), (size, size))
-    forest = minimum_spanning_tree(graph)
-    precondition = _preconditioner(forest, whole)
-    may_fill = late and graph.nnz <= 4 * forest.nnz
+    ends, links, unit = ends[:, :count].copy(), links[:count], 1 / np.sqrt(whole)
+    precondition = forest_solver(ends, links, size, unit)
+    may_fill, solution, residual = late, np.zeros(len(whole)), np.zeros(len(whole))
+    solved = np.zeros(len(whole))
 
-    def improve(solution: Floats, residual: Floats, iterations: int) -> bool:
-        direction = precondition(residual)
-        size = (residual * direction).sum()
-        for _ in range(iterations):
-            image = diagonal * direction
-            _add_product(contests, scaling, inverse_sums, direction, image)
-            curvature = (direction * image).sum()
-            if not curvature > 0:
-                return True
-            length = size / curvature
-            solution += length * direction
-            residual -= length * image
-            if not (abs(residual) / slack).mean() > 1:
-                return True
-            smoothed = precondition(residual)
-            size, before = (residual * smoothed).sum(), size
-            direction = smoothed + size / before * direction
-        return False
+    def multiply(direction: Floats) -> Floats:
+        image = diagonal * direction
+        _add_product(contests, scaling, inverse_sums, direction, image)
+        return image
+
+    def improve(most: int) -> bool:
+        return conjugate_gradients(multiply, precondition, solution, residual, 1 / slack, most)
 
     def solve(right: Floats) -> None:
         nonlocal precondition, may_fill
-        residual, right[:] = right.copy(), 0
-        if may_fill:
-            if improve(right, residual, _MAX_ITERATIONS // 3):
-                return
-            precondition, may_fill = _preconditioner(graph, whole), False
-        improve(right, residual, _MAX_ITERATIONS)
+        residual[:] += right - solved  # the last solution is a good start
+        solved[:] = right
+        if not improve(_MAX_ITERATIONS // 3):
+            graph = sparse.csr_array((links, ends), (size, size))
+            if may_fill and graph.nnz <= 4 * size:
+                precondition, may_fill = _preconditioner(graph, whole), False
+            improve(_MAX_ITERATIONS)
+        right[:] = solution
 
     return solve
+
+
+def conjugate_gradients(
+    multiply: Callable[[Floats], Floats],
+    precondition: Callable[[Floats], Floats],
+    solution: Floats,
+    residual: Floats,
+    weights: Floats,
+    iterations: int,
+) -> bool:
+    """Improve `solution` and its `residual` until weights × |residual| averages 1, if it can."""
+    direction = precondition(residual)
+    size = (residual * direction).sum()
+    for _ in range(iterations):
+        image = multiply(direction)
+        curvature = (direction * image).sum()
+        if not curvature > 0:
+            return True
+        length = size / curvature
+        solution += length * direction
+        residual -= length * image
+        if not (abs(residual) * weights).sum() > len(weights):
+            return True
+        smoothed = precondition(residual)
+        size, before = (residual * smoothed).sum(), size
+        direction = smoothed + size / before * direction
+    return False
 
 
 def _preconditioner(links: Any, diagonal: Floats) -> Callable[[Floats], Floats]:
@@ -90,7 +106,7 @@ def _strong_links(
     scaling: Floats,
     inverse_sums: Floats,
     diagonal: Floats,
-    ends: Indices,
+    ends: Ints,
     links: Floats,
 ) -> tuple[int, int]:
     """Complete the diagonal, and list entries of the matrix, scaled to a diagonal of ones.

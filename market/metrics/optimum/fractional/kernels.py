@@ -6,6 +6,7 @@ from typing import ParamSpec, TypeVar
 import numpy as np
 
 from bidsim.compiler.functions import Kernel, summing_kernel
+from bidsim.compiler.vectors import prefetch
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
 from bidsim.market.metrics.optimum.ranking import rank_bids
 from bidsim.protocol.plugin import Floats
@@ -14,7 +15,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 SMALLEST = float(np.finfo(float).tiny)  # a bid that reaches this is positive
-_MARKS = 62
+MARKS = 32  # `keep_bids` reads so many bids at a time, and so past the last
 
 
 def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
@@ -27,7 +28,7 @@ def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
 
 def fill_bids(block: FlatBlock, t: int, multipliers: Floats, bids: Floats) -> int:
     """Write multiplier × value for each bidder in auction t, and return how many there are."""
-    start, count = np.uint64(block.starts[t]), block.starts[t + 1] - block.starts[t]
+    start, count = np.uint64(block.starts[t]), block.stops[t] - block.starts[t]
     if block.dense:
         for j in range(np.uint64(count)):
             bids[j] = multipliers[j] * block.values[start + j]
@@ -51,10 +52,14 @@ def keep_bids(
     Returns how many there are. Bits mark them because, unlike a branch, that vectorises.
     """
     kept, start = 0, block.starts[t]
-    for offset in range(0, count, _MARKS):
-        some, marks = bids[offset : min(offset + _MARKS, count)], 0
-        for j in range(len(some)):
-            marks |= int(some[j] >= least) << j
+    for offset in range(0, count, MARKS):
+        marks = 0
+        for j in range(MARKS):
+            marks |= int(bids[np.uint64(offset + j)] >= least) << j
+        marks &= (1 << min(count - offset, MARKS)) - 1
+        if block.dense:  # so that memory is read while this auction is worked on
+            for j in range(0, MARKS, 8):
+                prefetch(block.values, start + count + offset + j)
         while marks:
             j = offset + int(np.float64(marks & -marks).view(np.int64) >> 52) - 1023  # the lowest
             marks &= marks - 1
@@ -73,7 +78,7 @@ def total_price(auctions: AuctionStream, multipliers: Floats) -> float:
 @bare_kernel
 def _price(block: FlatBlock, multipliers: Floats, bids: Floats, top: Floats) -> float:
     total = 0.0
-    for t in range(len(block.starts) - 1):
+    for t in range(len(block.starts)):
         rank_bids(bids, fill_bids(block, t, multipliers, bids), top, len(top))
         price = winning = 0.0
         for k in range(len(top)):

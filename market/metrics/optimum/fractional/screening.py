@@ -10,14 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
+from bidsim.market.metrics.optimum.fractional.auctions import (
+    NO_WEIGHTS,
+    THINNING,
+    AuctionStream,
+    FlatBlock,
+    Indices,
+    flatten,
+)
 from bidsim.market.metrics.optimum.fractional.kernels import (
+    MARKS,
     SMALLEST,
     bare_kernel,
     fill_bids,
     keep_bids,
 )
 from bidsim.market.metrics.optimum.ranking import rank_bids
+from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
 
 _FIRST_ROOM = 2**23  # candidates
@@ -31,46 +40,66 @@ class Contests(NamedTuple):
     bidders: Indices
     values: Floats
 
+    def as_auctions(self, bidders: int) -> AuctionStream:
+        """Each contest as an auction with equal slots."""
+        values = csr(self.values, self.bidders.view(np.int32), self.starts, bidders)
+        blocks = [
+            flatten(values, np.ones(places), NO_WEIGHTS).take(np.flatnonzero(self.places == places))
+            for places in np.flatnonzero(np.bincount(self.places.astype(int)))
+        ]
+        return AuctionStream(lambda: blocks)
+
 
 class _Scratch(NamedTuple):
-    bids: Floats  # these three describe the bidders who may win a slot of one auction
+    bids: Floats  # these five describe the bidders who may win a slot of one auction
     values: Floats
     bidders: Indices
+    best: Ints  # the ranks between which she may come, from 0
+    worst: Ints
     floors: Floats  # the least and the most that the k-th highest bid can be
     ceilings: Floats
 
 
 def screen(
-    auctions: AuctionStream, low: Floats, high: Floats, won: Floats, capacity: int
+    auctions: AuctionStream, boxes: Floats, won: Floats, capacity: int
 ) -> Iterator[tuple[Contests, int | None]]:
-    """The contests whose winners depend on where multipliers lie between `low` and `high`.
+    """The contests whose winners depend on where in `boxes` the multipliers lie.
 
-    All other value is added to `won`. Contests come in batches of about `capacity` candidates,
-    each with the number of auctions read so far, or None after the last. A batch overwrites the one
-    before it.
+    A box is a row of the least multipliers and a row of the greatest. All other value is added to
+    `won`. Contests come in batches of about `capacity` candidates, each with the number of auctions
+    read so far, or None after the last. A batch overwrites the one before it.
     """
-    n, read = len(low), 0
-    store = _allocate(0)
+    n, read = len(won), 0
+    store, hull = _allocate(0), np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
     recent = np.zeros(min(capacity, 2**18), np.int64)
     contests = 0
     for block in auctions:
         # Room for all that this block may add, or for one auction beyond the capacity.
-        most = capacity + int(np.diff(block.starts).max(initial=0)) * len(block.drops)
-        room = min(most, int(store.starts[contests]) + len(block.values) * len(block.drops))
-        if room > len(store.values):
+        most = capacity + int((block.stops - block.starts).max(initial=0)) * len(block.drops)
+        room = min(most, int(store.starts[contests]) + block.size * len(block.drops))
+        if room >= len(store.values):
             store = _allocate(min(most, max(2 * room, _FIRST_ROOM)), _head(store, contests))
-        bids, values, floors, ceilings = np.empty((4, max(n, len(block.drops) + 1)))
-        scratch = _Scratch(bids, values, np.empty(n, np.uint32), floors, ceilings)
-        t, rounds = 0, len(block.starts) - 1
+        size = max(n, len(block.drops) + 1) + MARKS
+        bids, values, floors, ceilings = np.zeros((4, size))
+        best, worst = np.empty((2, n), np.int64)
+        scratch = _Scratch(bids, values, np.empty(n, np.uint32), best, worst, floors, ceilings)
+        t, rounds = 0, len(block.starts)
         while t < rounds:
             if store.starts[contests] >= capacity:
                 yield _head(store, contests), read + t
                 contests = 0
             t, contests = _screen_block(
-                block, t, low, high, won, store, contests, capacity, recent, scratch
+                block, t, boxes, hull, won, store, contests, capacity, recent, scratch
             )
         read += rounds
     yield _head(store, contests), None
+
+
+def sample_candidates(auctions: AuctionStream, boxes: Floats, limit: int) -> int:
+    """How many candidates `screen` would find, going by a sample. It stops counting at `limit`."""
+    won = np.zeros(boxes.shape[-1])
+    contests, _ = next(screen(auctions.sample, boxes, won, limit // THINNING + 1))
+    return THINNING * len(contests.values)
 
 
 def _allocate(candidates: int, kept: Iterable[Any] = ([0],)) -> Contests:
@@ -79,8 +108,8 @@ def _allocate(candidates: int, kept: Iterable[Any] = ([0],)) -> Contests:
     store = Contests(
         np.empty(contests, "u4"),
         np.empty(contests),
-        np.empty(candidates, "u4"),
-        np.empty(candidates),
+        np.empty(candidates + 1, "u4"),
+        np.empty(candidates + 1),
     )
     for new, old in zip(list[Any](store), kept, strict=False):
         new[: len(old)] = old
@@ -101,8 +130,8 @@ def _head(store: Contests, contests: int) -> Contests:
 def _screen_block(
     block: FlatBlock,
     first: int,
-    low: Floats,
-    high: Floats,
+    boxes: Floats,
+    hull: Floats,
     won: Floats,
     store: Contests,
     contests: int,
@@ -111,15 +140,29 @@ def _screen_block(
     scratch: _Scratch,
 ) -> tuple[int, int]:
     """Screen from auction `first` until the store is full. Returns the next auction and contest."""
-    bids, values, bidders, floors, ceilings = scratch
+    bids, values, bidders, best, worst, floors, ceilings = scratch
     slots = len(block.drops)
-    for t in range(first, len(block.starts) - 1):
+    for t in range(first, len(block.starts)):
         if store.starts[contests] >= capacity:
             return t, contests
-        rank_bids(bids, fill_bids(block, t, low, bids), floors, slots)
-        least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, high, bids)
+        rank_bids(bids, fill_bids(block, t, hull[0], bids), floors, slots)
+        least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, hull[1], bids)
         kept = keep_bids(block, t, count, least, bids, values, bidders)
-        rank_bids(bids, kept, ceilings, slots + 1)
+        for b in range(len(boxes)):
+            if len(boxes) > 1:
+                for j in range(kept):
+                    bids[j] = boxes[b, 0, bidders[j]] * values[j]
+                rank_bids(bids, kept, floors, slots)
+            for j in range(kept):
+                bids[j] = boxes[b, 1, bidders[j]] * values[j]
+            rank_bids(bids, kept, ceilings, slots + 1)
+            for j in range(kept):
+                low, above, rivals = boxes[b, 0, bidders[j]] * values[j], 0, 0
+                for k in range(slots):
+                    above += max(floors[k], SMALLEST) > bids[j]
+                    rivals += ceilings[k + 1] >= max(low, SMALLEST)
+                best[j] = min(above, best[j]) if b else above
+                worst[j] = max(rivals, worst[j]) if b else rivals
 
         for k in range(slots):
             clicks = block.drops[k] * (block.weights[t] if len(block.weights) else 1.0)
@@ -127,17 +170,16 @@ def _screen_block(
                 continue
             places, end = k + 1, np.int64(store.starts[contests])
             for j in range(kept):
-                if low[bidders[j]] * values[j] > ceilings[k + 1] or ceilings[k + 1] == 0:
-                    won[bidders[j]] += clicks * values[j]
-                    places -= 1
-                elif bids[j] >= floors[k]:
-                    store.bidders[end], store.values[end] = bidders[j], clicks * values[j]
-                    end += 1
-            if end > store.starts[contests]:
+                sure = (worst[j] <= k) | (kept <= k + 1)
+                won[bidders[j]] += sure * clicks * values[j]
+                places -= sure
+                store.bidders[end], store.values[end] = bidders[j], clicks * values[j]
+                end += (best[j] <= k) & (not sure)
+            if end - store.starts[contests] > places > 0:
                 store.starts[contests + 1], store.places[contests] = end, places
                 if not _merge(store, contests, recent):
                     contests += 1
-    return len(block.starts) - 1, contests
+    return len(block.starts), contests
 
 
 def _merge(store: Contests, contest: int, recent: Ints) -> bool:

@@ -1,27 +1,27 @@
-"""Find the multipliers of many auctions from those of a sample.
+"""Settle the auctions that a guess of the multipliers decides, and share out the rest.
 
-The sample's multipliers, give or take a margin, decide most auctions. The interior-point method
-shares out the rest. The sample is solved in the same way, down to one that is small enough.
+If the answer's multipliers stray from the guess, the auctions that they decide otherwise are added.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from itertools import chain
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.fractional.annealing import anneal
-from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
-from bidsim.market.metrics.optimum.fractional.demand import NO_MARGIN, Demand
+from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, Guess, Wants
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.optimum.fractional.guessing import guess_multipliers
 from bidsim.market.metrics.optimum.fractional.interior import Point, share_out
-from bidsim.market.metrics.optimum.fractional.kernels import total_price
-from bidsim.market.metrics.optimum.fractional.screening import Contests, screen
+from bidsim.market.metrics.optimum.fractional.screening import Contests, sample_candidates, screen
 from bidsim.protocol.plugin import Floats
 
-_FEW_CANDIDATES = 4_000  # solved without a sample
+_FEW_CANDIDATES = 4_000  # solved without a guess
 _MANY_CANDIDATES = 4_000_000  # held at once, and 1,000 more a bidder
-_ATTEMPTS = 8
-# Where every budget can be filled the multipliers are zero, and say nothing of who should win.
-# While guessing, a slight log weight keeps them positive and in the right proportions.
-_GUESS_WEIGHT = 1e-4
+_WIDENINGS = 4
+_WIDEST = 20.0  # margin
+_ATTEMPTS = 10
+
+_Batches = Iterator[tuple[Contests, int | None]]
 
 
 def trial_points(
@@ -32,77 +32,79 @@ def trial_points(
     Each is the answer of `share_out` once some auctions are settled in advance, perhaps wrongly.
     The next one settles fewer. An infinite target goes with a multiplier of 1.
     """
-    n, unlimited, (rounds, values) = len(target), np.isinf(target), auctions.size
+    n, (rounds, values) = len(target), auctions.size
     capacity, won = _MANY_CANDIDATES + 1000 * n, np.zeros(n)
-    guess = (target + log_weight > 0).astype(float)
-    contests, read = next(screen(auctions, unlimited.astype(float), guess, won, _FEW_CANDIDATES))
-    if read is None:
+    anywhere = np.array([[np.isinf(target), target + log_weight > 0]], float)
+    if values * auctions.slots <= _FEW_CANDIDATES:
+        contests, _ = next(screen(auctions, anywhere, won, _FEW_CANDIDATES + 1))
         yield share_out(contests, won, target, log_weight, None, suffices)
         if rounds > n:  # else its contests may have been too crowded to solve without a guess
             return
 
-    def contested(limit: int) -> Iterator[tuple[Contests, int | None]]:
-        low, high = guess * np.exp(np.where(unlimited, 0, margins) * [[-1], [1]])
-        won[:] = 0
-        return screen(auctions, low, high, won, limit)
-
-    guess_weight = np.maximum(log_weight, _GUESS_WEIGHT * np.where(unlimited, 0, target))
-    batches: Iterable[tuple[Contests, int | None]] = []
-    error = 1.0
-    if rounds > THINNING * n:  # else a sample would not hold one auction a bidder
-        guess, margins = _from_sample(auctions.sample, target / THINNING, guess_weight / THINNING)
-        if (paced := (guess > 0) & (guess < 0.999)).any():
-            error = float(np.median(margins[1, paced]))
-        # A candidate costs about eight times as much to share out as a value does to anneal.
-        contests, read = next(contested(min(capacity, max(5 * _FEW_CANDIDATES, values // 8))))
-        batches = [(contests, read)] if read is None else []
-    if not batches:
-        guess, margins = anneal(auctions, guess, error, target, guess_weight)
-        batches = contested(capacity)
-
+    wants = Wants(target, log_weight, np.zeros(n))
+    guess, shortlist, settled = guess_multipliers(auctions, wants, capacity)
+    if guess.filling is not None:
+        yield Point(np.zeros(n), guess.filling)
+    wants = wants._replace(settled=settled)
+    guess, won, batches = _first_contests(shortlist, wants, guess, capacity)
+    boxes, rounds = guess.box, shortlist.size[0]
     for attempt in range(1, _ATTEMPTS + 1):
         overflowed = False
         for contests, read in batches:
             # If too much is contested to hold, each part is shared out for its part of the budgets.
             overflowed |= read is not None
             part = 1.0 if read is None else min(read / rounds, 1.0)
-            point = share_out(contests, won, part * target, part * log_weight, guess, suffices)
+            goals = part * target, part * log_weight
+            point = share_out(contests, won, *goals, guess.multipliers, suffices)
             won[:] = point.won
         yield point
-        if overflowed or margins.min() >= NO_MARGIN:
+        if overflowed:
+            yield point._replace(multipliers=guess.multipliers)  # which has seen all the parts
             return
-        margins = _widen(margins, guess, point, attempt)
-        batches = contested(capacity)
+        guess = _follow(auctions, boxes, guess, point.multipliers, capacity)
+        if attempt > 4:
+            guess = guess._replace(margins=np.minimum(2 * guess.margins, _WIDEST))
+        boxes = anywhere if attempt == _ATTEMPTS - 1 else np.concatenate([boxes, guess.box])
+        won, rounds = np.zeros(n), auctions.size[0]
+        batches = screen(auctions, boxes, won, capacity)
 
 
-def _from_sample(
-    sample: AuctionStream, target: Floats, log_weight: Floats
-) -> tuple[Floats, Floats]:
-    """The sample's multipliers, and how far below and above them those of the whole may lie."""
-    n, (rounds, values) = len(target), sample.size
-    grain = min(2 * n / values, 0.03) if values else 0.03  # about one auction's effect
-    noisy = rounds < 20 * n  # so a second attempt would not repay the effort
-    for point in trial_points(
-        sample, target, log_weight, lambda p: p.mean_gap < grain and p.imbalance < 3e-3
-    ):
-        if noisy or point.spend >= (1 - grain) * total_price(sample, point.multipliers):
+def _first_contests(
+    auctions: AuctionStream, wants: Wants, guess: Guess, capacity: int
+) -> tuple[Guess, Floats, _Batches]:
+    """The guess, what it settles, and its contests, once they let each bidder win what she wants.
+
+    Without a contest to spare either way, nothing would hold her multiplier near the guess.
+    """
+    n = len(wants.target)
+    wanted = wants.target + wants.log_weight / np.maximum(guess.multipliers, 1e-100)
+    for widenings in range(_WIDENINGS + 1):
+        won = wants.settled.copy()
+        batches = screen(auctions, guess.box, won, capacity)
+        contests, read = next(batches)
+        contested = np.bincount(contests.bidders, contests.values, n)
+        spare = contested / np.maximum(np.bincount(contests.bidders, minlength=n), 1)
+        low, high = guess.box[0]
+        may_fall = (low > NEAR_ZERO / 10) | (wants.log_weight > 0)
+        too_much = may_fall & (won > np.maximum(wanted - spare, 0))
+        too_little = (high < 1) & (won + contested < wanted + spare)
+        lacking = np.array([too_much, too_little]) & (guess.margins > 0)
+        if read is not None or widenings == _WIDENINGS or not lacking.any():
             break
-    demand = Demand(sample, point.multipliers)
-    return point.multipliers, demand.margins(target + log_weight, 2 * demand.noise, 3)
+        guess = guess._replace(margins=np.minimum(guess.margins * (1 + 4 * lacking), _WIDEST))
+    return guess, won, chain([(contests, read)], batches)
 
 
-def _widen(margins: Floats, guess: Floats, point: Point, attempt: int) -> Floats:
-    """Wider margins: for the bidders whose multipliers left theirs, and in time for all."""
-    if attempt == _ATTEMPTS - 1:
-        return np.full_like(margins, NO_MARGIN)
-    tiny = np.exp(-NO_MARGIN)
-    moves = np.log(np.maximum(point.multipliers, tiny) / np.maximum(guess, tiny))
-    # Scaling all multipliers alike changes no winner, so measure from the median money's move.
-    order = np.argsort(moves, kind="stable")
-    spend = np.cumsum((guess * point.won)[order])
-    moves = (moves - moves[order[np.searchsorted(spend, spend[-1] / 2)]]) * [[-1], [1]]
-    if attempt <= 3:
-        moves[0, guess < 30 * _GUESS_WEIGHT] = 0  # these were only held off zero by the log weight
-    needed = np.clip(3 * moves, margins, 8 * margins + 1e-3 * 4**attempt)
-    wider: Floats = np.minimum(needed * (2 if attempt > 3 else 1), NO_MARGIN)
-    return wider
+def _follow(
+    auctions: AuctionStream, boxes: Floats, guess: Guess, multipliers: Floats, capacity: int
+) -> Guess:
+    """The guess, moved as far towards `multipliers` as about doubles the contests of `boxes`."""
+    limit = min(2 * sample_candidates(auctions, boxes, capacity) + 5 * _FEW_CANDIDATES, capacity)
+    for reach in 4.0 ** np.arange(2, -8, -1):
+        # Multipliers that fall to zero together have no meaningful proportions, so keep the old.
+        down = np.minimum(reach, np.where(guess.multipliers < NEAR_ZERO, 1, 4))
+        least, most = guess.multipliers * np.exp(-down), guess.multipliers * np.exp(reach)
+        moved = guess._replace(multipliers=multipliers.clip(least, most))
+        if sample_candidates(auctions, np.concatenate([boxes, moved.box]), limit) < limit:
+            break
+    return moved

@@ -7,7 +7,12 @@ import numpy as np
 
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum.bracket import Optimum, check_tolerance
-from bidsim.market.metrics.optimum.fractional.auctions import NO_WEIGHTS, AuctionStream, Blocks
+from bidsim.market.metrics.optimum.fractional.auctions import (
+    NO_WEIGHTS,
+    AuctionStream,
+    Blocks,
+    flatten,
+)
 from bidsim.market.metrics.optimum.fractional.interior import Point
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.search import trial_points
@@ -35,7 +40,7 @@ def offline_optimum(
     """
     grid, limits, rates = checked(values, budgets, click_rates)
     counts = NO_WEIGHTS if weights is None else per_round("weights", weights, grid.shape[0])
-    return _bracket(AuctionStream(lambda: [(grid, rates, counts)]), limits, tolerance)
+    return _bracket(AuctionStream(lambda: [flatten(grid, rates, counts)]), limits, tolerance)
 
 
 def solve(blocks: Blocks, budgets: Floats, tolerance: float = 1e-6) -> Optimum:
@@ -54,20 +59,24 @@ def _bracket(auctions: AuctionStream, budgets: Floats, tolerance: float) -> Opti
     def welfare(point: Point) -> float:
         return float(np.minimum(budgets, point.won).sum())
 
-    def bound(point: Point, price: float) -> float:
-        return float(((1 - point.multipliers) * finite).sum()) + price
+    def bound(multipliers: Floats, price: float) -> float:
+        return float(((1 - multipliers) * finite).sum()) + price
 
     def suffices(point: Point) -> bool:
-        upper = min(bound(point, point.spend + point.gap), all_budgets)
+        upper = min(bound(point.multipliers, point.spend + point.gap), all_budgets)
         return welfare(point) >= (1 - width / 2) * upper
 
     lower, upper, multipliers = 0.0, all_budgets, np.zeros(n)
     for point in trial_points(auctions, budgets, np.zeros(n), suffices):
         lower = max(lower, welfare(point))
-        if lower < (1 - width) * upper:
-            found = bound(point, total_price(auctions, point.multipliers))
-            if found < upper:
-                upper, multipliers = found, point.multipliers
+        # Multipliers that are on their way to zero were not screened in their present proportions.
+        falling = point.won > budgets * (1 + point.multipliers)
+        trials = [point.multipliers * ~falling] if falling.any() else []
+        for trial in [*trials, point.multipliers]:
+            if lower < (1 - width) * upper:
+                found = bound(trial, total_price(auctions, trial))
+                if found < upper:
+                    upper, multipliers = found, trial
         if lower >= (1 - width) * upper:
             break
     return Optimum(lower * (1 - rounding), upper * (1 + rounding), multipliers, tolerance)

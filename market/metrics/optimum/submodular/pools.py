@@ -197,7 +197,7 @@ def _sweep(
             if sign > 0:
                 for k in range(slots):
                     best[k], places[k] = 0.0, -1
-                for j in range(starts[t + 1] - first):
+                for j in range(bids.stops[t] - first):
                     i = j if bids.dense else int(bidders[first + j])
                     # Most bidders are too far behind to be worth scoring.
                     most = qualities[i] * (1.0 if mode == _POLISH else weights[i] * steepest[i])

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 import tracemalloc
 
 import numpy as np
@@ -11,7 +14,7 @@ from scipy.optimize import linprog
 from bidsim import offline_optimum
 from bidsim.market.metrics.optimum import Optimum, solve, solve_first_price
 from bidsim.market.metrics.optimum.fractional import auctions as streams
-from bidsim.market.metrics.optimum.fractional import interior, search
+from bidsim.market.metrics.optimum.fractional import guessing, interior, search, smoothing
 from bidsim.protocol.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -91,7 +94,11 @@ def test_bracket_contains_highs_answer(kind, rates, monkeypatch):
     values, budgets = market(kind, 600 // len(rates), 8)
     truth = highs([(values, rates)], budgets)
     assert_brackets(offline_optimum(values, budgets, rates), truth)
-    monkeypatch.setattr(search, "_FEW_CANDIDATES", 50)  # so that it samples, screens and anneals
+    monkeypatch.setattr(search, "_FEW_CANDIDATES", 50)  # so that it anneals and screens
+    assert_brackets(offline_optimum(values, budgets, rates), truth)
+    monkeypatch.setattr(guessing, "_FEW_ROUNDS", 100)  # and samples, and makes shortlists
+    monkeypatch.setattr(guessing, "_FEW_VALUES", 0)
+    monkeypatch.setattr(guessing, "sample_candidates", lambda *_: 0)
     assert_brackets(offline_optimum(sparse.csr_array(values), budgets, rates), truth)
     monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
     assert_brackets(offline_optimum(values, budgets, rates), truth)
@@ -117,6 +124,66 @@ def test_far_more_bidders_than_auctions(kind, rates, tightness):
     assert optimum.converged
     bound = dual_bound(values, budgets * tightness, np.array(rates), optimum.multipliers)
     assert optimum.lower <= bound <= optimum.upper
+
+
+@pytest.mark.parametrize("tightness", [0.3, 1, 3], ids=["tight", "even", "slack"])
+def test_targeted_campaigns_agree_with_highs(tightness, monkeypatch):
+    """Some multipliers are 0, some are 1, and groups of the others lie far apart."""
+    rng = np.random.default_rng(3)
+    segments = np.array([rng.permutation(60) < 6 for _ in range(20)])
+    values = segments[rng.integers(20, size=400)] * rng.lognormal(0, 0.6, (400, 60))
+    budgets, rates = tightness * rng.lognormal(2.3, 1, 60), [1, 0.6, 0.3]
+    monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
+    optimum = offline_optimum(sparse.csr_array(values), budgets, rates)
+    assert_brackets(optimum, highs([(values, rates)], budgets))
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "partly fillable", "unlimited"])
+def test_a_wrong_guess_is_corrected(kind, monkeypatch):
+    values, budgets = market(kind, 700, 8)
+    multipliers = np.where(np.isinf(budgets), 1, np.linspace(1, 0.3, 8)) * (budgets > 0)
+    wrong = guessing.Guess(multipliers, np.full((2, 8), 1e-3) * (multipliers < 1), 1.0)
+    monkeypatch.setattr(guessing, "anneal", lambda *_: wrong)
+    assert_brackets(offline_optimum(values, budgets), highs([(values, [1.0])], budgets))
+
+
+@given(
+    arrays(float, st.integers(1, 9), elements=st.sampled_from([0, 0.1, 0.9, 0.99, 1, 1.2, 30])),
+    st.sampled_from([[1.0], [0.5, 0.5], [1, 0.6, 0.35, 0.2], [1, 0.9, 0.8, 0.3, 0.2, 0.1]]),
+    st.sampled_from([1e-4, 0.1, 1.0, 50.0]),
+)
+def test_smoothed_shares_are_a_lottery_over_rankings(bids, rates, temperature):
+    """By Rado's theorem they are if no k bidders get more clicks than the k best slots have."""
+    auction = streams.AuctionStream.of(lambda: [(np.sign(bids)[None], np.array(rates))])
+    shares, _ = smoothing.share(auction, bids, temperature, smoothing.Pools.allocate(9))
+    best = np.append(rates, np.zeros(9))[: len(bids)]
+    assert shares.won.min() >= -1e-9
+    assert (np.cumsum(-np.sort(-shares.won)) <= np.cumsum(best) + 1e-9).all()
+    assert shares.won @ bids >= (best @ -np.sort(-bids)) / (1 + temperature) - 1e-9
+
+
+def test_the_number_of_blas_threads_changes_no_digit():
+    """BLAS splits sums of more than 10,000 terms between threads."""
+    script = """
+import numpy as np
+from scipy import sparse
+from bidsim import offline_optimum
+
+rng = np.random.default_rng(0)
+for rounds, bidders, eligible in [(6000, 12_000, 5), (3000, 300, 30)]:
+    bids = rng.integers([rounds, bidders], size=(rounds * eligible, 2)).T
+    values = sparse.csr_array((rng.random(rounds * eligible), bids), (rounds, bidders))
+    optimum = offline_optimum(values, rng.random(bidders) * 2 * rounds / bidders)
+    print(optimum.lower.hex(), optimum.upper.hex(), optimum.multipliers.tobytes().hex())
+"""
+    names = "OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"
+    one, four = (
+        subprocess.check_output(
+            [sys.executable, "-c", script], env=os.environ | dict.fromkeys(names, threads)
+        )
+        for threads in ("1", "4")
+    )
+    assert one == four
 
 
 def test_crowded_auctions_agree_with_highs():

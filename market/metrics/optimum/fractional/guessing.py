@@ -1,0 +1,60 @@
+"""Guess the multipliers of many auctions from those of a sample, and so on down to a small one."""
+
+import numpy as np
+
+from bidsim.market.metrics.optimum.fractional.annealing import TINY, Guess, Wants, anneal
+from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
+from bidsim.market.metrics.optimum.fractional.screening import sample_candidates, screen
+from bidsim.protocol.plugin import Floats
+
+_FEW_ROUNDS = 1_000  # annealed without a sample
+_FEW_VALUES = 200_000  # annealed without a shortlist
+_SHORTLISTS = 3
+
+
+def guess_multipliers(
+    auctions: AuctionStream, wants: Wants, capacity: int, is_sample: bool = False
+) -> tuple[Guess, AuctionStream, Floats]:
+    """A guess, the auctions that it was improved on, and what is won in all the others.
+
+    Those auctions are a *shortlist* of the contests that the sample's guess leaves open, if they
+    are few enough to repay listing them.
+    """
+    n, (rounds, values) = len(wants.target), auctions.size
+    shortlists = 0
+    if rounds > _FEW_ROUNDS and (rounds > 4 * n or values > 500 * n):
+        sampled = Wants(wants.target / THINNING, wants.log_weight / THINNING, wants.settled)
+        start, _, _ = guess_multipliers(auctions.sample, sampled, capacity, is_sample=True)
+        start = start._replace(temperature=start.temperature / 2)
+        if values > _FEW_VALUES and rounds * auctions.slots > n:
+            shortlists = _SHORTLISTS
+    else:  # hot enough for every bidder to be in some pools
+        highest = np.sign(wants.target + wants.log_weight)
+        start = Guess(highest, np.zeros((2, n)), 8 * max(n / max(rounds, 1), 1 / 16))
+
+    for _ in range(shortlists):
+        if sample_candidates(auctions, start.box, limit := min(values // 3, capacity)) >= limit:
+            break
+        settled = np.zeros(n)
+        contests, read = next(screen(auctions, start.box, settled, min(values, capacity)))
+        if read is not None:
+            break
+        shortlist = contests.as_auctions(n)
+        guess = anneal(shortlist, wants._replace(settled=settled), start, capacity, is_sample)
+        wider = _margins_needed(start, guess)
+        if guess.filling is not None or (wider == start.margins).all():
+            return guess, shortlist, settled
+        start = start._replace(margins=wider)
+    return anneal(auctions, wants, start, capacity, is_sample), auctions, wants.settled
+
+
+def _margins_needed(start: Guess, guess: Guess) -> Floats:
+    """The margins of `start`, widened for the bidders whom `guess` puts far outside them."""
+    moves = np.log((guess.multipliers + TINY) / (start.multipliers + TINY))
+    paced = (guess.multipliers > 0) & (guess.multipliers < 1)
+    # Scaling all multipliers alike changes no winner.
+    moves = abs(moves - (np.median(moves[paced]) if paced.any() else 0))
+    own, usual = start.margins[0], np.median(start.margins[0])
+    outside = (moves > 2 * own + usual) & (own + guess.margins[0] > 0)
+    wider: Floats = outside * np.minimum(2 * moves, 4 * (own + usual) + (own == 0))
+    return np.maximum(start.margins, wider)
