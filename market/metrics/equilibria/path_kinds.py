@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 
 import numpy as np
+from scipy import fft
+from scipy.spatial import KDTree
 
 from bidsim.protocol.plugin import Floats
 
@@ -33,8 +35,9 @@ def path_kind(
         return "settled", math.nan
     if _is_chaotic(centred):
         return "chaotic", math.nan
-    lag = _cycle(centred, _RECURRENCE if size > tolerance else _CLEAR_RECURRENCE)
-    if size > tolerance and not _cycle(centred, _CLEAR_RECURRENCE) and is_sensitive():
+    match = _autocorrelation(centred)
+    lag = _cycle(match, _RECURRENCE if size > tolerance else _CLEAR_RECURRENCE)
+    if size > tolerance and not _cycle(match, _CLEAR_RECURRENCE) and is_sensitive():
         return "chaotic", lag or math.nan
     if lag:
         return "cycling", lag
@@ -42,39 +45,40 @@ def path_kind(
         smooth = centred[: len(path) // width * width].reshape(-1, width).mean(axis=1)
         if len(smooth) < 100 or smooth.std() <= tolerance / 10 * path.mean():
             break
-        if lag := _cycle(smooth - smooth.mean(), _CLEAR_RECURRENCE):
+        if lag := _cycle(_autocorrelation(smooth - smooth.mean()), _CLEAR_RECURRENCE):
             return "cycling", lag * width
     steps = np.linspace(-1, 1, len(path))
     line = steps * (steps @ centred) / (steps @ steps)
     explained = line.var() / path.var()
-    significance = explained * _independent_points(centred - line) / max(1 - explained, 1e-12)
+    points = _independent_points(_autocorrelation(centred - line))
+    significance = explained * points / max(1 - explained, 1e-12)
     if (size > tolerance and explained > _TREND) or (
         significance > _CLEAR_TREND**2 and line.std() > tolerance / 10 * path.mean()
     ):
         return "drifting", math.nan
-    if size > tolerance / 4 and _independent_points(centred) < _FEW_POINTS:
+    if size > tolerance / 4 and _independent_points(match) < _FEW_POINTS:
         return "unknown", math.nan
     return "settled" if size <= tolerance else "wandering", math.nan
 
 
 def _autocorrelation(path: Floats) -> Floats:
-    count = len(path)
-    products = np.fft.irfft(abs(np.fft.rfft(path, 2 * count)) ** 2)[:count]
+    """How well a centred path matches itself at each lag."""
+    count, padded = len(path), fft.next_fast_len(2 * len(path), real=True)
+    products = fft.irfft(abs(fft.rfft(path, padded)) ** 2, padded)[:count]
     return np.asarray(products / np.arange(count, 0, -1) / max(path.var(), 1e-300))
 
 
-def _independent_points(path: Floats) -> float:
-    """How many independent draws a centred path is worth."""
-    match = _autocorrelation(path)
-    return float(len(path) / (1 + 2 * match[1 : int(np.argmax(match <= 0))].sum()))
+def _independent_points(match: Floats) -> float:
+    """How many independent draws a path with this autocorrelation is worth."""
+    return float(len(match) / (1 + 2 * match[1 : int(np.argmax(match <= 0))].sum()))
 
 
-def _cycle(path: Floats, recurrence: float) -> int:
+def _cycle(match: Floats, recurrence: float) -> int:
     """The first lag at which a path that has come to oppose itself matches itself again, or 0.
 
     The path must hold three such turns, and match itself after two as well.
     """
-    match, lags = _autocorrelation(path), np.arange(1, len(path) // 3 + 1)
+    lags = np.arange(1, len(match) // 3 + 1)
     opposed = np.minimum.accumulate(match)[lags] < 0
     recurs = opposed & (match[lags] > recurrence) & (match[2 * lags] > 0.75 * recurrence)
     if not recurs.any():
@@ -90,8 +94,6 @@ def _is_chaotic(path: Floats) -> bool:
     The first part is the forecasting test of Sugihara and May (1990): the most similar moment
     must predict the next point much better than any linear rule, which noise does not allow.
     """
-    from scipy.spatial import KDTree
-
     path = path[np.diff(path, prepend=np.nan) != 0][:_SAMPLE]  # she may move only on ticks
     if len(path) < 10 * _AHEAD:
         return False

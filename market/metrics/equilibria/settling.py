@@ -1,6 +1,7 @@
 """Whether the multipliers of a run settled, read from a fine trace of it."""
 
 import functools
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -31,17 +32,17 @@ def settling(run: "Run", tolerance: float) -> "pd.DataFrame":
         raise InputError(f"{run.rounds} rounds are too few to judge by; run at least 100")
     points = min(run.rounds, _MOST_POINTS, max(_MOST_CELLS // len(run.names) | 1, 401))
     fine = run if len(run.trace.rounds) >= points else run.replay(trace=points)
-    table = _table(fine, tolerance)
+    table = _table(fine, tolerance, range(len(run.names)))
     # A cycle shorter than the trace's steps shows a false length, which moves with the steps.
     for fewer in (points * 5 // 7, points * 12 // 13):
-        if len(fine.trace.rounds) < run.rounds and table["cycle_rounds"].notna().any():
-            lengths = _table(run.replay(trace=fewer), tolerance)["cycle_rounds"]
-            agree = np.isclose(table["cycle_rounds"], lengths, rtol=0.1)
-            table["cycle_rounds"] = table["cycle_rounds"].where(agree)
+        cycles = table["cycle_rounds"].dropna()
+        if len(fine.trace.rounds) < run.rounds and len(cycles):
+            lengths = _table(run.replay(trace=fewer), tolerance, cycles.index)["cycle_rounds"]
+            table["cycle_rounds"] = cycles.where(np.isclose(cycles, lengths, rtol=0.1))
     return table
 
 
-def _table(run: "Run", tolerance: float) -> "pd.DataFrame":
+def _table(run: "Run", tolerance: float, bidders: Iterable[int]) -> "pd.DataFrame":
     import pandas as pd
 
     trace, campaigns = run.trace, run.campaigns
@@ -73,22 +74,23 @@ def _table(run: "Run", tolerance: float) -> "pd.DataFrame":
         return bool(gaps.mean() > paths[points, i].std() / 2)
 
     rows = []
-    for i, name in enumerate(run.names):
+    for i in bidders:
         inside = np.flatnonzero((first[i] <= rounds) & (rounds < end[i]))
-        solvent = inside[trace.spend[inside, i] < spent_by[periods[inside], i]]
-        row: dict[str, Any] = {"name": name, "verdict": "unknown"}
+        whole = paths[inside, i]
+        solvent = trace.spend[inside, i] < spent_by[periods[inside], i]
+        row: dict[str, Any] = {"name": run.names[i], "verdict": "unknown"}
         rows.append(row)
-        if len(inside) < _LEAST_POINTS or np.isnan(paths[inside, i]).any():
+        if len(inside) < _LEAST_POINTS or np.isnan(whole).any():
             continue
-        if len(solvent) < len(inside) / 2:
+        if solvent.mean() < 0.5:
             row["verdict"] = "exhausted"
             continue
-        path = paths[solvent, i]
-        sensitive = functools.partial(is_sensitive, i, solvent)
+        path = whole[solvent]
+        sensitive = functools.partial(is_sensitive, i, inside[solvent])
         row["verdict"], lag = path_kind(path, tolerance, sensitive)
         row["multiplier"], row["swing"] = path.mean(), swing(path)
         row["cycle_rounds"] = lag * run.rounds / len(rounds)
         planned = rates[periods[inside[1:]], i] @ np.diff(rounds[inside])
         excess = (trace.spend[inside[-1], i] - trace.spend[inside[0], i]) / planned - 1
-        row["imbalance"] = max(excess, min(-excess, abs(1 - paths[inside, i].mean())))
+        row["imbalance"] = max(excess, min(-excess, abs(1 - whole.mean())))
     return pd.DataFrame(rows, columns=_COLUMNS)
