@@ -13,6 +13,7 @@ import pydantic
 from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
 from bidsim.market.compatibility import check_campaigns, check_fit
+from bidsim.market.engine.trace import TraceLength
 from bidsim.market.events import Event
 from bidsim.market.rates import RATES, MeanRates, as_rate, check_estimates, mean_rates
 from bidsim.market.run import Run
@@ -285,7 +286,7 @@ class Market(Plugin):
         return Timeline(len(times) - 1, times, float(times[-1]))
 
     def start(
-        self, seed: int = 0, trace: int | Literal["full"] = 200, split: Split | None = None
+        self, seed: int = 0, trace: TraceLength = 200, split: Split | None = None
     ) -> Simulation:
         """A run that has not begun, to be advanced step by step. `split` makes it an experiment."""
         return Simulation(self, seed, trace, stepped=True, split=split)
@@ -293,13 +294,14 @@ class Market(Plugin):
     def run(
         self,
         seed: int = 0,
-        trace: int | Literal["full"] = 200,
+        trace: TraceLength = 200,
         progress: Callable[[int, int], object] | None = None,
     ) -> Run:
         """Hold all the auctions.
 
-        `trace` is how many evenly spaced rounds to record, or `"full"`. It never changes the
-        result. `progress` is called now and then with the rounds held and the rounds in all.
+        `trace` is how many evenly spaced rounds to record, or `"full"`, or `"auctions"` for every
+        auction but only the usual paths. It never changes the result. `progress` is called now and
+        then with the rounds held and the rounds in all.
         """
         return Simulation(self, seed, trace, progress=progress, reuse=True).finish()
 

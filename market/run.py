@@ -275,7 +275,7 @@ class Run:
         return tables.bidder_periods(self) if by_period else tables.bidders(self)
 
     def auctions(self) -> "pd.DataFrame":
-        """A row for each slot of each traced auction. `trace="full"` traces them all."""
+        """A row for each slot of each traced auction. `trace="auctions"` traces them all."""
         return tables.auctions(self)
 
     def periods(self) -> "pd.DataFrame":

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Generator
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import simpy
@@ -15,6 +15,7 @@ from bidsim.market.engine.log import Observer
 from bidsim.market.engine.participants import overrides
 from bidsim.market.engine.runner import Engine, Progress
 from bidsim.market.engine.state import TICK
+from bidsim.market.engine.trace import TraceLength
 from bidsim.market.environment import Environment
 from bidsim.market.events import Event, bidder_index
 from bidsim.market.metrics.hindsight import Hindsight
@@ -45,7 +46,7 @@ class Simulation:
         self,
         market: "Market",
         seed: int,
-        trace: int | Literal["full"],
+        trace: TraceLength,
         *,
         stepped: bool = False,
         quote_all: bool = False,

@@ -42,7 +42,7 @@ def command(
         outputs.check(scenario, out, figure)
         check_report(report)
         with shared.progress("Auctions") as progress:
-            run = scenario.run(progress=progress, trace="full" if trace else 200)
+            run = scenario.run(progress=progress, trace="auctions" if trace else 200)
         summary = summarise(run, scenario, audit)
         if out:
             outputs.write_folder(scenario, run, summary.data, out)

@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Literal
 
 import numpy as np
 
@@ -26,7 +25,7 @@ from bidsim.market.engine.state import (
     layout_of,
 )
 from bidsim.market.engine.terms import BadBid
-from bidsim.market.engine.trace import Trace
+from bidsim.market.engine.trace import Trace, TraceLength
 from bidsim.market.predictors import Learned
 from bidsim.market.split import GROUP_TOTALS, NOT_HELD
 from bidsim.market.timeline import Timeline
@@ -91,7 +90,7 @@ class Engine:
         self,
         traffic: Traffic,
         timeline: Timeline,
-        trace: int | Literal["full"],
+        trace: TraceLength,
         progress: Progress | None,
     ) -> None:
         """Take one seed's traffic and draws, and make what its `Run` will keep."""

@@ -13,8 +13,12 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_TRACED_SALES = 50_000_000
+_USUAL_POINTS = 200
 _PATH_CELLS = 2**17  # points × bidders, for a thinned trace
 _FULL_PATH_CELLS = 2**25
+
+# So many evenly spaced rounds; all of them; or all the auctions, with the usual paths.
+TraceLength = int | Literal["full", "auctions"]
 
 _open_number: Any = opener(record_class("Number", {"value": float}))
 
@@ -56,19 +60,24 @@ class Trace:
         self,
         state: EngineState,
         timeline: Timeline,
-        length: int | Literal["full"],
+        length: TraceLength,
         pacing: Any,
         units: Floats,
         slots: int,
     ) -> None:
-        if length != "full" and not (isinstance(length, int | np.integer) and length > 0):
-            raise InputError(f'trace must be a positive number of rounds or "full", not {length!r}')
         rounds, bidders = timeline.rounds, state.bidder_count
-        count = rounds if length == "full" else min(length, rounds)
+        if length in ("full", "auctions"):
+            count, points = rounds, rounds if length == "full" else _USUAL_POINTS
+        elif isinstance(length, int | np.integer) and length > 0:
+            count, points = min(length, rounds), length
+        else:
+            raise InputError(
+                f'trace must be a positive number of rounds, "full" or "auctions", not {length!r}'
+            )
         if count > MAX_TRACED_SALES:
             raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds; thin it")
-        cells = _PATH_CELLS if length != "full" and length <= 200 else _FULL_PATH_CELLS
-        points = min(count, max(cells // bidders, 10))
+        cells = _PATH_CELLS if length != "full" and points <= _USUAL_POINTS else _FULL_PATH_CELLS
+        points = min(points, rounds, max(cells // bidders, 10))
         self._timeline, self._pacing = timeline, pacing
         self._units, self._shares_while_pacing = units
         self._state = trace = state.trace

@@ -80,3 +80,13 @@ def test_the_score_halves_twice_at_twice_the_target():
     bidders = [Manual(max_bid=1, cpa_target=2), Manual(max_bid=1, cpa_target=8), Manual(max_bid=1)]
     run = Market(bidders, FirstPrice(), np.tile(np.eye(3), (8, 1)), cvr=0.25).run()
     assert run.bidders()["cpa_score"].fillna(-1).tolist() == [0.5, 2, -1]
+
+
+def test_every_auction_can_be_traced_without_every_point_of_the_paths():
+    values = np.random.default_rng(0).random((500, 3))
+    market = Market([FixedMultiplier(20, 0.5)] * 3, FirstPrice(), values)
+    usual, full, auctions = (market.run(trace=length) for length in (200, "full", "auctions"))
+    assert auctions.auctions().equals(full.auctions())
+    assert np.array_equal(auctions.trace.spend, usual.trace.spend)
+    with pytest.raises(InputError, match="auctions"):
+        market.run(trace="all")
