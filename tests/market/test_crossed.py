@@ -145,7 +145,7 @@ def with_terms(draw, bidder, conversions):
 def levers(count, segment):
     by_bidder = tuple(0.25 * (i % 3) for i in range(count))
     forms = [by_bidder, Signal(0.5, 0.4), Uniform(0, 0.5)]
-    return st.fixed_dictionaries(
+    return st.just({}) | st.fixed_dictionaries(
         {
             "reserve": one_of(0.0, 0.25, {segment: 0.5, "default": 0.125}, *forms),
             "boosts": one_of(0.0, 0.0, *forms),
@@ -161,7 +161,8 @@ def ad_markets(draw):
     clicks = draw(click_models() | st.just({}))
     kinds = campaigns([BGPacing, Truthful, CompetitiveLearner, PID], budgets=(2, 6, 0.5, None, 0))
     bidder = kinds.flatmap(lambda each: with_terms(each, clicks.get("cvr")))
-    bidders = draw(st.lists(bidder, min_size=2, max_size=6))
+    bidders = draw(st.lists(bidder, min_size=2, max_size=3))
+    bidders *= draw(one_of(3, 1))  # the engine sorts kinds that alternate often
     rng, rounds = np.random.default_rng(draw(st.integers(0, 10**6))), 80
     values = Recorded(
         rng.choice([0, 0.5, 1, 1, 2], (rounds, len(bidders))),
@@ -205,11 +206,19 @@ def assert_same(run, other, unit=1):
         assert getattr(other, name).tolist() == (getattr(run, name) * unit).tolist(), name
 
 
+def assert_repeats(run):
+    """After other seeds, so that the market's engine is a used one."""
+    for later in (1, 2):
+        run.market.run(run.seed + later)
+    assert_same(run, run.market.run(run.seed))
+
+
 @given(ad_markets(), st.integers(0, 9))
 @settings(max_examples=40)
 def test_one_seed_fixes_a_run_however_it_is_stored_priced_or_held(market, seed):
     run = market.run(seed, trace="full")
     check_rules(run)
+    assert_repeats(run)
     assert_same(run, in_unit(market, 2.0**-20).run(seed), unit=2.0**-20)
     scattered = market.values.replace(values=sparse.csr_array(market.values.values))
     assert_same(run, market.replace(values=scattered).run(seed))
@@ -328,7 +337,9 @@ def test_any_combination_keeps_the_rules_or_is_refused_at_set_up():
             simulation = Market(**arguments).start(1, trace="full")
         except InputError:
             return
-        check_rules(simulation.finish())
+        run = simulation.finish()
+        check_rules(run)
+        assert_repeats(run)
         ran.append(arguments)
 
     attempt()
