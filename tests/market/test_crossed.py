@@ -346,6 +346,12 @@ def test_any_combination_keeps_the_rules_or_is_refused_at_set_up():
     assert len(ran) >= 50
 
 
+@pytest.mark.parametrize("name", bidsim.agents.__all__)
+def test_no_bidder_remembers_an_earlier_run(name):
+    bidder = example(getattr(bidsim.agents, name), 2).replace(budget=10)
+    assert_repeats(Market([bidder] * 2, FirstPrice(), Uniform(), rounds=200, period=100).run())
+
+
 def check_rules(run):
     market, sales = run.market, run.auctions().dropna()
     assert run.compiled
