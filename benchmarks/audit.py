@@ -6,12 +6,15 @@ The NumPy replays try 1,000 even multipliers for each of the 10 bidders, and are
 bids for nothing. The plain one steps through the rounds with all multipliers at once. The tuned one
 works at first price only: it keeps just the auctions that a bidder can win, and finds the end of
 each multiplier's budget by a cumulative sum. Both are timed on a part of the work and scaled up.
+
+The weeks have 200 BG pacers with daily budgets, 50,000 auctions and 12 bids in each.
 """
 
 import numpy as np
 
 import bidsim
 from benchmarks.baselines import benchmark_market, best_time
+from benchmarks.jobs import week
 from bidsim.agents import BGPacing
 from bidsim.market.metrics.regret.history import histories
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
@@ -52,6 +55,16 @@ def _run(mechanism: bidsim.Mechanism, rounds: int) -> bidsim.Run:
     return bidsim.Market([BGPacing(budget) for budget in budgets], mechanism, values).run(1)
 
 
+def _week(mechanism: bidsim.Mechanism) -> bidsim.Run:
+    bidders = list(map(BGPacing, np.random.default_rng(1).lognormal(0, 1, 200) * 25))
+    targeting = bidsim.RandomTargeting(segments=50, per_segment=12)
+    return (
+        week()
+        .replace(bidders=bidders, mechanism=mechanism, rounds=50_000, targeting=targeting)
+        .run(1)
+    )
+
+
 def measure() -> list[tuple[str, str, str, str]]:
     run = _run(FirstPrice(), ROUNDS)
     own, audit = best_time(run.audit), run.audit()
@@ -78,6 +91,9 @@ def measure() -> list[tuple[str, str, str, str]]:
     for name, mechanism in (("second price", SecondPrice()), ("3 GSP slots", GSP([1, 0.6, 0.3]))):
         other = _run(mechanism, ROUNDS)
         rows.append((f"The same, {name}", _figure(best_time(other.audit, 1), other), "", ""))
+    for name, kind in (("GSP", GSP), ("first-price", FirstPrice)):
+        other = _week(kind(click_rates=[1, 0.6, 0.35, 0.2]))
+        rows.append((f"A week, 4 {name} slots", _figure(best_time(other.audit, 1), other), "", ""))
     return rows
 
 

@@ -20,6 +20,13 @@ mechanism = {{ kind = "second_price" }}
 values = {{ kind = "uniform" }}
 bidders = [{{ kind = "bg_pacing", budget_per_round = {} }}]
 """
+CAMPAIGNS = """
+rounds = 100_000
+mechanism = { kind = "gsp", click_rates = [1, 0.5] }
+values = { kind = "lognormal" }
+targeting = { kind = "random", segments = 500, per_segment = 8 }
+bidders = [{ kind = "bg_pacing", budget = 50 }]
+"""
 FIRST_PRICE = "--against mechanism.kind=first_price --jobs 1"
 GROWING = {  # a command, and the size that it is timed at
     "`run`, 100 bidders × 10,000,000 rounds, with the optimum": (
@@ -33,6 +40,10 @@ GROWING = {  # a command, and the size that it is timed at
     "`run --trace --out`, 1,000,000 rounds": (
         "run first_market --trace --out o --set rounds={}",
         10**6,
+    ),
+    "`run --trace --out`, 2,000 campaigns × 100,000 rounds": (
+        "run campaigns.toml --trace --out c --set bidders.count={}",
+        2000,
     ),
     "`run --report`, 1,000,000 rounds": ("run first_market --report r.html --set rounds={}", 10**6),
     "`sweep`, 200 runs on one core": ("sweep first_market --jobs 1 --seeds {}", 200),
@@ -57,6 +68,7 @@ def timed(arguments: str, folder: str, **env: str) -> tuple[float, float]:
 def measure() -> list[tuple[str, str, str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "large.toml").write_text(LARGE.format(benchmark_budgets(100, 1).tolist()))
+        Path(folder, "campaigns.toml").write_text(CAMPAIGNS)
         cold, *warm = (timed("run first_market", folder, NUMBA_CACHE_DIR=folder) for _ in range(4))
         rows = [
             ("`--help`", f"{timed('--help', folder)[0]:.2f} s", "", ""),

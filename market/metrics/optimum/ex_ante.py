@@ -181,7 +181,9 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
         multipliers = np.mean([best.multipliers for best in found], axis=0)
         multipliers[np.isinf(budgets)] = 1
         highs += (1 - multipliers) @ np.where(np.isinf(budgets), 0, budgets)
-        highs += [total_price(AuctionStream.of(pool), multipliers) for pool in pools[_BATCHES:]]
+        if multipliers.any():  # else every budget can be filled, and their sum is the bound
+            fresh = map(AuctionStream.of, pools[_BATCHES:])
+            highs += [total_price(auctions, multipliers) for auctions in fresh]
     margin = _STUDENT / math.sqrt(_BATCHES)
     low, high = lows.mean() - margin * lows.std(ddof=1), highs.mean() + margin * highs.std(ddof=1)
     low, high = np.clip(sorted([low, high]), 0, hindsight.budgets.sum()).tolist()
