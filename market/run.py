@@ -42,30 +42,36 @@ class Run:
         hindsight: Hindsight,
         restart: Callable[..., "Simulation"],
     ) -> None:
-        ledger = engine.ledger
+        self._accounts = accounts = engine.ledger.finish()
         self.market, self.seed, self.names = market, seed, market.names
-        self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, ledger.campaigns
+        self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, accounts.campaigns
         self.trace, self.hindsight, self._restart = engine.trace, hindsight, restart
         # Logged amounts, such as clicks, totalled over her wins.
         self.outcomes = dict(zip(engine.outcomes, engine.outcome_totals.T, strict=True))
         self.compiled = engine.compiled  # False if some plug-in ran as plain Python
-        self.by_period = results.by_period(ledger, timeline, market)
         self.by_group = engine.by_group()  # empty but in an experiment
         # By period too: value as her ROI or CPA target counts it, expected and realised, and the
         # spend that her wins would bring on average.
-        self.target_value = results.target_value(ledger)
-        self.realised_target_value = results.target_value(ledger, realised=True)
-        self.expected_spend = ledger.totals.get("expected_spend", ledger.totals["spend"])
-        total = self.campaigns.is_total
-        self.value: Floats = self._summed("value")
-        self.spend: Floats = self._summed("spend")
-        self.wins: Ints = self._summed("wins")
-        self.budgets: Floats = self._summed("budget")  # of the periods in which she was in flight
+        self.target_value = results.target_value(accounts)
+        self.realised_target_value = results.target_value(accounts, realised=True)
+        self.expected_spend = accounts.totals.get("expected_spend", accounts.totals["spend"])
+        self.value: Floats = accounts.totals["value"].sum(axis=0)
+        self.spend: Floats = accounts.totals["spend"].sum(axis=0)
+        self.wins: Ints = accounts.totals["wins"].sum(axis=0)
         if self.campaigns.has_totals:
-            self.spend[total], self.budgets[total] = ledger.spent()[total], ledger.budgets[0, total]
+            self.spend[self.campaigns.is_total] = accounts.spent_of_totals[-1]
         self.revenue = float(self.spend.sum())
         self.welfare = float(self.value.sum())
-        self.liquid_welfare = float(self.by_period["liquid_welfare"].sum())
+        self.liquid_welfare = float(results.liquid_welfare(accounts).sum())
+
+    @cached_property
+    def by_period(self) -> dict[str, Any]:
+        return results.by_period(self._accounts, self.timeline, self.market)
+
+    @cached_property
+    def budgets(self) -> Floats:
+        """Her total budget, or the sum of those of the periods in which she was in flight."""
+        return np.where(self.campaigns.is_total, self._accounts.budgets[0], self._summed("budget"))
 
     def _summed(self, name: str) -> Any:
         if name not in self.by_period:

@@ -190,7 +190,6 @@ class Simulation:
         """Run to the end."""
         self.advance(math.inf)
         engine = self._engine
-        engine.ledger.finish()
         engine.trace.close()
         slots, market = engine.auctioneer.slots, self.market
         hindsight = Hindsight(market, self._traffic, engine.ledger.budgets, slots)

@@ -2,13 +2,14 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bidsim.compiler.functions import compile_function, specialised
 from bidsim.compiler.records import Layout, column, fill, laid_out
 from bidsim.compiler.vectors import rarely, unlikely
+from bidsim.market.campaigns import Campaigns
 from bidsim.market.engine.clicks import is_due, push
 from bidsim.market.engine.state import (
     Account,
@@ -121,6 +122,19 @@ def _balance_again(address: int, first: int, last: int) -> None:
 def _compiled_balance(layout: Layout) -> Any:
     openers = {"open_state": state_opener(layout), "open_mechanism": mechanism_opener(layout, None)}
     return compile_function(specialised(_balance_again, openers))
+
+
+class ClosedAccounts(NamedTuple):
+    """What a finished run keeps of its `Ledger`."""
+
+    campaigns: Campaigns
+    billed_late: bool
+    budgets: Floats
+    totals: dict[str, Any]
+    exhausted: Ints
+    # Of the total budgets alone, as each period ended.
+    closing_totals: list[Floats]
+    spent_of_totals: Any
 
 
 class Ledger:
@@ -251,10 +265,12 @@ class Ledger:
                 self.budgets[self.period, self.campaigns.is_total]
             ]
 
-    def finish(self) -> None:
+    def finish(self) -> ClosedAccounts:
         self.close()
         total = self.campaigns.is_total
-        if self.campaigns.has_totals:
-            self.spent_of_totals = self.totals["spend"][:, total]  # by the end of each period
+        spent_of_totals = self.totals["spend"][:, total] if self.campaigns.has_totals else None
+        if spent_of_totals is not None:
             for amounts in self.totals.values():
                 amounts[1:, total] = np.diff(amounts[:, total], axis=0)
+        by_period = self.budgets, self.totals, self.exhausted, self.closing_totals, spent_of_totals
+        return ClosedAccounts(self.campaigns, self.state.bills.active, *by_period)

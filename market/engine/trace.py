@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bidsim.compiler.native import opener
-from bidsim.compiler.records import column, record_class, regrown
+from bidsim.compiler.records import record_class, regrown
 from bidsim.market.engine.state import EngineState, MechanismState, Sale
 from bidsim.market.timeline import Timeline
 from bidsim.protocol.errors import InputError
@@ -100,9 +100,14 @@ class Trace:
 
     def close(self) -> None:
         trace = self._state
-        sales, count = trace.sales, trace.sale_count
-        self.sales = {name: column(sales, name)[:count] for name in Sale._kinds}
+        self._sales = trace.sales._cells[:, : trace.sale_count]
         del self._state  # a finished run holds plain arrays only
+
+    @functools.cached_property
+    def sales(self) -> dict[str, Any]:
+        """Each field of `Sale`, for the slots of the traced auctions."""
+        fields = zip(Sale._kinds.items(), self._sales, strict=True)
+        return {name: cells.view(kind) for (name, kind), cells in fields}
 
     def time_of(self, rounds: Ints) -> Floats:
         times = self._timeline.times

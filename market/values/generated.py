@@ -1,5 +1,6 @@
 """Values that are drawn on demand, and drawn again from the seed whenever they are needed."""
 
+import functools
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -173,8 +174,8 @@ class Generated(Values):
         # A user's model is profiled from its first rounds, which say nothing of the later ones.
         if not is_built_in(type(self)):
             return None
-        eligible = self.profile(bidders).eligible
-        return eligible * (stop - start) if ((eligible == 0) | (eligible == 1)).all() else None
+        eligible = _always_or_never(self, bidders)
+        return None if eligible is None else eligible * (stop - start)
 
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
         return lambda start, stop: Block(self.read(seed, stream, start, stop, bidders, None))
@@ -198,3 +199,10 @@ class Generated(Values):
         chunks = [grid(each, each + _CHUNK) for each in range(first, stop, _CHUNK)]
         whole = sparse.vstack(chunks, "csr") if patterns else np.concatenate(chunks)
         return rows(whole, slice(start - first, stop - first))
+
+
+@functools.lru_cache(maxsize=8)
+def _always_or_never(model: Generated, bidders: int) -> Floats | None:
+    """Ones for the bidders who are always eligible, if the rest never are."""
+    eligible = model.profile(bidders).eligible
+    return eligible if ((eligible == 0) | (eligible == 1)).all() else None
