@@ -55,14 +55,35 @@ class Run:
         self.target_value = results.target_value(accounts)
         self.realised_target_value = results.target_value(accounts, realised=True)
         self.expected_spend = accounts.totals.get("expected_spend", accounts.totals["spend"])
-        self.value: Floats = accounts.totals["value"].sum(axis=0)
-        self.spend: Floats = accounts.totals["spend"].sum(axis=0)
-        self.wins: Ints = accounts.totals["wins"].sum(axis=0)
+
+    # These are worked out when they are asked for, since a short run would notice the rest.
+
+    @cached_property
+    def value(self) -> Floats:
+        return np.asarray(self._accounts.totals["value"].sum(axis=0))
+
+    @cached_property
+    def spend(self) -> Floats:
+        spend: Floats = self._accounts.totals["spend"].sum(axis=0)
         if self.campaigns.has_totals:
-            self.spend[self.campaigns.is_total] = accounts.spent_of_totals[-1]
-        self.revenue = float(self.spend.sum())
-        self.welfare = float(self.value.sum())
-        self.liquid_welfare = float(results.liquid_welfare(accounts).sum())
+            spend[self.campaigns.is_total] = self._accounts.spent_of_totals[-1]
+        return spend
+
+    @cached_property
+    def wins(self) -> Ints:
+        return np.asarray(self._accounts.totals["wins"].sum(axis=0))
+
+    @cached_property
+    def revenue(self) -> float:
+        return float(self.spend.sum())
+
+    @cached_property
+    def welfare(self) -> float:
+        return float(self.value.sum())
+
+    @cached_property
+    def liquid_welfare(self) -> float:
+        return float(results.liquid_welfare(self._accounts).sum())
 
     @cached_property
     def by_period(self) -> dict[str, Any]:

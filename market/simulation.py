@@ -70,7 +70,7 @@ class Simulation:
         else:
             engine = Engine(self._traffic, timeline, notifies, quote_all)
             spare = spares.make(engine, self._traffic) if reuse else None
-        engine.begin(self._traffic, timeline, trace, progress)
+        engine.begin(self._traffic, timeline, trace, progress, is_spare=spare is not None)
         self._engine, self._ledger, self._spare = engine, engine.ledger, spare
 
         # Periods are scheduled first, so that one begins before all else that is due at its time.

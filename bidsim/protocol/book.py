@@ -4,6 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
+from bidsim.compiler.native import call
 from bidsim.compiler.records import Array, Indices, Record
 from bidsim.compiler.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
 from bidsim.protocol.plugin import Floats, Ints
@@ -51,6 +52,7 @@ class Book(Record):
     ranked: _IntsByPlace
     ranked_keys: _IntsByPlace
     tied: Indices
+    seed_rng: int  # unless zero, what to call before `rng` is first used
     thresholds: _FloatsByPlace
 
 
@@ -127,6 +129,8 @@ def _split(k: int, state: tuple[int, int], keys: Ints, floor: int, level: int) -
 
 def _break_tie(book: Book, floor: int, level: int, place: int, random_ties: bool) -> int:
     """Rank the entries with keys from `floor` to `level`. Returns the place after all of them."""
+    if book.seed_rng:
+        call(book.seed_rng, 0)
     keys, tied = book.keys, book.tied
     count = 0
     for k in range(len(keys)):

@@ -39,6 +39,10 @@ def _blank_quotes(slots: int) -> Quote:
     return blank
 
 
+def _seed_rng(book: MechanismState, seed: int) -> None:
+    book.rng, book.seed_rng = seeds.generator(seed, seeds.Stream.TIES), 0
+
+
 class Arm:
     """One way of holding an auction. Only an experiment has more than one."""
 
@@ -69,6 +73,14 @@ class Arm:
         book.states, book.stride = location(self.group.table)
         self.group.bind(book, clear="clear", quote="quote")
         self.set_levers(mechanism)
+
+    def begin(self, traffic: Traffic, is_spare: bool) -> None:
+        self.traffic, self._seed = traffic, functools.partial(_seed_rng, self.book, traffic.seed)
+        # Seeding is a tenth of a short run. Where only a tie can draw, it waits for one.
+        if is_spare and type(self.mechanism).clear is Mechanism.clear:
+            self.book.seed_rng = -id(self._seed)
+        else:
+            self._seed()
 
     def set_levers(self, mechanism: Mechanism) -> None:
         """Take the levers of `mechanism`, which otherwise equals the one in force."""
@@ -123,10 +135,6 @@ class Auctioneer:
         arms = len(traffic.split.arms) if traffic.split else 1
         self.arms = [Arm(state, traffic, number) for number in range(arms)]
         self.install([arm.market.mechanism for arm in self.arms])
-
-    def begin(self, traffic: Traffic) -> None:
-        for arm in self.arms:
-            arm.traffic, arm.book.rng = traffic, seeds.generator(traffic.seed, seeds.Stream.TIES)
 
     @property
     def mechanism(self) -> Mechanism:

@@ -92,11 +92,13 @@ class Engine:
         timeline: Timeline,
         trace: TraceLength,
         progress: Progress | None,
+        is_spare: bool,
     ) -> None:
         """Take one seed's traffic and draws, and make what its `Run` will keep."""
         state, participants = self.state, self.participants
         self.ledger.begin(traffic)
-        self.auctioneer.begin(traffic)
+        for arm in self.auctioneer.arms:
+            arm.begin(traffic, is_spare)
         self.outcome_totals = np.zeros((state.bidder_count, len(self.outcomes)))
         if self.outcomes:
             state.block.outcome_totals = self.outcome_totals
