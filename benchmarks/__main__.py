@@ -12,7 +12,7 @@ from pathlib import Path
 
 FOLDER = Path(__file__).parent
 PAGE = FOLDER.parent / "docs" / "performance.md"
-FIRST = ["engine", "optimum", "commands", "marketplace", "sweeps"]
+FIRST = ["release", "engine", "optimum", "commands", "marketplace", "sweeps"]
 
 
 def section(name: str) -> str:

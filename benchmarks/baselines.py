@@ -66,7 +66,7 @@ def numpy_pacing(values: np.ndarray, budgets: np.ndarray) -> tuple[np.ndarray, .
 
 
 @functools.cache
-def _jax() -> Any:
+def load_jax() -> Any:
     os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
     import jax
 
@@ -79,7 +79,7 @@ def jax_pacing(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any]:
 
     Values are rounds × bidders, or seeds × rounds × bidders for `vmap`.
     """
-    jax = _jax()
+    jax = load_jax()
     jnp = jax.numpy
 
     def simulate(values: Any, budgets: Any) -> Any:
@@ -100,51 +100,4 @@ def jax_pacing(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any]:
 
     compiled = jax.jit(jax.vmap(simulate, (0, None)) if values.ndim == 3 else simulate)
     arguments = jnp.asarray(values), jnp.asarray(budgets)
-    return lambda: jax.block_until_ready(compiled(*arguments))
-
-
-def jax_self_tuning(values: np.ndarray, budgets: np.ndarray) -> Callable[[], Any]:
-    """`jax_pacing` for the default rule, without what this market does not need: periods, delay."""
-    jax = _jax()
-    jnp = jax.numpy
-
-    def simulate(values: Any, budgets: Any, tops: Any) -> Any:
-        rounds, bidders = values.shape
-        planned = budgets / rounds
-
-        def auction(state: Any, inputs: Any) -> Any:
-            left, pending, value, wins, tuned = state
-            multiplier, level, top, squares, learned, due = tuned
-            row, to_come = inputs
-            bids = jnp.minimum(row * multiplier, left)
-            won = jnp.arange(bidders) == jnp.argmax(bids)
-            paid = jnp.where(won, jnp.max(jnp.where(won, 0, bids)), 0)
-            left, pending = left - paid, pending + planned
-            steps = (paid > 0) | (pending > due)
-
-            top, squares = jnp.maximum(top, row), squares + paid * paid
-            plan, spent, largest = planned * to_come, budgets - left, level * top
-            ahead, scale = left / jnp.maximum(plan, planned), 1.25 * largest + learned
-            grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
-            allowance = pending * jnp.minimum(ahead, 4)
-            allowance = jnp.where((level - 1) * scale > 3 * largest, -allowance, allowance)
-            change = jnp.where(left > 0, allowance - paid, 0)
-            span = 2 * jnp.maximum(scale, jnp.abs(change))
-            level = level * (span + change) / (span - change)
-            multiplier = jnp.minimum(level * jnp.sqrt(ahead), 1)
-            learned = learned + jnp.where(grows, pending, 0)
-            due = jnp.minimum(largest / 2, 0.030001 * jnp.minimum(scale, plan))
-            stepped = multiplier, level, top, squares, learned, due
-            tuned = jax.tree.map(functools.partial(jnp.where, steps), stepped, tuned)
-            pending, value = jnp.where(steps, 0, pending), value + jnp.where(won, row, 0)
-            return (left, pending, value, wins + won, tuned), None
-
-        level, zeros = jnp.minimum(budgets / (rounds**0.5 * tops), 4), jnp.zeros(bidders)
-        start = budgets, zeros, zeros, zeros, (jnp.minimum(level, 1), level, *[zeros] * 4)
-        to_come = jnp.arange(rounds - 1.0, -1, -1)
-        left, _, value, wins, _ = jax.lax.scan(auction, start, (values, to_come))[0]
-        return value, budgets - left, wins
-
-    compiled = jax.jit(simulate)
-    arguments = jnp.asarray(values), jnp.asarray(budgets), jnp.asarray(values.max(axis=0))
     return lambda: jax.block_until_ready(compiled(*arguments))

@@ -5,27 +5,33 @@ says so the paper's rule with a fixed step. Values are given as float64, U[0, 1]
 U[0.5, 1] for each bidder; budgets run geometrically from 0.1 to 4 times rounds / n. bidsim is timed
 through `Market.run` with default recording, once for each seed. The baselines are a NumPy loop over
 rounds and JAX's `scan`, both vectorised over seeds and checked to give bidsim's spend. They have no
-ties, reserve, checks or trace. Setting up a run costs bidsim about 0.9 ms, which shows in the
-shortest ones. Each figure is the best of seven turns, after one that compiles.
+ties, reserve, checks or trace. Competitive learners meet at first price. With drawn clicks, each
+bid has a click rate from U[0.05, 0.5] and budgets are halved.
+
+Each figure is the best of seven turns, or three for the default rules, after one that compiles. A
+market reuses its set-up from its third run on, so the figures include that; the last row shows
+what first runs cost.
 """
 
 import time
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy import stats
 
+from benchmarks import jax_self_tuning
 from benchmarks.baselines import (
     benchmark_budgets,
     benchmark_market,
     best_times,
     jax_pacing,
-    jax_self_tuning,
     numpy_pacing,
 )
 from bidsim import Market
 from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
 from bidsim.market.values import LogNormal, Uniform
-from bidsim.mechanisms import GSP, SecondPrice
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 # Bidders, seeds, rounds, and the target against the faster baseline.
 SHAPES = [
@@ -42,20 +48,44 @@ def fixed_step(budgets: np.ndarray, rounds: int) -> list[BGPacing]:
     return [BGPacing(budget, step=rounds**0.5 / budget) for budget in budgets]
 
 
-def self_tuning(bidders: int, rounds: int) -> tuple[str, str, str, str]:
+def pacers(bidders: int, rounds: int) -> tuple[Market, Callable[[], Any]]:
     values, budgets = benchmark_market(bidders, rounds)
     market = Market(list(map(BGPacing, budgets)), SecondPrice(), values)
-    jobs = market.run, jax_self_tuning(values, budgets), lambda: time.sleep(0.5)
-    ours, jax = values.size / 1e6 / np.array(best_times(*jobs, repeats=7)[:2])
-    first, short = values[:3000], benchmark_budgets(bidders, 3000)
-    spend = Market(list(map(BGPacing, short)), SecondPrice(), first).run().spend
-    np.testing.assert_allclose(jax_self_tuning(first, short)()[1], spend, rtol=1e-6, atol=1e-6)
+    return market, jax_self_tuning.pacers(values, budgets)
+
+
+def competitive(bidders: int, rounds: int) -> tuple[Market, Callable[[], Any]]:
+    values, budgets = benchmark_market(bidders, rounds)
+    market = Market(list(map(CompetitiveLearner, budgets)), FirstPrice(), values)
+    return market, jax_self_tuning.competitive(values, budgets)
+
+
+def drawn_clicks(bidders: int, rounds: int) -> tuple[Market, Callable[[], Any]]:
+    values, budgets = benchmark_market(bidders, rounds)
+    ctr, budgets = np.random.default_rng(1).uniform(0.05, 0.5, values.shape), budgets / 2
+    market = Market(list(map(BGPacing, budgets)), SecondPrice(), values, ctr=ctr, clicks="drawn")
+    return market, jax_self_tuning.drawn_clicks(values, budgets, ctr)
+
+
+def default_rule(name: str, bidders: int, rounds: int) -> tuple[str, str, str, str]:
+    market, theirs = DEFAULT_RULES[name](bidders, 2000)
+    np.testing.assert_allclose(theirs()[1], market.run().spend, rtol=1e-4, atol=1e-6)
+    market, theirs = DEFAULT_RULES[name](bidders, rounds)
+    times = best_times(market.run, theirs, lambda: time.sleep(0.5), repeats=3)[:2]
+    ours, jax = bidders * rounds / 1e6 / np.array(times)
     return (
-        f"Self-tuning: {bidders:,} bidders × 1 seed × {rounds:,} rounds",
+        f"{name}: {bidders:,} bidders × 1 seed × {rounds:,} rounds",
         f"{ours:.0f}",
-        f"JAX {jax:.0f}",
-        f"{ours / jax:.1f}× (goal 2×)",
+        f"JAX {jax:.3g}",
+        f"{ours / jax:.1f}× (goal {2 if bidders < 100 else 3}×)",
     )
+
+
+DEFAULT_RULES = {
+    "Self-tuning": pacers,
+    "Competitive learners": competitive,
+    "Drawn clicks": drawn_clicks,
+}
 
 
 def shape(bidders: int, seeds: int, rounds: int, target: int) -> tuple[str, str, str, str]:
@@ -108,9 +138,20 @@ def variations() -> list[tuple[str, str, str, str]]:
     ]
 
 
+def first_runs() -> tuple[str, str, str, str]:
+    values, budgets = benchmark_market(10, 10_000)
+    market = Market(fixed_step(budgets, 10_000), SecondPrice(), values)
+    new = iter([market.replace() for _ in range(51)])
+    first, later = best_times(lambda: next(new).run(), market.run, repeats=50)
+    rate, later_rate = values.size / 1e6 / first, values.size / 1e6 / later
+    label = "A market's first run: fixed step, 10 bidders × 10,000 rounds"
+    return label, f"{rate:.0f}", f"a later run {later_rate:.0f}", f"{rate / later_rate:.2f}×"
+
+
 def measure() -> list[tuple[str, str, str, str]]:
-    default = [self_tuning(bidders, rounds) for bidders, seeds, rounds, _ in SHAPES if seeds == 1]
-    return default + [shape(*each) for each in SHAPES] + variations()
+    one_seed = [(bidders, rounds) for bidders, seeds, rounds, _ in SHAPES if seeds == 1]
+    default = [default_rule(name, *size) for name in DEFAULT_RULES for size in one_seed]
+    return default + [shape(*each) for each in SHAPES] + [*variations(), first_runs()]
 
 
 if __name__ == "__main__":

@@ -12,11 +12,12 @@ import numpy as np
 
 from benchmarks.baselines import benchmark_market
 from bidsim import Market, Poisson, RandomTargeting
-from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
+from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner, Truthful
 from bidsim.market.values import LogNormal
 from bidsim.mechanisms import GSP, SecondPrice
 
 KINDS = [BGPacing, AdaptivePacing, CompetitiveLearner]
+PACERS = [BGPacing, AdaptivePacing, Truthful]
 
 
 def week() -> Market:
@@ -39,7 +40,7 @@ def dense(kinds: list[type], rounds: int) -> Market:
 
 def runs(market: Market, seeds: int) -> None:
     for seed in range(seeds):
-        market.run(seed)
+        assert market.run(seed).revenue > 0
 
 
 # Each job's market, and what is done with it.
@@ -51,6 +52,8 @@ JOBS: dict[str, tuple[Callable[[], Market], Callable[[Market], object]]] = {
     "dense_1000_poa": (lambda: dense([BGPacing] * 1000, 50_000), lambda market: market.run().poa),
     "alternating": (lambda: dense(KINDS * 20, 100_000), Market.run),
     "grouped": (lambda: dense([k for k in KINDS for _ in range(20)], 100_000), Market.run),
+    "pacers_grouped": (lambda: dense([k for k in PACERS for _ in range(20)], 100_000), Market.run),
+    "pacers_alternating": (lambda: dense(PACERS * 20, 100_000), Market.run),
     "competitive": (lambda: dense([CompetitiveLearner] * 60, 100_000), Market.run),
     "short": (lambda: dense([BGPacing] * 5, 1000), functools.partial(runs, seeds=200)),
 }

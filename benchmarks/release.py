@@ -22,6 +22,8 @@ ROWS = {
     "dense_1000_poa": ("1,000 pacers × 50,000 rounds with their PoA", 4),
     "grouped": ("60 bidders of three kinds × 100,000 rounds, grouped", None),
     "alternating": ("The same, alternating", None),
+    "pacers_grouped": ("Grouped, with truthful bidders for the learners", None),
+    "pacers_alternating": ("The same, alternating", None),
     "competitive": ("60 competitive learners × 100,000 rounds", 3),
     "short": ("200 runs of 5 pacers × 1,000 rounds", 2.5),
 }
@@ -55,8 +57,10 @@ def measure(names: list[str] | None = None, turns: int = 3) -> list[tuple[str, s
             best[name], released = map(min, zip(*times[1:], strict=True))
             label, goal = ROWS[name]
             ratio = f"{released / best[name]:.1f}× as fast" + (f" (goal {goal}×)" if goal else "")
-            if name == "alternating" and "grouped" in best:
-                ratio += f"; {best[name] / best['grouped']:.2f}× the grouped time (at most 1.3×)"
+            if "alternating" in name and (
+                grouped := best.get(name.replace("alternating", "grouped"))
+            ):
+                ratio += f"; {best[name] / grouped:.2f}× the grouped time (at most 1.3×)"
             rows.append((label, f"{best[name]:.3f} s", f"{released:.3f} s", ratio))
     return rows
 
