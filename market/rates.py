@@ -162,7 +162,8 @@ def read_rates(market: "Market", values: Grid, numbers: ByBid, top_clicks: float
     """A block's rates. `top_clicks` is the highest quality × the top slot's click rate."""
     ctr, cvr = true_rates(market, numbers)
     # A model without an upper bound can pass the checks of the market, and still draw too much.
-    if market.clicks == "drawn" and ctr.max(initial=0) * top_clicks > 1:
+    drawn = market.clicks == "drawn" and isinstance(market.ctr, Generated)
+    if drawn and ctr.max(initial=0) * top_clicks > 1:
         rate = top_clicks / max(bidder.quality for bidder in market.bidders)
         _check_ctr(ctr, bidders_of(values), market, rate)
     if isinstance(market.cvr, Generated) and cvr.max(initial=0) > 1:

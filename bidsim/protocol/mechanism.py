@@ -148,5 +148,5 @@ class Mechanism(Plugin):
             most = self.price(Offer(high, slot, low, book.thresholds, book.click_rates))
             quote = quotes[slot]
             quote.threshold = low
-            quote.share = (most - least) / (high - low)
+            quote.share = 0.0 if most == least else (most - least) / (high - low)
             quote.base = least - quote.share * low

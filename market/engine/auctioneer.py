@@ -19,6 +19,7 @@ from bidsim.market.engine.state import (
     layout_of,
 )
 from bidsim.market.levers import Levers
+from bidsim.market.predictors import Learned
 from bidsim.market.rates import read_rates
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block
@@ -26,6 +27,7 @@ from bidsim.protocol import randomness, seeds
 from bidsim.protocol.book import NOBODY
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism, Quote
+from bidsim.protocol.plugin import is_built_in
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -68,7 +70,12 @@ class Arm:
         places = slots + mechanism.extra_ranks
         self.book = book = self._new_book(mechanism.click_rates, places)
         kernels = ("clear", "quote") if needs_prices else ("clear",)
-        constants = {"SHAPE": (slots, places) if places < MOST_LEADING else None}
+        cls = type(mechanism)
+        by_rank = is_built_in(cls) and cls.clear is Mechanism.clear and cls.quote is Mechanism.quote
+        constants = {
+            "SHAPE": (slots, places) if places < MOST_LEADING else None,
+            "RANKS_ALONE": by_rank and places == 1,
+        }
         self.group = Group(state, [started], rules_of(type(started)), kernels, constants, book)
         book.states, book.stride = location(self.group.table)
         self.group.bind(book, clear="clear", quote="quote")
@@ -93,6 +100,9 @@ class Arm:
         has_click_rates = self.market.ctr is not None or self.market.pctr is not None
         has_arms = self.traffic.split is not None and len(self.traffic.split.arms) > 1
         book.terms_vary = terms_vary = levers.vary or levers.boosted or has_click_rates or has_arms
+        given_rates = self.market.ctr is not None and not isinstance(self.market.pctr, Learned)
+        other_levers = set(mechanism.levers) - {"reserves by segment"}
+        book.only_rates_vary = given_rates and not (other_levers or has_arms)
         weighted = (self.traffic.campaigns.qualities != 1).any()
         self._state.scores_are_bids = not (terms_vary or weighted or levers.reserves.any())
 

@@ -38,6 +38,7 @@ SCATTERED = False  # whether it is compiled for tables that are laid out by row
 LANES = 4
 EVEN_PLAN = OWN_PLAN = False
 IDLES = False
+RANKS_ALONE = False  # whether the mechanism is built in, and sells one slot by rank alone
 FULL = WINNING_PRICE = OWN_PRICE = False
 
 
@@ -245,17 +246,38 @@ def clear(address: int) -> None:
 def quote(address: int) -> None:
     book = open_mechanism(address, 1)
     state, mechanism = open_state(book.engine, 1), open_plugins(book.states, book.stride)[0]
-    now, slots = _now(state), len(book.click_rates)
+    now = _now(state)
+    if RANKS_ALONE and state.scores_are_bids and book.size > 2:
+        # All but the winner are quoted the same.
+        winner = book.winners[0]
+        loser = 1 if winner == 0 else 0
+        _quote(state, mechanism, book, loser)
+        terms = state.quotes[loser]
+        fields = terms.threshold, terms.ceiling, terms.chance, terms.clicks, terms.share, terms.base
+        fold(_copy_quote, 0, book.size, 0, state.quotes, fields)
+        if winner >= 0:
+            _quote(state, mechanism, book, winner)
+        return
     for k in range(book.size):
-        i = now.entries[k].bidder
-        role = state.roles[i]
+        role = state.roles[now.entries[k].bidder]
         if role.needs_prices and (_value(now, k) > 0 or role.valuation > 0):
-            quotes = rows(state.quotes, k * slots, slots)
-            for slot in range(slots):
-                quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0
-            if state.terms[i].weight > 0:
-                mechanism.quote(book, k, quotes)
-            _complete_quotes(quotes, state.terms[i], book)
+            _quote(state, mechanism, book, k)
+
+
+def _quote(state: EngineState, mechanism: Any, book: MechanismState, k: int) -> None:
+    slots, terms = len(book.click_rates), state.terms[state.entries[k].bidder]
+    quotes = rows(state.quotes, k * slots, slots)
+    for slot in range(slots):
+        quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0
+    if terms.weight > 0:
+        mechanism.quote(book, k, quotes)
+    _complete_quotes(quotes, terms, book)
+
+
+def _copy_quote(k: int, nothing: int, quotes: Quote, fields: tuple[float, ...]) -> int:
+    quote = quotes[k]
+    quote.threshold, quote.ceiling, quote.chance, quote.clicks, quote.share, quote.base = fields
+    return nothing
 
 
 def _complete_quotes(quotes: Quote, terms: Terms, book: MechanismState) -> None:

@@ -20,6 +20,7 @@ from bidsim.market.engine.state import (
     state_opener,
 )
 from bidsim.market.engine.terms import (
+    billing_of,
     budget_epsilon,
     mark_exhausted,
     set_budget_terms,
@@ -109,7 +110,10 @@ def _balance_again(address: int, first: int, last: int) -> None:
         # Terms that vary are set again for each bid, and until then any money may buy something.
         reserve = 0.0 if mechanism.terms_vary else mechanism.bidder_reserves[i]
         terms.boost = 0.0
-        set_mechanism_terms(terms, mechanism, account.quality, account.quality, reserve)
+        quality = account.quality
+        set_mechanism_terms(
+            terms, billing_of(mechanism), quality, quality, mechanism.squash, reserve
+        )
         account.epsilon = budget_epsilon(account.budget)
         before, now = account.exhausted, max(state.block.next_round, account.first_round)
         account.exhausted = -1

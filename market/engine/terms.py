@@ -1,14 +1,16 @@
 """The terms on which a bid enters an auction: its cap, its reserve and its score."""
 
 import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import choose, unlikely
+from bidsim.compiler.vectors import choose, fold, rarely, unlikely
 from bidsim.market.engine.clicks import pair_of, predicted
-from bidsim.market.engine.state import Account, EngineState, Entry, MechanismState, Terms
+from bidsim.market.engine.state import NEVER, Account, EngineState, Entry, MechanismState, Terms
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import PluginError
+from bidsim.protocol.plugin import Floats
 
 BUDGET_EPSILON = 1e-9  # a remainder under this share of the budget is zero
 _FEWEST_CLICKS = 1e-100  # stands in for none, so that an empty budget still affords no bid
@@ -30,32 +32,64 @@ def bid_limits(money: float, epsilon: float, bid_per_money: float) -> tuple[floa
     return (money + epsilon) * bid_per_money, money * bid_per_money
 
 
+class Billing(NamedTuple):
+    """What a mechanism and its click model say of all bids alike."""
+
+    top_slot: float  # its click rate
+    by_impression: bool
+    whole_clicks: bool  # whether a winner may pay for a whole click
+
+
+def billing_of(mechanism: MechanismState) -> Billing:
+    model = mechanism.model
+    whole_clicks = model.drawn and not model.by_impression
+    return Billing(mechanism.click_rates[0], model.by_impression, whole_clicks)
+
+
 def set_mechanism_terms(
-    terms: Terms, mechanism: MechanismState, clicks: float, guess: float, reserve: float
+    terms: Terms, billing: Billing, clicks: float, guess: float, squash: float, reserve: float
 ) -> None:
     """`clicks` is her quality × her true click rate, and `guess` the same as predicted."""
-    model, top_slot = mechanism.model, mechanism.click_rates[0]
-    terms.weight = guess if mechanism.squash == 1 or guess == 0 else guess**mechanism.squash
+    # Without `rarely` the power is taken for every bid, and then thrown away.
+    terms.weight = guess if squash == 1 or guess == 0 else rarely(guess**squash)
     terms.reserve, terms.too_low = reserve, reserve * (1 - TOLERANCE)
     terms.click_rate = clicks
-    terms.billed_rate = billed = guess if model.by_impression else clicks
-    pays_whole_clicks = model.drawn and not model.by_impression
-    terms.bid_per_money = 1.0 if pays_whole_clicks else 1 / max(billed * top_slot, _FEWEST_CLICKS)
+    terms.billed_rate = billed = choose(billing.by_impression, guess, clicks)
+    most_clicks = max(billed * billing.top_slot, _FEWEST_CLICKS)
+    terms.bid_per_money = 1.0 if billing.whole_clicks else 1 / most_clicks
 
 
 def set_budget_terms(terms: Terms, account: Account) -> bool:
-    """Limit her bids to what is left of her budget, and to her `max_bid`.
-
-    Returns whether what is left still buys anything.
-    """
-    remaining = account.remaining
-    affordable, limit = bid_limits(remaining, account.epsilon, terms.bid_per_money)
+    """`set_limits`, with a short cut for a bidder who has plenty left and no `max_bid`."""
+    affordable, limit = bid_limits(account.remaining, account.epsilon, terms.bid_per_money)
+    if unlikely((limit <= terms.reserve) | (account.max_bid < math.inf) | (terms.weight == 0)):
+        return set_limits(terms, account)
     terms.affordable = affordable
     if account.caps:
         terms.capped_bid, terms.capped_score = limit, terms.weight * limit
-    if unlikely((limit <= terms.reserve) | (account.max_bid < math.inf)):
-        return _set_tight_terms(terms, account, affordable, limit)
     return True
+
+
+def set_limits(terms: Terms, account: Account) -> bool:
+    """Limit her bids to what is left of her budget, and to her `max_bid`.
+
+    Returns whether what is left still buys anything. It has no branch, so that it vectorises.
+    """
+    has_money, reserve, max_bid = account.remaining != 0, terms.reserve, account.max_bid
+    affordable, limit = bid_limits(account.remaining, account.epsilon, terms.bid_per_money)
+    affordable = choose(has_money, affordable, 0.0)
+    buys = has_money & (affordable >= reserve)
+    limit = choose(buys, max(limit, reserve), limit)  # then only rounding keeps her under it
+    at_max_bid = (max_bid < math.inf) & (max_bid <= affordable)
+    limit = choose(at_max_bid, max_bid, choose(account.caps, limit, 0.0))
+    counted = choose(
+        at_max_bid, choose(max_bid > terms.too_low, limit, 0.0), choose(buys, limit, 0.0)
+    )
+    is_ranked = terms.weight != 0  # if not, she makes no bid
+    terms.affordable = choose(is_ranked, min(affordable, max_bid), 0.0)
+    terms.capped_bid = choose(is_ranked, limit, 0.0)
+    terms.capped_score = choose(is_ranked, terms.weight * counted, 0.0)
+    return buys
 
 
 def mark_exhausted(account: Account, now: int) -> None:
@@ -63,57 +97,65 @@ def mark_exhausted(account: Account, now: int) -> None:
         account.exhausted = now
 
 
-def _set_tight_terms(terms: Terms, account: Account, affordable: float, limit: float) -> bool:
-    """The rarer cases: her budget is gone or near her reserve, or she has a `max_bid`."""
-    caps, buys = account.caps, True
-    if account.remaining == 0:
-        affordable, buys = 0.0, False
-    elif limit <= terms.reserve:
-        buys = affordable >= terms.reserve  # then only rounding keeps her under it
-        limit = terms.reserve if buys else limit
-    meets_reserve = buys
-    if account.max_bid < math.inf and account.max_bid <= affordable:
-        affordable = limit = account.max_bid
-        caps, meets_reserve = True, limit > terms.too_low
-    terms.affordable, terms.capped_bid = affordable, limit if caps else 0.0
-    terms.capped_score = terms.weight * limit if caps and meets_reserve else 0.0
-    return buys
-
-
 def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int) -> None:
     """Work out the terms of each entry, whose inputs lie in the block from `offset` on."""
-    model, segment = mechanism.model, state.auction.segment
+    model, auction, billing = mechanism.model, state.auction, billing_of(mechanism)
     if len(mechanism.segment_reserves):
-        mechanism.least_reserve = mechanism.segment_reserves[segment]
-    for k in range(state.auction.size):
+        mechanism.least_reserve = mechanism.segment_reserves[auction.segment]
+    if mechanism.only_rates_vary and auction.first_gap == NEVER:
+        pctr = model.pctr if len(model.pctr) else model.ctr
+        tables = state.entries, state.accounts, state.terms
+        rates = _Rates(model.ctr, pctr, offset, mechanism.bidder_reserves, mechanism.least_reserve)
+        fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
+        return
+    for k in range(auction.size):
         entry, cell = state.entries[k], offset + k
         if entry.value == 0:
             continue
         i = entry.bidder
         account, terms = state.accounts[i], state.terms[i]
         ctr = model.ctr[cell] if len(model.ctr) else 1.0
-        pair = pair_of(state, i, segment)
+        pair = pair_of(state, i, auction.segment)
         entry.pctr = pctr = predicted(model.learned_ctr, model.pctr, cell, ctr, pair)
         reserve = max(mechanism.bidder_reserves[i], mechanism.least_reserve)
         if len(mechanism.bid_reserves):
             reserve = mechanism.bid_reserves[cell]
-        quality = account.quality
-        set_mechanism_terms(terms, mechanism, quality * ctr, quality * pctr, reserve)
-        if not set_budget_terms(terms, account):
-            mark_exhausted(account, state.auction.round)
-        elif (
-            unlikely(account.exhausted >= 0)
-            and account.remaining - account.pending > account.epsilon
-        ):
-            account.exhausted = (
-                -1
-            )  # it was only an earlier auction's reserve that she could not pay
-        if terms.weight == 0:  # she cannot be ranked, so she makes no bid
-            terms.affordable = terms.capped_bid = terms.capped_score = 0.0
+        clicks, guess = account.quality * ctr, account.quality * pctr
+        set_mechanism_terms(terms, billing, clicks, guess, mechanism.squash, reserve)
+        _note_if_she_buys(account, set_budget_terms(terms, account), auction.round)
         terms.boost = mechanism.bidder_boosts[i]
         if len(mechanism.bid_boosts):
             unit = terms.weight if mechanism.signals_boosts else 1.0
             terms.boost = mechanism.bid_boosts[cell] * unit
+
+
+class _Rates(NamedTuple):
+    ctr: Floats
+    pctr: Floats
+    offset: int
+    reserves: Floats  # by bidder
+    least_reserve: float
+
+
+def _set_dense_terms(
+    i: int, nothing: int, tables: Any, rates: _Rates, billing: Billing, now: int
+) -> int:
+    """The same where everyone bids and only click rates vary, in a form that vectorises."""
+    entry, account, terms = tables[0][i], tables[1][i], tables[2][i]
+    cell = np.uint64(rates.offset + i)
+    entry.pctr = pctr = rates.pctr[cell]
+    reserve = max(rates.reserves[np.uint64(i)], rates.least_reserve)
+    clicks, guess = account.quality * rates.ctr[cell], account.quality * pctr
+    set_mechanism_terms(terms, billing, clicks, guess, 1.0, reserve)
+    _note_if_she_buys(account, set_limits(terms, account), now)
+    return nothing
+
+
+def _note_if_she_buys(account: Account, buys: bool, now: int) -> None:
+    # If she buys now, it was only an earlier auction's reserve that she could not pay.
+    has_money, since = account.remaining - account.pending > account.epsilon, account.exhausted
+    since = now if (since < 0) & (not buys) else since
+    account.exhausted = -1 if buys & has_money else since
 
 
 def add_boosts(state: EngineState) -> None:
