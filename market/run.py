@@ -92,7 +92,8 @@ class Run:
     @cached_property
     def budgets(self) -> Floats:
         """Her total budget, or the sum of those of the periods in which she was in flight."""
-        return np.where(self.campaigns.is_total, self._accounts.budgets[0], self._summed("budget"))
+        summed: Floats = self._summed("budget")
+        return np.where(self.campaigns.is_total, self._accounts.budgets[0], summed)
 
     def _summed(self, name: str) -> Any:
         if name not in self.by_period:

@@ -134,7 +134,7 @@ class ClosedAccounts(NamedTuple):
     campaigns: Campaigns
     billed_late: bool
     budgets: Floats
-    totals: dict[str, Any]
+    totals: dict[str, np.ndarray]
     exhausted: Ints
     # Of the total budgets alone, as each period ended.
     closing_totals: list[Floats]

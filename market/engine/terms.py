@@ -103,9 +103,9 @@ def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int)
     if len(mechanism.segment_reserves):
         mechanism.least_reserve = mechanism.segment_reserves[auction.segment]
     if mechanism.only_rates_vary and auction.first_gap == NEVER:
-        pctr = model.pctr if len(model.pctr) else model.ctr
+        given = model.pctr if len(model.pctr) else model.ctr
         tables = state.entries, state.accounts, state.terms
-        rates = _Rates(model.ctr, pctr, offset, mechanism.bidder_reserves, mechanism.least_reserve)
+        rates = _Rates(model.ctr, given, offset, mechanism.bidder_reserves, mechanism.least_reserve)
         fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
         return
     for k in range(auction.size):
