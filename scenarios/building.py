@@ -10,14 +10,14 @@ from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded, Values
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.plugin import schema
+from bidsim.protocol.plugin import schema, users_definitions
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed, with_scaled_budgets
 from bidsim.scenarios.consistency import check_budget_periods, check_currencies
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
-from bidsim.scenarios.data_cache import DataCache, readers
+from bidsim.scenarios.data_cache import BuiltBidders, DataCache, readers
 from bidsim.scenarios.sections import Table, build, within
 
 
@@ -41,7 +41,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     check_currencies(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
-    parts["values"], parts["bidders"] = _values_and_bidders(table, files, draws)
+    parts["values"], parts["bidders"] = _values_and_bidders(table, files, cache, draws)
     names = files["values"].names if "values" in files else None
     names = names or [bidder.name for bidder in parts["bidders"]]
     parts |= _rates(table, files, names, draws)
@@ -70,18 +70,33 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
 
 
 def _values_and_bidders(
-    table: Table, files: dict[str, Any], draws: Draws
+    table: Table, files: dict[str, Any], cache: DataCache, draws: Draws
 ) -> tuple[Values, list[Bidder]]:
     model, data = table["values"], files.get("values")
     drawn = isinstance(model, dict) and isinstance(model.get("scales"), dict)
     with within("[values]"):
         values = data.values if data else build("values", model | {"scales": 1} if drawn else model)
-    campaigns = files["campaigns"].parameters if "campaigns" in files else {}
-    bidders = build_bidders(table, values.shape[1], data, campaigns, draws)
+    bidders = _bidders(table, values.shape[1], files, cache, draws)
     if drawn:
         with within("[values]: scales"):
             values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))
     return values, bidders
+
+
+def _bidders(
+    table: Table, width: int | None, files: dict[str, Any], cache: DataCache, draws: Draws
+) -> list[Bidder]:
+    """Most cells of a study have the bidders of the last one, and thousands are slow to build."""
+    read = data, campaigns = files.get("values"), files.get("campaigns")
+    text = repr((table["bidders"], table.get("by_name"), width))  # unlike ==, it tells 1 from true
+    source, last = (text, id(data), id(campaigns), users_definitions()), cache.bidders
+    if last is None or last.source != source or last.seed not in (None, draws.seed):
+        own = Draws(draws.seed)
+        bidders = build_bidders(table, width, data, campaigns.parameters if campaigns else {}, own)
+        last = BuiltBidders(tuple(bidders), source, read, own.seed if own.used else None)
+        cache.bidders = last
+    draws.used |= last.seed is not None
+    return list(last.bidders)
 
 
 def _rates(table: Table, files: dict[str, Any], names: Sequence[str], draws: Draws) -> Table:

@@ -4,9 +4,10 @@ import functools
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bidsim.market.rates import RATES
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import class_named
 from bidsim.scenarios.data import CampaignFile, Source, TrafficFile
@@ -50,6 +51,13 @@ def _entries(part: Any) -> Table:
     return part if isinstance(part, dict) else {}
 
 
+class BuiltBidders(NamedTuple):
+    bidders: tuple[Bidder, ...]
+    source: object  # equal only if all that they were built from is the same
+    files: object  # held so that nothing else takes their `id`
+    seed: int | None  # if some of their parameters were drawn
+
+
 class DataCache:
     """What has been read from one folder, for a loaded scenario and all that are derived from it.
 
@@ -59,6 +67,7 @@ class DataCache:
     def __init__(self, folder: Path, token: str | None = None) -> None:
         self.folder, self._token = folder, token or uuid.uuid4().hex
         self._readings: dict[str, Any] = {}
+        self.bidders: BuiltBidders | None = None  # the last that were built
 
     def read(self, reader: Any, *context: Any) -> Any:
         key = repr((reader, context))

@@ -205,3 +205,16 @@ def test_numbers_and_lists_read_back(value):
 def test_errors_name_the_file_the_place_and_the_cure(changes, message):
     with pytest.raises(bidsim.InputError, match=f"^study.toml: .*{message}"):
         BASE.with_changes(changes).run()
+
+
+def test_bidders_are_built_again_only_if_something_of_theirs_differs():
+    bidders = [{"kind": "truthful", "count": 2, "budget": {"kind": "uniform"}}]
+    table = {"rounds": 10, "mechanism": {"kind": "second_price"}, "values": {"kind": "uniform"}}
+    scenario = bidsim.Scenario(table | {"bidders": bidders})
+    first = scenario.market(1).bidders[0]
+    other = scenario.with_changes({"mechanism.reserve": 0.1})
+    assert other.market(1).bidders[0] is first
+    assert other.market(2).bidders[0].budget != first.budget
+    assert scenario.with_changes({"bidders.quality": 2}).market(2).bidders[0].quality == 2
+    named = scenario.with_changes({"bidders.quality": 2, f"bidders.{first.name}.budget": 7})
+    assert named.market(2).bidders[0].budget == 7
