@@ -8,6 +8,7 @@ on the rules of thumb here: a poor guess only takes longer to correct.
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
 from bidsim.market.metrics.optimum.fractional.iterative import conjugate_gradients
@@ -17,8 +18,8 @@ from bidsim.protocol.plugin import Floats
 TINY = 1e-300
 # Where every budget can be filled the multipliers are zero, and say nothing of who should win.
 # While guessing, a slight log weight keeps them positive and in the right proportions.
-_GUESS_WEIGHT = 1e-4
-NEAR_ZERO = 0.01  # a multiplier under this may be positive only because of that weight
+_GUESS_WEIGHT = 1e-6
+NEAR_ZERO = 1e-3  # a multiplier under this may be positive only because of that weight
 _MAX_STEPS = 80
 _TRIES = 8  # at one temperature
 _LONGEST_STEP = 2.0
@@ -67,12 +68,12 @@ class _Standing:
         self.usual = (shares.widths.sum() + 1e-3 * guess.temperature) / (shares.pools.sum() + 1e-3)
         self.width = np.minimum((shares.widths + self.usual) / (shares.pools + 1), 1)
 
-    def is_balanced(self, strictly: bool) -> bool:
-        """Whether shortfalls are small beside the money at risk: for most, or also in total."""
+    def imbalance(self) -> tuple[float, float]:
+        """The unsure bidders' shortfalls over their money at risk: on average, and in total."""
         miss = abs(self.shortfall[self.unsure])
-        at_risk = (self.multipliers * self.shares.at_risk)[self.unsure]
-        mostly = (miss / (np.maximum(at_risk, miss) + TINY)).sum() <= 0.4 * len(miss)
-        return bool(mostly and (not strictly or miss.sum() <= 0.5 * at_risk.sum()))
+        at_risk = (self.multipliers * self.shares.at_risk)[self.unsure] + TINY
+        each = miss / np.maximum(at_risk, miss)
+        return each.sum() / max(len(each), 1), miss.sum() / (max(at_risk.sum(), miss.sum()) + TINY)
 
 
 def anneal(
@@ -87,6 +88,11 @@ def anneal(
     for _ in range(_MAX_STEPS):
         multipliers, temperature = guess.multipliers, guess.temperature
         shares, pools = share(auctions, multipliers, temperature, room)
+        if may_fill and (factor := _sink(wants, multipliers, shares.won)) < 1:
+            multipliers = factor * multipliers
+            guess = guess._replace(multipliers=multipliers)
+            shares.slope[:] *= factor
+            pools.scaling[: pools.starts[-1]] *= factor
         now, tries = _Standing(wants, guess, shares), tries + 1
         if may_fill and not is_sample:
             mean = (mean + now.won) / 2  # feasible too, and meets a target that `won` swings about
@@ -94,19 +100,16 @@ def anneal(
                 if (won * (1 - 1e-6) >= wants.target).all():  # with room for rounding
                     return guess._replace(filling=won * (1 - 1e-6))
 
-        # Beyond a few pools a bidder, the interior-point method or more auctions do better.
-        unsure = n - int(np.count_nonzero(now.filled | now.ample))
-        few = now.pooled <= (8 * unsure + 500 if is_sample else 4 * unsure + 2000)
-        tied = temperature < (0.01 if now.pooled > 0.9 * before else 1e-7)
-        done = tied or (few and (temperature <= 1 or n > rounds))
-        balanced = tries == _TRIES or now.is_balanced(strictly=done and not is_sample)
-        cooling = 1.0
-        lost = np.count_nonzero(now.unsure & (shares.pools == 0))
-        if tries == _TRIES and lost > 20 + np.count_nonzero(now.free) / 4 and not done:
-            cooling, tries = 0.25, 0
-        elif balanced and not done:
-            crowded = pools.starts[-1] > 3 * len(pools.starts)  # crowds thin out more slowly
-            cooling, tries, before = 4 if crowded else 2, 0, now.pooled
+        done, (average, total) = _is_cold(now, guess, before, rounds, is_sample), now.imbalance()
+        balanced = max(average, total) <= 0.25 if done and not is_sample else average <= 0.4
+        ready, cooling = balanced or tries == _TRIES, 1.0
+        if ready and not done:
+            lost = np.count_nonzero(now.unsure & (shares.pools == 0))
+            if not balanced and lost > 20 + np.count_nonzero(now.free) / 4:
+                cooling = 0.25  # outside every pool, they cannot tell how far to move
+            else:  # large pools thin out more slowly
+                cooling, before = 4 if pools.starts[-1] > 3 * len(pools.starts) else 2, now.pooled
+            tries = 0
 
         radii = np.maximum(radii, now.width / 2)
         step, common = _newton_step(now, pools, radii, cooling)
@@ -117,10 +120,31 @@ def anneal(
         radii, last = np.minimum(radii, _LONGEST_STEP), parts
         radii[0] /= min(cooling, 2)
         drifts.append(abs((spend * common).sum()) / (spend.sum() + TINY))
-        if balanced and done:
+        if ready and done:
             break
     margins = _margins(now, radii[0], max(drifts[-2:]), is_sample)
     return guess._replace(margins=np.array([margins, margins]))
+
+
+def _sink(wants: Wants, multipliers: Floats, won: Floats) -> float:
+    """The factor on all multipliers that balances the total, if none of them is held at 1.
+
+    It changes no share, and saves the many steps that it would take to get there.
+    """
+    surplus = wants.settled + won - wants.target
+    if (surplus[multipliers == 1] < 0).any():
+        return 1.0
+    weight = _GUESS_WEIGHT * wants.target.sum()
+    return float(weight / max((multipliers * surplus).sum(), weight, TINY))
+
+
+def _is_cold(now: _Standing, guess: Guess, before: float, rounds: int, is_sample: bool) -> bool:
+    """Whether to stop cooling. With few pools a bidder, her winnings no longer respond smoothly."""
+    if guess.temperature < (0.01 if now.pooled > 0.9 * before else 1e-7):
+        return True  # no temperature parts a tie
+    n, sure = len(now.won), np.count_nonzero(now.filled | now.ample)
+    few = 8 * (n - sure) + 500 if is_sample else 6 * (n - sure) + 1000
+    return bool(now.pooled <= few and (guess.temperature <= 1 or n > rounds))
 
 
 def _newton_step(
@@ -129,21 +153,18 @@ def _newton_step(
     """The change of each logarithm, and the part of it that is common to most bidders.
 
     Damping keeps each part within its radius, as in Levenberg and Marquardt's method. The common
-    part changes few winners, so only the common shortfall damps it. It leaves out the bidders whose
-    pools have far higher or lower prices than most.
+    part changes few winners, so only the common shortfall damps it.
     """
     free, shares = now.free * 1.0, now.shares
     # Cooling makes each share lean further from an equal one, and the step allows for that.
     shortfall = now.shortfall - max(1 - 1 / cooling, 0) * now.multipliers * shares.lean * free
     headroom = -np.log(np.where(now.free, now.multipliers, 1))
-    in_pools = now.free & (shares.pools > 0)
-    prices = shares.slope / np.maximum(shares.pools, 1)
-    middle = _middle(prices[in_pools])
-    group = free * (~in_pools | ((prices > middle / 10) & (prices < middle * 10)))
+    group = _common_group(now).astype(float)
     others = group * (1 - 1 / max(group.sum(), 1))  # alone, she has nobody to follow
     money = (now.multipliers * now.target + now.log_weight) * others
     shared = money * ((shortfall * others).sum() / (money.sum() + TINY))
     damping = (abs(shortfall - shared) / radii[0] + TINY) * free
+    damping = np.maximum(damping - shares.slope, damping / 3)  # her own pools do part of it
     parts = damping * others / ((damping * group).sum() + TINY)
     near_one = headroom < radii[0]
     ceiling = near_one * np.maximum(shortfall, 0) / (headroom + 1e-12)
@@ -159,19 +180,32 @@ def _newton_step(
     length = (shortfall * group).sum() / ((image * group).sum() + TINY)
     step, residual = length * group, shortfall - length * image
     inverse = free / (diagonal + shares.slope + TINY)
-    slack = 0.05 * abs(inverse * residual).sum() / len(free) + 1e-12
+    precision = 0.05 if pools.starts[-1] > 20 * len(free) else 0.01  # many pools mix quickly
+    slack = precision * abs(inverse * residual).sum() / len(free) + 1e-12
     conjugate_gradients(multiply, lambda left: inverse * left, step, residual, inverse / slack, 100)
     return step.clip(-2 * _LONGEST_STEP, 2 * _LONGEST_STEP), group * (parts * step).sum()
 
 
-def _middle(numbers: Floats) -> float:
-    return float(np.sort(numbers)[len(numbers) // 2]) if len(numbers) else 0.0
+def _common_group(now: _Standing) -> NDArray[np.bool_]:
+    """Who moves together: the free bidders whose pools have about the usual price.
+
+    A bidder without pools joins them unless her multiplier is above all of theirs.
+    """
+    in_pools = now.free & (now.shares.pools > 0)
+    prices = now.shares.slope / np.maximum(now.shares.pools, 1)  # up to a common factor
+    usual = np.sort(prices[in_pools])[in_pools.sum() // 2] if in_pools.any() else 0
+    near = in_pools & (prices > usual / 10) & (prices < usual * 10)
+    below = now.multipliers <= 1.5 * now.multipliers.max(where=near, initial=0)
+    group: NDArray[np.bool_] = near | (now.free & ~in_pools & below)
+    return group
 
 
 def _margins(now: _Standing, radius: Floats, drift: float, is_sample: bool) -> Floats:
     """Enough for each bidder to win or lose a few auctions, besides her shortfall and any noise."""
     shares, miss, doubt = now.shares, abs(now.shortfall), now.shares.at_risk
-    margins: Floats = now.width * np.maximum(1, 4 / (shares.pools + 1))
+    margins: Floats = now.width * np.maximum(
+        4 / (shares.pools + 1), 2.5 / np.sqrt(shares.pools + 6)
+    )
     margins += miss / (shares.slope + miss / radius + TINY) * now.unsure
     if is_sample:
         noise = np.sqrt(shares.squares * (now.won / (shares.won + TINY)))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ Blocks = Callable[[], Iterable[tuple[Any, Floats]]]
 THINNING = 16  # a sample holds one auction in so many
 NO_WEIGHTS = np.empty(0)
 _HELD_VALUES = 8_000_000
+_HELD_EACH = 128  # more for each bidder in a dense auction, since a crowd is read many times
 
 
 class FlatBlock(NamedTuple):
@@ -29,72 +31,75 @@ class FlatBlock(NamedTuple):
     drops: Floats  # each slot's click rate less the next one's
     weights: Floats
     dense: bool
-
-    @property
-    def size(self) -> int:
-        """How many values its auctions own."""
-        return int(self.stops.sum() - self.starts.sum())
+    size: int  # how many values its auctions own
 
     def take(self, auctions: Ints) -> "FlatBlock":
         """Some of the auctions, without a copy of their values."""
         weights = self.weights[auctions] if len(self.weights) else self.weights
         starts, stops = read_only(self.starts[auctions]), read_only(self.stops[auctions])
-        return self._replace(starts=starts, stops=stops, weights=read_only(weights))
+        size = int((stops - starts).sum())
+        return self._replace(starts=starts, stops=stops, weights=read_only(weights), size=size)
 
     def packed(self) -> "FlatBlock":
         """A copy without the values that its auctions do not own."""
         sizes = self.stops - self.starts
         stops = read_only(np.cumsum(sizes))
-        cells = np.arange(self.size) + np.repeat(self.stops - stops, sizes)
-        bidders = self.bidders if self.dense else read_only(self.bidders[cells])
-        return FlatBlock(
-            read_only(stops - sizes), stops, bidders, read_only(self.values[cells]), *self[4:]
-        )
+        if self.dense:
+            rows = self.values.reshape(-1, len(self.bidders))[self.starts // len(self.bidders)]
+            bidders, values = self.bidders, rows.reshape(-1)
+        else:
+            cells = np.arange(self.size) + np.repeat(self.stops - stops, sizes)
+            bidders, values = self.bidders[cells], self.values[cells]
+        starts, bidders, values = map(read_only, (stops - sizes, bidders, values))
+        return FlatBlock(starts, stops, bidders, values, *self[4:])
 
 
 class AuctionStream:
     """Auctions that can be read many times. They stay in memory only if they are few."""
 
-    def __init__(self, replay: Callable[[], Iterable[FlatBlock]]) -> None:
-        self._replay = replay
-        self._held: list[FlatBlock] | None = []
-        self._size, self.slots = (0, 0), 1
-        for block in replay():
-            if self._size[1] > _HELD_VALUES:
-                self._held = None
-                break
+    def __init__(
+        self, replay: Callable[[], Iterable[FlatBlock]], first: Iterable[FlatBlock] | None = None
+    ) -> None:
+        """`first` stands for the first replay, if one has already begun."""
+        self._replay, self._held = replay, list[FlatBlock]()
+        self.size, self.slots = (0, 0), 1  # how many auctions and values there are; the most slots
+        blocks = map(self._count, replay() if first is None else first)
+        self._holds_all = True
+        for block in blocks:
             self._held.append(block)
-            self.slots = max(self.slots, len(block.drops))
-            self._size = (self._size[0] + len(block.starts), self._size[1] + block.size)
+            room = _HELD_VALUES + _HELD_EACH * (len(block.bidders) if block.dense else 0)
+            if len(self._held) > 1 and self.size[1] > room:
+                # Reading may be slow, so the rest of this reading makes the sample.
+                begun, self._held, self._holds_all = self._held, [], False
+                self.sample = AuctionStream(
+                    lambda: self._thin(self), self._thin(chain(begun, blocks))
+                )
 
     @classmethod
     def of(cls, blocks: Blocks) -> "AuctionStream":
         return cls(lambda: (flatten(values, rates, NO_WEIGHTS) for values, rates in blocks()))
 
     def __iter__(self) -> Iterator[FlatBlock]:
-        return iter(self._replay() if self._held is None else self._held)
-
-    @property
-    def size(self) -> tuple[int, int]:
-        """How many auctions and how many values there are; roughly, if they are not held."""
-        if self._held is not None:
-            return self._size
-        rounds, values = self.sample.size
-        return THINNING * rounds, THINNING * values
+        return iter(self._held if self._holds_all else self._replay())
 
     @functools.cached_property
     def sample(self) -> "AuctionStream":
         """One auction from each run of `THINNING`, picked so as to miss no cycle in the data."""
-        return AuctionStream(self._thinned)
+        return AuctionStream(lambda: self._thin(self))
 
-    def _thinned(self) -> Iterator[FlatBlock]:
+    def _count(self, block: FlatBlock) -> FlatBlock:
+        self.size = (self.size[0] + len(block.starts), self.size[1] + block.size)
+        self.slots = max(self.slots, len(block.drops))
+        return block
+
+    def _thin(self, blocks: Iterable[FlatBlock]) -> Iterator[FlatBlock]:
         first = 0
-        for block in self:
+        for block in blocks:
             last = first + len(block.starts)
             runs = np.arange(first // THINNING, last // THINNING + 1)
             picks = THINNING * runs + (runs * runs * 2654435761 >> 28) % THINNING
             picked = block.take(picks[(first <= picks) & (picks < last)] - first)
-            yield picked.packed() if self._held is None else picked
+            yield picked if self._holds_all else picked.packed()
             first = last
 
 
@@ -116,6 +121,7 @@ def flatten(values: Any, click_rates: Floats, weights: Floats) -> FlatBlock:
         drops,
         _frozen(weights, np.float64),
         dense,
+        int(edges[-1] - edges[0]),
     )
 
 

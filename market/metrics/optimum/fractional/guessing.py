@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.fractional.annealing import TINY, Guess, Wants, anneal
+from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, TINY, Guess, Wants, anneal
 from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
 from bidsim.market.metrics.optimum.fractional.screening import sample_candidates, screen
 from bidsim.protocol.plugin import Floats
 
 _FEW_ROUNDS = 1_000  # annealed without a sample
-_FEW_VALUES = 200_000  # annealed without a shortlist
+_FEW_VALUES = 200_000  # may be annealed without a shortlist
 _SHORTLISTS = 3
 
 
@@ -26,7 +26,9 @@ def guess_multipliers(
         sampled = Wants(wants.target / THINNING, wants.log_weight / THINNING, wants.settled)
         start, _, _ = guess_multipliers(auctions.sample, sampled, capacity, is_sample=True)
         start = start._replace(temperature=start.temperature / 2)
-        if values > _FEW_VALUES and rounds * auctions.slots > n:
+        # One pass may show that every budget can be filled, and then nothing else is compiled.
+        brief = values <= _FEW_VALUES and (is_sample or start.multipliers.max() < NEAR_ZERO)
+        if not brief and rounds * auctions.slots > n:
             shortlists = _SHORTLISTS
     else:  # hot enough for every bidder to be in some pools
         highest = np.sign(wants.target + wants.log_weight)

@@ -69,20 +69,19 @@ def screen(
     `won`. Contests come in batches of about `capacity` candidates, each with the number of auctions
     read so far, or None after the last. A batch overwrites the one before it.
     """
-    n, read = len(won), 0
+    n, read, bids_in_all = len(won), 0, auctions.size[1] * auctions.slots + 1
     store, hull = _allocate(0), np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
-    recent = np.zeros(min(capacity, 2**18), np.int64)
-    contests = 0
+    recent = np.zeros(min(capacity, bids_in_all, 2**18), np.int64)
+    bids, values, floors, ceilings = np.zeros((4, max(n, auctions.slots + 1) + MARKS))
+    best, worst = np.empty((2, n), np.int64)
+    scratch = _Scratch(bids, values, np.empty(n, np.uint32), best, worst, floors, ceilings)
+    contests, most = 0, capacity + n * auctions.slots
     for block in auctions:
         # Room for all that this block may add, or for one auction beyond the capacity.
-        most = capacity + int((block.stops - block.starts).max(initial=0)) * len(block.drops)
         room = min(most, int(store.starts[contests]) + block.size * len(block.drops))
         if room >= len(store.values):
-            store = _allocate(min(most, max(2 * room, _FIRST_ROOM)), _head(store, contests))
-        size = max(n, len(block.drops) + 1) + MARKS
-        bids, values, floors, ceilings = np.zeros((4, size))
-        best, worst = np.empty((2, n), np.int64)
-        scratch = _Scratch(bids, values, np.empty(n, np.uint32), best, worst, floors, ceilings)
+            ample = max(2 * room, min(bids_in_all, _FIRST_ROOM))
+            store = _allocate(min(most, ample), _head(store, contests))
         t, rounds = 0, len(block.starts)
         while t < rounds:
             if store.starts[contests] >= capacity:
@@ -145,10 +144,12 @@ def _screen_block(
     for t in range(first, len(block.starts)):
         if store.starts[contests] >= capacity:
             return t, contests
+        # The hull of the boxes rules out most bids at once.
         rank_bids(bids, fill_bids(block, t, hull[0], bids), floors, slots)
         least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, hull[1], bids)
         kept = keep_bids(block, t, count, least, bids, values, bidders)
-        for b in range(len(boxes)):
+        weight = block.weights[t] if len(block.weights) else 1.0
+        for b in range(len(boxes) if kept > 1 else 0):
             if len(boxes) > 1:
                 for j in range(kept):
                     bids[j] = boxes[b, 0, bidders[j]] * values[j]
@@ -165,7 +166,7 @@ def _screen_block(
                 worst[j] = max(rivals, worst[j]) if b else rivals
 
         for k in range(slots):
-            clicks = block.drops[k] * (block.weights[t] if len(block.weights) else 1.0)
+            clicks = block.drops[k] * weight
             if clicks == 0:
                 continue
             places, end = k + 1, np.int64(store.starts[contests])
@@ -173,6 +174,7 @@ def _screen_block(
                 sure = (worst[j] <= k) | (kept <= k + 1)
                 won[bidders[j]] += sure * clicks * values[j]
                 places -= sure
+                # Each is written, and stays only if she is a candidate, which spares a branch.
                 store.bidders[end], store.values[end] = bidders[j], clicks * values[j]
                 end += (best[j] <= k) & (not sure)
             if end - store.starts[contests] > places > 0:

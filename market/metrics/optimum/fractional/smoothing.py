@@ -50,10 +50,8 @@ def share(
     """The bidders' shares, and as many of the pools as fit in `room`, which they overwrite."""
     n = len(multipliers)
     sums, count = np.zeros((n, len(Shares._fields))), 0
+    rates, (bids, top) = np.empty(auctions.slots + 1), np.empty((2, n + auctions.slots + 1))
     for block in auctions:
-        rates = np.zeros(len(block.drops) + 1)
-        rates[-2::-1] = block.drops[::-1].cumsum()
-        bids, top = np.empty((2, n + len(rates)))
         count = _share(block, rates, multipliers, temperature, sums, room, count, bids, top)
     return Shares(*sums.T.copy()), room._replace(starts=room.starts[: count + 1])
 
@@ -71,7 +69,11 @@ def _share(
     top: Floats,
 ) -> int:
     """Add to `sums` and to the `count` pools so far. Returns their new number."""
-    heat, slots = temperature / rates[0], len(rates) - 1
+    slots = len(block.drops)
+    rates[slots] = 0
+    for k in range(slots - 1, -1, -1):
+        rates[k] = rates[k + 1] + block.drops[k]
+    heat = temperature / rates[0]
     for t in range(len(block.starts)):
         size = fill_bids(block, t, multipliers, bids)
         for j in range(size):

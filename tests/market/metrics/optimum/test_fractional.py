@@ -260,7 +260,7 @@ def test_a_long_stream_is_read_a_few_times_whatever_its_blocks(monkeypatch):
             yield part, ONE_SLOT
 
     assert_brackets(solve(blocks, budgets), whole.upper, 1e-6)
-    assert sum(reads) < 4 * len(values)
+    assert sum(reads) <= 3 * len(values)
 
 
 def test_more_ties_than_can_be_held_are_shared_out_in_parts(monkeypatch):
