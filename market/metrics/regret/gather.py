@@ -16,7 +16,7 @@ MAX_CELLS = 2**27  # numbers held at once, unless a single bidder needs more
 _ROWS_AT_ONCE = 2**12  # that are moved, so that no large copy is made
 
 # From some auctions and a mask of the bidders wanted, it fills in whose each row is and the rows,
-# at most one for each bid, and returns their number.
+# at most one for each of their bids, and returns their number.
 Extract = Callable[[Bids, Any, Ints, Floats], int]
 
 
@@ -28,8 +28,9 @@ def by_bidder(
     When the rows of all would not fit in memory, the run is replayed for some bidders at a time.
     """
     waiting = sorted(set(bidders))
-    size = min(max(MAX_CELLS // (width + 2), run.rounds), run.rounds * len(waiting))
-    owners, rows = np.empty(size, np.int64), np.empty((size, width))  # unused parts cost nothing
+    bids = round(run.hindsight.traffic.auctions[:, waiting].sum())
+    size = max(min(MAX_CELLS // (width + 2), bids), run.rounds)  # one bidder always fits
+    owners, rows = np.empty(size, np.int64), np.empty((size, width))
     while waiting:
         batch = _Batch(run, waiting, extract, owners, rows)
         run.replay(batch.watch, quotes=True)
@@ -46,12 +47,14 @@ class _Batch:
         self.owners, self.rows, self.count = owners, rows, 0
 
     def watch(self, bids: Bids) -> None:
-        while len(self.rows) - self.count < min(
-            len(bids.bidders), len(bids.rounds) * len(self.bidders)
-        ):
+        while not self._has_room(bids):
             self._postpone(bids.rounds[0] / self.rounds)
         free = slice(self.count, None)
         self.count += self.extract(bids, self.wanted, self.owners[free], self.rows[free])
+
+    def _has_room(self, bids: Bids) -> bool:
+        free = len(self.rows) - self.count
+        return free >= len(bids.bidders) or free >= self.wanted[bids.bidders[bids.values > 0]].sum()
 
     def _postpone(self, progress: float) -> None:
         """Leave to a later replay the bidders who will not fit, at the present rate of rows."""

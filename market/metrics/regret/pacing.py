@@ -8,7 +8,7 @@ import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE, reaches
+from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE, reached_by
 from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
@@ -17,9 +17,7 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 # of zero if they are at most this share of 1 + μ.
 _RESOLVED, _STEADY = 0.05, 0.01
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
-_GOLDEN = (
-    math.sqrt(5) - 1
-) / 2  # steps of this size place pivots evenly, in no order of the data's
+_GOLDEN = (math.sqrt(5) - 1) / 2  # such steps spread the pivots, whatever the order of the rows
 
 
 class _Purchase(NamedTuple):
@@ -44,7 +42,7 @@ def _purchase(table: Floats, money: float, guess: float) -> _Purchase:
     while count:
         more_value, more_base, more_slope = value, base, slope
         for k in range(count):
-            reached = reaches(pivot, table[rows[k], RATIO])
+            reached = reached_by(pivot, table[rows[k], RATIO])
             more_value += table[rows[k], GAIN] * reached
             more_base += table[rows[k], BASE] * reached
             more_slope += table[rows[k], SLOPE] * reached
@@ -147,7 +145,7 @@ def _payments(table: Floats, multiplier: float, share: float) -> tuple[Ints, Flo
     count, payment = 0, 0.0
     for row in range(len(table)):
         now, ratio = table[row, ROUND], table[row, RATIO]
-        won = reaches(multiplier, ratio) * (share if ratio == multiplier else 1.0)
+        won = reached_by(multiplier, ratio) * (share if ratio == multiplier else 1.0)
         payment += won * (table[row, BASE] + table[row, SLOPE] * multiplier)
         rounds[count], payments[count] = now, payment
         goes_on = (table[min(row + 1, len(table) - 1), ROUND] == now) & (row + 1 < len(table))

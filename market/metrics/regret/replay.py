@@ -23,7 +23,7 @@ from bidsim.market.metrics.regret.winnable import (
     ROUND,
     SLOPE,
     Slots,
-    reaches,
+    reached_by,
 )
 from bidsim.protocol.plugin import Floats
 
@@ -88,13 +88,10 @@ def _afford(
     count, before, spent = merged + _ONE, _AFFORDED, 0.0
     while row < stop:
         now, ratio = table[row, ROUND], table[row, RATIO]
-        if (
-            unlikely(spent + table[row, REQUIRED] * high >= spare)
-            and ratio <= high
-            and now != before
-        ):
+        may_be_short = spent + table[row, REQUIRED] * high >= spare
+        if unlikely(may_be_short) and ratio <= high and now != before:
             break
-        reached, sure = reaches(high, ratio), reaches(low, ratio)
+        reached, sure = reached_by(high, ratio), reached_by(low, ratio)
         more_gain, more_base, more_slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
         cost = more_base + more_slope * high  # negative where `max_bid` stops a price from rising
         spent += sure * cost + (reached - sure) * _max(cost, 0.0)
@@ -145,7 +142,7 @@ def _run_apart(
         if unlikely(spent + 2 * required * high >= spare) and ratio <= high and now != before:
             break
         gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
-        spent += reaches(low, ratio) * (_min(base, base * spread) + slope * low)
+        spent += reached_by(low, ratio) * (_min(base, base * spread) + slope * low)
         _write(room, count, now, ratio, gain, base, slope, required)
         count += np.uint64(ratio <= high)
         row, before = row + _ONE, now

@@ -37,7 +37,7 @@ class Slots(NamedTuple):
     starts: Ints  # the first row of each budget period, and the end of the last
 
 
-def reaches(multiplier: float, ratio: float) -> float:
+def reached_by(multiplier: float, ratio: float) -> float:
     """1 or 0, as a weight in sums. A comparison would compile to a branch that is hard to guess."""
     return 0.5 + math.copysign(0.5, multiplier - ratio)
 
