@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from bidsim.market.metrics.optimum import Optimum, solve, submodular
+from bidsim.market.metrics.optimum import Optimum, solve_each, submodular
 from bidsim.market.metrics.optimum.bracket import total
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block, Grid, column_stats, csr, scaled
@@ -111,7 +111,9 @@ class Hindsight:
             known = np.zeros(len(self.budgets)) if reached is None else reached
             return total([self._submodular(*each, tolerance) for each in enumerate(known.tolist())])
         groups = self.groups()
-        best = total([solve(partial(self.group_blocks, g), g.budgets, tolerance) for g in groups])
+        best = total(
+            solve_each([(partial(self.group_blocks, g), g.budgets) for g in groups], tolerance)
+        )
         columns = groups[0].columns
         return best if columns is None else replace(best, multipliers=best.multipliers[columns])
 

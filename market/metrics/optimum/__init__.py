@@ -6,6 +6,6 @@
 
 from bidsim.market.metrics.optimum.bracket import Optimum
 from bidsim.market.metrics.optimum.fractional.first_price import solve_first_price
-from bidsim.market.metrics.optimum.fractional.welfare import offline_optimum, solve
+from bidsim.market.metrics.optimum.fractional.welfare import offline_optimum, solve, solve_each
 
-__all__ = ["Optimum", "offline_optimum", "solve", "solve_first_price"]
+__all__ = ["Optimum", "offline_optimum", "solve", "solve_each", "solve_first_price"]

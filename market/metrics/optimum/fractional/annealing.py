@@ -22,7 +22,7 @@ _GUESS_WEIGHT = 1e-6
 NEAR_ZERO = 1e-3  # a multiplier under this may be positive only because of that weight
 _MAX_STEPS = 80
 _TRIES = 8  # at one temperature
-_LONGEST_STEP = 2.0
+_LONGEST_STEPS = [[4.0], [2.0]]  # her own part, and the common one
 
 
 class Wants(NamedTuple):
@@ -37,7 +37,9 @@ class Guess(NamedTuple):
     multipliers: Floats
     margins: Floats  # two rows: how far below and above each the truth may lie, in logarithms
     temperature: float
-    filling: Floats | None = None  # winnings that meet every target, if some were found
+    pools: float = 0.0  # how many the mean bidder is in at that temperature
+    won: Floats = np.empty(0)  # under a feasible allocation
+    fills: bool = False  # whether that meets every target
 
     @property
     def box(self) -> Floats:
@@ -88,6 +90,7 @@ def anneal(
     for _ in range(_MAX_STEPS):
         multipliers, temperature = guess.multipliers, guess.temperature
         shares, pools = share(auctions, multipliers, temperature, room)
+        guess = guess._replace(pools=pools.starts[-1] / n)
         if may_fill and (factor := _sink(wants, multipliers, shares.won)) < 1:
             multipliers = factor * multipliers
             guess = guess._replace(multipliers=multipliers)
@@ -98,7 +101,7 @@ def anneal(
             mean = (mean + now.won) / 2  # feasible too, and meets a target that `won` swings about
             for won in (now.won, mean):
                 if (won * (1 - 1e-6) >= wants.target).all():  # with room for rounding
-                    return guess._replace(filling=won * (1 - 1e-6))
+                    return guess._replace(won=won * (1 - 1e-6), fills=True)
 
         done, (average, total) = _is_cold(now, guess, before, rounds, is_sample), now.imbalance()
         balanced = max(average, total) <= 0.25 if done and not is_sample else average <= 0.4
@@ -117,13 +120,13 @@ def anneal(
         guess = guess._replace(multipliers=multipliers, temperature=temperature / cooling)
         parts, spend = np.array([step - common, common]), multipliers * now.won * now.free
         radii *= np.where(parts * last < 0, 0.5, 1 + (abs(parts) > radii / 2))
-        radii, last = np.minimum(radii, _LONGEST_STEP), parts
+        radii, last = np.minimum(radii, _LONGEST_STEPS), parts
         radii[0] /= min(cooling, 2)
         drifts.append(abs((spend * common).sum()) / (spend.sum() + TINY))
         if ready and done:
             break
     margins = _margins(now, radii[0], max(drifts[-2:]), is_sample)
-    return guess._replace(margins=np.array([margins, margins]))
+    return guess._replace(margins=np.array([margins, margins]), won=now.won)
 
 
 def _sink(wants: Wants, multipliers: Floats, won: Floats) -> float:
@@ -183,7 +186,7 @@ def _newton_step(
     precision = 0.05 if pools.starts[-1] > 20 * len(free) else 0.01  # many pools mix quickly
     slack = precision * abs(inverse * residual).sum() / len(free) + 1e-12
     conjugate_gradients(multiply, lambda left: inverse * left, step, residual, inverse / slack, 100)
-    return step.clip(-2 * _LONGEST_STEP, 2 * _LONGEST_STEP), group * (parts * step).sum()
+    return step.clip(-6, 4), group * (parts * step).sum()
 
 
 def _common_group(now: _Standing) -> NDArray[np.bool_]:

@@ -5,6 +5,7 @@ import numpy as np
 from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, TINY, Guess, Wants, anneal
 from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
 from bidsim.market.metrics.optimum.fractional.screening import sample_candidates, screen
+from bidsim.market.metrics.optimum.fractional.smoothing import Pools, share
 from bidsim.protocol.plugin import Floats
 
 _FEW_ROUNDS = 1_000  # annealed without a sample
@@ -12,8 +13,39 @@ _FEW_VALUES = 200_000  # may be annealed without a shortlist
 _SHORTLISTS = 3
 
 
-def guess_multipliers(
-    auctions: AuctionStream, wants: Wants, capacity: int, is_sample: bool = False
+class Guesser:
+    """Guesses for problems in turn, each from the last one's guess or else from a sample."""
+
+    def __init__(self) -> None:
+        self._last: Guess | None = None
+        self._target = np.empty(0)
+
+    def __call__(
+        self, auctions: AuctionStream, wants: Wants, capacity: int
+    ) -> tuple[Guess, AuctionStream, Floats]:
+        """As `_from_sample`."""
+        n, last = len(wants.target), self._last
+        if last and np.array_equal(wants.target, self._target) and _wins_alike(auctions, last):
+            warmer = min(20 / (last.pools + TINY), 8)  # for about 20 pools a bidder
+            start = Guess(last.multipliers, np.full((2, n), 0.5), warmer * last.temperature)
+            found = anneal(auctions, wants, start, capacity, False), auctions, wants.settled
+        else:
+            found = _from_sample(auctions, wants, capacity, False)
+        guess, shortlist, _ = found
+        # Where a sample gives a shortlist, that saves more.
+        is_useful = shortlist is auctions and auctions.size[0] > max(4 * n, _FEW_ROUNDS)
+        self._last, self._target = guess if is_useful else None, wants.target
+        return found
+
+
+def _wins_alike(auctions: AuctionStream, guess: Guess) -> bool:
+    """Whether the guess wins each bidder what it did in its own auctions, give or take chance."""
+    shares, _ = share(auctions, guess.multipliers, min(guess.temperature, 0.01), Pools.allocate(0))
+    return bool(abs(shares.won - guess.won).sum() < 1.5 * np.sqrt(2 * shares.squares).sum())
+
+
+def _from_sample(
+    auctions: AuctionStream, wants: Wants, capacity: int, is_sample: bool
 ) -> tuple[Guess, AuctionStream, Floats]:
     """A guess, the auctions that it was improved on, and what is won in all the others.
 
@@ -24,7 +56,7 @@ def guess_multipliers(
     shortlists = 0
     if rounds > _FEW_ROUNDS and (rounds > 4 * n or values > 500 * n):
         sampled = Wants(wants.target / THINNING, wants.log_weight / THINNING, wants.settled)
-        start, _, _ = guess_multipliers(auctions.sample, sampled, capacity, is_sample=True)
+        start, _, _ = _from_sample(auctions.sample, sampled, capacity, is_sample=True)
         start = start._replace(temperature=start.temperature / 2)
         # One pass may show that every budget can be filled, and then nothing else is compiled.
         brief = values <= _FEW_VALUES and (is_sample or start.multipliers.max() < NEAR_ZERO)
@@ -44,7 +76,7 @@ def guess_multipliers(
         shortlist = contests.as_auctions(n)
         guess = anneal(shortlist, wants._replace(settled=settled), start, capacity, is_sample)
         wider = _margins_needed(start, guess)
-        if guess.filling is not None or (wider == start.margins).all():
+        if guess.fills or (wider == start.margins).all():
             return guess, shortlist, settled
         start = start._replace(margins=wider)
     return anneal(auctions, wants, start, capacity, is_sample), auctions, wants.settled

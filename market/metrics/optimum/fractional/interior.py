@@ -12,7 +12,7 @@ from bidsim.market.metrics.optimum.fractional.screening import Contests
 from bidsim.protocol.plugin import Floats
 
 _MAX_STEPS = 200
-_DIRECT_BIDDERS = 400  # beyond this, a bidders × bidders matrix costs too much
+_DIRECT_BIDDERS = 200  # beyond this, a bidders × bidders matrix costs too much
 
 
 class Point(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 
 from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, Guess, Wants
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
-from bidsim.market.metrics.optimum.fractional.guessing import guess_multipliers
+from bidsim.market.metrics.optimum.fractional.guessing import Guesser
 from bidsim.market.metrics.optimum.fractional.interior import Point, share_out
 from bidsim.market.metrics.optimum.fractional.screening import Contests, sample_candidates, screen
 from bidsim.protocol.plugin import Floats
@@ -25,7 +25,11 @@ _Batches = Iterator[tuple[Contests, int | None]]
 
 
 def trial_points(
-    auctions: AuctionStream, target: Floats, log_weight: Floats, suffices: Callable[[Point], bool]
+    auctions: AuctionStream,
+    target: Floats,
+    log_weight: Floats,
+    suffices: Callable[[Point], bool],
+    guesser: Guesser | None = None,
 ) -> Iterator[Point]:
     """Multipliers and allocations, for the caller to check against all the auctions.
 
@@ -42,9 +46,9 @@ def trial_points(
             return
 
     wants = Wants(target, log_weight, np.zeros(n))
-    guess, shortlist, settled = guess_multipliers(auctions, wants, capacity)
-    if guess.filling is not None:
-        yield Point(np.zeros(n), guess.filling)
+    guess, shortlist, settled = (guesser or Guesser())(auctions, wants, capacity)
+    if guess.fills:
+        yield Point(np.zeros(n), guess.won)
     wants = wants._replace(settled=settled)
     guess, won, batches = _first_contests(shortlist, wants, guess, capacity)
     boxes, rounds = guess.box, shortlist.size[0]

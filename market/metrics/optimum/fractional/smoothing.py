@@ -91,6 +91,12 @@ def _share(
 
         start, weight = block.starts[t], block.weights[t] if len(block.weights) else 1.0
         while end > 0:
+            if end == ranked and _in_order(top, end, rates, heat):  # the usual case, done quickly
+                for k in range(np.uint64(end)):
+                    i, value = _bid_of(block, start, top[k])
+                    sums[i, _WON] += weight * rates[k] * value
+                    sums[i, _SQUARES] += (weight * rates[k] * value) ** 2
+                break
             first, end, price = _last_pool(top, ranked, end, rates, heat)
             size, last, mean = end - first, rates[min(end - 1, slots)], 0.0
             cell = np.uint64(pools.starts[count])
@@ -98,9 +104,8 @@ def _share(
             for k in range(np.uint64(first), np.uint64(ranked)):
                 mean += rates[k] / size
             for k in range(np.uint64(first), np.uint64(end)):
-                place = np.float64(top[k]).view(np.int64) & _PLACE
-                i = block.bidders[np.uint64(place if block.dense else start + place)]
-                value = weight * block.values[np.uint64(start + place)]
+                i, value = _bid_of(block, start, top[k])
+                value *= weight
                 clicks = last if size == 1 else (top[k] / price - 1) / heat
                 sums[i, _WON] += clicks * value
                 sums[i, _SQUARES] += (clicks * value) ** 2
@@ -118,6 +123,22 @@ def _share(
             pools.starts[count] = cell
             ranked = end = first
     return count
+
+
+def _bid_of(block: FlatBlock, start: int, bid: float) -> tuple[int, float]:
+    """The bidder and the value behind a bid in the auction at `start`."""
+    place = np.float64(bid).view(np.int64) & _PLACE
+    bidder = block.bidders[np.uint64(place if block.dense else start + place)]
+    return bidder, block.values[np.uint64(start + place)]
+
+
+def _in_order(top: Floats, end: int, rates: Floats, heat: float) -> bool:
+    """Whether the prices of top[:end] fall without any pool."""
+    falling, bid, room = True, np.inf, 1.0
+    for k in range(np.uint64(end)):
+        falling &= top[k] * room <= bid * (1 + heat * rates[k])
+        bid, room = top[k], 1 + heat * rates[k]
+    return falling
 
 
 def _last_pool(

@@ -1,6 +1,6 @@
 """The optimum of liquid welfare, between an allocation's welfare and its multipliers' bound."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from bidsim.market.metrics.optimum.fractional.auctions import (
     Blocks,
     flatten,
 )
+from bidsim.market.metrics.optimum.fractional.guessing import Guesser
 from bidsim.market.metrics.optimum.fractional.interior import Point
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.search import trial_points
@@ -45,10 +46,21 @@ def offline_optimum(
 
 def solve(blocks: Blocks, budgets: Floats, tolerance: float = 1e-6) -> Optimum:
     """As `offline_optimum`, for valid auctions that need not fit in memory."""
-    return _bracket(AuctionStream.of(blocks), np.asarray(budgets, float), tolerance)
+    return solve_each([(blocks, budgets)], tolerance)[0]
 
 
-def _bracket(auctions: AuctionStream, budgets: Floats, tolerance: float) -> Optimum:
+def solve_each(problems: Iterable[tuple[Blocks, Floats]], tolerance: float = 1e-6) -> list[Optimum]:
+    """As `solve`, for pairs of auctions and budgets. It is quicker where each is like the last."""
+    guesser = Guesser()
+    return [
+        _bracket(AuctionStream.of(blocks), np.asarray(budgets, float), tolerance, guesser)
+        for blocks, budgets in problems
+    ]
+
+
+def _bracket(
+    auctions: AuctionStream, budgets: Floats, tolerance: float, guesser: Guesser | None = None
+) -> Optimum:
     check_tolerance(tolerance)
     n, all_budgets = len(budgets), float(budgets.sum())
     finite = np.where(np.isinf(budgets), 0, budgets)  # the others' multipliers are exactly 1
@@ -67,7 +79,7 @@ def _bracket(auctions: AuctionStream, budgets: Floats, tolerance: float) -> Opti
         return welfare(point) >= (1 - width / 2) * upper
 
     lower, upper, multipliers = 0.0, all_budgets, np.zeros(n)
-    for point in trial_points(auctions, budgets, np.zeros(n), suffices):
+    for point in trial_points(auctions, budgets, np.zeros(n), suffices, guesser):
         lower = max(lower, welfare(point))
         # Multipliers that are on their way to zero were not screened in their present proportions.
         falling = point.won > budgets * (1 + point.multipliers)

@@ -12,7 +12,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 from bidsim import offline_optimum
-from bidsim.market.metrics.optimum import Optimum, solve, solve_first_price
+from bidsim.market.metrics.optimum import Optimum, solve, solve_each, solve_first_price
 from bidsim.market.metrics.optimum.fractional import auctions as streams
 from bidsim.market.metrics.optimum.fractional import guessing, interior, search, smoothing
 from bidsim.protocol.errors import InputError
@@ -230,6 +230,26 @@ def test_slots_may_change_between_blocks(monkeypatch):
         (values[450:], np.array([1.0, 1.0])),
     ]
     assert_brackets(solve(lambda: blocks, budgets), highs(blocks, budgets))
+
+
+def test_a_period_starts_from_the_last_guess_only_if_it_is_alike(monkeypatch):
+    values, budgets = market("dense", 3300, 6)
+    first, second, third = ([(part, ONE_SLOT)] for part in np.split(values, 3))
+    skewed = [(third[0][0] * [9, 1, 5, 1, 1, 1], ONE_SLOT)]
+    periods = [(blocks, budgets / 3) for blocks in (first, second, skewed)]
+    periods.append((skewed, budgets * [0, 9, 1, 9, 1, np.inf]))
+    sampled, from_sample = [], guessing._from_sample
+
+    def counted(auctions, wants, capacity, is_sample):
+        sampled.append(not is_sample)
+        return from_sample(auctions, wants, capacity, is_sample)
+
+    monkeypatch.setattr(guessing, "_from_sample", counted)
+    monkeypatch.setattr(guessing, "_SHORTLISTS", 0)
+    found = solve_each([(blocks.copy, limits) for blocks, limits in periods])
+    for optimum, period in zip(found, periods, strict=True):
+        assert_brackets(optimum, highs(*period))
+    assert sum(sampled) == 3
 
 
 def test_weights_repeat_auctions():
