@@ -52,8 +52,10 @@ def _planned(state: EngineState, account: Account, start: int, stop: int) -> flo
     return account.rate * (state.times[stop] - state.times[start] if EVEN_PLAN else stop - start)
 
 
-def _catch_up(state: EngineState, account: Account, bidder: Bidder, until: int) -> None:
-    seen = max(account.seen, state.auction.first_gap)
+def _catch_up(
+    state: EngineState, first_gap: int, account: Account, bidder: Bidder, until: int
+) -> None:
+    seen = max(account.seen, first_gap)
     if until > seen:
         planned = 0.0 if OWN_PLAN else _planned(state, account, seen, until)
         bidder.idle(Gap(until - seen, planned, account.remaining, account.end_round - seen))
@@ -75,6 +77,7 @@ class _Now(NamedTuple):
     time: float
     segment: int
     slots: int
+    first_gap: int
 
 
 def _now(state: EngineState) -> _Now:
@@ -82,7 +85,14 @@ def _now(state: EngineState) -> _Now:
     auction, places = state.auction, (state.roles, state.participants.order)
     values = auction.values, auction.offset
     return _Now(
-        *tables, *places, *values, auction.round, auction.time, auction.segment, auction.slots
+        *tables,
+        *places,
+        *values,
+        auction.round,
+        auction.time,
+        auction.segment,
+        auction.slots,
+        auction.first_gap,
     )
 
 
@@ -102,66 +112,68 @@ def _find(now: _Now, j: int) -> tuple[int, int, int]:
 def _catch_up_entry(j: int, nothing: int, now: _Now, state: EngineState, bidders: Any) -> int:
     k, i, position = _find(now, j)
     if _value(now, k) > 0:
-        _catch_up(state, now.accounts[i], bidders[position], now.round)
+        _catch_up(state, now.first_gap, now.accounts[i], bidders[position], now.round)
     return nothing
 
 
-def _bid_in_turn(
-    j: int, faults: np.uint64, coming: Any, now: _Now, state: EngineState, bidders: Any
-) -> Any:
-    """`_bid`, while the rows of one of the `coming` auction's bidders are being cached."""
-    k = _find(now, j)[0]
-    if k < len(coming):
-        i = coming[np.uint64(k)]
-        if not SORTED:
-            prefetch(bidders[i], 0)
-        prefetch(now.terms[i], 0)
-        prefetch(now.accounts[i], 0)
-        prefetch(now.accounts[i], 8)
-    if IDLES:
-        _catch_up_entry(j, 0, now, state, bidders)
-    return _bid(j, faults, False, False, now, bidders)
-
-
 def _bid(
-    j: int, faults: np.uint64, everyone: bool, plain: bool, now: _Now, bidders: Any
+    j: int,
+    faults: np.uint64,
+    everyone: bool,
+    plain: bool,
+    now: _Now,
+    state: EngineState,
+    bidders: Any,
 ) -> np.uint64:
+    """`everyone` says that all are eligible and always were, and `plain` that scores are bids."""
     k, i, position = _find(now, j)
-    entry, account = now.entries[k], now.accounts[i]
+    entry, account, bidder = now.entries[k], now.accounts[i], bidders[position]
+    if SCATTERED and state.bidder_count >= 2000:  # the rows of fewer stay in the cache anyway
+        _prefetch_rows(now, state, bidders, k)
     value, offer = _value(now, k), 0.0
     if everyone or value > 0:
+        if IDLES and SPARSE:
+            _catch_up(state, now.first_gap, account, bidder, now.round)
+        if IDLES and not everyone:
+            account.seen = now.round + 1
         left = account.end_round - now.round
         auction = Auction(
             value, now.round, now.time, now.segment, account.remaining, left, entry.pctr, entry.pcvr
         )
-        offer = bidders[position].bid(auction)
-        if IDLES and not everyone:
-            account.seen = now.round + 1
+        offer = bidder.bid(auction)
     if SORTED and not SPARSE:  # the loop submits them all at once, which vectorises
         entry.bid = offer
         return faults
     return faults | submit(entry, now.terms[i], offer, plain)
 
 
+def _prefetch_rows(now: _Now, state: EngineState, bidders: Any, k: int) -> None:
+    """Ask for the rows of the next auction's k-th bidder to be cached."""
+    cell, coming = state.auction.next_cell + k, state.block.row_bidders
+    if cell < len(coming):
+        i = coming[np.uint64(cell)]
+        if not SORTED:
+            prefetch(bidders[i], 0)
+        prefetch(now.terms[i], 0)
+        prefetch(now.accounts[i], 0)
+        prefetch(now.accounts[i], 8)
+
+
 def bid(address: int) -> None:
     narrow_vectors(LANES)
     state, bidders = _open(address)
-    now, first, last = _now(state), state.call.first, state.call.last
-    if VECTORISES and state.auction.first_gap == NEVER:  # then no store needs a mask
-        if not SORTED and state.scores_are_bids:
-            faults = fold(_bid, first, last, np.uint64(0), True, True, now, bidders)
-        else:
-            faults = fold(_bid, first, last, np.uint64(0), True, False, now, bidders)
-    elif SCATTERED:
-        block = state.block
-        coming = block.row_bidders[block.row_starts[now.round - block.start + 1] :]
-        if state.bidder_count < 2000:  # their rows stay in the cache anyway
-            coming = coming[:0]
-        faults = fold(_bid_in_turn, first, last, np.uint64(0), coming, now, state, bidders)
-    else:
+    now, first, last, none = _now(state), state.call.first, state.call.last, np.uint64(0)
+    # The dense branches pass constants, without which their loops would not vectorise.
+    if SPARSE:
+        faults = fold(_bid, first, last, none, False, state.scores_are_bids, now, state, bidders)
+    elif not VECTORISES or now.first_gap != NEVER:
         if IDLES:
             fold(_catch_up_entry, first, last, 0, now, state, bidders)
-        faults = fold(_bid, first, last, np.uint64(0), False, False, now, bidders)
+        faults = fold(_bid, first, last, none, False, False, now, state, bidders)
+    elif not SORTED and state.scores_are_bids:
+        faults = fold(_bid, first, last, none, True, True, now, state, bidders)
+    else:
+        faults = fold(_bid, first, last, none, True, False, now, state, bidders)
     check_bids(faults)
 
 
@@ -217,7 +229,7 @@ def notify(address: int) -> None:
         account, bidder = state.accounts[i], bidders[state.roles[i].position]
         first, end = account.first_round, account.end_round
         if IDLES:
-            _catch_up(state, account, bidder, min(now, end))
+            _catch_up(state, state.auction.first_gap, account, bidder, min(now, end))
             account.seen = max(account.seen, min(now, end))
         left = end - max(now, first)
         budget, remaining = account.budget, account.remaining

@@ -125,7 +125,7 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
     for k in range(0, min(size, 256), 8):
         prefetch(values, offset + size + 128 + k)
     if not PLAIN and state.sparse:
-        bidders = block.row_bidders
+        bidders, auction.next_cell = block.row_bidders, offset + size
         fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
         for k in range(0, size, 16):
             prefetch(bidders, offset + size + 256 + k)

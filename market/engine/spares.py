@@ -38,7 +38,7 @@ class Spare:
 
 
 _spares: "weakref.WeakKeyDictionary[Market, Spare]" = weakref.WeakKeyDictionary()
-_have_run: "weakref.WeakSet[Market]" = weakref.WeakSet()
+_last_forecasts: "weakref.WeakKeyDictionary[Market, int]" = weakref.WeakKeyDictionary()
 
 
 def take(market: "Market") -> Spare | None:
@@ -49,9 +49,10 @@ def take(market: "Market") -> Spare | None:
 
 def make(engine: Engine, traffic: Traffic) -> Spare | None:
     """A spare of an engine that has not begun, if every seed would set it up in the same way."""
-    market, groups = traffic.market, engine.groups()
-    if market not in _have_run:  # most markets run once, and should not pay for a second run
-        _have_run.add(market)
+    market, groups, forecasts = traffic.market, engine.groups(), hash(traffic.forecasts.tobytes())
+    # Most markets run once, and some expect other traffic with each seed. Neither should pay.
+    if _last_forecasts.get(market) != forecasts:
+        _last_forecasts[market] = forecasts
         return None
     if market.events or market.mechanism.levers or isinstance(market.arrivals, Arrivals):
         return None

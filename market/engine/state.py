@@ -245,6 +245,7 @@ class AuctionState(Part):
     # to the entries to be changed or logged.
     values: Vector
     offset: int
+    next_cell: int  # where the next auction begins in a sparse block
     arm: int
     first_gap: int  # the first round that any bidder missed, or NEVER
 
