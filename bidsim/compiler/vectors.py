@@ -191,6 +191,25 @@ def prefetch(_: Any, cells: Any, index: Any) -> Any:
     return types.none(cells, types.int64), generate
 
 
+def items_from(array: NDArray[Any], start: int) -> Any:
+    """`array[start:]`, to be indexed and no more. Compiled code gets a bare pointer.
+
+    An array is counted wherever it is passed, and that keeps a loop with a branch from vectorising.
+    """
+    return array[start:]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _items_from(_: Any, array: Any, start: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.gep(context.make_array(array)(context, builder, args[0]).data, [args[1]])
+
+    return types.CPointer(array.dtype)(array, types.int64), generate
+
+
+items_from.native = _items_from  # type: ignore[attr-defined]
+
+
 def narrow_vectors(lanes: int) -> None:
     """Have the calling kernel use vectors of at most so many numbers, a constant.
 

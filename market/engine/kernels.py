@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bidsim.compiler.records import rows
-from bidsim.compiler.vectors import fold, narrow_vectors, prefetch, unlikely
+from bidsim.compiler.vectors import fold, items_from, narrow_vectors, prefetch, unlikely
 from bidsim.market.engine.state import (
     NEVER,
     RENEW,
@@ -72,7 +72,6 @@ class _Now(NamedTuple):
     roles: Role
     order: Ints
     values: Floats
-    offset: int
     round: int
     time: float
     segment: int
@@ -81,28 +80,16 @@ class _Now(NamedTuple):
 
 
 def _now(state: EngineState) -> _Now:
-    tables = state.entries, state.accounts, state.terms, state.quotes, state.no_quotes
-    auction, places = state.auction, (state.roles, state.participants.order)
-    values = auction.values, auction.offset
-    return _Now(
-        *tables,
-        *places,
-        *values,
-        auction.round,
-        auction.time,
-        auction.segment,
-        auction.slots,
-        auction.first_gap,
-    )
-
-
-def _value(now: _Now, k: int) -> float:
-    return float(now.values[np.uint64(now.offset + k)])
+    auction = state.auction
+    tables = state.entries, state.accounts, state.terms, state.quotes, state.no_quotes, state.roles
+    lists = items_from(state.participants.order, 0), items_from(auction.values, auction.offset)
+    numbers = auction.round, auction.time, auction.segment, auction.slots, auction.first_gap
+    return _Now(*tables, *lists, *numbers)
 
 
 def _find(now: _Now, j: int) -> tuple[int, int, int]:
     """For the j-th of the auction's bids by cohort: its entry, its bidder and her position."""
-    k = now.order[np.uint64(j)] if SORTED else j
+    k = now.order[j] if SORTED else j
     if not SPARSE:
         return k, k, j
     i = now.entries[k].bidder
@@ -111,7 +98,7 @@ def _find(now: _Now, j: int) -> tuple[int, int, int]:
 
 def _catch_up_entry(j: int, nothing: int, now: _Now, state: EngineState, bidders: Any) -> int:
     k, i, position = _find(now, j)
-    if _value(now, k) > 0:
+    if now.values[k] > 0:
         _catch_up(state, now.first_gap, now.accounts[i], bidders[position], now.round)
     return nothing
 
@@ -130,7 +117,7 @@ def _bid(
     entry, account, bidder = now.entries[k], now.accounts[i], bidders[position]
     if SCATTERED and state.bidder_count >= 2000:  # the rows of fewer stay in the cache anyway
         _prefetch_rows(now, state, bidders, k)
-    value, offer = _value(now, k), 0.0
+    value, offer = float(now.values[k]), 0.0
     if everyone or value > 0:
         if IDLES and SPARSE:
             _catch_up(state, now.first_gap, account, bidder, now.round)
@@ -181,7 +168,7 @@ def _learn(
     j: int, nothing: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
 ) -> int:
     k, i, position = _find(now, j)
-    entry, value = now.entries[k], _value(now, k)
+    entry, value = now.entries[k], float(now.values[k])
     if everyone or value > 0:
         quotes, won = rows(now.quotes, k * now.slots, now.slots), entry.won
         price = threshold = math.nan
@@ -272,7 +259,7 @@ def quote(address: int) -> None:
         return
     for k in range(book.size):
         role = state.roles[now.entries[k].bidder]
-        if role.needs_prices and (_value(now, k) > 0 or role.valuation > 0):
+        if role.needs_prices and (now.values[k] > 0 or role.valuation > 0):
             _quote(state, mechanism, book, k)
 
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import choose, fold, rarely, unlikely
+from bidsim.compiler.vectors import choose, fold, items_from, rarely, unlikely
 from bidsim.market.engine.clicks import pair_of, predicted
 from bidsim.market.engine.state import NEVER, Account, EngineState, Entry, MechanismState, Terms
 from bidsim.protocol.book import TOLERANCE
@@ -105,7 +105,8 @@ def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int)
     if mechanism.only_rates_vary and auction.first_gap == NEVER:
         given = model.pctr if len(model.pctr) else model.ctr
         tables = state.entries, state.accounts, state.terms
-        rates = _Rates(model.ctr, given, offset, mechanism.bidder_reserves, mechanism.least_reserve)
+        by_bid = items_from(model.ctr, offset), items_from(given, offset)
+        rates = _Rates(*by_bid, items_from(mechanism.bidder_reserves, 0), mechanism.least_reserve)
         fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
         return
     for k in range(auction.size):
@@ -130,10 +131,11 @@ def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int)
 
 
 class _Rates(NamedTuple):
+    """Of one auction, by bidder."""
+
     ctr: Floats
     pctr: Floats
-    offset: int
-    reserves: Floats  # by bidder
+    reserves: Floats
     least_reserve: float
 
 
@@ -142,10 +144,9 @@ def _set_dense_terms(
 ) -> int:
     """The same where everyone bids and only click rates vary, in a form that vectorises."""
     entry, account, terms = tables[0][i], tables[1][i], tables[2][i]
-    cell = np.uint64(rates.offset + i)
-    entry.pctr = pctr = rates.pctr[cell]
-    reserve = max(rates.reserves[np.uint64(i)], rates.least_reserve)
-    clicks, guess = account.quality * rates.ctr[cell], account.quality * pctr
+    entry.pctr = pctr = rates.pctr[i]
+    reserve = max(rates.reserves[i], rates.least_reserve)
+    clicks, guess = account.quality * rates.ctr[i], account.quality * pctr
     set_mechanism_terms(terms, billing, clicks, guess, 1.0, reserve)
     _note_if_she_buys(account, set_limits(terms, account), now)
     return nothing
