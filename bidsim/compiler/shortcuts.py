@@ -48,12 +48,14 @@ class FoldSwitches(FunctionPass):  # type: ignore[misc]
 
 
 class InlinedLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
-    """For a helper, which is optimised and turned into machine code only as part of its callers."""
+    """For a helper, which is turned into machine code only as part of its callers."""
 
     codegen = SimpleNamespace(set_env=lambda name, environment: None)
 
     def _optimize_final_module(self) -> None:
-        pass
+        # Counts of references to arrays are best dropped early, or they stay in callers' loops.
+        if any(function.name == "NRT_incref" for function in self._final_module.functions):
+            super()._optimize_final_module()
 
     def _finalize_final_module(self) -> None:
         self._finalize_dynamic_globals()
