@@ -82,9 +82,10 @@ class _Now(NamedTuple):
 def _now(state: EngineState) -> _Now:
     auction = state.auction
     tables = state.entries, state.accounts, state.terms, state.quotes, state.no_quotes, state.roles
-    lists = items_from(state.participants.order, 0), items_from(auction.values, auction.offset)
-    numbers = auction.round, auction.time, auction.segment, auction.slots, auction.first_gap
-    return _Now(*tables, *lists, *numbers)
+    order = items_from(state.participants.order, 0)
+    values = items_from(auction.values, auction.offset)
+    now, time, segment, slots = auction.round, auction.time, auction.segment, auction.slots
+    return _Now(*tables, order, values, now, time, segment, slots, auction.first_gap)
 
 
 def _find(now: _Now, j: int) -> tuple[int, int, int]:
