@@ -29,7 +29,8 @@ Budget = Annotated[float, pydantic.Field(ge=0)]  # infinity means unlimited
 
 IMMUTABLE = {type(None), bool, int, float, str}
 _registrations = itertools.count()
-_registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()  # in which order
+# Users' classes, and in which order they came.
+_registered: weakref.WeakKeyDictionary[type, int] = weakref.WeakKeyDictionary()
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -57,7 +58,8 @@ class Plugin(Inlined):
     @classmethod
     def register(cls) -> None:
         """Make its `kind` name this class, and not another of the user's with the same one."""
-        _registered[cls] = next(_registrations)
+        if not is_built_in(cls):
+            _registered[cls] = next(_registrations)
 
     def __init__(self, *args: Any, **parameters: Any) -> None:
         cls = type(self)
@@ -143,7 +145,7 @@ class Plugin(Inlined):
             return (
                 built_in and not plugin.declares("common_name"),
                 not built_in,
-                _registered[plugin],
+                _registered.get(plugin, 0),
             )
 
         found = sorted(_descendants(cls), key=precedence)
@@ -184,10 +186,7 @@ def class_named(table: object, kinds: Mapping[str, type[AnyPlugin]]) -> type[Any
 
 def users_definitions() -> list[list[int]]:
     """What changes when a user defines a plug-in anew, or sets an attribute on its class."""
-    classes = sorted(
-        (cls for cls in _registered if not is_built_in(cls)), key=_registered.__getitem__
-    )
-    return [[id(cls), *map(id, vars(cls).values())] for cls in classes]
+    return [[id(cls), order, *map(id, vars(cls).values())] for cls, order in _registered.items()]
 
 
 def refuse_class(given: object) -> None:
