@@ -18,6 +18,7 @@ from bidsim.market.engine.state import (
     entry_table,
     layout_of,
 )
+from bidsim.market.engine.terms import billing_of
 from bidsim.market.levers import Levers
 from bidsim.market.predictors import Learned
 from bidsim.market.rates import read_rates
@@ -103,6 +104,7 @@ class Arm:
         given_rates = self.market.ctr is not None and not isinstance(self.market.pctr, Learned)
         other_levers = set(mechanism.levers) - {"reserves by segment"}
         book.only_rates_vary = given_rates and not (other_levers or has_arms)
+        book.limits_vary = mechanism.has_reserve or not billing_of(book).whole_clicks
         weighted = (self.traffic.campaigns.qualities != 1).any()
         self._state.scores_are_bids = not (terms_vary or weighted or levers.reserves.any())
 

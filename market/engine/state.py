@@ -216,6 +216,7 @@ class MechanismState(Book):
     model: ClickState
     terms_vary: bool  # whether they must be worked out for each bid
     only_rates_vary: bool  # by given click rates, without boosts, squashing or reserves by bid
+    limits_vary: bool  # whether those rates also change how high a budget lets her bid
     squash: float
     least_reserve: float
     bidder_reserves: Vector

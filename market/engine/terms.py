@@ -107,7 +107,10 @@ def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int)
         tables = state.entries, state.accounts, state.terms
         by_bid = items_from(model.ctr, offset), items_from(given, offset)
         rates = _Rates(*by_bid, items_from(mechanism.bidder_reserves, 0), mechanism.least_reserve)
-        fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
+        if not mechanism.limits_vary:
+            mechanism.limits_vary = fold(_set_weight, 0, auction.size, False, tables, rates)
+        if mechanism.limits_vary:
+            fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
         return
     for k in range(auction.size):
         entry, cell = state.entries[k], offset + k
@@ -150,6 +153,16 @@ def _set_dense_terms(
     set_mechanism_terms(terms, billing, clicks, guess, 1.0, reserve)
     _note_if_she_buys(account, set_limits(terms, account), now)
     return nothing
+
+
+def _set_weight(i: int, has_zero: bool, tables: Any, rates: _Rates) -> bool:
+    """All that changes if clicks are paid whole and there is no reserve, until a weight is zero."""
+    entry, quality, terms = tables[0][i], tables[1][i].quality, tables[2][i]
+    entry.pctr = pctr = rates.pctr[i]
+    terms.click_rate = terms.billed_rate = quality * rates.ctr[i]
+    terms.weight = weight = quality * pctr
+    terms.capped_score = weight * terms.capped_bid
+    return has_zero | bool(weight == 0)
 
 
 def _note_if_she_buys(account: Account, buys: bool, now: int) -> None:

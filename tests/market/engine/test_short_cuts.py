@@ -1,0 +1,62 @@
+"""A dense market in which everyone bids takes short cuts, and must equal the general way."""
+
+import numpy as np
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from bidsim import Market
+from bidsim.agents import BGPacing, CompetitiveLearner
+from bidsim.mechanisms import FirstPrice, SecondPrice
+
+ROUNDS, BIDDERS = 120, 6
+
+
+def both_ways(bidders, values, mechanism, **features):
+    """A bidder who is never eligible changes no result, but rules out the short cuts for terms.
+
+    Her quality rules out those for scores and quotes.
+    """
+    short = Market(bidders, mechanism, values, **features).run()
+    padded = {name: np.pad(x, [(0, 0), (0, 1)]) for name, x in features.items() if np.ndim(x) == 2}
+    absent = bidders[-1].replace(quality=0.5)
+    values = np.pad(values, [(0, 0), (0, 1)])
+    general = Market([*bidders, absent], mechanism, values, **features | padded).run()
+    for name, amounts in short.by_period.items():
+        np.testing.assert_array_equal(amounts, general.by_period[name][:, :-1], name)
+
+
+@settings(max_examples=60)
+@given(
+    st.integers(0, 10**6),
+    st.sampled_from([0.0, 0.3]),
+    st.sampled_from(["expected", "drawn"]),
+    st.sampled_from(["click", "impression"]),
+    st.sampled_from([0, 5]),
+    st.sampled_from([0.0, 0.02]),
+)
+def test_terms_by_click_rates(seed, reserve, clicks, billing, billing_delay, share_of_zeros):
+    rng = np.random.default_rng(seed)
+    values, ctr, pctr = rng.uniform(0.1, 1, (3, ROUNDS, BIDDERS))
+    pctr *= rng.random(pctr.shape) >= share_of_zeros
+    bidders = [
+        BGPacing(
+            budget=rng.choice([0, 0.2, 1, 4, np.inf]),
+            step=rng.choice([0, 0.1]),
+            quality=rng.uniform(0.5, 1),
+            max_bid=rng.choice([None, 0.25, 0.6]),
+            when_short=str(rng.choice(["cap", "skip"])),
+        )
+        for _ in range(BIDDERS)
+    ]
+    features = {"clicks": clicks, "billing": billing, "billing_delay": billing_delay, "period": 50}
+    both_ways(bidders, values, SecondPrice(reserve), ctr=ctr, pctr=pctr, **features)
+
+
+@settings(max_examples=20)
+@given(st.integers(0, 10**6))
+def test_scores_and_quotes_without_weights(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.integers(1, 5, (ROUNDS, BIDDERS)) / 4
+    bidders = [CompetitiveLearner(rng.choice([0, 1, 10, np.inf])) for _ in range(BIDDERS)]
+    outside = rng.integers(0, 6, ROUNDS) / 5
+    both_ways(bidders, values, FirstPrice(), competing_bids=outside)
