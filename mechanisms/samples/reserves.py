@@ -1,6 +1,7 @@
 """The best single reserve at second price, from the distributions of its two highest bids."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,24 +11,43 @@ from scipy import sparse
 from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.empirical import product_empirical
 from bidsim.mechanisms.samples.marginals import Discrete
+from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.plugin import Floats, Ints
 
 _COARSE = 4096  # points in one pass of the search
+_NEVER = 1e-30  # stands for a chance of zero, which has no logarithm
 
 _BelowBid = Callable[[Floats], tuple[Floats, Floats]]  # P(highest bid < x), P(second highest < x)
 
 
 def product_reserve(marginals: Sequence[Discrete]) -> float:
-    """The best reserve for independent bidders."""
+    """The best reserve for independent bidders.
+
+    With F_i the chance that bidder i is below x, all are below it with chance Π F_i, and all but
+    one with that times Σ (1 − F_i) / F_i. A bidder changes these only at her own points, so they
+    are summed from those changes, and time does not grow with bidders × points.
+    """
+    copies = Counter(marginals)
 
     def chances(x: Floats) -> tuple[Floats, Floats]:
-        none, one = np.ones_like(x), np.zeros_like(x)
-        for marginal in marginals:
-            reaches = marginal.tail(x)
-            none, one = none * (1 - reaches), one * (1 - reaches) + none * reaches
-        return none, none + one
+        logs, odds = np.zeros((2, len(x)))  # what each point has more than the next
+        reaching = x * (1 - TOLERANCE)
+        for marginal, count in copies.items():
+            first, last = marginal.support.searchsorted(reaching[[0, -1]])
+            if last - first < len(x):
+                own = reaching.searchsorted(marginal.support[first:last], "right")
+                at = np.append(own, len(x)) - 1
+            else:
+                at = np.arange(len(x))
+            tails = marginal.tail(x[at])
+            below = np.maximum(1 - tails, _NEVER)
+            for changes, amounts in (logs, np.log(below)), (odds, tails / below):
+                amounts[:-1] -= amounts[1:]
+                np.add.at(changes, at, count * amounts)
+        none = np.exp(logs[::-1].cumsum()[::-1])
+        return none, none * (1 + odds[::-1].cumsum()[::-1])
 
-    return _best_reserve(chances, [marginal.support for marginal in dict.fromkeys(marginals)])
+    return _best_reserve(chances, [marginal.support for marginal in copies])
 
 
 def joint_reserve(top: Discrete, second: Discrete) -> float:
@@ -55,7 +75,7 @@ def _best_reserve(chances: _BelowBid, supports: list[Floats]) -> float:
         lost, widths = points * unsold, np.diff(points)
         most = np.append(0.0, (widths * binding[1:]).cumsum())
         if stride == 1:
-            return float(points[np.argmax(most - lost)])
+            return float(points[np.argmax(most - lost * (1 + 1e-12))])  # the lowest of a tie
         least = np.append(0.0, (widths * binding[:-1]).cumsum()) - lost
         # Among many bidders, no reserve adds as much as the revenue's own rounding error.
         rounding = max(rounding, math.ulp(widths @ (1 - binding[1:])))

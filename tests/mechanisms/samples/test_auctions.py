@@ -223,6 +223,14 @@ def test_learned_reserves_agree_with_trying_them_all(seed, store, monkeypatch):
         )
 
 
+def test_bidders_with_few_points_each_get_the_reserve_that_earns_most():
+    rng = np.random.default_rng(2)
+    samples = rng.lognormal(size=(6, 12)) * (rng.random((6, 12)) < 0.3)
+    learned = LearnedReserve(samples)
+    tried = [learned.revenue_per_click(learned.marginals, np.full(12, r)) for r in samples.flat]
+    assert learned.reserve == samples.flat[np.argmax(tried)] > 0
+
+
 def test_a_given_reserve_is_a_floor_that_copies_do_not_raise():
     learned = LearnedReserve([[5, 5]], reserve=2)
     assert learned.reserve == 5
