@@ -11,7 +11,6 @@ from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
 from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Slots
-from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 # A range is settled at a relative gap of _FINE or, once a tenth of the work allowed is done, of
@@ -21,6 +20,9 @@ _FINE, _COARSE, _NARROW = 1e-8, 1e-4, 2.0**-36
 # A search that is slow to settle may replay so many times her slots or, in a small market, her
 # share of so many slots. So time stays linear in the number of winnable slots.
 _PASSES, _WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 100
+# A gap that is still _LOOSE after that tenth will not close. The search then goes on only for a
+# better result: up to a quarter of the work, in ranges within _NEAR widths of the best so far.
+_LOOSE, _NEAR = 0.1, 4
 _COPIES, _ROWS = 2, 2**16  # the ranges' own tables hold so many times her slots, and so many more
 
 
@@ -61,11 +63,6 @@ def best_fixed(history: History, slots: Slots) -> Best:
     bidder = history.bidder
     if bidder.valuation:
         return Best(*best_fixed_submodular(history))
-    if bidder.max_bid and bidder.when_short == "skip" and history.budgets.min() < math.inf:
-        raise InputError(
-            f"the audit cannot replay {history.run.names[history.index]}, who has both a max_bid "
-            'and when_short = "skip"; leave one of them out'
-        )
     table, starts = slots
     room = np.empty((len(table) + len(starts), table.shape[1]))
     work = max(_PASSES * len(table), _WORK // len(history.run.names))
@@ -98,6 +95,10 @@ def _search(
         wider, ranges, held = ranges, ranges[:0], 0
         for low, high, untried, bounds, slots in wider:
             enough = math.inf if done > work else _COARSE if done > work // 10 else _FINE
+            widest = max(_gap(bounds, best, rounding), _gap(settled, best, rounding))
+            is_loose = done > work // 10 and low < high and widest > _LOOSE
+            if is_loose and (done > work // 4 or not _is_near(multipliers, low, high)):
+                enough = math.inf
             if _gap(bounds, best, rounding) > enough:
                 utility, value, keeps_target = replay(slots, budgets, caps, low, high, shorter)
                 done += len(slots.table) + _WORK_OF_A_RANGE
@@ -139,6 +140,11 @@ def _gap(bounds: _Pair, best: _Pair, rounding: float) -> float:
         (bounds.utility - best.utility - rounding) / max(best.utility, rounding),
         (bounds.value - best.value - rounding) / max(best.value, rounding),
     )
+
+
+def _is_near(multipliers: _Pair, low: float, high: float) -> bool:
+    distance = min(abs(multipliers.utility - low), abs(multipliers.value - low))
+    return distance <= _NEAR * (high - low)
 
 
 def _improved(best: _Pair, multipliers: _Pair, results: _Pair, tried: float) -> tuple[_Pair, _Pair]:

@@ -16,6 +16,7 @@ import numpy as np
 from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
 from bidsim.market.metrics.regret.winnable import (
+    AMPLE,
     BASE,
     GAIN,
     RATIO,
@@ -97,10 +98,10 @@ def _afford(
         spent += sure * cost + (reached - sure) * _max(cost, 0.0)
         gain, base = gain + sure * more_gain, base + sure * more_base
         slope += sure * more_slope
-        _write(room, count, _AFFORDED, ratio, more_gain, more_base, more_slope, 0.0)
+        _write(room, count, _AFFORDED, ratio, more_gain, more_base, more_slope, 0.0, 0.0)
         count += np.uint64(np.int64(reached - sure))
         row, before = row + _ONE, now
-    _write(room, merged, _AFFORDED, low, gain, base, slope, 0.0)
+    _write(room, merged, _AFFORDED, low, gain, base, slope, 0.0, 0.0)
     utility, value, least = gain - base - slope * low, gain, budget - base - slope * high
     most = budget - _min(base, base * spread) - slope * low
     bounds = _Bounds(least, most, utility, value)
@@ -143,7 +144,7 @@ def _run_apart(
             break
         gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
         spent += reached_by(low, ratio) * (_min(base, base * spread) + slope * low)
-        _write(room, count, now, ratio, gain, base, slope, required)
+        _write(room, count, now, ratio, gain, base, slope, required, table[row, AMPLE])
         count += np.uint64(ratio <= high)
         row, before = row + _ONE, now
     for k in range(first, count):
@@ -170,8 +171,10 @@ def _run_short(
     final_profit = final_gain = 0.0
     while row < stop and most > epsilon:
         now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]
+        ample = table[row, AMPLE]
         needed = (ratio if caps else low) * required * _JUST_UNDER - epsilon
-        if (ratio > high) | (needed > most):
+        may_afford_max = (not caps) & (ample * spread <= most + epsilon)
+        if (ratio > high) | ((needed > most) & (not may_afford_max)):
             row += _ONE
             continue
 
@@ -180,11 +183,12 @@ def _run_short(
         sure = bid_limits(least, epsilon, per_required)[0] if least > epsilon else -1.0
         reach = bid_limits(most, epsilon, per_required)[0]
         lowest = _min(low, sure) if caps else low
-        highest = _min(high, reach) if caps else (high if low <= reach else -1.0)
+        highest = _min(high, reach) if caps else (high if (low <= reach) | may_afford_max else -1.0)
+        may_skip = (not caps) & (high > sure) & ((ample > least + epsilon) | (least <= epsilon))
 
         next_least, next_most, profit, gained = math.inf, -math.inf, -math.inf, 0.0
-        if (lowest < ratio) | (highest < ratio) | ((not caps) & (high > sure)):  # she may win none
-            next_least, next_most, profit = least, most if low < ratio else needed, 0.0
+        if (lowest < ratio) | (highest < ratio) | may_skip:  # she may win none
+            next_least, next_most, profit = least, most if low < ratio else _min(needed, most), 0.0
         gain = base = slope = kept_gain = kept_base = kept_slope = 0.0
         while ratio < math.inf:
             gain, base = gain + table[row, GAIN], base + table[row, BASE]
@@ -193,7 +197,7 @@ def _run_short(
             ceiling = table[row, RATIO] if row < stop and table[row, ROUND] == now else math.inf
             if (highest >= ratio) & (lowest < ceiling):
                 added = gain - kept_gain, base - kept_base, slope - kept_slope
-                _write(room, count, now, ratio, *added, required)
+                _write(room, count, now, ratio, *added, required, ample)
                 count, kept_gain, kept_base, kept_slope = count + _ONE, gain, base, slope
 
                 # If she would rather have had a better slot, she is here for want of money.
@@ -227,8 +231,10 @@ def _write(
     base: float,
     slope: float,
     required: float,
+    ample: float,
 ) -> None:
-    table[row, ROUND], table[row, RATIO], table[row, REQUIRED] = now, ratio, required
+    table[row, ROUND], table[row, RATIO] = now, ratio
+    table[row, REQUIRED], table[row, AMPLE] = required, ample
     table[row, GAIN], table[row, BASE], table[row, SLOPE] = gain, base, slope
 
 

@@ -26,8 +26,8 @@ from bidsim.protocol.mechanism import quoted_price
 from bidsim.protocol.plugin import Floats, Ints
 
 # From the multiplier RATIO up she gains GAIN more, and pays BASE + SLOPE × λ more. She can make the
-# bid only if she has REQUIRED × λ of her budget left.
-ROUND, RATIO, GAIN, BASE, SLOPE, REQUIRED = range(6)
+# bid only if she has REQUIRED × λ of her budget left, or else AMPLE, which covers her `max_bid`.
+ROUND, RATIO, GAIN, BASE, SLOPE, REQUIRED, AMPLE = range(7)
 
 LEAST = 2.0**-60  # a bid of zero abstains, so this multiplier stands for the smallest bid
 
@@ -45,7 +45,7 @@ def reached_by(multiplier: float, ratio: float) -> float:
 def winnable_slots(history: History) -> Slots:
     """Those that λ ≤ 1 wins or, if she may overbid, any λ."""
     rows, max_bid = history.rows, history.bidder.max_bid or np.inf
-    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0), 6))
+    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0), 7))
     table = table[
         _tabulate(rows, history.roi_target, max_bid, may_overbid(history.bidder), table) :
     ]
@@ -74,6 +74,7 @@ def _tabulate(rows: Floats, target: float, max_bid: float, overbid: bool, table:
                     table[first, BASE] = clicks * (base if step else quoted_price(base, share, bid))
                     table[first, SLOPE] = clicks * share * value if step else 0.0
                     table[first, REQUIRED] = rows[t, EXPOSURE] * value
+                    table[first, AMPLE] = rows[t, EXPOSURE] * max_bid
                     if ceiling < np.inf:
                         for column in (GAIN, BASE, SLOPE):
                             table[first + 1, column] -= table[first, column]

@@ -154,7 +154,6 @@ def test_the_price_graph_follows_scores_and_reserves_by_segment():
         ("ex_ante_optimum", {}, {"ctr": 0.5}, "resample"),
         ("summary", {}, {"bidders": [Truthful(valuation=Cap(3)), TOTAL]}, "total"),
         ("audit", {"valuation": Cap(3)}, {"ctr": 0.5}, "valuation"),
-        ("audit", {"max_bid": 1, "when_short": "skip"}, {}, "max_bid"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(method, terms, options, cause):

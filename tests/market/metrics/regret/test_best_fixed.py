@@ -79,7 +79,7 @@ def check_against_engine(run, multipliers):
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.integers(0, 10**6), st.sampled_from(MECHANISMS), st.sampled_from(["cap", "skip"]))
 def test_it_is_reached_and_never_beaten(seed, mechanism, when_short):
-    run = random_run(seed, mechanism, when_short)
+    run = random_run(seed, mechanism, when_short, max_bid=0.7 if seed % 3 == 1 else None)
     (history,) = histories(run, [0])
     ratios = (history.thresholds / history.values[:, None]).ravel() * run.campaigns.roi_targets[0]
     top = ratios[np.isfinite(ratios)].max() if history.bidder.roi_target else 1
@@ -115,6 +115,7 @@ def test_long_histories_agree_with_a_plain_replay(mechanism, seed):
     """Here ranges of multipliers run short at different times, and many slots are merged."""
     rng = np.random.default_rng(seed)
     terms = [{}, {"when_short": "skip"}, {"max_bid": 0.6}, {"roi_target": 1.3}] * 2
+    terms[5] = terms[1] | terms[2]
     bidders = [FixedMultiplier(*rng.uniform([2, 0.05], [30, 0.2]), **each) for each in terms]
     run = bidsim.Market(bidders, mechanism, rng.lognormal(0, 1, (300, 8)), period=150).run()
     audit = run.audit()
@@ -180,6 +181,15 @@ def test_the_last_of_the_budget_buys_one_more_only_with_a_cap(when_short, value)
     # The three first cost 0.3 each, and the last can be had for the 0.1 that is left.
     row = against([0.3, 0.3, 0.3, 0.1], Truthful(1, when_short=when_short)).audit().iloc[0]
     assert row.best_fixed_value == value
+
+
+def test_a_bidder_who_skips_needs_money_only_for_her_max_bid():
+    # To win the first she must bid half her value. In the second that is 4, or her max_bid of 1.
+    def best(**terms):
+        bidder = Truthful(1.5, when_short="skip", **terms)
+        return against([0.5, 0.9], bidder, SecondPrice(), [1, 8]).audit().best_fixed_value[0]
+
+    assert (best(max_bid=1), best(max_bid=1.1), best()) == (9, 8, 8)
 
 
 def test_jumps_do_not_keep_the_search_from_the_best():
