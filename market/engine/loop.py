@@ -31,7 +31,8 @@ from bidsim.market.engine.state import (
     mechanism_opener,
     state_opener,
 )
-from bidsim.market.engine.terms import add_boosts, check_bids, set_terms_by_bid, submit
+from bidsim.market.engine.terms import check_bids, submit
+from bidsim.market.engine.terms_by_bid import add_boosts, set_terms_by_bid
 from bidsim.market.engine.trace import trace_auction
 from bidsim.protocol.book import NOBODY, OUTSIDE, TOLERANCE
 from bidsim.protocol.errors import PluginError

@@ -1,16 +1,14 @@
 """The terms on which a bid enters an auction: its cap, its reserve and its score."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import choose, fold, items_from, rarely, unlikely
-from bidsim.market.engine.clicks import pair_of, predicted
-from bidsim.market.engine.state import NEVER, Account, EngineState, Entry, MechanismState, Terms
+from bidsim.compiler.vectors import choose, rarely, unlikely
+from bidsim.market.engine.state import Account, Entry, MechanismState, Terms
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import PluginError
-from bidsim.protocol.plugin import Floats
 
 BUDGET_EPSILON = 1e-9  # a remainder under this share of the budget is zero
 _FEWEST_CLICKS = 1e-100  # stands in for none, so that an empty budget still affords no bid
@@ -95,89 +93,6 @@ def set_limits(terms: Terms, account: Account) -> bool:
 def mark_exhausted(account: Account, now: int) -> None:
     if account.exhausted < 0:
         account.exhausted = now
-
-
-def set_terms_by_bid(state: EngineState, mechanism: MechanismState, offset: int) -> None:
-    """Work out the terms of each entry, whose inputs lie in the block from `offset` on."""
-    model, auction, billing = mechanism.model, state.auction, billing_of(mechanism)
-    if len(mechanism.segment_reserves):
-        mechanism.least_reserve = mechanism.segment_reserves[auction.segment]
-    if mechanism.only_rates_vary and auction.first_gap == NEVER:
-        given = model.pctr if len(model.pctr) else model.ctr
-        tables = state.entries, state.accounts, state.terms
-        by_bid = items_from(model.ctr, offset), items_from(given, offset)
-        rates = _Rates(*by_bid, items_from(mechanism.bidder_reserves, 0), mechanism.least_reserve)
-        if not mechanism.limits_vary:
-            mechanism.limits_vary = fold(_set_weight, 0, auction.size, False, tables, rates)
-        if mechanism.limits_vary:
-            fold(_set_dense_terms, 0, auction.size, 0, tables, rates, billing, auction.round)
-        return
-    for k in range(auction.size):
-        entry, cell = state.entries[k], offset + k
-        if entry.value == 0:
-            continue
-        i = entry.bidder
-        account, terms = state.accounts[i], state.terms[i]
-        ctr = model.ctr[cell] if len(model.ctr) else 1.0
-        pair = pair_of(state, i, auction.segment)
-        entry.pctr = pctr = predicted(model.learned_ctr, model.pctr, cell, ctr, pair)
-        reserve = max(mechanism.bidder_reserves[i], mechanism.least_reserve)
-        if len(mechanism.bid_reserves):
-            reserve = mechanism.bid_reserves[cell]
-        clicks, guess = account.quality * ctr, account.quality * pctr
-        set_mechanism_terms(terms, billing, clicks, guess, mechanism.squash, reserve)
-        _note_if_she_buys(account, set_budget_terms(terms, account), auction.round)
-        terms.boost = mechanism.bidder_boosts[i]
-        if len(mechanism.bid_boosts):
-            unit = terms.weight if mechanism.signals_boosts else 1.0
-            terms.boost = mechanism.bid_boosts[cell] * unit
-
-
-class _Rates(NamedTuple):
-    """Of one auction, by bidder."""
-
-    ctr: Floats
-    pctr: Floats
-    reserves: Floats
-    least_reserve: float
-
-
-def _set_dense_terms(
-    i: int, nothing: int, tables: Any, rates: _Rates, billing: Billing, now: int
-) -> int:
-    """The same where everyone bids and only click rates vary, in a form that vectorises."""
-    entry, account, terms = tables[0][i], tables[1][i], tables[2][i]
-    entry.pctr = pctr = rates.pctr[i]
-    reserve = max(rates.reserves[i], rates.least_reserve)
-    clicks, guess = account.quality * rates.ctr[i], account.quality * pctr
-    set_mechanism_terms(terms, billing, clicks, guess, 1.0, reserve)
-    _note_if_she_buys(account, set_limits(terms, account), now)
-    return nothing
-
-
-def _set_weight(i: int, has_zero: bool, tables: Any, rates: _Rates) -> bool:
-    """All that changes if clicks are paid whole and there is no reserve, until a weight is zero."""
-    entry, quality, terms = tables[0][i], tables[1][i].quality, tables[2][i]
-    entry.pctr = pctr = rates.pctr[i]
-    terms.click_rate = terms.billed_rate = quality * rates.ctr[i]
-    terms.weight = weight = quality * pctr
-    terms.capped_score = weight * terms.capped_bid
-    return has_zero | bool(weight == 0)
-
-
-def _note_if_she_buys(account: Account, buys: bool, now: int) -> None:
-    # If she buys now, it was only an earlier auction's reserve that she could not pay.
-    has_money, since = account.remaining - account.pending > account.epsilon, account.exhausted
-    since = now if (since < 0) & (not buys) else since
-    account.exhausted = -1 if buys & has_money else since
-
-
-def add_boosts(state: EngineState) -> None:
-    """Raise the score of each bid that meets its reserve."""
-    for k in range(state.auction.size):
-        entry = state.entries[k]
-        if entry.score > 0:
-            entry.score += state.terms[entry.bidder].boost
 
 
 def submit(entry: Entry, terms: Terms, bid: float, scores_are_bids: bool) -> np.uint64:
