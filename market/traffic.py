@@ -44,6 +44,10 @@ class Traffic:
         self.auctions = np.array([self.count_auctions(*period) for period in periods])
         self.forecasts = self._forecasts(market.forecast_error)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        """Its readers cannot be pickled, but they can be made again."""
+        return Traffic, (self.market, self.seed, self.campaigns, self.split)
+
     @property
     def has_no_zeros(self) -> bool:
         """Whether that is certain. A value model's shares of eligible rounds may be estimates."""

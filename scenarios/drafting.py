@@ -227,8 +227,10 @@ def _stop_at_targets(report: _File, data: Dataset | None) -> bool:
     names = data.names or []
     targets = np.array([campaigns.get(name, {}).get("roi_target", 0) for name in names])
     bids, values = data.by_bid["bid"], data.values.values  # they have the same entries
-    shares = bids.data * targets[values.indices] / values.data
-    return bool(abs(shares.max(initial=0) - 1) < 0.02)  # logged multipliers are rounded
+    own = targets[values.indices]
+    shares = bids.data * own / values.data
+    rounding = 0.02 + 0.005 * own * (1 + 1 / values.data)  # of multipliers and bids, to two places
+    return bool(shares.max(initial=0) > 0.98 and (shares <= 1 + rounding).all())
 
 
 def _bidders(bids: _File, report: _File | None, data: Dataset | None) -> Iterator[str]:

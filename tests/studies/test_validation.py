@@ -105,10 +105,19 @@ def test_a_draft_says_what_it_could_not_map(tmp_path):
     assert '# bidder = ""  # needed' in (tmp_path / "s.toml").read_text("utf-8")
 
 
-@pytest.mark.parametrize(("multiplier", "kind"), [(0.5, "bg_pacing"), (0.8, "two_multiplier")])
-def test_a_draft_bids_past_a_target_only_if_the_log_does(multiplier, kind, tmp_path):
+@pytest.mark.parametrize(
+    ("bid", "multiplier", "kind"),
+    [
+        (2, 0.5, "bg_pacing"),
+        (0.03, 0.6, "bg_pacing"),  # half of 0.05, rounded to cents
+        (2, 0.6, "two_multiplier"),
+    ],
+)
+def test_a_draft_bids_past_a_target_only_if_the_log_does(bid, multiplier, kind, tmp_path):
     log, report = tmp_path / "log.csv", tmp_path / "c.csv"
-    log.write_text(f"auction,bidder,bid_usd,multiplier\n1,a,2,{multiplier}\n1,b,1,1\n2,a,1,0.4\n")
+    log.write_text(
+        f"auction,bidder,bid_usd,multiplier\n1,a,{bid},{multiplier}\n1,b,1,1\n2,a,1,0.4\n"
+    )
     report.write_text("Campaign,Budget,Target ROAS\na,9,200%\nb,9,\nTotal,18,\n")
     written = command("new", tmp_path / "s.toml", "--from", log, report)
     assert written.stderr.count("skipped 1 row") == 1

@@ -1,6 +1,7 @@
 """A market's later runs reuse its engine, and must equal a new market's."""
 
 import gc
+import pickle
 import weakref
 
 import numpy as np
@@ -64,6 +65,14 @@ def test_a_bidder_who_is_changed_between_runs_is_read_again():
     assert used.run().budgets[0] == 1
     used.bidders[0] = BGPacing(budget=2.0)
     assert used.run().budgets[0] == 2
+
+
+def test_a_run_can_be_sent_to_another_process_and_solved_there():
+    used = market()
+    run = [used.run(seed) for seed in range(3)][-1]
+    sent = pickle.loads(pickle.dumps(run))
+    assert numbers(sent) == numbers(run)
+    assert sent.poa == run.poa
 
 
 def test_a_kept_engine_does_not_keep_its_market_alive():
