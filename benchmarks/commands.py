@@ -69,11 +69,10 @@ def measure() -> list[tuple[str, str, str, str]]:
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "large.toml").write_text(LARGE.format(benchmark_budgets(100, 1).tolist()))
         Path(folder, "campaigns.toml").write_text(CAMPAIGNS)
-        cold, *warm = (timed("run first_market", folder, NUMBA_CACHE_DIR=folder) for _ in range(4))
+        warm = [timed("run first_market", folder) for _ in range(4)]
         rows = [
             ("`--help`", f"{timed('--help', folder)[0]:.2f} s", "", ""),
-            ("`run first_market`, first time", f"{cold[0]:.1f} s", "", "(goal 15 s)"),
-            ("`run first_market`, afterwards", f"{min(warm)[0]:.1f} s", "", "(goal 2 s)"),
+            ("`run first_market`, once compiled", f"{min(warm)[0]:.1f} s", "", "(goal 2 s)"),
         ]
         for name, (command, size) in GROWING.items():
             timed(command.format(size // 10 + 1), folder)  # compiles
