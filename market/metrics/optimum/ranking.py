@@ -17,12 +17,13 @@ def rank_bids(bids: Floats, count: int, top: Floats, places: int) -> None:
     if places <= 5:  # these stay in registers
         a = b = c = d = e = 0.0
         for j in range(count):
-            if count < _LONG or bids[j] > e:
+            if count < _LONG or bids[j] > (b if places == 2 else e):
                 a, bid = _ordered(a, bids[j])
                 b, bid = _ordered(b, bid)
-                c, bid = _ordered(c, bid)
-                d, bid = _ordered(d, bid)
-                e, bid = _ordered(e, bid)
+                if places > 2:
+                    c, bid = _ordered(c, bid)
+                    d, bid = _ordered(d, bid)
+                    e, bid = _ordered(e, bid)
         for k in range(places):
             top[k], a, b, c, d = a, b, c, d, e
         return

@@ -12,6 +12,7 @@ from bidsim.market.metrics.optimum.fractional.screening import Contests
 from bidsim.protocol.plugin import Floats
 
 _MAX_STEPS = 200
+_LEAST_START = 0.003  # a multiplier falls to zero in fewer steps than it rises from there
 _DIRECT_BIDDERS = 200  # beyond this, a bidders × bidders matrix costs too much
 
 
@@ -59,7 +60,7 @@ def share_out(
     least = 1.0 - satiable[contenders]
     numbers = np.cumsum(contested > 0, dtype=np.uint32) - np.uint32(1)
     contests = contests._replace(bidders=numbers[contests.bidders])
-    start = None if guess is None else guess[contenders]
+    start = None if guess is None else np.maximum(guess[contenders], _LEAST_START)
     for inner in _path(
         contests, settled[contenders], target[contenders], log_weight[contenders], start
     ):
