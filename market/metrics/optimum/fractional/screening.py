@@ -200,11 +200,15 @@ def _merge(store: Contests, contest: int, recent: Ints) -> bool:
     twin = recent[cell] ^ tag
     same = twin < contest and store.places[twin] == store.places[contest]
     same = same and store.starts[twin + 1] - store.starts[twin] == count
-    for j in range(count):
-        same = same and store.bidders[store.starts[twin] + j] == store.bidders[start + j]
+    other = store.starts[twin if same else contest]
+    factor = store.values[other] / store.values[start]
+    for j in range(count if same else 0):  # the hashes of round numbers often agree by chance
+        apart = abs(store.values[other + j] - factor * store.values[start + j])
+        same &= store.bidders[other + j] == store.bidders[start + j]
+        same &= apart <= 1e-10 * store.values[other + j]
     if not same:
         recent[cell] = tag | contest
         return False
     for j in range(count):
-        store.values[store.starts[twin] + j] += store.values[start + j]
+        store.values[other + j] += store.values[start + j]
     return True

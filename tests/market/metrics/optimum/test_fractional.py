@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -5,7 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from scipy import sparse
@@ -15,6 +16,7 @@ from bidsim import offline_optimum
 from bidsim.market.metrics.optimum import Optimum, solve, solve_each, solve_first_price
 from bidsim.market.metrics.optimum.fractional import auctions as streams
 from bidsim.market.metrics.optimum.fractional import guessing, interior, search, smoothing
+from bidsim.market.metrics.optimum.fractional.screening import screen
 from bidsim.protocol.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -152,11 +154,16 @@ def test_a_wrong_guess_is_corrected(kind, monkeypatch):
     st.sampled_from([[1.0], [0.5, 0.5], [1, 0.6, 0.35, 0.2], [1, 0.9, 0.8, 0.3, 0.2, 0.1]]),
     st.sampled_from([1e-4, 0.1, 1.0, 50.0]),
 )
+@example(np.array([1, 0.99, 0.99, 0.1]), [1, 0.6, 0.35, 0.2], 1.0)
+@example(np.array([30, 1.2, 1, 1, 1, 1]), [0.5, 0.5], 1.0)
+@example(np.array([1, 1, 0.99, 0.99]), [1, 0.6, 0.35, 0.2], 0.1)
 def test_smoothed_shares_are_a_lottery_over_rankings(bids, rates, temperature):
     """By Rado's theorem they are if no k bidders get more clicks than the k best slots have."""
     auction = streams.AuctionStream.of(lambda: [(np.sign(bids)[None], np.array(rates))])
     shares, _ = smoothing.share(auction, bids, temperature, smoothing.Pools.allocate(9))
     best = np.append(rates, np.zeros(9))[: len(bids)]
+    tied = bids[:, None] == bids
+    assert abs(shares.won[:, None] - shares.won)[tied].max() < 1e-3
     assert shares.won.min() >= -1e-9
     assert (np.cumsum(-np.sort(-shares.won)) <= np.cumsum(best) + 1e-9).all()
     assert shares.won @ bids >= (best @ -np.sort(-bids)) / (1 + temperature) - 1e-9
@@ -215,6 +222,16 @@ def test_small_markets_agree_with_highs(data):
 )
 def test_worked_cases(values, budgets, rates, truth):
     assert_brackets(offline_optimum(values, budgets, rates), truth, slack=0)
+
+
+def test_only_proportional_auctions_are_merged():
+    """Ratios of round numbers differ in few bits, so their hashes are the likeliest to agree."""
+    values = np.array([[a, b] for a in (1, 2, 3, 4) for b in (1, 2, 3, 4, 6, 8)], float)
+    for pair in itertools.combinations(values, 2):
+        auctions = streams.AuctionStream.of(lambda pair=pair: [(np.array(pair), ONE_SLOT)])
+        contests, _ = next(screen(auctions, np.array([[[0.0, 0], [1, 1]]]), np.zeros(2), 9))
+        (a, b), (c, d) = pair
+        assert len(contests.places) == (1 if a * d == b * c else 2)
 
 
 def test_no_auctions_are_worth_nothing():
