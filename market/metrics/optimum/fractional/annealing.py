@@ -211,7 +211,7 @@ def _margins(now: _Standing, radius: Floats, drift: float, is_sample: bool) -> F
     )
     margins += miss / (shares.slope + miss / radius + TINY) * now.unsure
     if is_sample:
-        noise = np.sqrt(shares.squares * (now.won / (shares.won + TINY)))
+        noise = np.sqrt(shares.squares / (shares.won + TINY) * now.won)
         money, doubt = now.multipliers * noise, doubt + 3 * noise
         margins += 3 * money / (shares.slope + money / (10 * now.width) + TINY)
     at_one = ~now.free & (now.multipliers == 1)

@@ -285,6 +285,15 @@ def test_results_scale_with_money():
         assert_brackets(offline_optimum(values * unit, budgets * unit), base.upper * unit, 1e-6)
 
 
+@pytest.mark.parametrize("kind", ["few values", "flights", "unlimited"])
+def test_large_sums_of_money_overflow_nothing_in_samples(kind, monkeypatch):
+    monkeypatch.setattr(guessing, "_FEW_ROUNDS", 50)
+    monkeypatch.setattr(guessing, "_FEW_VALUES", 0)
+    values, budgets = market(kind, 2500, 9)
+    for tightness in (0.01, 1, 100):
+        assert offline_optimum(1e12 * values, 1e12 * tightness * budgets, [1, 0.6, 0.3]).converged
+
+
 def test_a_long_stream_is_read_a_few_times_whatever_its_blocks(monkeypatch):
     values, budgets = market("dense", 100_000, 5)
     whole = offline_optimum(values, budgets)
