@@ -5,7 +5,7 @@ import numpy as np
 import pydantic
 
 from bidsim.agents.self_tuning import SelfTuning
-from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import Positive
 
 
@@ -39,9 +39,6 @@ class BudgetedBandit(SelfTuning):
         self.auctions = 2.0
         self.squares = (setting.max_value * setting.clicks / self.target) ** 2
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
-
-    def renew(self, clock: Clock) -> None:
-        self.renew_pacing(clock)
 
     def bid(self, auction: Auction) -> float:
         bonus = self.confidence * math.sqrt(self.squares / self.auctions * math.log(self.auctions))

@@ -1,5 +1,4 @@
 from bidsim.agents.bg_pacing import BGPacing
-from bidsim.agents.pacer import Pacer
 from bidsim.protocol.bidder import Auction, Setting
 from bidsim.protocol.plugin import Share
 
@@ -18,11 +17,9 @@ class GeneralisedPacing(BGPacing):
 
     restraint: Share = 0.5
 
-    paced_bid = Pacer.bid
-
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self.share_while_pacing = self.restraint
 
     def bid(self, auction: Auction) -> float:
-        return self.paced_bid(auction) * (self.restraint if self.pacing_multiplier > 0 else 1.0)
+        return BGPacing.bid(self, auction) * (self.restraint if self.pacing_multiplier > 0 else 1.0)

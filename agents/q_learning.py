@@ -5,7 +5,7 @@ import numpy as np
 import pydantic
 
 from bidsim.agents.self_tuning import SelfTuning
-from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import NonNegative, Share
 
 
@@ -43,20 +43,11 @@ class QLearning(SelfTuning):
         self.epsilon, self.cooling = self.exploration, math.exp(-self.decay)
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
-    def renew(self, clock: Clock) -> None:
-        self.renew_pacing(clock)
-
-    def greedy_arm(self) -> int:
-        q, best = self.q, 0
-        for arm in range(len(q)):
-            best = arm if q[arm] > q[best] else best
-        return best
-
     def bid(self, auction: Auction) -> float:
         if self.rng.random() < self.epsilon:
             self._played = int(self.rng.random() * self.arms)
         else:
-            self._played = self.greedy_arm()
+            self._played = int(self.q.argmax())
         # Arithmetic on numbers next to zero is slow, and such a chance never comes up.
         self.epsilon = self.epsilon * self.cooling if self.epsilon > 1e-30 else 0.0
         self.multiplier = min(self.multipliers[self._played], self.affordable)
@@ -64,6 +55,6 @@ class QLearning(SelfTuning):
 
     def learn(self, outcome: Outcome) -> None:
         utility = outcome.clicks * outcome.value / self.target - outcome.payment
-        estimate = utility + self.discount * self.q[self.greedy_arm()]
+        estimate = utility + self.discount * self.q.max()
         self.q[self._played] += self.learning_rate * (estimate - self.q[self._played])
         self.pace(outcome)

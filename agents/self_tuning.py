@@ -46,8 +46,8 @@ def growth(change: float, scale: float) -> float:
 class SelfTuning(Bidder):
     """Keeps `affordable`, the highest share of value / ROI target that her budget lets her bid.
 
-    Call `start_pacing` from `start`, `pace` from `learn` and `renew_pacing` from `renew`. A class
-    that defines `idle` also calls `pace_gap` from it.
+    Call `start_pacing` from `start`, and `pace` from `learn`. A class that defines `renew` calls
+    `renew_pacing` from it, and one that defines `idle` calls `pace_gap`.
     """
 
     kind = ""
@@ -96,6 +96,9 @@ class SelfTuning(Bidder):
     def _open_budget(self, budget: float) -> None:
         self._budget = self._money_left = self._plan_left = budget
         self._pending_plan = 0.0
+
+    def renew(self, clock: Clock) -> None:
+        self.renew_pacing(clock)
 
     def renew_pacing(self, clock: Clock) -> None:
         """Open a new budget period, or follow a change of budget within one."""

@@ -8,7 +8,7 @@ import numpy as np
 import pydantic
 
 from bidsim.agents.self_tuning import SelfTuning
-from bidsim.protocol.bidder import Auction, Clock, Outcome, Setting
+from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Positive
@@ -40,9 +40,6 @@ class BidLearner(SelfTuning):
         self.unit = self.top_value / self.target
         self.paces = not getattr(self, "theory", False)
         self.start_pacing(setting)
-
-    def renew(self, clock: Clock) -> None:
-        self.renew_pacing(clock)
 
     def bid(self, auction: Auction) -> float:
         bid = self.unpaced_bid(auction)
