@@ -30,7 +30,7 @@ def breakdown(run: "Run", by: str | Sequence[str]) -> dict[str, Any]:
     whole = periods, int(run.timeline.end) + 1, segments, len(run.names)
     shape = [size if key in keys else 1 for key, size in zip(KEYS, whole, strict=True)]
     summed = _OF_WINS | ({"realised_value": "realised_value"} if run.market.has_rates else {})
-    held, won = _Sums(1, shape[2] * shape[3]), _Sums(1 + len(summed), shape[2] * shape[3])
+    held, won = Sums(1, shape[2] * shape[3]), Sums(1 + len(summed), shape[2] * shape[3])
 
     def add(bids: Bids) -> None:
         places = bids.period, bids.times.astype(np.int64), bids.segments, 0
@@ -58,7 +58,7 @@ def breakdown(run: "Run", by: str | Sequence[str]) -> dict[str, Any]:
     return columns
 
 
-class _Sums:
+class Sums:
     """Amounts by cell. Cells come in order of time, with `cells_at_a_time` for each."""
 
     def __init__(self, width: int, cells_at_a_time: int) -> None:
@@ -72,12 +72,15 @@ class _Sums:
         if self._open_rows > self._limit:
             cells, sums = self._merged()
             past = cells.searchsorted(cells[-1] - cells[-1] % self._cells_at_a_time)
-            self._done.append((cells[:past], sums[:, :past]))
+            self._done.append((cells[:past].copy(), sums[:, :past].copy()))
             self._open, self._open_rows = [(cells[past:], sums[:, past:])], len(cells) - int(past)
             self._limit = _ROWS_AT_ONCE + 2 * self._open_rows
 
     def _merged(self) -> tuple[Ints, Floats]:
         cells, amounts = map(np.hstack, zip(*self._open, strict=True))
+        if cells.max(initial=0) < 4 * len(cells):  # a table of all cells is cheaper than a sort
+            present = np.flatnonzero(np.bincount(cells))
+            return present, np.array([np.bincount(cells, each)[present] for each in amounts])
         cells, rows = np.unique(cells, return_inverse=True)
         return cells, np.array([np.bincount(rows, each, len(cells)) for each in amounts])
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.compiler.functions import kernel
+from bidsim.market.breakdown import Sums
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
@@ -31,7 +32,7 @@ def price_graph(run: "Run") -> Any:
     if market.mechanism.levers and not quoted:
         raise InputError("under levers, the price graph needs a mechanism that gives quotes")
     reserves = np.zeros(count) + (0.0 if quoted else market.mechanism.reserve)
-    tallies = [(np.empty(0, np.int64), np.empty(0), np.empty(0))]
+    edges = Sums(2, (count + len(OTHER_NODES)) * count)  # money and wins, by setter and payer
 
     def watch(bids: Bids) -> None:
         floors = bids.quotes["threshold"][:, -1].copy() if quoted else reserves[bids.bidders]
@@ -40,17 +41,16 @@ def price_graph(run: "Run") -> Any:
         auctions: Any = bids.starts, np.ascontiguousarray(bids.outside_bids)
         room = len(bids.rounds)
         while True:
-            edges: Any = np.empty(room, np.int64), np.empty(room), np.empty(room)
-            needed = _credit(*auctions, *columns, *edges)
+            keys, amounts = np.empty(room, np.int64), np.empty((2, room))
+            lists: Any = keys, *amounts
+            needed = _credit(*auctions, *columns, *lists)
             if needed <= room:
                 break
             room = needed
-        tallies.append((edges[0][:needed], edges[1][:needed], edges[2][:needed]))
-        if sum(len(tally[0]) for tally in tallies[1:]) > max(len(tallies[0][0]), 2**18):
-            tallies[:] = [_merged(tallies, count)]
+        edges.add(keys[:needed], amounts[:, :needed])
 
     run.replay(watch, quotes=quoted)
-    keys, money, wins = _merged(tallies, count)
+    keys, (money, wins) = edges.result()
     names, graph = [*run.names, *OTHER_NODES], nx.DiGraph()
     for name, spend in zip(run.names, run.spend.tolist(), strict=True):
         graph.add_node(name, kind="bidder", spend=spend)
@@ -60,16 +60,6 @@ def price_graph(run: "Run") -> Any:
     rows = zip(setters.tolist(), payers.tolist(), money.tolist(), wins.tolist(), strict=True)
     graph.add_edges_from((names[a], names[b], {"weight": w, "wins": n}) for a, b, w, n in rows)
     return graph
-
-
-def _merged(tallies: list[Any], bidders: int) -> Any:
-    keys, money, wins = map(np.concatenate, zip(*tallies, strict=True))
-    if bidders * bidders < 4 * len(keys):  # a table of all pairs is cheaper than a sort
-        won = np.bincount(keys, wins)
-        present = np.flatnonzero(won)
-        return present, np.bincount(keys, money)[present], won[present]
-    distinct, places = np.unique(keys, return_inverse=True)
-    return distinct, np.bincount(places, money), np.bincount(places, wins)
 
 
 @kernel
