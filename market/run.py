@@ -300,7 +300,7 @@ class Run:
 
     def bidders(self, by_period: bool = False) -> "pd.DataFrame":
         """A row for each bidder, or for each bidder in each budget period."""
-        return tables.bidder_periods(self) if by_period else tables.bidders(self)
+        return tables.bidders(self, by_period)
 
     def auctions(self) -> "pd.DataFrame":
         """A row for each slot of each traced auction. `trace="auctions"` traces them all."""
@@ -308,7 +308,7 @@ class Run:
 
     def periods(self) -> "pd.DataFrame":
         """A row for each budget period."""
-        return tables.periods(self)
+        return tables.frame(tables.period_columns(self))
 
     def table(self, by: str | Sequence[str] = "bidder") -> "pd.DataFrame":
         """Auctions, wins, clicks, conversions, spend and value, from a replay of the run.
@@ -331,12 +331,7 @@ class Run:
         return tables.pacing(self)
 
     def _repr_html_(self) -> str:
-        import html
-
-        # MathJax would typeset a name such as $a_b$, and the classes tell it not to.
-        table = self.bidders().to_html(index=False, max_rows=20, na_rep="", border=0)
-        head = f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(repr(self))}</p>'
-        return f"{head}{table}</div>"
+        return tables.notebook_html(repr(self), [self.bidders()])
 
     def __repr__(self) -> str:
         return (

@@ -1,5 +1,6 @@
 """A run's results as tables. pandas is imported only when one is asked for."""
 
+import html
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -48,21 +49,19 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
     return columns
 
 
-def _frame(columns: dict[str, Any]) -> "pd.DataFrame":
+def frame(columns: dict[str, Any]) -> "pd.DataFrame":
     import pandas as pd
 
     return pd.DataFrame(columns)
 
 
 def _bidder_frame(run: "Run", columns: dict[str, Any]) -> "pd.DataFrame":
-    return _frame(columns).astype({"exhausted": "Int64" if run.timeline.times is None else float})
+    return frame(columns).astype({"exhausted": "Int64" if run.timeline.times is None else float})
 
 
-def bidders(run: "Run") -> "pd.DataFrame":
-    return _bidder_frame(run, bidder_columns(run))
-
-
-def bidder_periods(run: "Run") -> "pd.DataFrame":
+def bidders(run: "Run", by_period: bool) -> "pd.DataFrame":
+    if not by_period:
+        return _bidder_frame(run, bidder_columns(run))
     count = len(run.campaigns.period_times)
     columns = {name: part.ravel() for name, part in run.by_period.items()}
     columns["exhausted"] = np.where(columns["exhausted"] >= 0, columns["exhausted"], np.nan)
@@ -85,10 +84,6 @@ def period_columns(run: "Run") -> dict[str, Any]:
             "mean_price": total["spend"] / total["clicks"],
             "budgets_bound": total["budget_bound"],
         }
-
-
-def periods(run: "Run") -> "pd.DataFrame":
-    return _frame(period_columns(run))
 
 
 def table(run: "Run", by: str | Sequence[str]) -> "pd.DataFrame":
@@ -114,7 +109,7 @@ def auctions(run: "Run") -> "pd.DataFrame":
     sales = run.trace.sales
     sold = sales["winner"] >= 0
     names = np.array([*run.names, "(outside)", None], dtype=object)  # OUTSIDE is -2, NOBODY -1
-    return _frame(
+    return frame(
         {
             "round": sales["round"],
             "time": run.trace.time_of(sales["round"]),
@@ -126,3 +121,12 @@ def auctions(run: "Run") -> "pd.DataFrame":
             "payment": sales["payment"],
         }
     )
+
+
+def notebook_html(head: str, tables: Sequence["pd.DataFrame"], notes: Sequence[str] = ()) -> str:
+    """How Jupyter shows a result: a line of text, the ends of its tables, and its notes."""
+    parts = [f"<p>{html.escape(head)}</p>"]
+    parts += [table.to_html(index=False, max_rows=20, na_rep="", border=0) for table in tables]
+    parts += [f"<p>{html.escape(note)}</p>" for note in notes]
+    # MathJax would typeset a name such as $a_b$, and the classes tell it not to.
+    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

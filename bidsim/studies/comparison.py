@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.market.market import Market
+from bidsim.market.tables import notebook_html
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
@@ -21,7 +22,7 @@ from bidsim.studies.sweeps.running import Progress, run_study
 from bidsim.studies.sweeps.sources import Source
 from bidsim.studies.sweeps.study import Measure, Study
 from bidsim.studies.sweeps.warmup import Warmup
-from bidsim.studies.tables import Location, notebook_html
+from bidsim.studies.tables import Location
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,7 +3,6 @@
 import contextlib
 import csv
 import errno
-import html
 import io
 import os
 import re
@@ -101,15 +100,6 @@ def read_csv(path: Location, text: Iterable[str] = ("name",)) -> "pd.DataFrame":
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         frame[name] = frame[name].map(_unmarked)
     return frame.rename(columns=_unmarked)
-
-
-def notebook_html(head: str, tables: Sequence["pd.DataFrame"], notes: Sequence[str] = ()) -> str:
-    """How Jupyter shows a result: a line of text, the ends of its tables, and its notes."""
-    parts = [f"<p>{html.escape(head)}</p>"]
-    parts += [table.to_html(index=False, max_rows=20, na_rep="", border=0) for table in tables]
-    parts += [f"<p>{html.escape(note)}</p>" for note in notes]
-    # MathJax would typeset a name such as $a_b$, and the classes tell it not to.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
 def _marked(text: str) -> str:

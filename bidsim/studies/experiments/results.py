@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bidsim.market.market import Market
+from bidsim.market.tables import notebook_html
 from bidsim.protocol.errors import InputError
 from bidsim.studies import bootstrap
 from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
@@ -19,7 +20,6 @@ from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate, t_quantile
 from bidsim.studies.notes import RECORDED, warmup_notes
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
-from bidsim.studies.tables import notebook_html
 
 POWER = 0.8
 SOUND = "no fault seen"

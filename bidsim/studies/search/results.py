@@ -5,11 +5,11 @@ from typing import Any
 
 import pandas as pd
 
+from bidsim.market.tables import notebook_html
 from bidsim.studies.comparison import Comparison
 from bidsim.studies.formatting import change, counted, heading
 from bidsim.studies.search.goal import Goal
 from bidsim.studies.search.space import Space
-from bidsim.studies.tables import notebook_html
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,10 +7,11 @@ import weakref
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bidsim.market.tables import notebook_html
 from bidsim.studies.intervals import shown_metrics, summarise
 from bidsim.studies.notes import data_notes, only_replays, poa_notes
 from bidsim.studies.sweeps.journal import Journal, read_record
-from bidsim.studies.tables import Location, notebook_html
+from bidsim.studies.tables import Location
 
 if TYPE_CHECKING:
     import pandas as pd
