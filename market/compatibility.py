@@ -1,21 +1,15 @@
 """Whether a market's bidders, mechanism and feedback can work together."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from bidsim.market.levers import Levers
 from bidsim.market.rates import check_probabilities
+from bidsim.protocol.bidder import Feedback
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
-
-_REVEALS = {
-    "full": {"full", "winning_price", "own_price", "win_loss"},
-    "winning_price": {"winning_price", "win_loss"},
-    "own_price": {"own_price", "win_loss"},
-    "win_loss": {"win_loss"},
-}
 
 
 def check_fit(market: "Market", mechanism: Mechanism) -> None:
@@ -26,9 +20,10 @@ def check_fit(market: "Market", mechanism: Mechanism) -> None:
     several = len(mechanism.click_rates) > 1
     if several and market.feedback in ("winning_price", "own_price"):
         raise InputError(f'feedback "{market.feedback}" is defined for one slot only')
+    revealed = get_args(Feedback) if market.feedback == "full" else (market.feedback, "win_loss")
     for cls, needs in {(type(each), each.feedback) for each in market.bidders}:
         who = f'{cls.__name__} needs "{needs}" feedback'
-        if needs not in _REVEALS[market.feedback]:
+        if needs not in revealed:
             raise InputError(f'{who}, but the market reveals only "{market.feedback}"')
         if needs != "win_loss" and not mechanism.quotes:
             raise InputError(f"{who}, but {type(mechanism).__name__} defines no quote method")

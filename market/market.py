@@ -173,27 +173,28 @@ class Market(Plugin):
                 f"rounds is {self.rounds:,}, but the values have only {available:,}; "
                 "lower it, or resample them"
             )
-        self._rounds, self._times = self.rounds or available, self.arrivals
+        self.known_rounds = self.rounds or available  # stays None if each seed draws its own
+        self._times = self.arrivals
         if isinstance(self._times, Arrivals):
-            if self._times.counts_rounds and self._rounds:
+            if self._times.counts_rounds and self.known_rounds:
                 raise InputError("the number of rounds is fixed, so leave out the arrivals' rate")
             if self._times.counts_rounds:
                 return
         elif self._times is not None:
             self._times = self._first_rounds("arrivals", self._times)
-            self._rounds = len(self._times)
-        if not self._rounds and np.ndim(self.competing_bids) == 1:
-            self._rounds = len(self.competing_bids)
-        if not self._rounds and self.recorded:
-            self._rounds = self.recorded.values.shape[0]
-        if not self._rounds:
+            self.known_rounds = len(self._times)
+        if not self.known_rounds and np.ndim(self.competing_bids) == 1:
+            self.known_rounds = len(self.competing_bids)
+        if not self.known_rounds and self.recorded:
+            self.known_rounds = self.recorded.values.shape[0]
+        if not self.known_rounds:
             raise InputError("say how many rounds to run: rounds is missing")
 
         logged = self.recorded and self.recorded.times is not None
-        if (logged or self._times is not None) and self._rounds > MAX_TIMED_ROUNDS:
+        if (logged or self._times is not None) and self.known_rounds > MAX_TIMED_ROUNDS:
             raise InputError(f"a market with times has at most {MAX_TIMED_ROUNDS:,} rounds")
         if self._times is None and self.recorded:
-            self._times = self.recorded.times_of(self._rounds)
+            self._times = self.recorded.times_of(self.known_rounds)
         if isinstance(self._times, np.ndarray):
             early = np.diff(self._times) < 0
             if early.any():
@@ -215,8 +216,8 @@ class Market(Plugin):
     def _first_rounds(self, name: str, given: Any) -> Any:
         """Numbers given for each round of the run, or of the data whose first rounds it uses."""
         whole = self.values.shape[0]
-        expected = whole if whole and np.size(given) == whole else self._rounds
-        return per_round(name, given, expected)[: self._rounds]
+        expected = whole if whole and np.size(given) == whole else self.known_rounds
+        return per_round(name, given, expected)[: self.known_rounds]
 
     def _settle_competing_bids(self) -> None:
         bids = self.competing_bids
@@ -227,7 +228,7 @@ class Market(Plugin):
             if self.competing_bids.shape[1] not in (None, 1):
                 raise InputError("competing_bids is one bid a round, so it takes a single scale")
         elif bids is not None:
-            if not self._rounds:
+            if not self.known_rounds:
                 raise InputError("arrivals with a rate need a value model as competing_bids")
             self.competing_bids = self._first_rounds("competing_bids", bids)
 
@@ -243,11 +244,6 @@ class Market(Plugin):
     @functools.cached_property
     def mean_rates(self) -> MeanRates:
         return mean_rates(self)
-
-    @property
-    def known_rounds(self) -> int | None:
-        """The number of rounds, unless each seed draws its own."""
-        return self._rounds
 
     @property
     def has_rates(self) -> bool:
@@ -277,10 +273,10 @@ class Market(Plugin):
 
     def timeline(self, seed: int) -> Timeline:
         if self._times is None:
-            assert self._rounds
-            return Timeline(self._rounds, None, float(self._rounds))
+            assert self.known_rounds
+            return Timeline(self.known_rounds, None, float(self.known_rounds))
         if isinstance(self._times, Arrivals):
-            times = self._times.times(seed, self._rounds)
+            times = self._times.times(seed, self.known_rounds)
         else:
             times = np.append(self._times, math.floor(self._times[-1]) + 1)
         return Timeline(len(times) - 1, times, float(times[-1]))

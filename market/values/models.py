@@ -71,14 +71,11 @@ class LogNormal(Generated):
     kind = "lognormal"
     positional = ("mu", "sigma")
     chunked = False
+    is_bounded = False
 
     mu: Annotated[float, pydantic.Field(ge=-100, le=100)] = 0.0
     sigma: Annotated[float, pydantic.Field(ge=0, le=20)] = 1.0
     correlation: Share = 0.0
-
-    @property
-    def is_bounded(self) -> bool:
-        return False
 
     def draw(self, cells: Cells) -> Floats:
         logs = cells.normal()

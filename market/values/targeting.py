@@ -133,6 +133,7 @@ class Targeted(Values):
     """A value model that is drawn only for the bidders on each auction's segment."""
 
     kind = ""
+    is_sparse = True
 
     model: Generated
     eligibility: Any
@@ -164,10 +165,6 @@ class Targeted(Values):
             held = self._held(first, end) if self._held else None
             traffic += np.bincount(self._segments(seed, first, end), held, len(traffic))
         return np.asarray(always * (self._targets @ traffic))
-
-    @property
-    def is_sparse(self) -> bool:
-        return True
 
     @property
     def chunk(self) -> int:
