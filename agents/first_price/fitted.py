@@ -4,7 +4,6 @@ import numpy as np
 
 from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, BidLearner
 from bidsim.protocol.bidder import Auction, Outcome, in_slot
-from bidsim.protocol.weights import largest
 
 
 class FittedShading(BidLearner):
@@ -38,7 +37,4 @@ class FittedShading(BidLearner):
                 for k in range(len(scores)):
                     clicks, payment = in_slot(quote, offers[k])
                     scores[k] += clicks * value - payment
-        best, leader = largest(scores), 0
-        while scores[leader] < best:
-            leader += 1
-        self._leader = leader
+        self._leader = int(scores.argmax())

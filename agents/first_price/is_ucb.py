@@ -90,8 +90,7 @@ class ISUCB(GridLearner):
             return 0, int((self.warmed - 1) / self.warm_up)
         chances, candidates = self.chances, self.candidates
         lowest, end, precision = 0, min(int(value) + 1, self._steps), 1.0
-        for k in range(end):
-            candidates[k] = True
+        candidates[:end] = True
         for stage in range(1, self._stages + 1):
             precision /= 2
             self.estimate(stage, lowest)

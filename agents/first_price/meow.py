@@ -79,12 +79,11 @@ class MEOW(BidLearner):
         """Discount a bin's past, and move its prices: closer if the best is central, else apart."""
         row, old = self.table[index], self.weights
         row[_VISITS] *= self.discount
-        best = 0
         for k in range(_PRICES):
             old[k] = row[_SCORES + k] = row[_SCORES + k] * self.discount
-            best = k if old[k] > old[best] else best
         if row[_FRESH] < _SETTLED:
             return
+        best = old.argmax()
         # The prices span more while the evidence is thin, and all the values if none has won.
         widest = row[_EDGE] / _PRICES
         finest = widest * min(1.0, 8 / math.sqrt(row[_VISITS]))

@@ -134,8 +134,7 @@ def _price_leaves(
     work: Floats, first: int, last: int, leaves: int, payoff: Payoff, outcome: Outcome
 ) -> None:
     middles, tops = work[0, first + 2 : last + 4], work[1, first + 2 : last + 3]
-    for k in range(len(middles)):
-        middles[k] = 0.0
+    middles[:] = 0.0
     for slot in range(outcome.slots):
         quote = outcome.quotes[slot]
         if quote.threshold < math.inf:

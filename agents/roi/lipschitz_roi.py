@@ -92,9 +92,7 @@ class LipschitzROI(PrimalDual):
             scores[k] += rewards[k] - mixed / total
             if self._taught & (self.lifetimes[k + 1] - 1) == 0:
                 scores[k] = 0.0
-                leads = self.leads[self.starts[k + 1] : self.starts[k + 2]]
-                for place in range(len(leads)):
-                    leads[place] = 0.0
+                self.leads[self.starts[k + 1] : self.starts[k + 2]] = 0.0
         if self.provable:
             spread = self.reward_range * math.sqrt(self.squared_gains)
         else:

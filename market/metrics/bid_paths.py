@@ -107,8 +107,7 @@ def _search(
     # Place k + 1 is height k, so that both ends have a neighbour.
     levels, tilts, before, after = work[0], work[1], work[2], work[3]
     for cell in range(len(starts) - 1):
-        for k in range(heights + 2):
-            after[k] = -np.inf
+        after[:] = -np.inf
         for move in (0, -1, 1):
             # Each round adds a linear function of the height on a range of heights.
             for t in range(starts[cell], starts[cell + 1]):
@@ -130,10 +129,7 @@ def _search(
                 if total > after[k + 1 + move] and 0 <= k + move < heights:
                     after[k + 1 + move], moves[cell, k + move] = total, move
         before, after = after, before
-    best = 0
-    for k in range(heights):
-        best = k if before[k + 1] > before[best + 1] else best
-    path[-1] = best
+    path[-1] = best = before[1:-1].argmax()
     for cell in range(len(starts) - 2, -1, -1):
         path[cell] = path[cell + 1] - moves[cell, path[cell + 1]]
     return float(before[best + 1])
