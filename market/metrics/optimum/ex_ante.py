@@ -17,7 +17,7 @@ import numpy as np
 from scipy import sparse
 
 from bidsim.market.metrics.inputs import checked
-from bidsim.market.metrics.optimum import offline_optimum, solve
+from bidsim.market.metrics.optimum import offline_optimum, solve, solve_each
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.traffic import Traffic
@@ -176,7 +176,7 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     lows, highs = np.zeros((2, _BATCHES))
     for group in hindsight.groups():
         budgets, pools = group.budgets, [partial(_pooled, batch, group) for batch in batches]
-        found = [solve(pool, budgets, _TOLERANCE) for pool in pools[:_BATCHES]]
+        found = solve_each([(pool, budgets) for pool in pools[:_BATCHES]], _TOLERANCE)
         lows += [best.lower for best in found]
         multipliers = np.mean([best.multipliers for best in found], axis=0)
         multipliers[np.isinf(budgets)] = 1
