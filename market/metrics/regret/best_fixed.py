@@ -23,6 +23,7 @@ _PASSES, _WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 100
 # A gap that is still _LOOSE after that tenth will not close. The search then goes on only for a
 # better result: up to a quarter of the work, in ranges within _NEAR widths of the best so far.
 _LOOSE, _NEAR = 0.1, 4
+_FEW_ROWS = 2**8
 _COPIES, _ROWS = 2, 2**16  # the ranges' own tables hold so many times her slots, and so many more
 
 
@@ -85,12 +86,14 @@ def _search(
 
     It goes breadth first: by the highest bound, a few jumps would keep the rest from being tried.
     """
-    top, last, total = _extent(table)
+    top, last, mean, total = _extent(table)
     rounding = max(1e-12 * total, 1e-300)
     slots, shorter = Slots(table, starts), Slots(room, np.zeros(len(starts), np.int64))
     best = multipliers = settled = _Pair(0.0, 0.0)  # the last bounds the ranges that are settled
     unknown, done = _Pair(math.inf, math.inf), 0
-    ranges = [_Range(last, last, False, unknown, slots), _Range(LEAST, top, True, unknown, slots)]
+    ranges = [_Range(last, last, False, unknown, slots), _Range(mean, top, True, unknown, slots)]
+    if mean > LEAST:
+        ranges.append(_Range(LEAST, np.nextafter(mean, 0.0), True, unknown, slots))
     while len(ranges):
         wider, ranges, held = ranges, ranges[:0], 0
         for low, high, untried, bounds, slots in wider:
@@ -114,24 +117,27 @@ def _search(
             count = shorter.starts[-1]
             if 4 * count < 3 * len(slots.table) and held < _COPIES * len(table) + _ROWS:
                 slots, held = Slots(room[:count].copy(), shorter.starts.copy()), held + count
-            if untried:
-                ranges.append(_Range(low, low, False, bounds, slots))
             cut = _cut(room, count, low, high)
+            # The least bid is seldom the best, so it waits while that makes it cheaper to try.
+            waits = untried and low == LEAST and cut > low and count > _FEW_ROWS
+            if untried and not waits:
+                ranges.append(_Range(low, low, False, bounds, slots))
             if cut > low:
-                ranges.append(_Range(low, np.nextafter(cut, 0.0), False, bounds, slots))
+                ranges.append(_Range(low, np.nextafter(cut, 0.0), waits, bounds, slots))
                 ranges.append(_Range(cut, high, True, bounds, slots))
     accuracy = max(_gap(settled, best, rounding), 0.0)
     return best.utility, multipliers.utility, best.value, multipliers.value, accuracy
 
 
-def _extent(table: Floats) -> tuple[float, float, float]:
-    """The highest multiplier to try, the highest ratio up to 1, and the value of all the slots."""
-    top, last, total = 1.0, LEAST, 0.0
+def _extent(table: Floats) -> tuple[float, float, float, float]:
+    """The highest multiplier to try, the highest ratio up to 1, the mean ratio with none counted as
+    more than 1, and the value of all the slots."""
+    top, last, ratios, total = 1.0, LEAST, 0.0, 0.0
     for row in range(len(table)):
         ratio = table[row, RATIO]
         top, last = max(top, ratio), max(last, ratio if ratio <= 1 else 0.0)
-        total += table[row, GAIN]
-    return top, last, total
+        ratios, total = ratios + min(ratio, 1.0), total + table[row, GAIN]
+    return top, last, max(ratios / max(len(table), 1), LEAST), total
 
 
 def _gap(bounds: _Pair, best: _Pair, rounding: float) -> float:
@@ -164,10 +170,12 @@ def _cut(table: Floats, rows: int, low: float, high: float) -> float:
     if low <= 1 < high:  # utility counts only up to 1
         return float(np.nextafter(1.0, 2.0))
     middle = (low + high) / 2 if high <= 1 else math.sqrt(low) * math.sqrt(high)
-    above, highest = math.inf, low
+    above, highest, near = math.inf, low, middle + (middle - low) / 16
     for row in range(rows):
         ratio = table[row, RATIO]
         above, highest = min(above, ratio if ratio > middle else math.inf), max(highest, ratio)
+        if above <= near:
+            break
     if highest > low:
         return min(above, highest)
     return middle if high - low > _NARROW * high else math.nan
