@@ -1,11 +1,16 @@
-"""Turn a replay, which comes auction by auction, into one table for each bidder."""
+"""Turn a replay, which comes auction by auction, into one table for each bidder.
+
+Her rows wait in a chain of pages. Each is held as a mask of the columns in which it differs from
+her row before, and those numbers, since most of her terms stay the same from auction to auction.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.functions import kernel
+from bidsim.compiler.vectors import choose
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
 
@@ -13,70 +18,83 @@ if TYPE_CHECKING:
     from bidsim.market.run import Run
 
 MAX_CELLS = 2**27  # numbers held at once, unless a single bidder needs more
-_ROWS_AT_ONCE = 2**12  # that are moved, so that no large copy is made
+_ROWS_IN_A_PAGE = 12  # at the least
+_MASKED = 52  # columns to a mask, which is held as a float
 
-# From some auctions and a mask of the bidders wanted, it fills in whose each row is and the rows,
-# at most one for each of their bids, and returns their number.
-Extract = Callable[[Bids, Any, Ints, Floats], int]
+# A bidder's first and last page, the next free cell in that, and her number of rows.
+_FIRST, _LAST, _CELL, COUNT = range(4)
+
+
+class Store(NamedTuple):
+    pages: Floats
+    links: Ints  # the page after each, or -1; the last entry is the first free page
+    chains: Ints  # by bidder
+    latest: Floats  # by bidder: her last row
+    wanted: Any  # by bidder; one who finds no room is left to a later replay
 
 
 def by_bidder(
-    run: "Run", bidders: Sequence[int], extract: Extract, width: int
-) -> Iterator[tuple[int, Floats]]:
-    """Each bidder's index and rows, in the order of time.
+    run: "Run", bidders: Sequence[int], extract: Callable[[Store, Bids], None], width: int
+) -> Iterator[tuple[int, Store]]:
+    """Each bidder's index, and the store in which `extract` has put her rows, at most one a bid.
 
     When the rows of all would not fit in memory, the run is replayed for some bidders at a time.
     """
-    waiting = sorted(set(bidders))
+    waiting, everyone = np.isin(np.arange(len(run.names)), bidders), len(run.names)
+    size = _ROWS_IN_A_PAGE * _longest(width)
     bids = round(run.hindsight.traffic.auctions[:, waiting].sum())
-    size = max(min(MAX_CELLS // (width + 2), bids), run.rounds)  # one bidder always fits
-    owners, rows = np.empty(size, np.int64), np.empty((size, width))
-    while waiting:
-        batch = _Batch(run, waiting, extract, owners, rows)
-        run.replay(batch.watch, quotes=True)
-        yield from batch.tables()
-        waiting = waiting[len(batch.bidders) :]
+    count = min(MAX_CELLS // size, bids // _ROWS_IN_A_PAGE + len(bidders))
+    pages = np.empty((max(count, run.rounds // _ROWS_IN_A_PAGE + 1), size))  # one always fits
+    while waiting.any():
+        links = np.append(np.arange(1, len(pages)), [-1, 0])
+        chains, latest = np.zeros((everyone, 4), np.int64), np.zeros((everyone, width))
+        store = Store(pages, links, chains, latest, waiting.copy())
+        run.replay(partial(extract, store), quotes=True)
+        for i in np.flatnonzero(store.wanted).tolist():
+            yield i, store
+        waiting &= ~store.wanted
 
 
-class _Batch:
-    def __init__(
-        self, run: "Run", bidders: list[int], extract: Extract, owners: Ints, rows: Floats
-    ) -> None:
-        self.bidders, self.extract, self.rounds = bidders, extract, run.rounds
-        self.wanted = np.isin(np.arange(len(run.names)), bidders)
-        self.owners, self.rows, self.count = owners, rows, 0
-
-    def watch(self, bids: Bids) -> None:
-        while not self._has_room(bids):
-            self._postpone(bids.rounds[0] / self.rounds)
-        free = slice(self.count, None)
-        self.count += self.extract(bids, self.wanted, self.owners[free], self.rows[free])
-
-    def _has_room(self, bids: Bids) -> bool:
-        free = len(self.rows) - self.count
-        return free >= len(bids.bidders) or free >= self.wanted[bids.bidders[bids.values > 0]].sum()
-
-    def _postpone(self, progress: float) -> None:
-        """Leave to a later replay the bidders who will not fit, at the present rate of rows."""
-        self.bidders = self.bidders[: max(int(len(self.bidders) * 0.95 * (progress or 0.5)), 1)]
-        self.wanted[self.bidders[-1] + 1 :] = False
-        kept = np.flatnonzero(self.wanted[self.owners[: self.count]])
-        for start in range(0, len(kept), _ROWS_AT_ONCE):
-            part = kept[start : start + _ROWS_AT_ONCE]
-            self.rows[start : start + len(part)] = self.rows[part]
-        self.owners[: len(kept)], self.count = self.owners[kept], len(kept)
-
-    def tables(self) -> Iterator[tuple[int, Floats]]:
-        owners, order = self.owners[: self.count], np.empty(self.count, np.int64)
-        counts = np.bincount(owners, minlength=len(self.wanted))
-        starts = np.cumsum(counts) - counts
-        _sort_by_owner(owners, starts.copy(), order)
-        for i in self.bidders:
-            yield i, self.rows.take(order[starts[i] : starts[i] + counts[i]], axis=0)
+def _longest(width: int) -> int:
+    return width + (width + _MASKED - 1) // _MASKED
 
 
-@kernel
-def _sort_by_owner(owners: Ints, places: Ints, order: Ints) -> None:
-    for row, owner in enumerate(owners):
-        order[places[owner]] = row
-        places[owner] += 1
+def append_row(store: Store, i: int, row: Floats) -> None:
+    pages, links, chains, latest, wanted = store
+    if chains[i, COUNT] == 0 or chains[i, _CELL] + _longest(len(row)) > pages.shape[1]:
+        free = links[-1]
+        if free < 0:  # she gives up her pages to the others
+            wanted[i], links[-1] = False, chains[i, _FIRST] if chains[i, COUNT] else -1
+            return
+        if chains[i, COUNT]:
+            links[chains[i, _LAST]] = free
+        else:
+            chains[i, _FIRST] = free
+        links[-1], links[free] = links[free], -1
+        chains[i, _LAST], chains[i, _CELL] = free, 0
+    page, cell, own = np.uint64(chains[i, _LAST]), np.uint64(chains[i, _CELL]), np.uint64(i)
+    for first in range(0, len(row), _MASKED):
+        start, cell, mask, bit = cell, cell + np.uint64(1), 0, 1
+        for column in range(np.uint64(first), np.uint64(min(first + _MASKED, len(row)))):
+            number = row[column]
+            differs = number != latest[own, column]
+            pages[page, cell] = latest[own, column] = number
+            cell, mask, bit = cell + np.uint64(differs), mask + bit * differs, 2 * bit
+        pages[page, start] = mask
+    chains[i, _CELL] = cell
+    chains[i, COUNT] += 1
+
+
+def read_rows(store: Store, i: int, rows: Floats) -> None:
+    """Fill `rows` with hers, in the order of time, after a first one of zeros."""
+    pages, width = store.pages, rows.shape[1]
+    page, cell = np.uint64(store.chains[i, _FIRST]), np.uint64(0)
+    for before in range(np.uint64(len(rows) - 1)):
+        if np.int64(cell) + _longest(width) > pages.shape[1]:
+            page, cell = np.uint64(store.links[page]), np.uint64(0)
+        for first in range(0, width, _MASKED):
+            mask, cell = np.int64(pages[page, cell]), cell + np.uint64(1)
+            for column in range(np.uint64(first), np.uint64(min(first + _MASKED, width))):
+                number = choose(mask & 1 != 0, pages[page, cell], rows[before, column])
+                rows[before + np.uint64(1), column] = number
+                cell, mask = cell + np.uint64(mask & 1), mask >> 1

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.compiler.functions import kernel
+from bidsim.compiler.functions import borrowing_kernel
 from bidsim.market.engine.log import Bids
-from bidsim.market.metrics.regret.gather import by_bidder
+from bidsim.market.metrics.regret.gather import COUNT, Store, append_row, by_bidder, read_rows
 from bidsim.market.values.by_bid import flat
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 # A row has these numbers of one auction, and then the terms of each slot in turn.
 AUCTION, SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(6)
 TERMS = ("threshold", "clicks", "base", "share")
+_SAME = -np.inf  # stored for a true value that is the value, and for a base that is the threshold
 
 
 class History:
@@ -81,9 +82,9 @@ def histories(
     limits = np.where(limited, 1 / run.campaigns.roi_targets, np.inf), run.campaigns.max_bids
     by_impression = market.billing == "impression"
     billing = by_impression, market.clicks == "drawn" and not by_impression
-    second_price = True
+    second_price, row = True, np.empty(width)
 
-    def extract(bids: Bids, wanted: Any, owners: Ints, rows: Floats) -> int:
+    def extract(store: Store, bids: Bids) -> None:
         nonlocal second_price
         values = true_values = np.ascontiguousarray(bids.values)
         if marginal or market.pcvr is not None:
@@ -94,38 +95,48 @@ def histories(
         won = bids.by_entry("expected_clicks"), bids.by_entry("expected_payment")
         entries: Any = bids.bidders, values, true_values, bids.bids, *won
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
-        count, plain, misquoted = _extract(
-            auctions, entries, terms, wanted, limits, billing, owners, rows
-        )
+        plain, misquoted = _extract(auctions, entries, terms, limits, billing, store, row)
         if misquoted >= 0:
             raise InputError(
                 f"the price in round {misquoted} is not the one that the mechanism quotes, so "
                 "other bids cannot be priced; an audit needs prices linear in the winner's own bid"
             )
         second_price &= plain
-        return count
 
-    for i, rows in by_bidder(run, bidders, extract, width):
-        yield History(run, i, rows, second_price)
+    for i, store in by_bidder(run, bidders, extract, width):
+        rows = np.empty((store.chains[i, COUNT] + 1, width))
+        rows[0] = 0
+        _restore(store, i, rows)
+        yield History(run, i, rows[1:], second_price)
 
 
-@kernel
+@borrowing_kernel
+def _restore(store: Store, i: int, rows: Floats) -> None:
+    read_rows(store, i, rows)
+    for t in range(len(rows)):
+        if rows[t, TRUE_VALUE] == _SAME:
+            rows[t, TRUE_VALUE] = rows[t, VALUE]
+        for at in range(FIRST_TERM, rows.shape[1], len(TERMS)):
+            if rows[t, at + 2] == _SAME:
+                rows[t, at + 2] = rows[t, at]
+
+
+@borrowing_kernel
 def _extract(
     auctions: tuple[Ints, Ints, Ints],
     entries: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
     terms: tuple[Floats, Floats, Floats, Floats, Floats],
-    wanted: Any,
     limits: tuple[Floats, Floats],
     billing: tuple[bool, bool],
-    owners: Ints,
-    rows: Floats,
-) -> tuple[int, bool, int]:
-    """Returns the rows filled, whether prices were thresholds, and a misquoted round or -1."""
+    store: Store,
+    row: Floats,
+) -> tuple[bool, int]:
+    """Returns whether prices were thresholds, and a misquoted round or -1."""
     rounds, segments, starts = auctions
     bidders, values, true_values, bids, won, payments = entries
     thresholds, clicks, bases, shares, chances = terms
     (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
-    count, slots = 0, thresholds.shape[1]
+    wanted, slots = store.wanted, thresholds.shape[1]
     plain = slots == 1
     for auction in range(len(rounds)):
         for k in range(np.uint64(starts[auction]), np.uint64(starts[auction + 1])):
@@ -146,25 +157,26 @@ def _extract(
                     quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
                     quoted |= chances[k, slot] < 1  # one draw cannot refute an expectation
             if not quoted:
-                return count, plain, rounds[auction]
+                return plain, rounds[auction]
             if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
                 continue
-            owners[count], rows[count, AUCTION] = i, rounds[auction]
-            rows[count, SEGMENT], rows[count, VALUE] = segments[auction], values[k]
-            rows[count, TRUE_VALUE], billed = true_values[k], 0.0 if by_impression else 1.0
-            for slot in range((rows.shape[1] - FIRST_TERM) // len(TERMS)):
+            row[AUCTION], row[SEGMENT], row[VALUE] = rounds[auction], segments[auction], values[k]
+            row[TRUE_VALUE] = _SAME if true_values[k] == values[k] else true_values[k]
+            billed = 0.0 if by_impression else 1.0
+            for slot in range((len(row) - FIRST_TERM) // len(TERMS)):
                 at = FIRST_TERM + len(TERMS) * slot
                 offered = slot < slots and reaches(max_bids[i], thresholds[k, slot])
                 offered = offered and thresholds[k, slot] < np.inf
-                rows[count, at] = thresholds[k, slot] if offered else np.inf
-                rows[count, at + 1] = clicks[k, slot] if slot < slots else 0.0
-                rows[count, at + 2] = bases[k, slot] if offered else 0.0
-                rows[count, at + 3] = shares[k, slot] if offered else 0.0
+                row[at] = thresholds[k, slot] if offered else np.inf
+                row[at + 1] = clicks[k, slot] if slot < slots else 0.0
+                base = bases[k, slot] if offered else 0.0
+                row[at + 2] = _SAME if base == row[at] else base
+                row[at + 3] = shares[k, slot] if offered else 0.0
                 if by_impression and slot < slots and thresholds[k, slot] < np.inf:
                     # A bid at the threshold pays it, so this is predicted over true clicks.
                     ratio = shares[k, slot] + bases[k, slot] / max(thresholds[k, slot], 1e-300)
                     billed = max(billed, ratio)
             top_clicks = clicks[k, 0] / max(chances[k, 0], 1e-300)
-            rows[count, EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
-            count += 1
-    return count, plain, -1
+            row[EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
+            append_row(store, i, row)
+    return plain, -1

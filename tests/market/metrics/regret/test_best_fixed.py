@@ -254,6 +254,17 @@ def test_replaying_for_a_few_bidders_at_a_time_changes_nothing(monkeypatch):
     assert run.audit().equals(whole)
 
 
+def test_a_history_keeps_every_term_of_many_slots():
+    """They take more than one mask in the store. Alone, she is quoted the reserve for each."""
+    rates, values = np.linspace(1, 0.1, 13), np.random.default_rng(0).random((40, 1)) + 1
+    run = bidsim.Market([Truthful()], GSP(rates, reserve=0.5), values).run()
+    (history,) = histories(run)
+    assert (history.values == values[:, 0]).all()
+    assert (history.clicks == rates).all()
+    assert (history.thresholds == 0.5).all()
+    assert (history.bases == 0.5).all()
+
+
 class Limited(Valuation):
     """Each segment is worth at most `most`."""
 
