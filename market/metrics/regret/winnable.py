@@ -52,6 +52,12 @@ def winnable_slots(history: History) -> Slots:
     return Slots(table, table[:, ROUND].searchsorted(history.bounds))
 
 
+def _rounded(ratio: float) -> float:
+    """To 44 bits, so that no multiplier parts ratios that an auction ties, as 1/3 and 0.1/0.3."""
+    scaled = ratio * (2**9 + 1)
+    return scaled - (scaled - ratio) if scaled < math.inf else ratio
+
+
 @kernel
 def _tabulate(rows: Floats, target: float, max_bid: float, overbid: bool, table: Floats) -> int:
     """Fill `table` from its end. Returns the first row that is filled."""
@@ -65,7 +71,7 @@ def _tabulate(rows: Floats, target: float, max_bid: float, overbid: bool, table:
             bends = (ceiling == np.inf) & (share > 0) & (max_bid < np.inf)
             for step in range(0 if bends else 1, 2):
                 bid = threshold if step else max_bid
-                ratio, within = max(bid / value, LEAST), bid <= value * (1 + TOLERANCE)
+                ratio, within = _rounded(max(bid / value, LEAST)), bid <= value * (1 + TOLERANCE)
                 ratio = min(ratio, 1.0) if within else ratio
                 if (within | overbid) & (ratio < ceiling):
                     first -= 1

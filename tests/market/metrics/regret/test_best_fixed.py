@@ -192,6 +192,12 @@ def test_a_bidder_who_skips_needs_money_only_for_her_max_bid():
     assert (best(max_bid=1), best(max_bid=1.1), best()) == (9, 8, 8)
 
 
+def test_no_multiplier_parts_ratios_that_differ_by_rounding():
+    # Any that wins the second auction wins the first, and then has too little left.
+    row = against([0.1, 0.3], Truthful(0.3), SecondPrice(), [0.25, 0.75]).audit().iloc[0]
+    assert row.best_fixed_value == 0.25
+
+
 def test_jumps_do_not_keep_the_search_from_the_best():
     # With falling values a bidder who skips comes back later, so her result jumps again and again.
     values = np.sort(np.random.default_rng(1).random((60, 3)), axis=0)[::-1]
