@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from bidsim.mechanisms.samples.ironing import VirtualValueTable
-from bidsim.mechanisms.samples.marginals import Marginal, integral, unit_quadrature
+from bidsim.mechanisms.samples.marginals import Discrete, Marginal, integral, unit_quadrature
 from bidsim.protocol.plugin import Floats
 
 _NEVER = 1e-300  # stands for a chance of zero, so that its logarithm can be taken out of a sum
@@ -59,20 +59,30 @@ def myerson_revenue(
 
 def second_price_revenue(reserves: Floats, truth: Sequence[Marginal]) -> float:
     """∫ P(the price is above x) dx, where bids under their bidders' reserves are dropped."""
+    bidders = list(zip(truth, reserves.tolist(), strict=True))
+    return integral(lambda x: _chances(bidders, x)[2], truth, cuts=reserves)
 
-    def price_above(x: Floats) -> Floats:
-        # The chances that no bid is above x; that one is; and that the price is above x already,
-        # through a second bid or through the only one's reserve.
-        none, one, price = np.ones_like(x), np.zeros_like(x), np.zeros_like(x)
-        for marginal, reserve in zip(truth, reserves, strict=True):
-            floored = x < reserve
-            above = np.where(floored, marginal.tail(reserve), marginal.above(x))
-            price += (one + none * floored) * above
-            one = one * (1 - above) + none * above * ~floored
-            none *= 1 - above
-        return price
 
-    return integral(price_above, truth, cuts=reserves)
+def _chances(bidders: list[tuple[Marginal, float]], x: Floats) -> Floats:
+    """That no bid is above x; that one is; and that the price is above x already, through a second
+    bid or through the only one's reserve. Each bidder is a distribution and a reserve."""
+    if len(bidders) == 1:
+        ((marginal, reserve),) = bidders
+        floored = x < reserve
+        above = np.where(floored, marginal.tail(reserve), marginal.above(x))
+        return np.array([1 - above, above * ~floored, above * floored])
+    halves = []
+    for half in bidders[: len(bidders) // 2], bidders[len(bidders) // 2 :]:
+        marginals, reserves = zip(*dict.fromkeys(half), strict=True)
+        if len(half) > 1 and all(isinstance(each, Discrete) for each in marginals):
+            # Their chances change only at their own points, which are fewer than everyone's.
+            own = np.unique(np.concatenate([[0], reserves, *(each.knots for each in marginals)]))
+            halves.append(_chances(half, own).take(own.searchsorted(x, "right") - 1, axis=1))
+        else:
+            halves.append(_chances(half, x))
+    (none, one, price), (none_too, one_too, price_too) = halves
+    price += (none + one) * price_too + one * one_too
+    return np.array([none * none_too, one * none_too + none * one_too, price])
 
 
 def posted_price_revenue(prices: Floats, truth: Sequence[Marginal]) -> float:
