@@ -194,4 +194,5 @@ def _pooled(batch: list["Hindsight"], group: "BudgetGroup") -> Iterator[tuple[Gr
     for same_rounds in zip(*(copy.group_blocks(group) for copy in batch), strict=True):
         grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
         dense = isinstance(grids[0], np.ndarray)
-        yield np.concatenate(grids) if dense else sparse.vstack(grids, "csr"), rates / len(batch)
+        stack = np.concatenate if dense else partial(sparse.vstack, format="csr")
+        yield stack(grids) if len(grids) > 1 else grids[0], rates / len(batch)
