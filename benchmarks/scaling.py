@@ -14,7 +14,7 @@ from bidsim import Market, Poisson, RandomTargeting
 from bidsim.agents import BGPacing, Truthful
 from bidsim.agents.valuations import Concave
 from bidsim.market.values import Constant, LogNormal, Recorded
-from bidsim.mechanisms import GSP, FirstPrice
+from bidsim.mechanisms import GSP, FirstPrice, LearnedReserve
 
 ROUNDS = 300_000
 Job = Callable[[], object]
@@ -66,6 +66,11 @@ def metric(name: str) -> Callable[[int], Job]:
     return lambda rounds: getattr(market(rounds).run(), name)
 
 
+def learned_reserve(rounds: int) -> Job:
+    samples = np.random.default_rng(7).lognormal(size=(5000, rounds // 3000))
+    return lambda: LearnedReserve(samples)
+
+
 PATHS: dict[str, Callable[[int], Job]] = {
     "Run, log-normal values": lambda t: market(t).run,
     "Run, constant values": lambda t: market(t, values=Constant()).run,
@@ -95,6 +100,7 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "`equilibrium()`": metric("equilibrium"),
     "`ex_ante_optimum()`": metric("ex_ante_optimum"),
     "`settling()`": metric("settling"),
+    "`LearnedReserve`, 100 bidders × 5,000 samples": learned_reserve,
 }
 
 
