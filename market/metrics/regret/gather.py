@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import choose
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
 
@@ -76,10 +75,10 @@ def append_row(store: Store, i: int, row: Floats) -> None:
     for first in range(0, len(row), _MASKED):
         start, cell, mask, bit = cell, cell + np.uint64(1), 0, 1
         for column in range(np.uint64(first), np.uint64(min(first + _MASKED, len(row)))):
-            number = row[column]
-            differs = number != latest[own, column]
-            pages[page, cell] = latest[own, column] = number
-            cell, mask, bit = cell + np.uint64(differs), mask + bit * differs, 2 * bit
+            if row[column] != latest[own, column]:
+                pages[page, cell] = latest[own, column] = row[column]
+                cell, mask = cell + np.uint64(1), mask + bit
+            bit *= 2
         pages[page, start] = mask
     chains[i, _CELL] = cell
     chains[i, COUNT] += 1
@@ -95,6 +94,7 @@ def read_rows(store: Store, i: int, rows: Floats) -> None:
         for first in range(0, width, _MASKED):
             mask, cell = np.int64(pages[page, cell]), cell + np.uint64(1)
             for column in range(np.uint64(first), np.uint64(min(first + _MASKED, width))):
-                number = choose(mask & 1 != 0, pages[page, cell], rows[before, column])
-                rows[before + np.uint64(1), column] = number
-                cell, mask = cell + np.uint64(mask & 1), mask >> 1
+                number = rows[before, column]
+                if mask & 1:
+                    number, cell = pages[page, cell], cell + np.uint64(1)
+                rows[before + np.uint64(1), column], mask = number, mask >> 1
