@@ -190,7 +190,7 @@ def _merge(store: Contests, contest: int, recent: Ints) -> bool:
     `recent` maps a hash of both to the last contest that had it, so a collision loses a merger.
     """
     start, count = store.starts[contest], store.starts[contest + 1] - store.starts[contest]
-    key = np.uint64(0)
+    key = np.uint64(store.places[contest]) << np.uint64(32)  # slots may differ in nothing else
     for j in range(start, start + count):
         ratio = np.float64(store.values[j] / store.values[start]).view(np.uint64)
         rounded = (ratio + np.uint64(2**11)) >> np.uint64(12)

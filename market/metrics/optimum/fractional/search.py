@@ -16,6 +16,7 @@ from bidsim.market.metrics.optimum.fractional.screening import Contests, sample_
 from bidsim.protocol.plugin import Floats
 
 _FEW_CANDIDATES = 4_000  # solved without a guess
+_FEW_REPEATED = 100_000  # the same, once equal auctions are merged
 _MANY_CANDIDATES = 4_000_000  # held at once, and 1,000 more a bidder
 _WIDENINGS = 4
 _WIDEST = 20.0  # margin
@@ -44,6 +45,10 @@ def trial_points(
         yield share_out(contests, won, target, log_weight, None, suffices)
         if rounds > n:  # else its contests may have been too crowded to solve without a guess
             return
+    elif _repeat(auctions, anywhere):
+        contests, read = next(screen(auctions, anywhere, won, _FEW_REPEATED))
+        if read is None:
+            yield share_out(contests, won, target, log_weight, None, suffices)
 
     wants = Wants(target, log_weight, np.zeros(n))
     guess, shortlist, settled = (guesser or Guesser())(auctions, wants, capacity)
@@ -71,6 +76,14 @@ def trial_points(
         boxes = anywhere if attempt == _ATTEMPTS - 1 else np.concatenate([boxes, guess.box])
         won, rounds = np.zeros(n), auctions.size[0]
         batches = screen(auctions, boxes, won, capacity)
+
+
+def _repeat(auctions: AuctionStream, anywhere: Floats) -> bool:
+    """Whether most of a sample's auctions equal another, as those of one keyword do."""
+    sample = auctions.sample
+    limit = min(sample.size[1] * sample.slots // 2, _FEW_REPEATED // 2)
+    contests, read = next(screen(sample, anywhere, np.zeros(anywhere.shape[-1]), limit + 1))
+    return read is None and len(contests.values) <= limit
 
 
 def _first_contests(

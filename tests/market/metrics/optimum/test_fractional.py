@@ -234,6 +234,18 @@ def test_only_proportional_auctions_are_merged():
         assert len(contests.places) == (1 if a * d == b * c else 2)
 
 
+def test_repeated_auctions_with_several_slots_are_merged_and_solved_without_a_guess(monkeypatch):
+    monkeypatch.setattr(search, "Guesser", None)
+    keywords, rates = np.random.default_rng(0).lognormal(size=(5, 6)), np.array([1, 0.6, 0.3])
+    values, budgets = np.tile(keywords, (4000, 1)), np.geomspace(500, 50_000, 6)
+    auctions = streams.AuctionStream.of(lambda: [(values, rates)])
+    anywhere = np.array([[np.zeros(6), np.ones(6)]])
+    contests, _ = next(screen(auctions, anywhere, np.zeros(6), 10**6))
+    assert len(contests.places) == len(keywords) * len(rates)
+    truth = highs([(4000 * keywords, rates)], budgets)
+    assert_brackets(offline_optimum(values, budgets, rates), truth)
+
+
 def test_no_auctions_are_worth_nothing():
     assert_brackets(solve(list, np.array([1, np.inf])), 0)
 
