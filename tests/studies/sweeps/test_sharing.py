@@ -20,7 +20,7 @@ INPUTS = {
     "values.high": [1, 1.1],
     "values.kind": ["uniform", "lognormal"],
     "values.scales": [[1, 1, 0.5], [1, 1, 0.6]],
-    "mechanism": [GSP_2, GSP_2 | {"click_rates": [1, 0.6]}],
+    "mechanism": [GSP_2, GSP_2 | {"click_rates": [1, 0.1]}],
     "period": [None, 50],
     "bidders.quality": [1, [1, 1, 0.5]],
     "bidders.roi_target": [None, 1.5],
