@@ -38,6 +38,14 @@ def dense(kinds: list[type], rounds: int) -> Market:
     return Market([kind(b) for kind, b in zip(kinds, budgets, strict=True)], SecondPrice(), values)
 
 
+def grouped(kinds: list[type]) -> Market:
+    """The bidders of `dense`, with their budgets and values, in the order of their kinds."""
+    market = dense(kinds, 100_000)
+    order = np.argsort([kind.__name__ for kind in kinds], kind="stable")
+    bidders = [market.bidders[i] for i in order]
+    return Market(bidders, SecondPrice(), market.values.values[:, order])
+
+
 def runs(market: Market, seeds: int) -> None:
     for seed in range(seeds):
         assert market.run(seed).revenue > 0
@@ -51,8 +59,8 @@ JOBS: dict[str, tuple[Callable[[], Market], Callable[[Market], object]]] = {
     "dense_800_poa": (lambda: dense([BGPacing] * 800, 20_000), lambda market: market.run().poa),
     "dense_1000_poa": (lambda: dense([BGPacing] * 1000, 50_000), lambda market: market.run().poa),
     "alternating": (lambda: dense(KINDS * 20, 100_000), Market.run),
-    "grouped": (lambda: dense([k for k in KINDS for _ in range(20)], 100_000), Market.run),
-    "pacers_grouped": (lambda: dense([k for k in PACERS for _ in range(20)], 100_000), Market.run),
+    "grouped": (lambda: grouped(KINDS * 20), Market.run),
+    "pacers_grouped": (lambda: grouped(PACERS * 20), Market.run),
     "pacers_alternating": (lambda: dense(PACERS * 20, 100_000), Market.run),
     "competitive": (lambda: dense([CompetitiveLearner] * 60, 100_000), Market.run),
     "short": (lambda: dense([BGPacing] * 5, 1000), functools.partial(runs, seeds=200)),
