@@ -123,8 +123,9 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
     if may_be_first_gap and fold(_is_zero, offset, offset + size, False, values):
         note_gap(auction)
     # Short rows come in bursts, which the processor would not fetch until they were needed.
-    for k in range(0, min(size, 256), 8):
-        prefetch(values, offset + size + 128 + k)
+    if size <= 256:
+        for k in range(0, size, 8):
+            prefetch(values, offset + size + 128 + k)
     if not PLAIN and state.sparse:
         bidders, auction.next_cell = block.row_bidders, offset + size
         fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
