@@ -68,8 +68,8 @@ def drawn_clicks(bidders: int, rounds: int) -> tuple[Market, Callable[[], Any]]:
 
 
 def default_rule(name: str, bidders: int, rounds: int) -> tuple[str, str, str, str]:
-    market, theirs = DEFAULT_RULES[name](bidders, 2000)
-    np.testing.assert_allclose(theirs()[1], market.run().spend, rtol=1e-4, atol=1e-6)
+    market, theirs = DEFAULT_RULES[name](bidders, 3000)
+    np.testing.assert_allclose(theirs()[1], market.run().spend, rtol=1e-6, atol=1e-6)
     market, theirs = DEFAULT_RULES[name](bidders, rounds)
     times = best_times(market.run, theirs, lambda: time.sleep(0.5), repeats=3)[:2]
     ours, jax = bidders * rounds / 1e6 / np.array(times)
