@@ -56,7 +56,7 @@ class Run:
         self.realised_target_value = results.target_value(accounts, realised=True)
         self.expected_spend = accounts.totals.get("expected_spend", accounts.totals["spend"])
 
-    # These are worked out when they are asked for, since a short run would notice the rest.
+    # These are worked out when first asked for, since together they are a tenth of a short run.
 
     @cached_property
     def value(self) -> Floats:

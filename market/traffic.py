@@ -1,6 +1,6 @@
 """One seed's auctions, in blocks that can be read as often as needed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -47,6 +47,11 @@ class Traffic:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Its readers cannot be pickled, but they can be made again."""
         return Traffic, (self.market, self.seed, self.campaigns, self.split)
+
+    @property
+    def arms(self) -> Sequence["Market"]:
+        """The market of each arm. Only an experiment has more than one."""
+        return self.split.arms if self.split else [self.market]
 
     @property
     def has_no_zeros(self) -> bool:

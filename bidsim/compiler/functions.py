@@ -57,10 +57,10 @@ def summing_kernel(function: Callable[P, R]) -> Kernel[P, R]:
     return Kernel(function, fastmath=("reassoc", "contract", "nsz"))
 
 
-def borrowing_kernel(function: Callable[P, R]) -> Kernel[P, R]:
+def borrowing_kernel(function: Callable[P, R], **options: Any) -> Kernel[P, R]:
     """Like `kernel`, for one that makes no array. It does not count its references to those that
     it is given, which can take longer than its work where a loop passes them to a helper."""
-    return Kernel(function, _nrt=False)
+    return Kernel(function, **options, _nrt=False)
 
 
 def compile_function(function: Callable[..., Any], **options: Any) -> Any:

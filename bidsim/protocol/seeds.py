@@ -39,4 +39,4 @@ def sequence(seed: int, stream: Stream, *key: int) -> np.random.SeedSequence:
 
 
 def generator(seed: int, stream: Stream, *key: int) -> np.random.Generator:
-    return np.random.Generator(np.random.PCG64(sequence(seed, stream, *key)))
+    return np.random.default_rng(sequence(seed, stream, *key))

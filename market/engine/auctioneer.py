@@ -55,8 +55,7 @@ class Arm:
 
     @property
     def market(self) -> "Market":
-        split = self.traffic.split
-        return split.arms[self._number] if split else self.traffic.market
+        return self.traffic.arms[self._number]
 
     def install(self, mechanism: Mechanism) -> None:
         """Hold its auctions under a fresh copy of `mechanism`."""
@@ -99,7 +98,7 @@ class Arm:
         book.squash, book.boosted = mechanism.squash, levers.boosted
         book.signals_boosts = levers.signals_boosts
         has_click_rates = self.market.ctr is not None or self.market.pctr is not None
-        has_arms = self.traffic.split is not None and len(self.traffic.split.arms) > 1
+        has_arms = len(self.traffic.arms) > 1
         book.terms_vary = terms_vary = levers.vary or levers.boosted or has_click_rates or has_arms
         given_rates = self.market.ctr is not None and not isinstance(self.market.pctr, Learned)
         other_levers = set(mechanism.levers) - {"reserves by segment"}
@@ -144,8 +143,7 @@ class Auctioneer:
         count, layout = state.bidder_count, layout_of(state)
         state.terms, state.entries = laid_out(Terms, layout)(count), entry_table(layout)(count)
         fill(state.entries, bidder=np.arange(count), pctr=1.0, pcvr=np.nan)
-        arms = len(traffic.split.arms) if traffic.split else 1
-        self.arms = [Arm(state, traffic, number) for number in range(arms)]
+        self.arms = [Arm(state, traffic, number) for number in range(len(traffic.arms))]
         self.install([arm.market.mechanism for arm in self.arms])
 
     @property

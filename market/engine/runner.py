@@ -56,7 +56,7 @@ class Engine:
         state.times = np.empty(0) if timeline.times is None else timeline.times
         self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
 
-        self._split, arms = traffic.split, traffic.split.arms if traffic.split else [market]
+        self._split = traffic.split
         delay, billing_delay, conversion_delay = map(
             timeline.length_of, (market.delay, market.billing_delay, market.conversion_delay)
         )
@@ -76,7 +76,7 @@ class Engine:
             state.bills.rows, state.reports.rows = Pending(), Pending()
             state.bills.active, state.bills.delay = billing_delay > 0, billing_delay
             state.reports.delay = max(state.log.delay, conversion_delay)
-            learns_cvr = any(isinstance(arm.pcvr, Learned) for arm in arms)
+            learns_cvr = any(isinstance(arm.pcvr, Learned) for arm in traffic.arms)
             state.reports.active = self.participants.wants_reports or learns_cvr
         if self._split:
             self._group_auctions = np.zeros(len(self._split.arm_of_group))

@@ -5,7 +5,7 @@ from typing import ParamSpec, TypeVar
 
 import numpy as np
 
-from bidsim.compiler.functions import Kernel, summing_kernel
+from bidsim.compiler.functions import Kernel, borrowing_kernel, summing_kernel
 from bidsim.compiler.vectors import prefetch
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
 from bidsim.market.metrics.optimum.ranking import rank_bids
@@ -19,11 +19,8 @@ MARKS = 32  # `keep_bids` reads so many bids at a time, and so past the last
 
 
 def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
-    """A `summing_kernel` that cannot allocate arrays.
-
-    So it need not count references to them, which costs more than an auction does.
-    """
-    return Kernel(function, **summing_kernel(function).options, _nrt=False)
+    """A `borrowing_kernel` that may reorder its sums, as a `summing_kernel` does."""
+    return borrowing_kernel(function, **summing_kernel(function).options)
 
 
 def fill_bids(block: FlatBlock, t: int, multipliers: Floats, bids: Floats) -> int:
