@@ -7,6 +7,7 @@ import numpy as np
 
 from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
+from bidsim.market.metrics.regret.afforded import best_afforded
 from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
@@ -103,14 +104,18 @@ def _search(
             if is_loose and (done > work // 4 or not _is_near(multipliers, low, high)):
                 enough = math.inf
             if _gap(bounds, best, rounding) > enough:
-                utility, value, keeps_target = replay(slots, budgets, caps, low, high, shorter)
+                utility, value, keeps, afforded = replay(slots, budgets, caps, low, high, shorter)
                 done += len(slots.table) + _WORK_OF_A_RANGE
                 bounds = _Pair(
-                    utility if low <= 1 else 0.0, value if keeps_target or not has_target else 0.0
+                    utility if low <= 1 else 0.0, value if keeps or not has_target else 0.0
                 )
                 if low == high:
                     best, multipliers = _improved(best, multipliers, bounds, low)
                     continue
+                if afforded and high <= 1 and utility > best.utility:
+                    found, at, utility = best_afforded(room, shorter.starts[-1], low, high)
+                    best, multipliers = _improved(best, multipliers, _Pair(found, 0.0), at)
+                    bounds = _Pair(utility, bounds.value)
             if _gap(bounds, best, rounding) <= enough:
                 settled = _Pair(max(settled[0], bounds[0]), max(settled[1], bounds[1]))
                 continue

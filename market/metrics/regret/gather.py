@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.vectors import prefetch
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
 
@@ -82,6 +83,7 @@ def append_row(store: Store, i: int, row: Floats) -> None:
         pages[page, start] = mask
     chains[i, _CELL] = cell
     chains[i, COUNT] += 1
+    prefetch(pages, np.int64(page) * pages.shape[1] + np.int64(cell) + 8)  # for her next row
 
 
 def read_rows(store: Store, i: int, rows: Floats) -> None:
@@ -91,6 +93,7 @@ def read_rows(store: Store, i: int, rows: Floats) -> None:
     for before in range(np.uint64(len(rows) - 1)):
         if np.int64(cell) + _longest(width) > pages.shape[1]:
             page, cell = np.uint64(store.links[page]), np.uint64(0)
+        prefetch(pages, store.links[page] * pages.shape[1] + np.int64(cell))
         for first in range(0, width, _MASKED):
             mask, cell = np.int64(pages[page, cell]), cell + np.uint64(1)
             for column in range(np.uint64(first), np.uint64(min(first + _MASKED, width))):

@@ -129,7 +129,7 @@ def _estimate(
     table: Floats, start: int, stop: int, money: float
 ) -> tuple[float, float, float, int]:
     """The multiplier that spends `money`, its value, the error of its μ, and where to cut."""
-    multiplier, share, value, _, _ = _purchase(table, money, 0.5)
+    multiplier, share, value, _, _ = _purchase(table, money, 1.0)
     cut, noise = _change(*_payments(table, multiplier, share), start, stop)
     if start < cut < stop:
         return multiplier, value, math.inf, cut

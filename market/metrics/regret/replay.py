@@ -46,26 +46,30 @@ class _Bounds(NamedTuple):
 
 def replay(
     slots: Slots, budgets: Floats, caps: bool, low: float, high: float, shorter: Slots
-) -> tuple[float, float, bool]:
-    """Bounds on the utility and the value of the multipliers from `low` to `high`, and whether one
-    of them may keep her ROI target in every period. `shorter` needs a row more for each period."""
+) -> tuple[float, float, bool, bool]:
+    """Bounds on the utility and the value of the multipliers from `low` to `high`, whether one of
+    them may keep her ROI target in every period, and whether all can afford all of `shorter`.
+
+    `shorter` needs a row more for each period.
+    """
     table, room = slots.table, shorter.table
     utility = value = 0.0
-    keeps_target, spread = True, 1.0 if caps else low / high
+    keeps_target, afforded, spread = True, True, 1.0 if caps else low / high
     count = np.uint64(0)
     for period, budget in enumerate(budgets):
         row, stop = np.uint64(slots.starts[period]), np.uint64(slots.starts[period + 1])
-        row, count, bounds = _afford(table, row, stop, budget, low, high, spread, room, count)
-        row, count, bounds = _run_apart(table, row, stop, low, high, spread, bounds, room, count)
+        row, free, bounds = _afford(table, row, stop, budget, low, high, spread, room, count)
+        row, count, bounds = _run_apart(table, row, stop, low, high, spread, bounds, room, free)
         count, bounds = _run_short(table, row, stop, budget, caps, low, high, bounds, room, count)
         shorter.starts[period + 1] = count
+        afforded &= count == free
         gained = bounds.utility
         if budget < math.inf:  # the same from the least that she spends, which can be tighter
             spent = budget - bounds.most / spread
             gained = _min(gained, bounds.value - spent + 2 * budget_epsilon(budget))
         utility, value = utility + gained, value + bounds.value
         keeps_target &= gained + ROI_TOLERANCE * bounds.value >= 0
-    return utility, value, keeps_target
+    return utility, value, keeps_target, afforded
 
 
 def _afford(

@@ -118,6 +118,17 @@ def test_long_histories_agree_with_a_plain_replay(mechanism, seed):
     terms[5] = terms[1] | terms[2]
     bidders = [FixedMultiplier(*rng.uniform([2, 0.05], [30, 0.2]), **each) for each in terms]
     run = bidsim.Market(bidders, mechanism, rng.lognormal(0, 1, (300, 8)), period=150).run()
+    check_against_plain_replay(run)
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS[2:], ids=repr)
+def test_budgets_that_cannot_bind_agree_with_a_plain_replay(mechanism):
+    bidders = [FixedMultiplier(1e4, 0.3 + i / 8, max_bid=0.8 if i % 2 else None) for i in range(4)]
+    values = np.random.default_rng(2).lognormal(0, 1, (300, 4))
+    check_against_plain_replay(bidsim.Market(bidders, mechanism, values, period=150).run())
+
+
+def check_against_plain_replay(run):
     audit = run.audit()
     for history in histories(run):
         row = audit.iloc[history.index]
