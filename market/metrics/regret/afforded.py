@@ -24,7 +24,7 @@ def best_afforded(table: Floats, rows: int, low: float, high: float) -> tuple[fl
     last, before = np.zeros(len(bins), np.int64), np.zeros(rows, np.int64)  # chain each bin's rows
     for row in range(rows):
         ratio, slope = table[row, RATIO], table[row, SLOPE]
-        k, net = np.uint64((ratio - low) * per_ratio), table[row, GAIN] - table[row, BASE]
+        k, net = int((ratio - low) * per_ratio), table[row, GAIN] - table[row, BASE]
         bins[k, _TOP] = max(bins[k, _TOP], ratio)
         bins[k, _NET] += net
         bins[k, _SLOPE] += slope
