@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bidsim.mechanisms.samples.highest import expected_highest
 from bidsim.mechanisms.samples.known import as_marginals
-from bidsim.mechanisms.samples.marginals import Discrete, Marginal, integral, numbers
+from bidsim.mechanisms.samples.marginals import Discrete, Marginal, numbers
 from bidsim.protocol.plugin import Floats
 
 
@@ -47,20 +48,13 @@ def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) ->
     order = [i for i in np.argsort(-indices, kind="stable") if indices[i] > 0]
     if not order:
         return 0.0
-    boxes = [marginals[i] for i in order]
-    opened = _chances_of_opening(boxes, indices[order])
-
-    def gain(x: Floats) -> Floats:
-        """The chance that some box is opened and lifts the best prize from x or less past x."""
-        total, best_at_most = np.zeros_like(x), np.ones_like(x)
-        for marginal, chance in zip(boxes, opened, strict=True):
-            above = marginal.above(x)
-            total += np.minimum(best_at_most, chance) * above
-            best_at_most *= 1 - above
-        return total
-
-    cuts = indices[order][np.isfinite(indices[order])]
-    return integral(gain, boxes, cuts=cuts) - float(opened @ costs[order])
+    boxes, indices = [marginals[i] for i in order], indices[order]
+    # Once a prize passes its index, no later box is opened. So the best prize is the best of them
+    # all capped at their indices, plus what the last one opened has beyond its index.
+    pairs = zip(boxes, indices.tolist(), strict=True)
+    beyond = np.array([box.excess(index) if index < np.inf else 0.0 for box, index in pairs])
+    opened = _chances_of_opening(boxes, indices)
+    return expected_highest(boxes, indices) + float(opened @ (beyond - costs[order]))
 
 
 def _chances_of_opening(boxes: Sequence[Marginal], indices: Floats) -> Floats:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bidsim.mechanisms.samples.highest import log_at_most, logs_and_odds
 from bidsim.mechanisms.samples.ironing import VirtualValueTable
-from bidsim.mechanisms.samples.marginals import Discrete, Marginal, integral, unit_quadrature
-from bidsim.protocol.plugin import Floats
-
-_NEVER = 1e-300  # stands for a chance of zero, so that its logarithm can be taken out of a sum
+from bidsim.mechanisms.samples.marginals import Marginal, integral, unit_quadrature
+from bidsim.protocol.plugin import Floats, Ints
 
 
 def myerson_revenue(
@@ -21,68 +20,63 @@ def myerson_revenue(
 ) -> float:
     """Σ over bidders and steps of P(her price is that step's) × the price × P(she can pay it).
 
-    Her price depends on her rivals alone. It is at most a step's if that step beats them all. Under
-    random ties, let her priority be uniform on [0, 1]: the chance of that is then a polynomial in
-    her priority, whose mean quadrature gives exactly.
+    Her price depends on her rivals alone. It is at most a step's if that step beats them all, and
+    the chance of that is a running product down everyone's steps in order of virtual value.
     """
-    everyone = np.concatenate([table.virtual_values for table in tables])
-    levels, sharing = np.unique(everyone, return_counts=True)
     # Under random ties, the first of some bidders who are alike stands for them all.
     firsts: dict[object, int] = {}
     kinds = enumerate(zip(map(id, tables), truth, reserves, strict=True))
     copies = Counter(firsts.setdefault(kind, i) if random_ties else i for i, kind in kinds)
-    prices = {i: np.maximum(tables[i].prices, reserves[i]) for i in copies}
-    tails = {i: np.append(truth[i].tail(prices[i]), 0.0) for i in copies}
-    priorities, weights = unit_quadrature(math.ceil(sharing.max(initial=1) / 2))
-
-    def beaten(i: int, wins_tie: Floats) -> Floats:
-        """By chance of winning a tie, and by level: log P(that level beats bidder i)."""
-        steps = tables[i].virtual_values
-        reaches = tails[i][steps.searchsorted(levels)]
-        exceeds = tails[i][steps.searchsorted(levels, "right")]
-        chances: Floats = 1 - reaches + wins_tie[:, None] * (reaches - exceeds)
-        return np.log(np.maximum(chances, _NEVER))
-
-    # Under ties="first" a bidder wins her ties with later bidders and loses those with earlier.
-    later, earlier = (priorities, priorities) if random_ties else (np.ones(1), np.zeros(1))
-    weights = weights if random_ties else np.ones(1)
-    rivals = sum(count * beaten(i, later) for i, count in copies.items())
-    revenue = 0.0
+    steps = []
     for i, count in copies.items():
-        others = rivals - beaten(i, later)
-        wins = weights @ np.exp(others[:, levels.searchsorted(tables[i].virtual_values)])
-        earned = np.append(prices[i] * tails[i][:-1], 0.0)
-        revenue += count * wins @ (earned[:-1] - earned[1:])  # summed by parts
-        rivals = rivals if random_ties else others + beaten(i, earlier)
-    return float(revenue)
+        prices = np.maximum(tables[i].prices, reserves[i])
+        tails = np.append(truth[i].tail(prices), 0.0)
+        earned = np.append(prices * tails[:-1], 0.0)
+        gains = earned[:-1] - earned[1:]  # summed by parts
+        steps.append(
+            [tables[i].virtual_values, np.full(len(prices), count), gains, tails[:-1], tails[1:]]
+        )
+    columns = np.concatenate(steps, axis=1)
+    levels, counts, gains, reaches, exceeds = columns[:, np.argsort(-columns[0], kind="stable")]
+    at_most = log_at_most(exceeds)
+    under = log_at_most(reaches) - at_most  # that she is under this step, if she is not above it
+    none_before = np.append(0.0, (counts * under).cumsum())[:-1]
+    if random_ties:
+        first, level = np.unique(-levels, return_index=True, return_inverse=True)[1:]
+        wins = np.exp(none_before[first[level]] - at_most) * _tie_chances(level, counts, under)
+    else:  # the sort has left those who tie in the order in which they win
+        wins = np.exp(none_before - at_most)
+    return float((counts * gains * wins).sum())
+
+
+def _tie_chances(level: Ints, counts: Floats, under: Floats) -> Floats:
+    """For each step, the chance that no rival both ties at its level and has the higher priority.
+
+    If a share s of priorities is above hers, it is Π (1 − s × P(that rival ties)), whose mean over
+    s quadrature gives to within rounding.
+    """
+    sharing, chances = np.bincount(level, counts)[level], np.ones(len(level))
+    tied = np.flatnonzero(sharing > 1)
+    level, counts, ties = level[tied], counts[tied], -np.expm1(under[tied])
+    # Where 40 rivals are expected to come before her, she has no chance left.
+    span = 40 / np.maximum(np.bincount(level, counts * ties)[level], 40)
+    nodes, weights = unit_quadrature(min(math.ceil(sharing.max(initial=1) / 2), 24))
+    chances[tied] = 0
+    for node, weight in zip(nodes, weights, strict=True):
+        logs = np.log1p(-node * span * ties)
+        chances[tied] += weight * span * np.exp(np.bincount(level, counts * logs)[level] - logs)
+    return chances
 
 
 def second_price_revenue(reserves: Floats, truth: Sequence[Marginal]) -> float:
     """∫ P(the price is above x) dx, where bids under their bidders' reserves are dropped."""
-    bidders = list(zip(truth, reserves.tolist(), strict=True))
-    return integral(lambda x: _chances(bidders, x)[2], truth, cuts=reserves)
 
+    def above(x: Floats) -> Floats:
+        """Some bid is above x, and not just one whose reserve is at most x."""
+        logs, odds = logs_and_odds(truth, reserves, x)
+        return np.asarray(-np.expm1(logs) - np.exp(logs) * odds)
 
-def _chances(bidders: list[tuple[Marginal, float]], x: Floats) -> Floats:
-    """That no bid is above x; that one is; and that the price is above x already, through a second
-    bid or through the only one's reserve. Each bidder is a distribution and a reserve."""
-    if len(bidders) == 1:
-        ((marginal, reserve),) = bidders
-        floored = x < reserve
-        above = np.where(floored, marginal.tail(reserve), marginal.above(x))
-        return np.array([1 - above, above * ~floored, above * floored])
-    halves = []
-    for half in bidders[: len(bidders) // 2], bidders[len(bidders) // 2 :]:
-        marginals, reserves = zip(*dict.fromkeys(half), strict=True)
-        if len(half) > 1 and all(isinstance(each, Discrete) for each in marginals):
-            # Their chances change only at their own points, which are fewer than everyone's.
-            own = np.unique(np.concatenate([[0], reserves, *(each.knots for each in marginals)]))
-            halves.append(_chances(half, own).take(own.searchsorted(x, "right") - 1, axis=1))
-        else:
-            halves.append(_chances(half, x))
-    (none, one, price), (none_too, one_too, price_too) = halves
-    price += (none + one) * price_too + one * one_too
-    return np.array([none * none_too, one * none_too + none * one_too, price])
+    return integral(above, truth, cuts=reserves)
 
 
 def posted_price_revenue(prices: Floats, truth: Sequence[Marginal]) -> float:

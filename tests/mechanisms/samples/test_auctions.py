@@ -231,6 +231,30 @@ def test_bidders_with_few_points_each_get_the_reserve_that_earns_most():
     assert learned.reserve == samples.flat[np.argmax(tried)] > 0
 
 
+@pytest.mark.parametrize("n", [15, 400])
+def test_many_bidders_who_are_alike_get_their_monopoly_price(n):
+    # Among 400 it would never bind, so the revenue cannot tell it from other reserves.
+    samples = stats.expon(scale=3).ppf(np.arange(1000) / 1000)
+    learned = LearnedReserve(np.tile(samples[:, None], n))
+    assert learned.reserve == pytest.approx(3, rel=0.03)  # the samples are a grid
+    below = np.arange(1, 1000) / 1000
+    second_above = 1 - below**n - n * below ** (n - 1) * (1 - below)
+    assert learned.revenue_per_click(learned.marginals, np.zeros(n)) == pytest.approx(
+        second_above @ np.diff(samples), rel=1e-12
+    )
+
+
+@pytest.mark.parametrize("ties", ["first", "random"])
+@pytest.mark.parametrize("n", [30, 3000])
+def test_myersons_revenue_is_the_highest_virtual_value_however_many_tie(n, ties):
+    # The virtual values are 2 − 3 × 0.001 / 0.999 and 5.
+    laws = [Discrete([2, 5], [0.999, 0.001]) for _ in range(n)]
+    expected = 5 - (3 + 3 / 999) * 0.999**n
+    assert Myerson(distributions=laws, ties=ties).predicted_revenue == pytest.approx(expected, 1e-9)
+    shared = Myerson(distributions=laws[0], count=n, ties=ties)
+    assert shared.predicted_revenue == pytest.approx(expected, 1e-9)
+
+
 def test_a_given_reserve_is_a_floor_that_copies_do_not_raise():
     learned = LearnedReserve([[5, 5]], reserve=2)
     assert learned.reserve == 5

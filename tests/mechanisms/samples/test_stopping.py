@@ -42,6 +42,14 @@ def test_uniform_prizes(n, value):
     assert prophet_value(prizes) == pytest.approx(n / (n + 1), rel=1e-12)
 
 
+def test_the_highest_of_many_different_prizes():
+    # The highest of Fréchet variables is one too, and its scale is their p-norm.
+    scales = np.linspace(1, 2, 20)
+    prizes = [stats.invweibull(3, scale=scale) for scale in scales]
+    expected = np.linalg.norm(scales, 3) * math.gamma(2 / 3)
+    assert prophet_value(prizes) == pytest.approx(expected, rel=1e-9)
+
+
 def test_single_threshold_on_two_uniform_prizes():
     assert single_threshold([UNIFORM] * 2) == pytest.approx(1 / 3)
     assert stopping_value(1 / 3, [UNIFORM] * 2) == pytest.approx(16 / 27, rel=1e-12)
