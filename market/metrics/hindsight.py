@@ -1,5 +1,6 @@
 """The market that a run met, as the offline optimum sees it."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,13 +10,23 @@ import numpy as np
 
 from bidsim.market.metrics.optimum import Optimum, solve_each, submodular
 from bidsim.market.metrics.optimum.bracket import total
+from bidsim.market.metrics.optimum.fractional.auctions import (
+    THINNING,
+    AuctionStream,
+    LongStream,
+    one_of_each,
+)
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import Block, Grid, column_stats, csr, scaled
+from bidsim.market.values.recorded import Recorded
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
+
+_ALL = np.array([[0, 2**62]])  # one run with every round in it
+_FEWEST_RUNS = 62  # with fewer, the values can be held in memory, or come in too few chunks
 
 
 class BudgetGroup(NamedTuple):
@@ -64,16 +75,21 @@ class Hindsight:
             if max(first, start) < min(end, stop):
                 yield max(first, start), min(end, stop), np.array(rates)
 
-    def _auctions(self, period: int) -> Iterator[tuple[Block, Floats]]:
+    def _auctions(self, period: int, runs: Ints = _ALL) -> Iterator[tuple[Block, Floats]]:
         for start, stop, rates in self.intervals(period):
-            for _, block in self.traffic.target_blocks(start, stop, False):
-                yield block, rates
+            inside = runs[(runs[:, 0] < stop) & (start < runs[:, 1])]
+            for first, end in inside.clip(start, stop).tolist():
+                for _, block in self.traffic.target_blocks(first, end, False):
+                    yield block, rates
 
-    def blocks(self, period: int) -> Iterator[tuple[Grid, Floats]]:
-        """A period's values in liquid terms, quality × value / ROI target, with click rates."""
+    def blocks(self, period: int, runs: Ints = _ALL) -> Iterator[tuple[Grid, Floats]]:
+        """A period's values in liquid terms, quality × value / ROI target, with click rates.
+
+        `runs` keeps to some rounds: each row has a first one and the one after the last.
+        """
         weights = self.traffic.campaigns.qualities / self.traffic.campaigns.roi_targets
         plain = (weights == 1).all()
-        for block, rates in self._auctions(period):
+        for block, rates in self._auctions(period, runs):
             yield block.values if plain else scaled(block.values, weights), rates
 
     def groups(self) -> list[BudgetGroup]:
@@ -88,11 +104,27 @@ class Hindsight:
         budgets[columns] = self.budgets
         return [BudgetGroup(range(periods), budgets, columns)]
 
-    def group_blocks(self, group: BudgetGroup) -> Iterator[tuple[Grid, Floats]]:
+    def group_blocks(self, group: BudgetGroup, runs: Ints = _ALL) -> Iterator[tuple[Grid, Floats]]:
         """The `blocks` of a group's periods, with a column for each of its budgets."""
         for period in group.periods:
-            for values, rates in self.blocks(period):
+            for values, rates in self.blocks(period, runs):
                 yield group.by_budget(values, period), rates
+
+    def stream(self, group: BudgetGroup) -> AuctionStream:
+        """The `group_blocks`, for the solver. If many must be drawn, its sample is drawn apart."""
+        blocks, source = partial(self.group_blocks, group), self.market.source
+        start, stop = self.traffic.campaigns.bounds[[group.periods.start, group.periods.stop]]
+        rounds = int(stop - start)
+        # The sample is so many runs of rounds, which keeps their coarseness under its noise.
+        runs = int(math.sqrt(rounds * self.market.width / 2048))
+        runs = min(runs, rounds // (2 * THINNING * source.chunk))
+        if runs < _FEWEST_RUNS or (isinstance(source, Recorded) and not source.resample):
+            return AuctionStream.of(blocks)
+        edges = start + (one_of_each(np.arange(runs))[:, None] + [0, 1]) * rounds // (
+            THINNING * runs
+        )
+        slots = max(len(rates) for p in group.periods for _, _, rates in self.intervals(p))
+        return LongStream(blocks, partial(blocks, edges), rounds, slots)
 
     def optimum(self, tolerance: float = 1e-6, reached: Floats | None = None) -> Optimum:
         """With several periods, its multipliers are periods × bidders.
@@ -111,9 +143,7 @@ class Hindsight:
             known = np.zeros(len(self.budgets)) if reached is None else reached
             return total([self._submodular(*each, tolerance) for each in enumerate(known.tolist())])
         groups = self.groups()
-        best = total(
-            solve_each([(partial(self.group_blocks, g), g.budgets) for g in groups], tolerance)
-        )
+        best = total(solve_each(((self.stream(g), g.budgets) for g in groups), tolerance))
         columns = groups[0].columns
         return best if columns is None else replace(best, multipliers=best.multipliers[columns])
 

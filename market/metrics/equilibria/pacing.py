@@ -4,9 +4,8 @@ Each bidder bids a fixed share of her value, auctions are divisible among the to
 hold, and whoever has budget left bids her full value.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -17,7 +16,7 @@ from bidsim.market.metrics.equilibria.second_price import Equilibria
 from bidsim.market.metrics.equilibria.settling import window
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import solve_first_price
-from bidsim.market.values.base import Grid
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
@@ -72,7 +71,7 @@ def pacing_equilibrium(
     _check(mechanism, select, ("best", "worst"), by)
     grid, limits, rates = checked(values, budgets, mechanism.click_rates)
     if mechanism.declares("first_price"):
-        return _first_price(lambda: [(grid, rates)], limits)
+        return _first_price(AuctionStream.of(lambda: [(grid, rates)]), limits)
     return Equilibrium(*Equilibria([(grid, rates)], limits).extreme(by, select == "best", seconds))
 
 
@@ -100,14 +99,14 @@ def equilibrium_of_run(
     if not -periods <= period < periods:
         raise InputError(f"there is no period {period}; the run has {periods}, from 0")
     period %= periods
-    blocks, budgets = partial(hindsight.blocks, period), hindsight.budgets[period]
+    blocks, budgets = hindsight.blocks(period), hindsight.budgets[period]
     if market.mechanism.declares("first_price"):
-        found = _first_price(blocks, budgets)
+        found = _first_price(hindsight.stream(hindsight.groups()[period]), budgets)
     elif select == "nearest":
-        every = Equilibria(blocks(), budgets)
+        every = Equilibria(blocks, budgets)
         found = Equilibrium(*every.nearest(_gaps(run, period, np.zeros(len(budgets))), seconds))
     else:
-        found = Equilibrium(*Equilibria(blocks(), budgets).extreme(by, select == "best", seconds))
+        found = Equilibrium(*Equilibria(blocks, budgets).extreme(by, select == "best", seconds))
     return replace(found, distances=_gaps(run, period, found.multipliers))
 
 
@@ -125,16 +124,10 @@ def _check(mechanism: Mechanism, select: str, choices: Sequence[str], by: str) -
         raise InputError(unknown("measure", by, ["revenue", "liquid_welfare"]))
 
 
-def _first_price(
-    blocks: Callable[[], Iterable[tuple[Grid, Floats]]], budgets: Floats
-) -> Equilibrium:
-    def one_slot() -> Iterable[tuple[Grid, Floats]]:
-        for values, rates in blocks():
-            if len(rates) > 1:
-                raise InputError("a pacing equilibrium is defined for one slot only")
-            yield values, rates
-
-    found = solve_first_price(one_slot, budgets)
+def _first_price(auctions: AuctionStream, budgets: Floats) -> Equilibrium:
+    if auctions.slots > 1:
+        raise InputError("a pacing equilibrium is defined for one slot only")
+    found = solve_first_price(auctions, budgets)
     if found.error > 1e-4:
         raise InputError(f"the equilibrium's conditions could be met only to {found.error:.1e}")
     # One who paces has more value than budget, and anyone else pays all of her value.

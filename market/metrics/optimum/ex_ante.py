@@ -18,7 +18,7 @@ from scipy import sparse
 
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import offline_optimum, solve, solve_each
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, flattened
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.traffic import Traffic
 from bidsim.market.values import Constant, Distribution, Recorded
@@ -176,14 +176,15 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
     lows, highs = np.zeros((2, _BATCHES))
     for group in hindsight.groups():
         budgets, pools = group.budgets, [partial(_pooled, batch, group) for batch in batches]
-        found = solve_each([(pool, budgets) for pool in pools[:_BATCHES]], _TOLERANCE)
+        alone = (batch[0].stream(group) for batch in batches)
+        streams = alone if copies == 1 else map(AuctionStream.of, pools)
+        found = solve_each(((next(streams), budgets) for _ in range(_BATCHES)), _TOLERANCE)
         lows += [best.lower for best in found]
         multipliers = np.mean([best.multipliers for best in found], axis=0)
         multipliers[np.isinf(budgets)] = 1
         highs += (1 - multipliers) @ np.where(np.isinf(budgets), 0, budgets)
         if multipliers.any():  # else every budget can be filled, and their sum is the bound
-            fresh = map(AuctionStream.of, pools[_BATCHES:])
-            highs += [total_price(auctions, multipliers) for auctions in fresh]
+            highs += [total_price(flattened(pool), multipliers) for pool in pools[_BATCHES:]]
     margin = _STUDENT / math.sqrt(_BATCHES)
     low, high = lows.mean() - margin * lows.std(ddof=1), highs.mean() + margin * highs.std(ddof=1)
     low, high = np.clip(sorted([low, high]), 0, hindsight.budgets.sum()).tolist()

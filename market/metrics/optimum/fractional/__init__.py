@@ -9,5 +9,5 @@ target + log_weight / multiplier, or less if her multiplier is 1, or more if it 
 
 `guessing` estimates the multipliers by `annealing` on samples, `screening` settles the auctions
 that the guess decides, `interior` shares out the rest, and `total_price` checks the result against
-every auction. `search` takes these steps in turn.
+every auction that it could decide otherwise. `search` takes these steps in turn.
 """

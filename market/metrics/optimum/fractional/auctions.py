@@ -77,14 +77,14 @@ class AuctionStream:
 
     @classmethod
     def of(cls, blocks: Blocks) -> "AuctionStream":
-        return cls(lambda: (flatten(values, rates, NO_WEIGHTS) for values, rates in blocks()))
+        return cls(functools.partial(flattened, blocks))
 
     def __iter__(self) -> Iterator[FlatBlock]:
         return iter(self._held if self._holds_all else self._replay())
 
     @functools.cached_property
     def sample(self) -> "AuctionStream":
-        """One auction from each run of `THINNING`, picked so as to miss no cycle in the data."""
+        """One auction from each run of `THINNING`."""
         return AuctionStream(lambda: self._thin(self))
 
     def _count(self, block: FlatBlock) -> FlatBlock:
@@ -96,11 +96,28 @@ class AuctionStream:
         first = 0
         for block in blocks:
             last = first + len(block.starts)
-            runs = np.arange(first // THINNING, last // THINNING + 1)
-            picks = THINNING * runs + (runs * runs * 2654435761 >> 28) % THINNING
+            picks = one_of_each(np.arange(first // THINNING, last // THINNING + 1))
             picked = block.take(picks[(first <= picks) & (picks < last)] - first)
             yield picked if self._holds_all else picked.packed()
             first = last
+
+
+class LongStream(AuctionStream):
+    """Auctions that are slow to read and too many to hold, with a sample that is read by itself."""
+
+    def __init__(self, blocks: Blocks, sample: Blocks, rounds: int, slots: int) -> None:
+        self._replay, self._holds_all = functools.partial(flattened, blocks), False
+        self.sample = AuctionStream.of(sample)
+        self.size, self.slots = (rounds, THINNING * self.sample.size[1]), slots
+
+
+def one_of_each(runs: Ints) -> Ints:
+    """A number from each of these runs of `THINNING`, picked so as to miss no cycle in the data."""
+    return THINNING * runs + (runs * runs * 2654435761 >> 28) % THINNING
+
+
+def flattened(blocks: Blocks) -> Iterator[FlatBlock]:
+    return (flatten(values, rates, NO_WEIGHTS) for values, rates in blocks())
 
 
 def flatten(values: Any, click_rates: Floats, weights: Floats) -> FlatBlock:

@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, Blocks
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
 from bidsim.market.metrics.optimum.fractional.interior import Point
-from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.search import trial_points
 from bidsim.protocol.plugin import Floats
 
@@ -30,9 +29,8 @@ class FirstPriceSolution:
     error: float
 
 
-def solve_first_price(blocks: Blocks, budgets: Floats) -> FirstPriceSolution:
+def solve_first_price(auctions: AuctionStream, budgets: Floats) -> FirstPriceSolution:
     """The equilibrium of valid one-slot auctions. A zero budget gets a multiplier of 0."""
-    auctions, budgets = AuctionStream.of(blocks), np.asarray(budgets, float)
     unlimited, funded = np.isinf(budgets), budgets > 0
 
     def error(point: Point, price: float) -> float:
@@ -46,8 +44,8 @@ def solve_first_price(blocks: Blocks, budgets: Floats) -> FirstPriceSolution:
 
     found = []
     target, log_weight = np.where(unlimited, np.inf, 0), np.where(unlimited, 0, budgets)
-    for point in trial_points(auctions, target, log_weight, suffices):
-        found.append((max(error(point, total_price(auctions, point.multipliers)), 0.0), point))
+    for point, price in trial_points(auctions, target, log_weight, suffices):
+        found.append((max(error(point, price(point.multipliers)), 0.0), point))
         if found[-1][0] <= _TOLERANCE:
             break
     least, best = min(found, key=lambda pair: pair[0])

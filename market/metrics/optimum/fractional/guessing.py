@@ -4,13 +4,14 @@ import numpy as np
 
 from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, TINY, Guess, Wants, anneal
 from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
-from bidsim.market.metrics.optimum.fractional.screening import sample_candidates, screen
+from bidsim.market.metrics.optimum.fractional.screening import Shortlist, sample_candidates, screen
 from bidsim.market.metrics.optimum.fractional.smoothing import Pools, share
 from bidsim.protocol.plugin import Floats
 
 _FEW_ROUNDS = 1_000  # annealed without a sample
 _FEW_VALUES = 200_000  # may be annealed without a shortlist
 _SHORTLISTS = 3
+_LEAST_MARGIN = 1e-5  # so that a shortlist covers a multiplier that only tends to 1
 
 
 class Guesser:
@@ -22,20 +23,20 @@ class Guesser:
 
     def __call__(
         self, auctions: AuctionStream, wants: Wants, capacity: int
-    ) -> tuple[Guess, AuctionStream, Floats]:
+    ) -> tuple[Guess, Shortlist]:
         """As `_from_sample`."""
         n, last = len(wants.target), self._last
         if last and np.array_equal(wants.target, self._target) and _wins_alike(auctions, last):
             warmer = min(20 / (last.pools + TINY), 8)  # for about 20 pools a bidder
             start = Guess(last.multipliers, np.full((2, n), 0.5), warmer * last.temperature)
-            found = anneal(auctions, wants, start, capacity, False), auctions, wants.settled
+            guess = anneal(auctions, wants, start, capacity, False)
+            shortlist = Shortlist.of_all(auctions, n)
         else:
-            found = _from_sample(auctions, wants, capacity, False)
-        guess, shortlist, _ = found
+            guess, shortlist = _from_sample(auctions, wants, capacity, False)
         # Where a sample gives a shortlist, that saves more.
-        is_useful = shortlist is auctions and auctions.size[0] > max(4 * n, _FEW_ROUNDS)
+        is_useful = shortlist.auctions is auctions and auctions.size[0] > max(4 * n, _FEW_ROUNDS)
         self._last, self._target = guess if is_useful else None, wants.target
-        return found
+        return guess, shortlist
 
 
 def _wins_alike(auctions: AuctionStream, guess: Guess) -> bool:
@@ -46,17 +47,17 @@ def _wins_alike(auctions: AuctionStream, guess: Guess) -> bool:
 
 def _from_sample(
     auctions: AuctionStream, wants: Wants, capacity: int, is_sample: bool
-) -> tuple[Guess, AuctionStream, Floats]:
-    """A guess, the auctions that it was improved on, and what is won in all the others.
+) -> tuple[Guess, Shortlist]:
+    """A guess, and the shortlist that it was improved on.
 
-    Those auctions are a *shortlist* of the contests that the sample's guess leaves open, if they
-    are few enough to repay listing them.
+    That holds the contests that the sample's guess leaves open, if they are few enough to repay
+    listing them, and else all the auctions.
     """
     n, (rounds, values) = len(wants.target), auctions.size
     shortlists = 0
     if rounds > _FEW_ROUNDS and (rounds > 4 * n or values > 500 * n):
         sampled = Wants(wants.target / THINNING, wants.log_weight / THINNING, wants.settled)
-        start, _, _ = _from_sample(auctions.sample, sampled, capacity, is_sample=True)
+        start, _ = _from_sample(auctions.sample, sampled, capacity, is_sample=True)
         start = start._replace(temperature=start.temperature / 2)
         # One pass may show that every budget can be filled, and then nothing else is compiled.
         brief = values <= _FEW_VALUES and (is_sample or start.multipliers.max() < NEAR_ZERO)
@@ -69,17 +70,17 @@ def _from_sample(
     for _ in range(shortlists):
         if sample_candidates(auctions, start.box, limit := min(values // 3, capacity)) >= limit:
             break
-        settled = np.zeros(n)
-        contests, read = next(screen(auctions, start.box, settled, min(values, capacity)))
+        settled, box = np.zeros(n), start._replace(margins=start.margins + _LEAST_MARGIN).box
+        contests, read = next(screen(auctions, box, settled, min(values, capacity)))
         if read is not None:
             break
         shortlist = contests.as_auctions(n)
         guess = anneal(shortlist, wants._replace(settled=settled), start, capacity, is_sample)
         wider = _margins_needed(start, guess)
         if guess.fills or (wider == start.margins).all():
-            return guess, shortlist, settled
+            return guess, Shortlist(shortlist, settled, box[0])
         start = start._replace(margins=wider)
-    return anneal(auctions, wants, start, capacity, is_sample), auctions, wants.settled
+    return anneal(auctions, wants, start, capacity, is_sample), Shortlist.of_all(auctions, n)
 
 
 def _margins_needed(start: Guess, guess: Guess) -> Floats:

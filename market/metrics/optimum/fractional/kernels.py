@@ -1,13 +1,13 @@
 """How the solver's loops are compiled, how they read one auction, and what it sells for."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import ParamSpec, TypeVar
 
 import numpy as np
 
 from bidsim.compiler.functions import Kernel, borrowing_kernel, summing_kernel
 from bidsim.compiler.vectors import prefetch
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
+from bidsim.market.metrics.optimum.fractional.auctions import FlatBlock, Indices
 from bidsim.market.metrics.optimum.ranking import rank_bids
 from bidsim.protocol.plugin import Floats
 
@@ -66,7 +66,7 @@ def keep_bids(
     return kept
 
 
-def total_price(auctions: AuctionStream, multipliers: Floats) -> float:
+def total_price(auctions: Iterable[FlatBlock], multipliers: Floats) -> float:
     """The sum over auctions and slots of click rate × the bid that takes the slot."""
     bids = np.empty(len(multipliers))
     return sum(_price(block, multipliers, bids, np.empty(len(block.drops))) for block in auctions)

@@ -24,6 +24,7 @@ from bidsim.market.metrics.optimum.fractional.kernels import (
     bare_kernel,
     fill_bids,
     keep_bids,
+    total_price,
 )
 from bidsim.market.metrics.optimum.ranking import rank_bids
 from bidsim.market.values.base import csr
@@ -48,6 +49,30 @@ class Contests(NamedTuple):
             for places in np.flatnonzero(np.bincount(self.places.astype(int)))
         ]
         return AuctionStream(lambda: blocks)
+
+
+class Shortlist(NamedTuple):
+    """Contests that stand for all the auctions, as long as the multipliers stay in a box."""
+
+    auctions: AuctionStream
+    settled: Floats  # what each bidder wins elsewhere
+    box: Floats
+
+    @classmethod
+    def of_all(cls, auctions: AuctionStream, bidders: int) -> "Shortlist":
+        return cls(auctions, np.zeros(bidders), np.array([[0.0], [np.inf]]))
+
+    def covers(self, multipliers: Floats) -> bool:
+        """Whether some multiple of them is in the box, and so has the same winners."""
+        with np.errstate(all="ignore"):
+            least, most = self.box / multipliers
+        return not np.fmax.reduce(least) > np.fmin.reduce(most)
+
+    def price(self, multipliers: Floats) -> float:
+        """The `total_price` of all the auctions, at multipliers that it `covers`."""
+        # Contests were merged where their values were proportional to 40 bits.
+        contested = total_price(self.auctions, multipliers) * (1 + 2.0**-40)
+        return float((multipliers * self.settled).sum()) + contested
 
 
 class _Scratch(NamedTuple):

@@ -12,7 +12,13 @@ from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, Guess,
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
 from bidsim.market.metrics.optimum.fractional.guessing import Guesser
 from bidsim.market.metrics.optimum.fractional.interior import Point, share_out
-from bidsim.market.metrics.optimum.fractional.screening import Contests, sample_candidates, screen
+from bidsim.market.metrics.optimum.fractional.kernels import total_price
+from bidsim.market.metrics.optimum.fractional.screening import (
+    Contests,
+    Shortlist,
+    sample_candidates,
+    screen,
+)
 from bidsim.protocol.plugin import Floats
 
 _FEW_CANDIDATES = 4_000  # solved without a guess
@@ -22,6 +28,7 @@ _WIDENINGS = 4
 _WIDEST = 20.0  # margin
 _ATTEMPTS = 10
 
+Price = Callable[[Floats], float]  # the `total_price` of all the auctions, at some multipliers
 _Batches = Iterator[tuple[Contests, int | None]]
 
 
@@ -31,7 +38,7 @@ def trial_points(
     log_weight: Floats,
     suffices: Callable[[Point], bool],
     guesser: Guesser | None = None,
-) -> Iterator[Point]:
+) -> Iterator[tuple[Point, Price]]:
     """Multipliers and allocations, for the caller to check against all the auctions.
 
     Each is the answer of `share_out` once some auctions are settled in advance, perhaps wrongly.
@@ -40,23 +47,30 @@ def trial_points(
     n, (rounds, values) = len(target), auctions.size
     capacity, won = _MANY_CANDIDATES + 1000 * n, np.zeros(n)
     anywhere = np.array([[np.isinf(target), target + log_weight > 0]], float)
+    shortlist = whole = Shortlist.of_all(auctions, n)
+
+    def price(multipliers: Floats) -> float:
+        if shortlist.auctions is not auctions and shortlist.covers(multipliers):
+            return shortlist.price(multipliers)
+        return total_price(auctions, multipliers)
+
     if values * auctions.slots <= _FEW_CANDIDATES:
         contests, _ = next(screen(auctions, anywhere, won, _FEW_CANDIDATES + 1))
-        yield share_out(contests, won, target, log_weight, None, suffices)
+        yield share_out(contests, won, target, log_weight, None, suffices), price
         if rounds > n:  # else its contests may have been too crowded to solve without a guess
             return
     elif _repeat(auctions, anywhere):
         contests, read = next(screen(auctions, anywhere, won, _FEW_REPEATED))
         if read is None:
-            yield share_out(contests, won, target, log_weight, None, suffices)
+            yield share_out(contests, won, target, log_weight, None, suffices), price
 
     wants = Wants(target, log_weight, np.zeros(n))
-    guess, shortlist, settled = (guesser or Guesser())(auctions, wants, capacity)
+    guess, shortlist = (guesser or Guesser())(auctions, wants, capacity)
     if guess.fills:
-        yield Point(np.zeros(n), guess.won)
-    wants = wants._replace(settled=settled)
-    guess, won, batches = _first_contests(shortlist, wants, guess, capacity)
-    boxes, rounds = guess.box, shortlist.size[0]
+        yield Point(np.zeros(n), guess.won), price
+    wants = wants._replace(settled=shortlist.settled)
+    guess, won, batches = _first_contests(shortlist.auctions, wants, guess, capacity)
+    boxes, rounds = guess.box, shortlist.auctions.size[0]
     for attempt in range(1, _ATTEMPTS + 1):
         overflowed = False
         for contests, read in batches:
@@ -66,16 +80,18 @@ def trial_points(
             goals = part * target, part * log_weight
             point = share_out(contests, won, *goals, guess.multipliers, suffices)
             won[:] = point.won
-        yield point
+        yield point, price
         if overflowed:
-            yield point._replace(multipliers=guess.multipliers)  # which has seen all the parts
+            yield point._replace(multipliers=guess.multipliers), price  # which has seen them all
             return
+        # The first retries keep to the shortlist, if the answer lies within it.
+        listed = shortlist if attempt < 3 and shortlist.covers(point.multipliers) else whole
         guess = _follow(auctions, boxes, guess, point.multipliers, capacity)
         if attempt > 4:
             guess = guess._replace(margins=np.minimum(2 * guess.margins, _WIDEST))
         boxes = anywhere if attempt == _ATTEMPTS - 1 else np.concatenate([boxes, guess.box])
-        won, rounds = np.zeros(n), auctions.size[0]
-        batches = screen(auctions, boxes, won, capacity)
+        won, rounds = listed.settled.copy(), listed.auctions.size[0]
+        batches = screen(listed.auctions, boxes, won, capacity)
 
 
 def _repeat(auctions: AuctionStream, anywhere: Floats) -> bool:

@@ -1,6 +1,8 @@
 """The optimum of liquid welfare, between an allocation's welfare and its multipliers' bound."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
+from itertools import starmap
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,6 @@ from bidsim.market.metrics.optimum.fractional.auctions import (
 )
 from bidsim.market.metrics.optimum.fractional.guessing import Guesser
 from bidsim.market.metrics.optimum.fractional.interior import Point
-from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.search import trial_points
 from bidsim.market.values.recorded import per_round
 from bidsim.protocol.plugin import Floats
@@ -46,16 +47,14 @@ def offline_optimum(
 
 def solve(blocks: Blocks, budgets: Floats, tolerance: float = 1e-6) -> Optimum:
     """As `offline_optimum`, for valid auctions that need not fit in memory."""
-    return solve_each([(blocks, budgets)], tolerance)[0]
+    return _bracket(AuctionStream.of(blocks), np.asarray(budgets, float), tolerance)
 
 
-def solve_each(problems: Iterable[tuple[Blocks, Floats]], tolerance: float = 1e-6) -> list[Optimum]:
+def solve_each(
+    problems: Iterable[tuple[AuctionStream, Floats]], tolerance: float = 1e-6
+) -> list[Optimum]:
     """As `solve`, for pairs of auctions and budgets. It is quicker where each is like the last."""
-    guesser = Guesser()
-    return [
-        _bracket(AuctionStream.of(blocks), np.asarray(budgets, float), tolerance, guesser)
-        for blocks, budgets in problems
-    ]
+    return list(starmap(partial(_bracket, tolerance=tolerance, guesser=Guesser()), problems))
 
 
 def _bracket(
@@ -79,14 +78,14 @@ def _bracket(
         return welfare(point) >= (1 - width / 2) * upper
 
     lower, upper, multipliers = 0.0, all_budgets, np.zeros(n)
-    for point in trial_points(auctions, budgets, np.zeros(n), suffices, guesser):
+    for point, price in trial_points(auctions, budgets, np.zeros(n), suffices, guesser):
         lower = max(lower, welfare(point))
         # Multipliers that are on their way to zero were not screened in their present proportions.
         falling = point.won > budgets * (1 + point.multipliers)
         trials = [point.multipliers * ~falling] if falling.any() else []
         for trial in [*trials, point.multipliers]:
             if lower < (1 - width) * upper:
-                found = bound(trial, total_price(auctions, trial))
+                found = bound(trial, price(trial))
                 if found < upper:
                     upper, multipliers = found, trial
         if lower >= (1 - width) * upper:

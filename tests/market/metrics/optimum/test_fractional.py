@@ -275,7 +275,7 @@ def test_a_period_starts_from_the_last_guess_only_if_it_is_alike(monkeypatch):
 
     monkeypatch.setattr(guessing, "_from_sample", counted)
     monkeypatch.setattr(guessing, "_SHORTLISTS", 0)
-    found = solve_each([(blocks.copy, limits) for blocks, limits in periods])
+    found = solve_each([(streams.AuctionStream.of(blocks.copy), limits) for blocks, limits in periods])
     for optimum, period in zip(found, periods, strict=True):
         assert_brackets(optimum, highs(*period))
     assert sum(sampled) == 3
@@ -383,7 +383,8 @@ def test_adx(data):
 
 
 def first_price(values, budgets):
-    return solve_first_price(lambda: [(np.array(values, float), ONE_SLOT)], np.array(budgets))
+    auctions = streams.AuctionStream.of(lambda: [(np.array(values, float), ONE_SLOT)])
+    return solve_first_price(auctions, np.array(budgets, float))
 
 
 def test_first_price_worked_cases():
