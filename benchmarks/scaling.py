@@ -1,10 +1,14 @@
 """Each value source and metric from Python, on one core, at one size and at a tenth of it.
 
 The market has 30 BG pacers at first price, with log-normal values and budgets, and 300,000 rounds,
-unless the row says otherwise. The last column is the growth in time for ten times the size.
+unless the row says otherwise. Memory is the most that the job has allocated at once, beside its
+input, by `tracemalloc`. The last column is the growth for ten times the size.
 """
 
+import sys
+import tracemalloc
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 from scipy import sparse, stats
@@ -14,7 +18,8 @@ from bidsim import Market, Poisson, RandomTargeting
 from bidsim.agents import BGPacing, Truthful
 from bidsim.agents.valuations import Concave
 from bidsim.market.values import Constant, LogNormal, Recorded
-from bidsim.mechanisms import GSP, FirstPrice, LearnedReserve
+from bidsim.mechanisms import GSP, FirstPrice, LearnedReserve, Myerson, PostedPrices
+from bidsim.mechanisms.samples import pandora_utility, product_empirical, weitzman_indices
 
 ROUNDS = 300_000
 Job = Callable[[], object]
@@ -66,9 +71,38 @@ def metric(name: str) -> Callable[[int], Job]:
     return lambda rounds: getattr(market(rounds).run(), name)
 
 
-def learned_reserve(rounds: int) -> Job:
-    samples = np.random.default_rng(7).lognormal(size=(5000, rounds // 3000))
-    return lambda: LearnedReserve(samples)
+def slack(rounds: int) -> Market:
+    """No allocation fills these budgets, so the optimum must find their multipliers."""
+    rates = np.random.default_rng(7).lognormal(0, 1, 30) / 3
+    return market(rounds).replace(bidders=[BGPacing(budget_per_round=rate) for rate in rates])
+
+
+def keywords(rounds: int) -> Market:
+    targeting = RandomTargeting(segments=rounds // 300, per_segment=10, skew=0.8)
+    rates = np.random.default_rng(7).lognormal(1.2, 1, rounds // 100) * 100 / rounds
+    pacers = [BGPacing(budget_per_round=rate) for rate in rates]
+    return Market(pacers, FirstPrice(), LogNormal(), rounds=rounds, targeting=targeting)
+
+
+def samples(rounds: int) -> np.ndarray:
+    return np.random.default_rng(7).lognormal(size=(5000, rounds // 300))
+
+
+def more_samples(rounds: int) -> np.ndarray:
+    return np.random.default_rng(7).lognormal(size=(rounds, 20))
+
+
+def learning(mechanism: Callable, data: Callable = samples, **options) -> Callable[[int], Job]:
+    return lambda rounds: partial(mechanism, data(rounds), **options)
+
+
+def revenue(mechanism: Callable, data: Callable = samples) -> Callable[[int], Job]:
+    return lambda rounds: partial(getattr, mechanism(data(rounds)), "predicted_revenue")
+
+
+def pandora(rounds: int) -> Job:
+    boxes = product_empirical(samples(rounds))
+    return partial(pandora_utility, weitzman_indices(boxes, 0.1), boxes, 0.1)
 
 
 PATHS: dict[str, Callable[[int], Job]] = {
@@ -88,11 +122,13 @@ PATHS: dict[str, Callable[[int], Job]] = {
     ),
     "Run and `auctions()`, full trace": lambda t: lambda: market(t).run(trace="full").auctions(),
     "Optimum": optimum(market),
+    "Optimum, budgets that cannot all be filled": optimum(slack),
     "Optimum, 3 slots": optimum(lambda t: market(t, mechanism=GSP([1, 0.6, 0.3]))),
     "Optimum, constant values": optimum(lambda t: market(t, values=Constant())),
     "Optimum, flights": optimum(flights),
     "Optimum, 168 periods": optimum(week),
     "Optimum, 3,000 targeted bidders": optimum(targeted),
+    "Optimum, 3,000 bidders on 1,000 uneven segments": optimum(keywords),
     "Optimum, concave valuations": optimum(concave),
     "Optimum, 100,000 bidders × 100 rounds": optimum(crowd),
     "`audit()`": metric("audit"),
@@ -100,18 +136,39 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "`equilibrium()`": metric("equilibrium"),
     "`ex_ante_optimum()`": metric("ex_ante_optimum"),
     "`settling()`": metric("settling"),
-    "`LearnedReserve`, 100 bidders × 5,000 samples": learned_reserve,
+    "`LearnedReserve`, 1,000 bidders × 5,000 samples": learning(LearnedReserve),
+    "`LearnedReserve`, 300,000 samples × 20 bidders": learning(LearnedReserve, more_samples),
+    "`LearnedReserve.predicted_revenue`, 1,000 bidders": revenue(LearnedReserve),
+    "`Myerson.predicted_revenue`, 1,000 bidders": revenue(Myerson),
+    "`Myerson.predicted_revenue`, 300,000 samples": revenue(Myerson, more_samples),
+    "`PostedPrices`, one price for 1,000 bidders": learning(PostedPrices, rule="single"),
+    "`pandora_utility`, 1,000 boxes": pandora,
 }
 
 
+def peak_megabytes(job: Job) -> float:
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e6
+
+
+def row(name: str) -> tuple[str, str, str, str]:
+    sizes = ROUNDS, ROUNDS // 10
+    times = [best_time(PATHS[name](rounds), 1) for rounds in sizes]
+    # A new job, since a market's third run may reuse the memory of its second.
+    peaks = [peak_megabytes(PATHS[name](rounds)) for rounds in sizes]
+    whole, tenth = (f"{time:.3f} s, {peak:.1f} MB" for time, peak in zip(times, peaks, strict=True))
+    growth = f"{times[0] / times[1]:.1f}× the time, {peaks[0] / peaks[1]:.1f}× the memory"
+    return name, whole, f"a tenth {tenth}", growth
+
+
 def measure() -> list[tuple[str, str, str, str]]:
-    rows = []
-    for name, prepare in PATHS.items():
-        tenth, whole = (best_time(prepare(rounds), 1) for rounds in (ROUNDS // 10, ROUNDS))
-        rows.append((name, f"{whole:.3f} s", f"a tenth {tenth:.3f} s", f"{whole / tenth:.1f}×"))
-    return rows
+    return list(map(row, PATHS))
 
 
 if __name__ == "__main__":
-    for row in measure():
-        print(*row, sep=" | ")
+    for name in PATHS:
+        if any(word in name for word in sys.argv[1:] or [""]):
+            print(*row(name), sep=" | ", flush=True)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, TINY, Guess, Wants, anneal
-from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream
+from bidsim.market.metrics.optimum.fractional.auctions import THINNING, AuctionStream, LongStream
 from bidsim.market.metrics.optimum.fractional.screening import Shortlist, sample_candidates, screen
 from bidsim.market.metrics.optimum.fractional.smoothing import Pools, share
 from bidsim.protocol.plugin import Floats
@@ -67,6 +67,8 @@ def _from_sample(
         highest = np.sign(wants.target + wants.log_weight)
         start = Guess(highest, np.zeros((2, n)), 8 * max(n / max(rounds, 1), 1 / 16))
 
+    if isinstance(auctions, LongStream):
+        start = _with_room_to_spare(auctions, start, min(values // 6, capacity // 2))
     for _ in range(shortlists):
         if sample_candidates(auctions, start.box, limit := min(values // 3, capacity)) >= limit:
             break
@@ -81,6 +83,17 @@ def _from_sample(
             return guess, Shortlist(shortlist, settled, box[0])
         start = start._replace(margins=wider)
     return anneal(auctions, wants, start, capacity, is_sample), Shortlist.of_all(auctions, n)
+
+
+def _with_room_to_spare(auctions: AuctionStream, guess: Guess, limit: int) -> Guess:
+    """The guess with wider margins, up to `limit` candidates, to spare a second slow reading."""
+    paced = (guess.multipliers > NEAR_ZERO) & (guess.multipliers < 1)
+    spare = guess.margins + (np.median(guess.margins[0, paced]) if paced.any() else 0)
+    for share_of_spare in (1, 0.5, 0.25) if paced.any() else ():
+        wider = guess._replace(margins=guess.margins + share_of_spare * spare)
+        if sample_candidates(auctions, wider.box, limit) < limit:
+            return wider
+    return guess
 
 
 def _margins_needed(start: Guess, guess: Guess) -> Floats:

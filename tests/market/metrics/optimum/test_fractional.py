@@ -12,11 +12,15 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from scipy.optimize import linprog
 
-from bidsim import offline_optimum
+from bidsim import Market, offline_optimum
+from bidsim.agents import BGPacing
+from bidsim.market.metrics import hindsight
 from bidsim.market.metrics.optimum import Optimum, solve, solve_each, solve_first_price
 from bidsim.market.metrics.optimum.fractional import auctions as streams
 from bidsim.market.metrics.optimum.fractional import guessing, interior, search, smoothing
-from bidsim.market.metrics.optimum.fractional.screening import screen
+from bidsim.market.metrics.optimum.fractional.screening import Shortlist, screen
+from bidsim.market.values import Uniform
+from bidsim.mechanisms import GSP
 from bidsim.protocol.errors import InputError
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -174,7 +178,9 @@ def test_the_number_of_blas_threads_changes_no_digit():
     script = """
 import numpy as np
 from scipy import sparse
-from bidsim import offline_optimum
+from bidsim import Market, offline_optimum
+from bidsim.agents import BGPacing
+from bidsim.market.metrics import hindsight
 
 rng = np.random.default_rng(0)
 for rounds, bidders, eligible in [(6000, 12_000, 5), (3000, 300, 30)]:
@@ -275,7 +281,9 @@ def test_a_period_starts_from_the_last_guess_only_if_it_is_alike(monkeypatch):
 
     monkeypatch.setattr(guessing, "_from_sample", counted)
     monkeypatch.setattr(guessing, "_SHORTLISTS", 0)
-    found = solve_each([(streams.AuctionStream.of(blocks.copy), limits) for blocks, limits in periods])
+    found = solve_each(
+        [(streams.AuctionStream.of(blocks.copy), limits) for blocks, limits in periods]
+    )
     for optimum, period in zip(found, periods, strict=True):
         assert_brackets(optimum, highs(*period))
     assert sum(sampled) == 3
@@ -319,6 +327,43 @@ def test_a_long_stream_is_read_a_few_times_whatever_its_blocks(monkeypatch):
 
     assert_brackets(solve(blocks, budgets), whole.upper, 1e-6)
     assert sum(reads) <= 3 * len(values)
+
+
+@pytest.mark.parametrize("kind", ["dense", "sparse", "few values", "flights"])
+def test_a_shortlist_prices_all_the_auctions_wherever_it_covers_the_multipliers(kind):
+    (values, _), rates = market(kind, 300, 6), np.array([1, 0.6, 0.3])
+    auctions, rng = streams.AuctionStream.of(lambda: [(values, rates)]), np.random.default_rng(0)
+    box, settled = np.outer([0.9, 1.1], np.linspace(0, 1, 6)), np.zeros(6)
+    contests, _ = next(screen(auctions, box[None], settled, 10**6))
+    shortlist = Shortlist(contests.as_auctions(6), settled, box)
+    for multipliers in 0.3 * rng.uniform(*box, (5, 6)):
+        assert shortlist.covers(multipliers)
+        truth = dual_bound(values, np.zeros(6), rates, multipliers)
+        assert shortlist.price(multipliers) == pytest.approx(truth, rel=1e-11)
+    for factors in [1, 1.1, 1, 0.85, 1, 1], [1, 0, 1, 1, 1, 1]:
+        assert not shortlist.covers(box.mean(axis=0) * factors)
+    assert not shortlist.covers(box.mean(axis=0) + 1e-9)  # the first is not zero
+
+
+@pytest.mark.parametrize("total", [False, True])
+def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypatch):
+    budgets, rates = np.geomspace(2000, 20_000, 5), [1, 0.5]
+    pacers = [
+        BGPacing(budget, flight_start=3000 * i, budget_type="total" if total else "daily")
+        for i, budget in enumerate(budgets)
+    ]
+    periods = {"period": 7000} if total else {}
+    run = Market(pacers, GSP(rates), Uniform(), rounds=60_000, **periods).run()
+    values = np.concatenate([block.values for _, block in run.hindsight.traffic.blocks(0, 60_000)])
+    monkeypatch.setattr(hindsight, "_FEWEST_RUNS", 10)
+    drawn, read = [], run.hindsight.traffic._read
+    run.hindsight.traffic._read = lambda start, stop: (
+        drawn.append(stop - start) or read(start, stop)
+    )
+    assert_brackets(run.optimum, offline_optimum(values, budgets, rates).upper, 1e-6)
+    bound = dual_bound(values, budgets, np.array(rates), run.optimum.multipliers.reshape(-1, 5)[0])
+    assert run.optimum.upper == pytest.approx(bound, rel=1e-10)
+    assert sum(drawn) == pytest.approx(60_000 * 17 / 16, abs=20)
 
 
 def test_more_ties_than_can_be_held_are_shared_out_in_parts(monkeypatch):
