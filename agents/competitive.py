@@ -70,9 +70,24 @@ class CompetitiveLearner(SelfTuning):
         if self.theory:
             self.score_arms(outcome)
             self.reprice(outcome.payment - outcome.planned)
-        else:
+        elif self._count_outcome(outcome):
+            self._respond_to(outcome)
+
+    def _learns_in_two_steps(self) -> bool:
+        return not self.theory and type(self).learn is CompetitiveLearner.learn
+
+    def _count_outcome(self, outcome: Outcome) -> bool:
+        self._count_plan(outcome)
+        return self._could_have_won(outcome) | self._step_is_due(outcome)
+
+    def _respond_to(self, outcome: Outcome) -> None:
+        if self._could_have_won(outcome):
             self.follow_leader(outcome)
-            self.pace(outcome)
+        if self._step_is_due(outcome):
+            self.take_step(outcome)
+
+    def _could_have_won(self, outcome: Outcome) -> bool:
+        return outcome.threshold <= outcome.value / self.target
 
     def idle(self, gap: Gap) -> None:
         if self.theory:
@@ -82,8 +97,6 @@ class CompetitiveLearner(SelfTuning):
 
     def follow_leader(self, outcome: Outcome) -> None:
         value = outcome.value / self.target
-        if outcome.threshold > value:
-            return
         if not outcome.won:  # she may have lost a tie, and then her own multiplier earns nothing
             value *= 1 - 1e-6
         for slot in range(outcome.slots):

@@ -1,7 +1,7 @@
 """The multiplier that would have earned the most utility so far, in constant time an auction.
 
-A table has a column for each of `MULTIPLIERS`. A slot is entered once, in the column of the least
-multiplier that wins it, so a multiplier's utility is a sum over the columns up to its own.
+A table has a row for each of `MULTIPLIERS`. A slot is entered once, in the row of the least
+multiplier that wins it, so a multiplier's utility is a sum over the rows up to its own.
 """
 
 import numpy as np
@@ -12,22 +12,23 @@ from bidsim.protocol.plugin import Floats
 
 # The odds λ / (1 − λ) run from 2^−12 to 2^10, so the multipliers are close together near 0, for
 # weak rivals, and near 1, for strong ones. They are the floats with three bits after the point,
-# which lets `_column` read a logarithm off the bits.
+# which lets `_row` read a logarithm off the bits.
 _SHIFT = 52 - 3
 _LOWEST, _HIGHEST = (np.array([2.0**-12, 2.0**10]).view(np.int64) >> _SHIFT).tolist()
 _ODDS = (np.arange(_LOWEST, _HIGHEST + 1) << _SHIFT).view(np.float64)
 MULTIPLIERS = np.append(_ODDS / (1 + _ODDS), 1.0)
 
-# The rows. Over the columns up to its own, a multiplier λ earns _UTILITY = _GAIN − _SLOPE × λ.
-_GAIN, _SLOPE, _UTILITY = range(3)
+# A row's two cells, side by side to share a cache line.
+# Over the rows up to its own, a multiplier λ earns _GAIN − _SLOPE × λ.
+_GAIN, _SLOPE = range(2)
 
 
 def empty_table() -> Floats:
-    return np.zeros((3, len(MULTIPLIERS)))
+    return np.zeros(2 * len(MULTIPLIERS))
 
 
-def _column(bid: float, value: float) -> int:
-    """The column of the least multiplier at which `value` reaches `bid`."""
+def _row(bid: float, value: float) -> int:
+    """The row of the least multiplier at which `value` reaches `bid`."""
     odds = bid / max(value * (1 + TOLERANCE) - bid, value * TOLERANCE)
     step = ((np.float64(odds).view(np.int64) - 1) >> _SHIFT) + 1
     return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
@@ -37,13 +38,13 @@ def enter(table: Floats, quote: Quote, value: float) -> None:
     """Credit a slot to the multipliers that would have won it, and no better one."""
     if quote.threshold <= value and quote.threshold < quote.ceiling:
         gain, slope = quote.clicks * (value - quote.base), quote.clicks * quote.share * value
-        column = _column(quote.threshold, value)
-        table[_GAIN, column] += gain
-        table[_SLOPE, column] += slope
+        row = _row(quote.threshold, value)
+        table[2 * row + _GAIN] += gain
+        table[2 * row + _SLOPE] += slope
         if quote.ceiling <= value:
-            column = _column(quote.ceiling, value)
-            table[_GAIN, column] -= gain
-            table[_SLOPE, column] -= slope
+            row = _row(quote.ceiling, value)
+            table[2 * row + _GAIN] -= gain
+            table[2 * row + _SLOPE] -= slope
 
 
 def near_best(table: Floats, margin: float) -> float:
@@ -52,28 +53,26 @@ def near_best(table: Floats, margin: float) -> float:
     The very best owes its lead partly to luck, and the middle does better on the next auctions.
     If 1 is among the best, or if the middle lies between two peaks, it is the highest best one.
     """
+    utilities = np.empty(len(MULTIPLIERS))
     best, most, gain, slope = 0, 0.0, 0.0, 0.0
-    for column in range(len(MULTIPLIERS)):
-        gain += table[_GAIN, column]
-        slope += table[_SLOPE, column]
-        table[_UTILITY, column] = utility = gain - slope * MULTIPLIERS[column]
+    for row in range(len(MULTIPLIERS)):
+        gain += table[2 * row + _GAIN]
+        slope += table[2 * row + _SLOPE]
+        utilities[row] = utility = gain - slope * MULTIPLIERS[row]
         if utility >= most:
-            best, most = column, utility
+            best, most = row, utility
     # What even the least multiplier earns is no matter of luck.
-    enough, weights, moment = most - margin * (most - table[_UTILITY, 0]), 0.0, 0.0
-    for column in range(len(MULTIPLIERS)):
-        weight = table[_UTILITY, column] - enough
-        if weight > 0:
-            weights += weight
-            moment += weight * column
+    enough, weights, moment = most - margin * (most - utilities[0]), 0.0, 0.0
+    for row in range(len(MULTIPLIERS)):
+        weight = max(utilities[row] - enough, 0.0)
+        weights += weight
+        moment += weight * row
     if best < len(MULTIPLIERS) - 1 and weights > 0:
         middle = int(moment / weights + 0.5)
-        best = middle if table[_UTILITY, middle] >= enough else best
+        best = middle if utilities[middle] >= enough else best
     return float(MULTIPLIERS[best])
 
 
 def discount(table: Floats, factor: float) -> None:
-    for column in range(len(MULTIPLIERS)):
-        table[_GAIN, column] *= factor
-    for column in range(len(MULTIPLIERS)):
-        table[_SLOPE, column] *= factor
+    for cell in range(2 * len(MULTIPLIERS)):
+        table[cell] *= factor

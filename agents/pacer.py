@@ -94,11 +94,22 @@ class Pacer(SelfTuning):
 
     def learn(self, outcome: Outcome) -> None:
         if self._tuning:
-            if self.pace(outcome):
-                self.follow_budget()
+            if self._count_outcome(outcome):
+                self._respond_to(outcome)
         else:
             planned = self.allowance if self.pace_remaining else outcome.planned
             self.update(outcome.payment - planned)
+
+    def _learns_in_two_steps(self) -> bool:
+        return self._tuning and type(self).learn is Pacer.learn
+
+    def _count_outcome(self, outcome: Outcome) -> bool:
+        self._count_plan(outcome)
+        return self._step_is_due(outcome)
+
+    def _respond_to(self, outcome: Outcome) -> None:
+        self.take_step(outcome)
+        self.follow_budget()
 
     def idle(self, gap: Gap) -> None:
         if self._tuning:

@@ -132,14 +132,20 @@ class SelfTuning(Bidder):
 
     def pace(self, outcome: Outcome) -> bool:
         """Count an auction, and update `affordable` if that is due. Returns whether it was."""
+        self._count_plan(outcome)
+        if unlikely(self._step_is_due(outcome)):
+            self.take_step(outcome)
+            return True
+        return False
+
+    def _count_plan(self, outcome: Outcome) -> None:
         self._pending_plan += outcome.planned
         if self._forecast_errs and outcome.round >= self._period_start:
             self._met += 1
             self._first_rounds_left = max(self._first_rounds_left, outcome.rounds_left)
-        if unlikely((outcome.payment > 0) | (self._pending_plan > self._due_plan)):
-            self.take_step(outcome)
-            return True
-        return False
+
+    def _step_is_due(self, outcome: Outcome) -> bool:
+        return (outcome.payment > 0) | (self._pending_plan > self._due_plan)
 
     def take_step(self, outcome: Outcome) -> None:
         """Update `affordable`, for this payment and the plan since her last step."""

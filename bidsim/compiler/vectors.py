@@ -210,6 +210,22 @@ def _items_from(_: Any, array: Any, start: Any) -> Any:
 items_from.native = _items_from  # type: ignore[attr-defined]
 
 
+def lowest_bit(bits: np.uint64) -> int:
+    """The place of the lowest bit that is set. There must be one."""
+    return (int(bits) & -int(bits)).bit_length() - 1
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _lowest_bit(_: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.true_bit)
+
+    return types.int64(types.uint64), generate
+
+
+lowest_bit.native = _lowest_bit  # type: ignore[attr-defined]
+
+
 def narrow_vectors(lanes: int) -> None:
     """Have the calling kernel use vectors of at most so many numbers, a constant.
 

@@ -174,6 +174,14 @@ class Bidder(Plugin):
         """Her `plan`, unless her rule calls for another."""
         return self.plan
 
+    def _learns_in_two_steps(self) -> bool:
+        """Whether `learn` only calls `_count_outcome` and, if that says so, `_respond_to`.
+
+        The engine then has a whole cohort count first, which vectorises if counting has no branch.
+        Her class must define `idle`, so that an outcome is the same when it is shown again.
+        """
+        return False
+
     def start(self, setting: Setting) -> None:
         """Set up her state."""
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bidsim.compiler.records import rows
-from bidsim.compiler.vectors import fold, items_from, narrow_vectors, prefetch, unlikely
+from bidsim.compiler.vectors import fold, items_from, lowest_bit, narrow_vectors, prefetch, unlikely
 from bidsim.market.engine.state import (
     NEVER,
     RENEW,
@@ -38,6 +38,7 @@ SCATTERED = False  # whether it is compiled for tables that are laid out by row
 LANES = 4
 EVEN_PLAN = OWN_PLAN = False
 IDLES = False
+TWO_STEPS = False  # see `Bidder._learns_in_two_steps`
 RANKS_ALONE = False  # whether the mechanism is built in, and sells one slot by rank alone
 FULL = WINNING_PRICE = OWN_PRICE = False
 
@@ -165,49 +166,67 @@ def bid(address: int) -> None:
     check_bids(faults)
 
 
+def _outcome(now: _Now, state: EngineState, k: int, account: Account) -> Outcome:
+    entry, quotes = now.entries[k], rows(now.quotes, k * now.slots, now.slots)
+    price = threshold = math.nan
+    if FULL:
+        threshold = quotes[now.slots - 1].threshold
+    if WINNING_PRICE:
+        price = entry.bid if entry.won else max(entry.bid, quotes.threshold)
+    if OWN_PRICE:
+        price = min(entry.bid, quotes.threshold) if entry.won else entry.bid
+    since = now.round
+    if not (IDLES or OWN_PLAN):  # then she is told here of the rounds that she missed
+        since, account.seen = min(account.seen, since), max(account.seen, since + 1)
+    return Outcome(
+        float(now.values[k]),
+        entry.bid,
+        entry.won,
+        entry.clicks,
+        entry.payment,
+        account.rate if OWN_PLAN else _planned(state, account, since, now.round + 1),
+        now.round,
+        now.segment,
+        price,
+        threshold,
+        now.slots if FULL else 0,
+        quotes if FULL else rows(now.no_quotes, 0, now.slots),
+        account.end_round - now.round,
+    )
+
+
 def _learn(
-    j: int, nothing: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
-) -> int:
+    j: int, due: np.uint64, start: int, everyone: bool, now: _Now, state: EngineState, bidders: Any
+) -> np.uint64:
+    """`due` has a bit for each bid from `start` on, which is set if its bidder must respond."""
     k, i, position = _find(now, j)
-    entry, value = now.entries[k], float(now.values[k])
-    if everyone or value > 0:
-        quotes, won = rows(now.quotes, k * now.slots, now.slots), entry.won
-        price = threshold = math.nan
-        if FULL:
-            threshold = quotes[now.slots - 1].threshold
-        if WINNING_PRICE:
-            price = entry.bid if won else max(entry.bid, quotes.threshold)
-        if OWN_PRICE:
-            price = min(entry.bid, quotes.threshold) if won else entry.bid
-        account, since = now.accounts[i], now.round
-        if not (IDLES or OWN_PLAN):  # then she is told here of the rounds that she missed
-            since, account.seen = min(account.seen, since), max(account.seen, since + 1)
-        outcome = Outcome(
-            value,
-            entry.bid,
-            won,
-            entry.clicks,
-            entry.payment,
-            account.rate if OWN_PLAN else _planned(state, account, since, now.round + 1),
-            now.round,
-            now.segment,
-            price,
-            threshold,
-            now.slots if FULL else 0,
-            quotes if FULL else rows(now.no_quotes, 0, now.slots),
-            account.end_round - now.round,
-        )
+    if everyone or now.values[k] > 0:
+        outcome = _outcome(now, state, k, now.accounts[i])
+        if TWO_STEPS:
+            return due | np.uint64(bidders[position]._count_outcome(outcome)) << np.uint64(
+                j - start
+            )
         bidders[position].learn(outcome)
-    return nothing
+    return due
 
 
 def learn(address: int) -> None:
     narrow_vectors(LANES)
     state, bidders = _open(address)
-    if VECTORISES and state.auction.first_gap == NEVER:
-        fold(_learn, state.call.first, state.call.last, 0, True, _now(state), state, bidders)
-    else:
-        fold(_learn, state.call.first, state.call.last, 0, False, _now(state), state, bidders)
+    now, start, last, none = _now(state), state.call.first, state.call.last, np.uint64(0)
+    while True:
+        stop = min(start + 64, last) if TWO_STEPS else last
+        if VECTORISES and now.first_gap == NEVER:
+            due = fold(_learn, start, stop, none, start, True, now, state, bidders)
+        else:
+            due = fold(_learn, start, stop, none, start, False, now, state, bidders)
+        while TWO_STEPS and due:
+            k, i, position = _find(now, start + lowest_bit(due))
+            bidders[position]._respond_to(_outcome(now, state, k, now.accounts[i]))
+            due &= due - np.uint64(1)
+        if stop == last:
+            return
+        start = stop
 
 
 def notify(address: int) -> None:

@@ -53,9 +53,8 @@ class Participants:
         state.roles = roles = Role(count)
         self._members: dict[int, Members] = {}
         self.traces_pacing, self.wants_reports = np.zeros(count, bool), False
-        self.multiplier_units = np.array(
-            [(b.multiplier_unit, b.share_while_pacing) for b in bidders]
-        ).T
+        units = np.array([(b.multiplier_unit, b.share_while_pacing) for b in bidders])
+        self.multiplier_units = units[:, 0], units[:, 1]
 
         rules = _rules_by_class(bidders)
         labels = _labels(bidders, rules, lambda b: (b.feedback, b.plan_followed()))
@@ -100,6 +99,7 @@ class Participants:
             "OWN_PLAN": own_plan,
             # Built-in bidders only count the plan of the rounds that they miss, which is then none.
             "IDLES": overrides(cls, "idle") and not (own_plan and is_built_in(cls)),
+            "TWO_STEPS": bidder._learns_in_two_steps(),
             bidder.feedback.upper(): True,
         }
         return Group(state, bidders, rules, tuple(kernels), constants)

@@ -192,7 +192,8 @@ def _compile(
     opener = native.opener(record, dict(rules.methods))
     scope["open_plugins"], scope["open_state"] = opener, state_opener(scope["LAYOUT"])
     scope["open_mechanism"] = mechanism_opener(scope["LAYOUT"], scope["SHAPE"])
-    if all(kind in (float, int, bool) or isinstance(kind, Constant) for kind in kinds.values()):
+    numbers = all(k in (float, int, bool) or isinstance(k, Constant) for k in kinds.values())
+    if numbers or (is_built_in(cls) and scope.get("TWO_STEPS")):
         scope["VECTORISES"] = not scope.get("SPARSE")
     elif not is_built_in(cls):
         scope["fold"] = fold_in_turn  # her bidders may share an array or a generator

@@ -1,6 +1,7 @@
 """A dense market in which everyone bids takes short cuts, and must equal the general way."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -60,3 +61,31 @@ def test_scores_and_quotes_without_weights(seed):
     bidders = [CompetitiveLearner(rng.choice([0, 1, 10, np.inf])) for _ in range(BIDDERS)]
     outside = rng.integers(0, 6, ROUNDS) / 5
     both_ways(bidders, values, FirstPrice(), competing_bids=outside)
+
+
+@pytest.mark.parametrize(
+    ("kind", "count", "features"),
+    [
+        (BGPacing, 330, {}),
+        (BGPacing, 70, {"forecast_error": 0.3, "delay": 2, "period": 25}),
+        (CompetitiveLearner, 70, {}),
+    ],
+)
+def test_learning_in_two_steps_and_in_pieces_equals_learning_one_by_one(kind, count, features):
+    heard = []
+
+    class OneByOne(kind):
+        compiled = False
+
+        def learn(self, outcome):
+            heard.append(outcome.round)
+            kind.learn(self, outcome)
+
+    values = np.random.default_rng(0).random((40, count))
+    short, general = (
+        Market([cls(10 / count)] * count, FirstPrice(), values, **features).run(trace="full")
+        for cls in (kind, OneByOne)
+    )
+    assert heard.count(0) == count
+    np.testing.assert_allclose(short.trace.multipliers, general.trace.multipliers, rtol=1e-9)
+    np.testing.assert_allclose(short.spend, general.spend, rtol=1e-9)
