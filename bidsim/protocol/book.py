@@ -6,7 +6,16 @@ import numpy as np
 
 from bidsim.compiler.native import call
 from bidsim.compiler.records import Array, Indices, Record
-from bidsim.compiler.vectors import MOST_LEADING, TAGS, at_least, fold, leading, unlikely
+from bidsim.compiler.vectors import (
+    MOST_LEADING,
+    TAGS,
+    at_least,
+    choose,
+    fold,
+    leading,
+    rarely,
+    unlikely,
+)
 from bidsim.protocol.plugin import Floats, Ints
 
 NOBODY = -1  # the winner of an unsold slot
@@ -40,6 +49,7 @@ class Book(Record):
     reserves: _ByBidder
     boosts: _ByBidder
     boosted: bool  # whether any boost may be above zero
+    scores_are_bids: bool  # whether no bid has a weight, a boost or a reserve
     click_rates: _FloatsByPlace  # by slot
     rng: np.random.Generator  # the market's stream for ties
 
@@ -65,7 +75,8 @@ def rank(book: Book, random_ties: bool) -> None:
     last = len(ranked) - 1
     outside = np.float64(book.outside_bid).view(np.int64)
     if last == 1 and len(keys) < _FEW:
-        level, entry, below = fold(_top_two, 0, len(keys), (0, 0, outside), keys)
+        top, entry, second = fold(_top_two, 0, len(keys), (0.0, 0, book.outside_bid), book.scores)
+        level, below = np.float64(top).view(np.int64), np.float64(second).view(np.int64)
         if below < level - TIE_ULPS:  # a clear winner, which is nearly always
             ranked[0], ranked[1], ranked_keys[0], ranked_keys[1] = entry, NOBODY, level, below
             return
@@ -111,9 +122,10 @@ def _rank_clear_winners(book: Book, outside: np.int64) -> bool:
     return clear
 
 
-def _top_two(k: int, state: tuple[int, int, int], keys: Ints) -> tuple[int, int, int]:
-    (top, entry, second), key = state, keys[np.uint64(k)]
-    return max(top, key), k if key > top else entry, max(second, min(top, key))
+def _top_two(k: int, state: tuple[float, int, float], scores: Floats) -> tuple[float, int, float]:
+    (top, entry, second), score = state, scores[np.uint64(k)]
+    higher, lower = choose(score > top, score, top), choose(top < score, top, score)
+    return higher, k if score > top else entry, choose(lower > second, lower, second)
 
 
 def _highest(k: int, top: int, keys: Ints) -> int:
@@ -152,19 +164,15 @@ def ranked_score(book: Book, place: int) -> float:
 def least_bid(book: Book, entry: int, score: float) -> float:
     """The least bid with which `entry` reaches `score` and meets her reserve."""
     bidder = np.uint64(book.bidders[np.uint64(entry)])
-    bid = (score - book.boosts[bidder]) / book.qualities[bidder]
-    return at_least(bid, book.reserves[bidder])
+    if unlikely((book.qualities[bidder] != 1) | book.boosted):  # a needless division is slow
+        score = rarely((score - book.boosts[bidder]) / book.qualities[bidder])
+    return at_least(score, book.reserves[bidder])
 
 
 def find_thresholds(book: Book, entry: int) -> None:
     """After `rank`, put in `thresholds` the least bid with which `entry` would take each place."""
-    bidder = np.uint64(book.bidders[np.uint64(entry)])
-    weighted, reserve = (book.qualities[bidder] != 1) | book.boosted, book.reserves[bidder]
     own, thresholds = 0, book.thresholds
     for place in range(len(thresholds)):
         own |= book.ranked[place] == entry
         score = ranked_score(book, place + own)
-        # A needless division would hold up everything that follows.
-        thresholds[place] = (
-            least_bid(book, entry, score) if unlikely(weighted) else at_least(score, reserve)
-        )
+        thresholds[place] = score if book.scores_are_bids else least_bid(book, entry, score)

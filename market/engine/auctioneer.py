@@ -105,7 +105,8 @@ class Arm:
         book.only_rates_vary = given_rates and not (other_levers or has_arms)
         book.limits_vary = mechanism.has_reserve or not billing_of(book).whole_clicks
         weighted = (self.traffic.campaigns.qualities != 1).any()
-        self._state.scores_are_bids = not (terms_vary or weighted or levers.reserves.any())
+        book.scores_are_bids = not (terms_vary or weighted or levers.reserves.any())
+        self._state.scores_are_bids = book.scores_are_bids
 
     def load(self, start: int, block: Block) -> None:
         """Read the rates and levers of each bid in a block."""

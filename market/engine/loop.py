@@ -8,7 +8,7 @@ import numpy as np
 from bidsim.compiler.functions import compile_function, specialised
 from bidsim.compiler.native import call
 from bidsim.compiler.records import Layout
-from bidsim.compiler.vectors import fold, prefetch, unlikely
+from bidsim.compiler.vectors import fold, prefetch, rarely, unlikely
 from bidsim.market.engine.clicks import (
     draw_outcome,
     is_due,
@@ -23,6 +23,7 @@ from bidsim.market.engine.log import feedback_is_due, log_auction, restore_aucti
 from bidsim.market.engine.state import (
     MECHANISM,
     NEVER,
+    Cohort,
     EngineState,
     Entry,
     MechanismState,
@@ -39,6 +40,7 @@ from bidsim.protocol.errors import PluginError
 from bidsim.protocol.plugin import Floats, Ints
 
 BID, LEARN = range(2)  # what bidders are asked to do
+_PIECE = 128  # the entries that a call serves, in a wide market
 
 # What `compiled` specialises.
 open_state: Any = None
@@ -46,6 +48,7 @@ open_mechanism: Any = None
 EXTRAS = True  # whether there may be valuations, a delay or a log
 RATES = False  # whether there may also be rates, levers by bid, late bills or arms
 PLAIN = False  # whether the market is dense, with one cohort and no extras
+WIDE = False  # whether it is dense, with too many bidders for the small layout
 
 
 @functools.cache
@@ -55,20 +58,24 @@ def compiled(function: Any, layout: Layout, one_slot: bool = False, **flags: boo
         "open_state": state_opener(layout),
         "open_mechanism": mechanism_opener(layout, (1, 1) if one_slot else None),
     }
+    flags["WIDE"] = layout is Layout.COLUMNS
     return compile_function(specialised(function, openers | flags))
 
 
 def run_auctions(address: int) -> None:
     """Hold the block's auctions from `next_round` up to `stop_round`."""
     state = open_state(address, 1)
-    block = state.block
+    block, mechanism = state.block, open_mechanism(state.mechanisms[0], 1)
+    if PLAIN:  # every auction has the same shape
+        state.call.first, state.call.last = 0, state.bidder_count
+        _set_shape(state, mechanism, state.bidder_count)
     for now in range(block.next_round, block.stop_round):
         time = state.times[now] if len(state.times) else float(now)
         if EXTRAS:
             _deliver(state, time, now)
         if RATES and len(block.arms):
             state.auction.arm = block.arms[now - block.start]
-        mechanism = open_mechanism(state.mechanisms[state.auction.arm if RATES else 0], 1)
+            mechanism = open_mechanism(state.mechanisms[state.auction.arm], 1)
         offset = _open_auction(state, mechanism, now, time)
         if RATES and mechanism.terms_vary:
             set_terms_by_bid(state, mechanism, offset)
@@ -108,11 +115,13 @@ def notify_bidders(address: int, bidders: Ints) -> None:
 def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> int:
     """Give each eligible bidder an entry. Returns where their values lie in the block."""
     auction, block, row = state.auction, state.block, now - state.block.start
-    auction.round, auction.time = now, time
-    auction.segment = block.segments[row] if len(block.segments) else 0
-    auction.slots = len(mechanism.click_rates)
+    auction.round = mechanism.round = now
+    auction.time = mechanism.time = time
+    if len(block.segments):
+        auction.segment = mechanism.segment = block.segments[row]
     offset, size = _row_of_values(state, row)
-    auction.size = size
+    if not PLAIN:
+        _set_shape(state, mechanism, size)
 
     entries, values = state.entries, block.values
     if EXTRAS:
@@ -122,17 +131,29 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
     may_be_first_gap = auction.first_gap == NEVER and not block.has_no_zeros
     if may_be_first_gap and fold(_is_zero, offset, offset + size, False, values):
         note_gap(auction)
-    # Short rows come in bursts, which the processor would not fetch until they were needed.
-    if size <= 256:
-        for k in range(0, size, 8):
-            prefetch(values, offset + size + 128 + k)
+    auction.next_cell = offset + size
+    if not WIDE and size <= 256:
+        _prefetch_row(values, offset + size + 128, size)
     if not PLAIN and state.sparse:
-        bidders, auction.next_cell = block.row_bidders, offset + size
+        bidders = block.row_bidders
         fold(_copy_bidder, 0, size, 0, entries, bidders, offset)
         for k in range(0, size, 16):
             prefetch(bidders, offset + size + 256 + k)
         _sort_entries(state)
     return offset
+
+
+def _prefetch_row(values: Floats, start: int, size: int) -> None:
+    """Short rows come in bursts, which the processor would not fetch until they were needed."""
+    cell = start
+    while cell < start + size:  # a `range` would be unrolled, which costs more than it saves
+        prefetch(values, cell)
+        cell += 8
+
+
+def _set_shape(state: EngineState, mechanism: MechanismState, size: int) -> None:
+    state.auction.size = mechanism.size = size
+    state.auction.slots = len(mechanism.click_rates)
 
 
 def _copy_value(k: int, nothing: int, entries: Entry, values: Floats, offset: int) -> int:
@@ -174,12 +195,37 @@ def _ask_bidders(state: EngineState, task: int) -> None:
     """Have each cohort bid on, or learn from, its entries."""
     count = 1 if PLAIN else state.participants.cohort_count
     for number in range(count):
-        cohort = state.participants.cohorts[number]
+        cohort, state.call.cohort = state.participants.cohorts[number], number
+        if PLAIN and not WIDE:  # the range is set already
+            _call_cohort(state, cohort, task)
+            continue
         first, last = (0, state.auction.size) if count == 1 else (cohort.first, cohort.end)
-        kernel = cohort.learn if task == LEARN else cohort.bid
-        if kernel and first < last:
-            state.call.cohort, state.call.first, state.call.last = number, first, last
-            call(kernel, state.address)
+        while first < last:
+            stop = first + _PIECE if WIDE and last - first > _PIECE + _PIECE // 2 else last
+            if WIDE:
+                _prefetch_piece(state, task, first, stop)
+            state.call.first, state.call.last = first, stop
+            _call_cohort(state, cohort, task)
+            first = stop
+
+
+def _call_cohort(state: EngineState, cohort: Cohort, task: int) -> None:
+    kernel = cohort.learn if task == LEARN else cohort.bid  # a call can replace it; see `groups`
+    if kernel:
+        call(kernel, state.address)
+
+
+def _prefetch_piece(state: EngineState, task: int, first: int, stop: int) -> None:
+    """Ask for some of the next row: its first half during bids, and its second during learning.
+
+    Memory then works while the bidders do. Asked for all at once, the processor would wait for it.
+    """
+    start = state.auction.next_cell + task * (state.bidder_count // 2)
+    ctr = open_mechanism(state.mechanisms[0], 1).model.ctr
+    for cell in range(start + first // 2, start + stop // 2, 8):
+        prefetch(state.block.values, cell)
+        if RATES and len(ctr):
+            prefetch(ctr, cell)
 
 
 def _submit_all(state: EngineState) -> None:
@@ -192,7 +238,8 @@ def _submit_all(state: EngineState) -> None:
 
 
 def _submit(k: int, faults: np.uint64, entries: Entry, terms: Terms, plain: bool) -> np.uint64:
-    return faults | submit(entries[k], terms[k], entries[k].bid, plain)
+    # Adding zero has the compiler store every bid. To store only the changed ones is slower.
+    return faults | submit(entries[k], terms[k], entries[k].bid + 0.0, plain)
 
 
 def _appraise(state: EngineState, mechanism: MechanismState) -> None:
@@ -219,8 +266,6 @@ def _gain(state: EngineState, bidder: int, amount: float, won: bool) -> float:
 def _clear(state: EngineState, mechanism: MechanismState) -> None:
     """Have the mechanism pick the winners and prices, and quote the bidders who need it."""
     auction, block = state.auction, state.block
-    mechanism.round, mechanism.time = auction.round, auction.time
-    mechanism.segment, mechanism.size = auction.segment, auction.size
     if len(block.competing_bids):
         outside = block.competing_bids[auction.round - block.start]
         meets_reserve = outside > mechanism.least_reserve * (1 - TOLERANCE)
@@ -250,7 +295,9 @@ def _settle(state: EngineState, mechanism: MechanismState, offset: int) -> None:
 
         i = k if PLAIN else entry.bidder
         account, terms = state.accounts[i], state.terms[i]
-        clicks = terms.click_rate * mechanism.click_rates[slot]
+        clicks = mechanism.click_rates[slot]
+        if not state.scores_are_bids:  # a branch, so that a plain price need not wait for her row
+            clicks = rarely(terms.click_rate * clicks)
         if not EXTRAS:
             entry.value = block.values[np.uint64(offset + k)]
         value, cost = entry.value * clicks, price * clicks

@@ -246,7 +246,7 @@ class AuctionState(Part):
     # to the entries to be changed or logged.
     values: Vector
     offset: int
-    next_cell: int  # where the next auction begins in a sparse block
+    next_cell: int  # where the next auction begins in the block
     arm: int
     first_gap: int  # the first round that any bidder missed, or NEVER
 
@@ -352,6 +352,7 @@ class EngineState(Record):
     quotes: Quote
     no_quotes: Quote
 
+    ran_python: bool  # whether some plug-in has run as plain Python. Owner: `groups`
     scores_are_bids: bool  # whether no bid has a weight or a reserve. Owner: `auctioneer`
     mechanisms: Indices  # the address of each `MechanismState` in force, by arm
     auction: AuctionState

@@ -222,12 +222,15 @@ def test_a_difference_that_no_check_knows_is_found_by_running_both_ways(monkeypa
             if outcome.round > 5:  # NumPy adds its booleans as `or`
                 self.multiplier = 0.4 * (self.ones[0] + self.ones[0])
 
-    expected = market(*[plain(Doubler)()] * 7).run(trace="full")
+    count = 330  # so that they are called in pieces, and the difference is found between two
+    values = np.random.default_rng(0).random((12, count))
+    values[6, 0] = 2  # a winner is among those who are checked
+    expected = Market([plain(Doubler)()] * count, FirstPrice(), values).run(trace="full")
     for _ in ("found", "remembered"):
         with pytest.warns(PlainPythonWarning, match=r"(?s)self.multiplier.*def learn"):
-            run = market(*[Doubler()] * 7).run(trace="full")
+            run = Market([Doubler()] * count, FirstPrice(), values).run(trace="full")
         assert not run.compiled
-        assert run.trace.multipliers[-1, :7].tolist() == [0.4] * 7
+        assert run.trace.multipliers[6:].tolist() == [[0.4] * count] * 6
         assert run.spend.tolist() == expected.spend.tolist()
 
 
