@@ -45,10 +45,9 @@ class Run:
         self._accounts = accounts = engine.ledger.finish()
         self.market, self.seed, self.names = market, seed, market.names
         self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, accounts.campaigns
-        self.trace, self.hindsight, self._restart = engine.trace, hindsight, restart
-        # Logged amounts, such as clicks, totalled over her wins.
-        self.outcomes = dict(zip(engine.outcomes, engine.outcome_totals.T, strict=True))
-        self.compiled = engine.compiled  # False if some plug-in ran as plain Python
+        self.trace, self.hindsight, self._restart = engine.trace(timeline), hindsight, restart
+        self.outcomes = engine.outcomes()
+        self.compiled = not engine.state.ran_python  # False if some plug-in ran as plain Python
         self.by_group = engine.by_group()  # empty but in an experiment
         # By period too: value as her ROI or CPA target counts it, expected and realised, and the
         # spend that her wins would bring on average.

@@ -24,6 +24,7 @@ from bidsim.market.split import Split
 from bidsim.market.timeline import MAX_MOMENTS
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import read_only
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Ints
@@ -57,22 +58,28 @@ class Simulation:
         """With `reuse`, the engine may serve other runs once this one has finished."""
         self.market, self.seed = market, check_seed(seed)
         self.timeline = timeline = market.timeline(self.seed)
-        bidders = market.bidders
-        spare = spares.take(market) if reuse else None
+        spare = spares.take(market, trace) if reuse else None
         campaigns = spare.engine.ledger.campaigns if spare else Campaigns(market, timeline)
-        self.env = Environment(campaigns.period_times.tolist())
         self._traffic = Traffic(market, self.seed, campaigns, split)
-        ticking = {cls for cls in set(map(type, bidders)) if overrides(cls, "tick")}
+        ticking = {cls for cls in set(map(type, market.bidders)) if overrides(cls, "tick")}
 
         notifies = stepped or bool(market.events or market.period is not None or ticking)
         if spare and spare.rewind(self._traffic):
             engine = spare.engine
         else:
-            engine = Engine(self._traffic, timeline, notifies, quote_all)
-            spare = spares.make(engine, self._traffic) if reuse else None
-        engine.begin(self._traffic, timeline, trace, progress, is_spare=spare is not None)
+            engine = Engine(self._traffic, timeline, trace, notifies, quote_all)
+            spare = spares.make(engine, self._traffic, trace) if reuse else None
+        engine.begin(self._traffic, progress, is_spare=spare is not None)
         self._engine, self._ledger, self._spare = engine, engine.ledger, spare
+        if notifies:
+            self._schedule(ticking)
 
+    @functools.cached_property
+    def env(self) -> Environment:
+        return Environment(self._ledger.campaigns.period_times.tolist())
+
+    def _schedule(self, ticking: set[type[Bidder]]) -> None:
+        market, campaigns = self.market, self._ledger.campaigns
         # Periods are scheduled first, so that one begins before all else that is due at its time.
         for period, time in enumerate(campaigns.period_times[1:].tolist(), 1):
             self.env.timeout(time).callbacks.append(functools.partial(self._renew, period))
@@ -82,7 +89,7 @@ class Simulation:
                 raise InputError("a process must be a generator: wait with `yield env.timeout(…)`")
             self.env.process(steps)
         if ticking:
-            tickers = np.flatnonzero([type(each) in ticking for each in bidders])
+            tickers = np.flatnonzero([type(each) in ticking for each in market.bidders])
             self.env.process(self._tick(tickers, self.tick_times()))
 
     @property
@@ -188,9 +195,11 @@ class Simulation:
 
     def finish(self) -> Run:
         """Run to the end."""
-        self.advance(math.inf)
         engine = self._engine
-        engine.trace.close()
+        if "env" in vars(self):
+            self.advance(math.inf)
+        else:  # nothing is scheduled
+            engine.run_until(self.timeline.rounds, self.timeline.end)
         slots, market = engine.auctioneer.slots, self.market
         hindsight = Hindsight(market, self._traffic, engine.ledger.budgets, slots)
         restart = functools.partial(Simulation, market, self.seed, split=self._traffic.split)

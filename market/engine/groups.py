@@ -206,6 +206,7 @@ class Group:
         return functools.partial(specialised(getattr(kernels, name), self._constants | replaced), 0)
 
     def _use_python(self) -> None:
+        self.engine.ran_python = True
         self._publish(range(len(self.plugins)))
         for name in self._wanted:
             self.set_kernel(name, self._callback(name))

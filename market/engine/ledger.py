@@ -156,6 +156,7 @@ class Ledger:
         self._is_even = np.array([plan == "even" for plan in plans]) if len(state.times) else None
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
+        self._column = functools.cache(functools.partial(column, self.accounts))
         fill(self.accounts, quality=campaigns.qualities, max_bid=campaigns.max_bids)
         fill(self.accounts, caps=[bidder.when_short == "cap" for bidder in bidders])
 
@@ -175,7 +176,7 @@ class Ledger:
         if self._has_rates:
             for name, stream in _DRAWS.items():
                 keys = stream_keys(traffic.seed, stream, 0, self.state.bidder_count)
-                column(self.accounts, name)[:] = keys.view(np.int64)
+                self._column(name)[:] = keys.view(np.int64)
 
     def open(self, period: int) -> None:
         self.period, campaigns = period, self.campaigns
@@ -189,7 +190,7 @@ class Ledger:
         if period:
             fresh |= dict.fromkeys([*self.totals, "spend_error", "pending"], 0)
             for name in ("spend", "value"):
-                earlier = column(self.accounts, f"earlier_{name}")
+                earlier = self._column(f"earlier_{name}")
                 fresh[f"earlier_{name}"] = earlier + self.totals[name][period - 1]
             if self.state.bills.active:  # those of a closed account are in its totals already
                 bills = self.state.bills.rows
@@ -197,7 +198,7 @@ class Ledger:
             if campaigns.has_totals:
                 self._counted += campaigns.is_total * self.traffic.auctions[:period].sum(axis=0)
                 for name, amounts in fresh.items():
-                    fresh[name] = np.where(campaigns.is_total, column(self.accounts, name), amounts)
+                    fresh[name] = np.where(campaigns.is_total, self._column(name), amounts)
         fill(self.accounts, **fresh)
         self.balance()
 
@@ -240,13 +241,12 @@ class Ledger:
 
     def current(self, name: str) -> np.ndarray:
         """A copy of one field of every account."""
-        return self.spent() if name == "spend" else column(self.accounts, name).copy()
+        return self.spent() if name == "spend" else self._column(name).copy()
 
     def spent(self) -> Floats:
         """Under each open budget, late bills included. Rounding never takes it above the budget."""
-        accounts, budgets = self.accounts, self.budgets[self.period]
-        exact = column(accounts, "spend") + column(accounts, "spend_error")
-        return np.asarray(np.minimum(exact + column(accounts, "pending"), budgets))
+        exact = self._column("spend") + self._column("spend_error") + self._column("pending")
+        return np.asarray(np.minimum(exact, self.budgets[self.period]))
 
     def so_far(self, name: str) -> Floats:
         """One of the `totals` by bidder, over the periods up to now."""
@@ -262,8 +262,8 @@ class Ledger:
     def close(self) -> None:
         """Note the open accounts. Until `finish`, a total budget's rows are running sums."""
         for name, amounts in self.totals.items():
-            amounts[self.period] = self.spent() if name == "spend" else column(self.accounts, name)
-        self.exhausted[self.period] = column(self.accounts, "exhausted")
+            amounts[self.period] = self.spent() if name == "spend" else self._column(name)
+        self.exhausted[self.period] = self._column("exhausted")
         if self.campaigns.has_totals:
             self.closing_totals[self.period :] = [
                 self.budgets[self.period, self.campaigns.is_total]

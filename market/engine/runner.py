@@ -25,7 +25,7 @@ from bidsim.market.engine.state import (
     layout_of,
 )
 from bidsim.market.engine.terms import BadBid
-from bidsim.market.engine.trace import Trace, TraceLength
+from bidsim.market.engine.trace import Trace, TraceLength, Tracer
 from bidsim.market.predictors import Learned
 from bidsim.market.split import GROUP_TOTALS, NOT_HELD
 from bidsim.market.timeline import Timeline
@@ -46,7 +46,12 @@ class Engine:
     mechanism quote every bid, for observers."""
 
     def __init__(
-        self, traffic: Traffic, timeline: Timeline, notifies: bool, quote_all: bool
+        self,
+        traffic: Traffic,
+        timeline: Timeline,
+        trace: TraceLength,
+        notifies: bool,
+        quote_all: bool,
     ) -> None:
         market = traffic.market
         self.state = state = EngineState()
@@ -54,7 +59,8 @@ class Engine:
         state.sparse = market.source.is_sparse
         state.auction.first_gap = 0 if state.sparse else NEVER
         state.times = np.empty(0) if timeline.times is None else timeline.times
-        self.outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
+        self._rounds = timeline.rounds
+        self._outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
 
         self._split = traffic.split
         delay, billing_delay, conversion_delay = map(
@@ -65,6 +71,7 @@ class Engine:
         self.ledger = Ledger(state, traffic, market.bidders)
         self.participants = Participants(state, traffic, notifies, quote_all)
         self.auctioneer = Auctioneer(state, traffic)
+        self.tracer = Tracer(state, timeline.rounds, trace, self.auctioneer.most_slots)
         if state.log.delay:
             waiting = timeline.rounds * min(1.0, state.log.delay / timeline.end)
             self.log.check_size(waiting * market.width, self.auctioneer.most_slots)
@@ -81,31 +88,23 @@ class Engine:
         if self._split:
             self._group_auctions = np.zeros(len(self._split.arm_of_group))
             state.block.group_totals = np.zeros((len(self._group_auctions), len(GROUP_TOTALS)))
+        self._has_delays = state.log.delay > 0 or state.reports.active
         state.block.has_no_zeros = traffic.has_no_zeros
         self._open_period(0)
         self._layout = layout_of(state)
+        self._loops: dict[bool, tuple[Callable[[int], None], bool]] = {}  # with and without a log
         self._batch = max(1, 2**16 // state.bidder_count)  # in rounds
 
-    def begin(
-        self,
-        traffic: Traffic,
-        timeline: Timeline,
-        trace: TraceLength,
-        progress: Progress | None,
-        is_spare: bool,
-    ) -> None:
+    def begin(self, traffic: Traffic, progress: Progress | None, is_spare: bool) -> None:
         """Take one seed's traffic and draws, and make what its `Run` will keep."""
-        state, participants = self.state, self.participants
         self.ledger.begin(traffic)
         for arm in self.auctioneer.arms:
             arm.begin(traffic, is_spare)
-        self.outcome_totals = np.zeros((state.bidder_count, len(self.outcomes)))
-        if self.outcomes:
-            state.block.outcome_totals = self.outcome_totals
-        pacing, units = participants.traces_pacing, participants.multiplier_units
-        self.trace = Trace(state, timeline, trace, pacing, units, self.auctioneer.most_slots)
-        self._rounds, self._progress = timeline.rounds, progress
-        self._blocks, self._block_end = traffic.blocks(0, timeline.rounds), 0
+        if self._outcomes:
+            shape = self.state.bidder_count, len(self._outcomes)
+            self.state.block.outcome_totals = np.zeros(shape)
+        self._progress, self._is_spare = progress, is_spare
+        self._blocks, self._block_end = traffic.blocks(0, self._rounds), 0
 
     def end(self) -> None:
         """Let go of all that refers to the market."""
@@ -118,7 +117,7 @@ class Engine:
         """Hold the auctions before round `stop`, and deliver the feedback due by time `until`."""
         block = self.state.block
         # Auctions that share a time can lie on both sides of a period that is counted in rounds.
-        stop = min(stop, self.ledger.campaigns.bounds[self.ledger.period + 1])
+        stop = min(stop, int(self.ledger.campaigns.bounds[self.ledger.period + 1]))
         while (start := block.next_round) < stop:
             if start == self._block_end:
                 self._load(*next(self._blocks))
@@ -136,8 +135,8 @@ class Engine:
             self.log.show(end - start, self.ledger.period)
             if self._progress:
                 self._progress(end, self._rounds)
-        block.stop_round, block.stop_time = block.next_round, until
-        if self.state.log.delay or self.state.reports.active:
+        block.stop_round, block.stop_time = start, until
+        if self._has_delays:
             self._call_loop()
 
     def notify(self, bidders: Ints, reason: int) -> None:
@@ -173,7 +172,8 @@ class Engine:
             ties = self.auctioneer.arms[0].book.rng
             self.auctioneer.install([mechanism])
             self.auctioneer.arms[0].book.rng = ties
-            self.trace.make_room(len(mechanism.click_rates))
+            self.tracer.make_room(len(mechanism.click_rates))
+        self._loops.clear()
         self._load_arms()
         self.ledger.balance()
 
@@ -184,27 +184,40 @@ class Engine:
         totals = zip(GROUP_TOTALS, self.state.block.group_totals.T, strict=True)
         return {"auctions": self._group_auctions, **dict(totals)}
 
-    @property
-    def compiled(self) -> bool:
-        """False if some plug-in runs as plain Python."""
-        return all(group.compiled for group in self.groups())
+    def outcomes(self) -> dict[str, Floats]:
+        """Logged amounts, such as clicks, totalled over each bidder's wins."""
+        if not self._outcomes:
+            return {}
+        return dict(zip(self._outcomes, self.state.block.outcome_totals.T, strict=True))
+
+    def trace(self, timeline: Timeline) -> Trace:
+        records, participants = self.tracer.recorded(copy=self._is_spare), self.participants
+        pacing, units = participants.traces_pacing, participants.multiplier_units
+        return Trace(timeline, self.tracer.rounds, records, pacing, units)
 
     def _open_period(self, period: int) -> None:
         self.ledger.open(period)
         self.participants.start_valuations()
 
     def _call_loop(self) -> None:
-        state = self.state
-        rates, logged = self._varies_by_bid(), state.log.active or state.log.delay > 0
-        extras = rates or logged or state.participants.has_valuations
-        plain = state.participants.cohort_count == 1 and not (state.sparse or extras)
-        one_slot = not rates and len(self.auctioneer.arms[0].book.ranked) == 2
-        flags = {"EXTRAS": extras, "RATES": rates, "PLAIN": plain}
+        state, logged = self.state, self.state.log.active
+        if logged not in self._loops:
+            self._loops[logged] = self._choose_loop(logged or state.log.delay > 0)
+        loop, extras = self._loops[logged]
         if extras:
             state.auction.values, state.auction.offset = column(state.entries, "value"), 0
         else:
             state.auction.values = state.block.values
-        self._call(compiled(run_auctions, self._layout, one_slot, **flags))
+        self._call(loop)
+
+    def _choose_loop(self, logged: bool) -> tuple[Callable[[int], None], bool]:
+        """The leanest form of the loop that serves, and whether it copies values to the entries."""
+        state, rates = self.state, self._varies_by_bid()
+        extras = rates or logged or state.participants.has_valuations
+        plain = state.participants.cohort_count == 1 and not (state.sparse or extras)
+        one_slot = not rates and len(self.auctioneer.arms[0].book.ranked) == 2
+        flags = {"EXTRAS": extras, "RATES": rates, "PLAIN": plain}
+        return compiled(run_auctions, self._layout, one_slot, **flags), extras
 
     def _varies_by_bid(self) -> bool:
         return self._has_rates or self.auctioneer.arms[0].book.terms_vary

@@ -36,6 +36,8 @@ def trace_auction(state: EngineState, mechanism: MechanismState) -> None:
                 sale.winner, sale.value, sale.bid = entry.bidder, entry.value, entry.bid
                 sale.clicks, sale.payment = entry.clicks, entry.payment
                 sale.price = mechanism.prices[slot]
+            else:
+                sale.value = sale.bid = sale.clicks = sale.payment = sale.price = 0.0
         trace.sale_count += state.auction.slots
     mark, paths = trace.path_mark, trace.paths
     if now == trace.path_marks[mark]:
@@ -50,22 +52,11 @@ def trace_auction(state: EngineState, mechanism: MechanismState) -> None:
     trace.next_mark = min(trace.sale_marks[trace.sale_mark], trace.path_marks[trace.path_mark])
 
 
-class Trace:
-    """Paths with a row for each of `rounds`, as they stood after it, and a column for each bidder.
+class Tracer:
+    """Lays out what `trace_auction` writes to. With very many bidders the paths have fewer points
+    than were asked for."""
 
-    With very many bidders the paths have fewer points than were asked for.
-    """
-
-    def __init__(
-        self,
-        state: EngineState,
-        timeline: Timeline,
-        length: TraceLength,
-        pacing: Any,
-        units: Floats,
-        slots: int,
-    ) -> None:
-        rounds, bidders = timeline.rounds, state.bidder_count
+    def __init__(self, state: EngineState, rounds: int, length: TraceLength, slots: int) -> None:
         if length in ("full", "auctions"):
             count, points = rounds, rounds if length == "full" else _USUAL_POINTS
         elif isinstance(length, int | np.integer) and length > 0:
@@ -77,18 +68,13 @@ class Trace:
         if count > MAX_TRACED_SALES:
             raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds; thin it")
         cells = _PATH_CELLS if length != "full" and points <= _USUAL_POINTS else _FULL_PATH_CELLS
-        points = min(points, rounds, max(cells // bidders, 10))
-        self._timeline, self._pacing = timeline, pacing
-        self._units, self._shares_while_pacing = units
+        points = min(points, rounds, max(cells // state.bidder_count, 10))
         self._state = trace = state.trace
         trace.sale_marks, trace.path_marks = _marks(rounds, count), _marks(rounds, points)
-        trace.paths, trace.path_clicks = np.empty((3, points, bidders)), np.empty(points)
+        trace.paths, trace.path_clicks = np.empty((3, points, state.bidder_count)), np.empty(points)
         trace.sales = Sale(count * slots)
         self.rounds: Ints = trace.path_marks[:-1]
-        self.spend: Floats = trace.paths[0]  # so far, over all periods
-        self.value: Floats = trace.paths[1]
-        self.clicks: Floats = trace.path_clicks  # so far, of all bidders together
-        self._traced: Floats = trace.paths[2]
+        self.records = [trace.paths, trace.path_clicks, trace.sales._cells]
 
     def make_room(self, slots: int) -> None:
         """For the sales still to come, under a mechanism with so many slots."""
@@ -97,11 +83,33 @@ class Trace:
         if room - slots > MAX_TRACED_SALES:
             raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds × slots; thin it")
         trace.sales = regrown(trace.sales, 0, trace.sale_count, room)
+        self.records[-1] = trace.sales._cells
 
-    def close(self) -> None:
-        trace = self._state
-        self._sales = trace.sales._cells[:, : trace.sale_count]
-        del self._state  # a finished run holds plain arrays only
+    def recorded(self, copy: bool) -> tuple[Floats, Floats, Floats]:
+        """The paths, the clicks and the sales' cells. A `copy` outlasts the engine's next run."""
+        paths, clicks, sales = self.records
+        sales = sales[:, : self._state.sale_count]
+        return (paths.copy(), clicks.copy(), sales.copy()) if copy else (paths, clicks, sales)
+
+
+class Trace:
+    """Paths with a row for each of `rounds`, as they stood after it, and a column for each bidder.
+
+    `spend` and `value` are so far, over all periods, and `clicks` those of all bidders together.
+    """
+
+    def __init__(
+        self,
+        timeline: Timeline,
+        rounds: Ints,
+        records: tuple[Floats, Floats, Floats],
+        pacing: Any,
+        units: tuple[Floats, Floats],
+    ) -> None:
+        self._timeline, self.rounds, self._pacing = timeline, rounds, pacing
+        self._units, self._shares_while_pacing = units
+        paths, self.clicks, self._sales = records
+        self.spend, self.value, self._traced = paths[0], paths[1], paths[2]
 
     @functools.cached_property
     def sales(self) -> dict[str, Any]:
@@ -128,7 +136,7 @@ class Trace:
         """The same as μ, where she bids value / (1 + μ), before a generalised pacer holds back."""
         with np.errstate(divide="ignore"):
             own = np.where(self._pacing, self._traced, 1 / self._traced - 1)
-        return np.where(self._units == 1, own, (1 + own) / self._units - 1)
+        return np.asarray(np.where(self._units == 1, own, (1 + own) / self._units - 1))
 
 
 @functools.lru_cache(maxsize=2)

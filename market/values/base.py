@@ -24,6 +24,8 @@ class Block(NamedTuple):
     groups: Ints | None = None  # in an experiment
 
     def take(self, rounds: slice | Ints) -> "Block":
+        if isinstance(rounds, slice) and rounds.stop - rounds.start == self.values.shape[0]:
+            return self
         rest = [None if part is None else part[rounds] for part in self[1:]]
         if isinstance(rounds, slice):
             return Block._make([rows(self.values, rounds), *rest])

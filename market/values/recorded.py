@@ -96,9 +96,9 @@ class Recorded(Values):
 
     def count_eligible(self, seed: int, bidders: int, start: int, stop: int) -> Floats | None:
         counts, rounds = self._stats[0], self.values.shape[0]
-        if self._always_or_never:
-            return np.asarray(counts / rounds * (stop - start))
-        return counts if stop - start == rounds and not self.resample else None
+        if stop - start == rounds and not self.resample:
+            return np.asarray(counts)
+        return np.asarray(counts / rounds * (stop - start)) if self._always_or_never else None
 
     def reader(self, seed: int, bidders: int, stream: Stream = Stream.VALUES) -> Reader:
         if not self.resample:

@@ -40,6 +40,7 @@ def engines(monkeypatch):
         ({}, True),
         ({"values": Constant(1)}, True),  # all bids tie
         ({"kinds": (BGPacing, CompetitiveLearner)}, True),
+        ({"mechanism": SecondPrice(reserve=0.8)}, True),  # other slots go unsold with each seed
         ({"period": 100, "delay": 7}, True),
         ({"ctr": 0.5, "pctr": Learned(), "clicks": "drawn", "billing_delay": 9}, True),
         ({"forecast_error": 0.3}, False),
@@ -51,10 +52,16 @@ def engines(monkeypatch):
 )
 def test_later_seeds_equal_a_new_markets_and_leave_earlier_runs_alone(changes, reused, engines):
     used = market(**changes)
-    runs = [used.run(seed, trace=10 + seed) for seed in range(5)]
+    runs = [used.run(seed, trace=10) for seed in range(5)]
     assert len(engines) == (2 if reused else 5)
     for seed, run in enumerate(runs):
-        assert numbers(run) == numbers(market(**changes).run(seed, trace=10 + seed))
+        assert numbers(run) == numbers(market(**changes).run(seed, trace=10))
+
+
+def test_each_run_has_the_trace_that_it_asks_for():
+    used = market()
+    lengths = [10, 10, 10, 20, "full", 10]
+    assert [len(used.run(trace=each).trace.rounds) for each in lengths] == [10, 10, 10, 20, 400, 10]
 
 
 def test_a_bidder_who_is_changed_between_runs_is_read_again():
