@@ -24,9 +24,10 @@ def nested(code: CodeType) -> Iterator[CodeType]:
             yield from nested(constant)
 
 
-def names_in(code: CodeType) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def names_in(code: CodeType) -> tuple[str, ...]:
     """All global and attribute names."""
-    return sorted({name for each in nested(code) for name in each.co_names})
+    return tuple(sorted({name for each in nested(code) for name in each.co_names}))
 
 
 def globals_in(code: CodeType) -> list[str]:

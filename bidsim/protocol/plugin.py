@@ -198,6 +198,14 @@ def is_built_in(cls: type) -> bool:
     return cls.__module__.startswith("bidsim.")
 
 
+def members_of(cls: type) -> dict[str, Any]:
+    """Its attributes and its bases', as they are written. `inspect` is slow for a run's set-up."""
+    members: dict[str, Any] = {}
+    for base in reversed(cls.__mro__):
+        members |= vars(base)
+    return members
+
+
 def class_data(cls: type) -> dict[str, Any]:
     """The attributes of a user's class that its rules could change in place."""
     bases = [base for base in reversed(cls.__mro__[:-1]) if not is_built_in(base)]

@@ -13,7 +13,7 @@ import numpy as np
 from bidsim.compiler.bytecode import mentions, names_in
 from bidsim.compiler.digest import closure_of, is_users
 from bidsim.protocol.errors import PluginError, place, place_of
-from bidsim.protocol.plugin import Plugin, is_built_in
+from bidsim.protocol.plugin import Plugin, is_built_in, members_of
 
 RULES = ("bid", "learn", "idle", "tick", "renew", "convert", "clear", "quote", "gain", "add")
 HINT = (
@@ -27,15 +27,15 @@ _FRESH_ENTROPY = 2**96  # NumPy takes 128 bits from the system when it is given 
 
 def refuse_outside_generators(cls: type[Plugin], methods: Iterable[str]) -> None:
     """Raise if these methods, or what they call, name `np.random.rand`, `random` or the like."""
-    waiting = [inspect.getattr_static(cls, name, None) for name in methods]
-    seen = set()
+    members, seen = members_of(cls), set()
+    waiting = [members[name] for name in methods if name in members]
     while waiting:
         function = inspect.unwrap(waiting.pop())
         if not isinstance(function, FunctionType) or function in seen:
             continue
         seen.add(function)
         code = function.__code__
-        waiting += [inspect.getattr_static(cls, name, None) for name in names_in(code)]
+        waiting += [members[name] for name in names_in(code) if name in members]
         if function.__module__ != cls.__module__ and not is_users(function.__module__):
             continue
         enclosed = dict(zip(code.co_freevars, closure_of(function), strict=True))

@@ -16,7 +16,7 @@ from bidsim.compiler.records import Array, Constant, Items, Layout, Record, laid
 from bidsim.compiler.vectors import fold_in_turn
 from bidsim.market.engine import kernels
 from bidsim.market.engine.state import mechanism_opener, state_opener
-from bidsim.protocol.plugin import Plugin, is_built_in, schema
+from bidsim.protocol.plugin import Plugin, is_built_in, members_of, schema
 from bidsim.protocol.randomness import RULES
 
 TRACED = ("pacing_multiplier", "multiplier")
@@ -54,15 +54,18 @@ def rules_of(cls: type[Plugin]) -> Rules:
 def _find_rules(cls: type[Plugin]) -> Rules:
     methods, names, waiting = {}, dict.fromkeys(TRACED), list(RULES[::-1])
     options = {} if is_built_in(cls) else {"pipeline": pipeline.UsersCode}
+    members = members_of(cls)
     while waiting:  # depth first, so that what `bid` and `learn` use shares a cache line
         if (name := waiting.pop()) in names:
             continue
-        names[name], member = None, inspect.getattr_static(cls, name, None)
-        is_property = isinstance(member, property)
-        function = member.fget if is_property else getattr(member, "py_func", member)
+        names[name], member = None, members.get(name)
+        function = (
+            member.fget if isinstance(member, property) else getattr(member, "py_func", member)
+        )
         if isinstance(function, FunctionType) and name not in ("start", "validate"):
-            helper = compile_helper(function, **options)
-            methods[name] = native.Property(helper) if is_property else helper
+            inherited = str(function.__globals__.get("__name__")).startswith("bidsim.")
+            helper = (_known_helper if inherited else compile_helper)(function, **options)
+            methods[name] = native.Property(helper) if isinstance(member, property) else helper
             waiting += sorted(helper.names)
     attributes = [name for name in names if name not in methods]
     fields = schema(cls).model_fields
@@ -71,7 +74,7 @@ def _find_rules(cls: type[Plugin]) -> Rules:
     return Rules(tuple(sorted(methods.items())), tuple(attributes), tuple(switches))
 
 
-_known_rules = memoised(_find_rules)
+_known_rules, _known_helper = memoised(_find_rules), memoised(compile_helper)
 
 
 def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, list[Any]]]:
