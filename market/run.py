@@ -266,14 +266,22 @@ class Run:
         return totals | bounds | {"poa": self.poa}
 
     def replay(
-        self, observer: Observer | None = None, quotes: bool = False, trace: int = 1
+        self,
+        observer: Observer | None = None,
+        quotes: bool = False,
+        trace: int = 1,
+        max_multiples: Floats | None = None,
     ) -> "Run":
         """Run again from the seed, with so long a `trace`.
 
         `observer` is shown every bid and, with `quotes`, the terms that the mechanism quotes it.
+        `max_multiples`, by bidder, saves time: a bid that lost, and would have lost at so many
+        times its value, may then go unquoted.
         """
+        if max_multiples is not None and np.shape(max_multiples) != (len(self.names),):
+            raise InputError("max_multiples needs one number for each bidder")
         self.market.values.check_unchanged()
-        simulation = self._restart(trace, quote_all=quotes)
+        simulation = self._restart(trace, quote_all=quotes, max_multiples=max_multiples)
         if observer:
             simulation.watch(observer)
         again = simulation.finish()

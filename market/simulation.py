@@ -51,6 +51,7 @@ class Simulation:
         *,
         stepped: bool = False,
         quote_all: bool = False,
+        max_multiples: Floats | None = None,
         progress: Progress | None = None,
         split: Split | None = None,
         reuse: bool = False,
@@ -69,6 +70,9 @@ class Simulation:
         else:
             engine = Engine(self._traffic, timeline, trace, notifies, quote_all)
             spare = spares.make(engine, self._traffic, trace) if reuse else None
+        # A bidder who learns from her quotes finds them by her entry, so none may be left out.
+        if max_multiples is not None and all(x.feedback == "win_loss" for x in market.bidders):
+            engine.log.limit_quotes(max_multiples)
         engine.begin(self._traffic, progress, is_spare=spare is not None)
         self._engine, self._ledger, self._spare = engine, engine.ledger, spare
         if notifies:

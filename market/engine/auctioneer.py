@@ -74,6 +74,7 @@ class Arm:
         by_rank = is_built_in(cls) and cls.clear is Mechanism.clear and cls.quote is Mechanism.quote
         constants = {
             "SHAPE": (slots, places) if places < MOST_LEADING else None,
+            "BY_RANK": by_rank,
             "RANKS_ALONE": by_rank and places == 1,
         }
         self.group = Group(state, [started], rules_of(type(started)), kernels, constants, book)

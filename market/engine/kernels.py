@@ -23,6 +23,7 @@ from bidsim.market.engine.state import (
 )
 from bidsim.market.engine.terms import check_bids, submit
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Conversions, Gap, Outcome
+from bidsim.protocol.book import TOLERANCE, ranked_score
 from bidsim.protocol.errors import PluginError
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats, Ints
@@ -39,7 +40,8 @@ LANES = 4
 EVEN_PLAN = OWN_PLAN = False
 IDLES = False
 TWO_STEPS = False  # see `Bidder._learns_in_two_steps`
-RANKS_ALONE = False  # whether the mechanism is built in, and sells one slot by rank alone
+BY_RANK = False  # whether the mechanism is built in, and sells by rank alone
+RANKS_ALONE = False  # whether it also has one slot
 FULL = WINNING_PRICE = OWN_PRICE = False
 
 
@@ -265,27 +267,43 @@ def clear(address: int) -> None:
 def quote(address: int) -> None:
     book = open_mechanism(address, 1)
     state, mechanism = open_state(book.engine, 1), open_plugins(book.states, book.stride)[0]
-    now = _now(state)
-    if RANKS_ALONE and state.scores_are_bids and book.size > 2:
+    now, log, limited = _now(state), state.log, len(state.log.max_multiples) > 0
+    state.auction.quoted = _list_contenders(state, book, now) if limited else book.size
+    if RANKS_ALONE and state.scores_are_bids and book.size > 2 and not limited:
         # All but the winner are quoted the same.
         winner = book.winners[0]
         loser = 1 if winner == 0 else 0
-        _quote(state, mechanism, book, loser)
+        _quote(state, mechanism, book, loser, loser)
         terms = state.quotes[loser]
         fields = terms.threshold, terms.ceiling, terms.chance, terms.clicks, terms.share, terms.base
         fold(_copy_quote, 0, book.size, 0, state.quotes, fields)
         if winner >= 0:
-            _quote(state, mechanism, book, winner)
+            _quote(state, mechanism, book, winner, winner)
         return
-    for k in range(book.size):
+    for row in range(state.auction.quoted):
+        k = log.quoted[log.quoted_count + row] - log.entry_count if limited else row
         role = state.roles[now.entries[k].bidder]
         if role.needs_prices and (now.values[k] > 0 or role.valuation > 0):
-            _quote(state, mechanism, book, k)
+            _quote(state, mechanism, book, k, row)
 
 
-def _quote(state: EngineState, mechanism: Any, book: MechanismState, k: int) -> None:
+def _list_contenders(state: EngineState, book: MechanismState, now: _Now) -> int:
+    """Add the entries that won, or might have, to the log's list. Returns how many they are."""
+    last_slot, log, count = len(book.click_rates) - 1, state.log, 0
+    least = ranked_score(book, last_slot) * (1 - 4 * TOLERANCE) if BY_RANK else 0.0
+    quoted, multiples = items_from(log.quoted, log.quoted_count), items_from(log.max_multiples, 0)
+    for k in range(book.size):
+        entry = now.entries[k]
+        terms = now.terms[entry.bidder]
+        top = float(now.values[k]) * float(multiples[entry.bidder]) * terms.weight + terms.boost
+        quoted[count] = log.entry_count + k
+        count += not ((top < least) & (entry.score < least))
+    return count
+
+
+def _quote(state: EngineState, mechanism: Any, book: MechanismState, k: int, row: int) -> None:
     slots, terms = len(book.click_rates), state.terms[state.entries[k].bidder]
-    quotes = rows(state.quotes, k * slots, slots)
+    quotes = rows(state.quotes, row * slots, slots)
     for slot in range(slots):
         quotes[slot].threshold, quotes[slot].chance = math.inf, 1.0
     if terms.weight > 0:

@@ -38,7 +38,9 @@ class Bids:
     values: Floats  # as she was shown it: predicted, or marginal for a bidder with a valuation
     bids: Floats
     scores: Floats  # what the auction ranked by; zero under the reserve
-    quotes: dict[str, Floats]  # each field of `Quote`, as entries × slots; empty unless asked for
+    # By entry that is quoted, which is each one unless the replay has `max_multiples`.
+    quoted: Ints  # the entry
+    quotes: dict[str, Floats]  # each field of `Quote`, by slot too; empty unless asked for
     # By slot that a bidder won.
     wins: dict[str, Any]  # each field of `Win`
     winners: Ints  # the entry
@@ -72,6 +74,7 @@ def log_auction(state: EngineState, outside_bid: float) -> None:
     log.auction_count += 1
     log.entry_count += kept.size
     log.quote_count += _quote_count(state)
+    log.quoted_count += auction.quoted
 
 
 def feedback_is_due(log: LogState, time: float) -> bool:
@@ -84,7 +87,7 @@ def restore_auction(state: EngineState) -> None:
     auction, log = state.auction, state.log
     kept = log.auctions[log.delivered]
     auction.round, auction.segment = kept.round, kept.segment
-    auction.size, auction.slots = kept.size, kept.slots
+    auction.size, auction.quoted, auction.slots = kept.size, kept.size, kept.slots
     copy_rows(log.entries[kept.start], state.entries, kept.size)
     copy_rows(log.quotes[kept.first_quote], state.quotes, _quote_count(state))
     log.delivered += 1
@@ -96,14 +99,14 @@ def restore_auction(state: EngineState) -> None:
 
 
 def _quote_count(state: EngineState) -> int:
-    return state.auction.size * state.auction.slots if state.participants.needs_prices else 0
+    return state.auction.quoted * state.auction.slots if state.participants.needs_prices else 0
 
 
 class AuctionLog:
     def __init__(self, state: EngineState, delay: float, show_quotes: bool) -> None:
         self.state, self._show_quotes = state, show_quotes
         self.observers: list[Observer] = []
-        self._quote_room = 0
+        self._quote_room, state.log.max_multiples = 0, np.empty(0)
         state.log.delay, state.log.wins = delay, Win()
 
     def check_size(self, waiting_bids: float, slots: int) -> None:
@@ -115,6 +118,13 @@ class AuctionLog:
                 f"the feedback on about {waiting_bids:,.0f} bids would be on its way at once, and "
                 f"this market holds at most {most:,}; shorten the delay"
             )
+
+    def limit_quotes(self, max_multiples: Floats) -> None:
+        """See `Run.replay`. A delay keeps auctions whole, so there it does nothing."""
+        log = self.state.log
+        if not log.delay:
+            log.max_multiples = max_multiples
+            log.quoted = np.empty(max(_ENTRIES_AT_ONCE, self.state.bidder_count), np.int64)
 
     def make_room(self, start: int, stop: int, slots: int) -> int:
         """Get ready for some of the rounds from `start` to `stop`. Returns the one after them."""
@@ -152,7 +162,7 @@ class AuctionLog:
         win = log.delivered_wins if log.delay else log.win_count
         log.wins = regrown(log.wins, win, log.win_count, auctions * slots + 1)
         log.win_count, log.delivered_wins = log.win_count - win, 0
-        self._first_win = log.win_count
+        self._first_win, log.quoted_count = log.win_count, 0
         column(log.auctions, "start")[:] -= entry
         column(log.auctions, "first_quote")[:] -= quote
         log.auction_count, log.delivered = log.auction_count - done, 0
@@ -170,6 +180,7 @@ class AuctionLog:
         quoted = slice(first.first_quote, log.quote_count)
         starts = np.append(column(log.auctions, "start")[rows], log.entry_count) - first.start
         wins = {f: column(log.wins, f)[self._first_win : log.win_count] for f in Win._kinds}
+        listed = log.quoted[: log.quoted_count] if len(log.max_multiples) else None
         bids = Bids(
             period=period,
             rounds=column(log.auctions, "round")[rows],
@@ -181,6 +192,7 @@ class AuctionLog:
             values=column(log.entries, "value")[entries],
             bids=column(log.entries, "bid")[entries],
             scores=column(log.entries, "score")[entries],
+            quoted=np.arange(starts[-1]) if listed is None else listed,
             quotes={
                 field: column(log.quotes, field)[quoted].reshape(-1, first.slots)
                 for field in (Quote._kinds if self._show_quotes else ())

@@ -242,6 +242,7 @@ class AuctionState(Part):
     segment: int
     size: int  # its number of entries
     slots: int
+    quoted: int  # how many entries have rows in `EngineState.quotes`
     # Entry k is shown `values[offset + k]`. They are the block's own, unless they must be copied
     # to the entries to be changed or logged.
     values: Vector
@@ -306,6 +307,10 @@ class LogState(Part):
     win_count: int
     delivered: int  # how many of the auctions the bidders have learned from
     delivered_wins: int
+    # Both are empty unless a bid is quoted only where so many times its value might win a slot.
+    max_multiples: Vector  # by bidder
+    quoted: Indices  # the entries that are; their quotes follow one another without gaps
+    quoted_count: int
 
 
 class Queue(Part):

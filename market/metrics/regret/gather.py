@@ -34,7 +34,11 @@ class Store(NamedTuple):
 
 
 def by_bidder(
-    run: "Run", bidders: Sequence[int], extract: Callable[[Store, Bids], None], width: int
+    run: "Run",
+    bidders: Sequence[int],
+    extract: Callable[[Store, Bids], None],
+    width: int,
+    max_multiples: Floats,
 ) -> Iterator[tuple[int, Store]]:
     """Each bidder's index, and the store in which `extract` has put her rows, at most one a bid.
 
@@ -49,7 +53,7 @@ def by_bidder(
         links = np.append(np.arange(1, len(pages)), [-1, 0])
         chains, latest = np.zeros((everyone, 4), np.int64), np.zeros((everyone, width))
         store = Store(pages, links, chains, latest, waiting.copy())
-        run.replay(partial(extract, store), quotes=True)
+        run.replay(partial(extract, store), quotes=True, max_multiples=max_multiples)
         for i in np.flatnonzero(store.wanted).tolist():
             yield i, store
         waiting &= ~store.wanted

@@ -91,7 +91,7 @@ def histories(
             blocks = traffic.target_blocks(int(bids.rounds[0]), int(bids.rounds[-1]) + 1, True)
             true_values = np.concatenate([flat(block.values) for _, block in blocks])
             values = true_values if market.pcvr is None else values
-        auctions: Any = bids.rounds, bids.segments, bids.starts
+        auctions: Any = bids.rounds, bids.segments, bids.starts, bids.quoted
         won = bids.by_entry("expected_clicks"), bids.by_entry("expected_payment")
         entries: Any = bids.bidders, values, true_values, bids.bids, *won
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
@@ -103,7 +103,7 @@ def histories(
             )
         second_price &= plain
 
-    for i, store in by_bidder(run, bidders, extract, width):
+    for i, store in by_bidder(run, bidders, extract, width, limits[0]):
         rows = np.empty((store.chains[i, COUNT] + 1, width))
         rows[0] = 0
         _restore(store, i, rows)
@@ -123,7 +123,7 @@ def _restore(store: Store, i: int, rows: Floats) -> None:
 
 @borrowing_kernel
 def _extract(
-    auctions: tuple[Ints, Ints, Ints],
+    auctions: tuple[Ints, Ints, Ints, Ints],
     entries: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
     terms: tuple[Floats, Floats, Floats, Floats, Floats],
     limits: tuple[Floats, Floats],
@@ -132,51 +132,52 @@ def _extract(
     row: Floats,
 ) -> tuple[bool, int]:
     """Returns whether prices were thresholds, and a misquoted round or -1."""
-    rounds, segments, starts = auctions
+    rounds, segments, starts, listed = auctions
     bidders, values, true_values, bids, won, payments = entries
     thresholds, clicks, bases, shares, chances = terms
     (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
     wanted, slots = store.wanted, thresholds.shape[1]
     plain = slots == 1
-    for auction in range(len(rounds)):
-        for k in range(np.uint64(starts[auction]), np.uint64(starts[auction + 1])):
-            if values[k] == 0:
-                continue
-            i, cheapest, quoted = bidders[k], np.inf, won[k] == 0
-            for slot in range(slots):
-                cheapest = min(cheapest, thresholds[k, slot])
-            if plain and cheapest < np.inf:
-                plain = (shares[k, 0] == 0) & (abs(bases[k, 0] - cheapest) <= 1e-9 * cheapest)
-            for slot in range(0 if quoted else slots):
-                if thresholds[k, slot] < np.inf:
-                    rate, price = (
-                        clicks[k, slot],
-                        quoted_price(bases[k, slot], shares[k, slot], bids[k]),
-                    )
-                    error = abs(rate * price - payments[k])
-                    quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
-                    quoted |= chances[k, slot] < 1  # one draw cannot refute an expectation
-            if not quoted:
-                return plain, rounds[auction]
-            if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
-                continue
-            row[AUCTION], row[SEGMENT], row[VALUE] = rounds[auction], segments[auction], values[k]
-            row[TRUE_VALUE] = _SAME if true_values[k] == values[k] else true_values[k]
-            billed = 0.0 if by_impression else 1.0
-            for slot in range((len(row) - FIRST_TERM) // len(TERMS)):
-                at = FIRST_TERM + len(TERMS) * slot
-                offered = slot < slots and reaches(max_bids[i], thresholds[k, slot])
-                offered = offered and thresholds[k, slot] < np.inf
-                row[at] = thresholds[k, slot] if offered else np.inf
-                row[at + 1] = clicks[k, slot] if slot < slots else 0.0
-                base = bases[k, slot] if offered else 0.0
-                row[at + 2] = _SAME if base == row[at] else base
-                row[at + 3] = shares[k, slot] if offered else 0.0
-                if by_impression and slot < slots and thresholds[k, slot] < np.inf:
-                    # A bid at the threshold pays it, so this is predicted over true clicks.
-                    ratio = shares[k, slot] + bases[k, slot] / max(thresholds[k, slot], 1e-300)
-                    billed = max(billed, ratio)
-            top_clicks = clicks[k, 0] / max(chances[k, 0], 1e-300)
-            row[EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
-            append_row(store, i, row)
+    auction = 0
+    for q in range(np.uint64(len(listed))):
+        k = np.uint64(listed[q])
+        while starts[auction + 1] <= listed[q]:
+            auction += 1
+        if values[k] == 0:
+            continue
+        i, cheapest, quoted = bidders[k], np.inf, won[k] == 0
+        for slot in range(slots):
+            cheapest = min(cheapest, thresholds[q, slot])
+        if plain and cheapest < np.inf:
+            plain = (shares[q, 0] == 0) & (abs(bases[q, 0] - cheapest) <= 1e-9 * cheapest)
+        for slot in range(0 if quoted else slots):
+            if thresholds[q, slot] < np.inf:
+                rate = clicks[q, slot]
+                price = quoted_price(bases[q, slot], shares[q, slot], bids[k])
+                error = abs(rate * price - payments[k])
+                quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
+                quoted |= chances[q, slot] < 1  # one draw cannot refute an expectation
+        if not quoted:
+            return plain, rounds[auction]
+        if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
+            continue
+        row[AUCTION], row[SEGMENT], row[VALUE] = rounds[auction], segments[auction], values[k]
+        row[TRUE_VALUE] = _SAME if true_values[k] == values[k] else true_values[k]
+        billed = 0.0 if by_impression else 1.0
+        for slot in range((len(row) - FIRST_TERM) // len(TERMS)):
+            at = FIRST_TERM + len(TERMS) * slot
+            offered = slot < slots and reaches(max_bids[i], thresholds[q, slot])
+            offered = offered and thresholds[q, slot] < np.inf
+            row[at] = thresholds[q, slot] if offered else np.inf
+            row[at + 1] = clicks[q, slot] if slot < slots else 0.0
+            base = bases[q, slot] if offered else 0.0
+            row[at + 2] = _SAME if base == row[at] else base
+            row[at + 3] = shares[q, slot] if offered else 0.0
+            if by_impression and slot < slots and thresholds[q, slot] < np.inf:
+                # A bid at the threshold pays it, so this is predicted over true clicks.
+                ratio = shares[q, slot] + bases[q, slot] / max(thresholds[q, slot], 1e-300)
+                billed = max(billed, ratio)
+        top_clicks = clicks[q, 0] / max(chances[q, 0], 1e-300)
+        row[EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
+        append_row(store, i, row)
     return plain, -1

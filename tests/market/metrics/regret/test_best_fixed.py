@@ -271,6 +271,20 @@ def test_replaying_for_a_few_bidders_at_a_time_changes_nothing(monkeypatch):
     assert run.audit().equals(whole)
 
 
+@pytest.mark.parametrize("levers", [{}, {"reserve": 0.3}, {"boosts": (0.0, 0.2, 0.0) * 3}])
+def test_bids_that_go_unquoted_could_not_have_won(levers):
+    """Values in tenths tie, and two bidders bid above theirs."""
+    values = np.random.default_rng(4).integers(0, 10, (200, 9)) / 10
+    bidders = [FixedMultiplier(9, 0.4 + i / 10, quality=1 + i % 2) for i in range(9)]
+    run = bidsim.Market(bidders, MECHANISMS[3].replace(**levers), values).run()
+    for whole, kept in zip(histories(run), histories(run, winnable=True), strict=True):
+        winnable = whole.thresholds.min(axis=1) <= whole.values * (1 + 1e-12)
+        assert np.array_equal(kept.rows, whole.rows[winnable])
+    quoted = []
+    run.replay(lambda bids: quoted.extend(bids.quoted), quotes=True, max_multiples=np.ones(9))
+    assert run.wins.sum() <= len(quoted) < values.size
+
+
 def test_a_history_keeps_every_term_of_many_slots():
     """They take more than one mask in the store. Alone, she is quoted the reserve for each."""
     rates, values = np.linspace(1, 0.1, 13), np.random.default_rng(0).random((40, 1)) + 1
