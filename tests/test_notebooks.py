@@ -1,6 +1,7 @@
 """Every notebook runs from top to bottom, and is stored with figures for those who only read it."""
 
 import json
+import os
 import re
 from pathlib import Path
 
@@ -18,12 +19,24 @@ def check_outputs(notebook):
     assert [each for each in outputs if each.get("name") == "stderr" or "ename" in each] == []
 
 
+@pytest.fixture(scope="module")
+def client(tmp_path_factory):
+    """One kernel for all, since its imports take as long as a notebook does."""
+    folder = tmp_path_factory.mktemp("notebooks")
+    env = os.environ | {"IPYTHONDIR": str(folder)}
+    del env["MPLBACKEND"]  # so that figures are shown as they are for a user
+    client = NotebookClient(nbformat.v4.new_notebook(), timeout=300)
+    with client.setup_kernel(cwd=str(folder), env=env):
+        yield client
+
+
 @each_notebook
-def test_it_runs(path, tmp_path, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")  # so that figures are shown as they are for a user
-    monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
-    notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+def test_it_runs(path, client):
+    client.nb = notebook = nbformat.read(path, as_version=4)
+    notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))  # forget the last one's names
+    client.reset_execution_trackers()
+    for index, cell in enumerate(notebook.cells):
+        client.execute_cell(cell, index)
     check_outputs(notebook)
 
 

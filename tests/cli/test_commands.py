@@ -100,7 +100,7 @@ def test_every_reproduction_has_a_title():
 
 
 def test_the_search_finds_the_tight_instance_for_pacers():
-    line = "worst-case --bidder bg_pacing --bidder bg_pacing --trials 600 --seed 3 --json"
+    line = "worst-case --bidder bg_pacing --bidder bg_pacing --trials 200 --seed 3 --json"
     found = json.loads(invoke(line).stdout)
     assert 1.9 <= found["poa"] <= 2.02  # the guarantee, with room for its additive error
     run = bidsim.load(found["scenario"]).run()

@@ -70,23 +70,28 @@ def test_two_jobs(small, define):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    distributed = pytest.importorskip("distributed")
-    cluster = distributed.LocalCluster(
-        n_workers=2,
-        threads_per_worker=1,
-        processes=True,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={
-            "dashboard": False,
-            "dashboard_address": "127.0.0.1:0",
-            "allowed_failures": 1,
-        },
-        local_directory=tmp_path_factory.mktemp("dask"),
-        memory_limit=0,
-    )
-    with cluster, distributed.Client(cluster, set_as_default=False) as connected:
-        yield connected
+    dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
+    # Several workers will be killed, so they start from one process that has done the imports.
+    method = "forkserver" if os.name == "posix" else "spawn"
+    with dask.config.set({"distributed.worker.multiprocessing-method": method}):
+        modules = ["distributed", "pandas", "scipy.linalg", "bidsim.studies.sweeps.work"]
+        distributed.utils.get_mp_context().set_forkserver_preload(modules)
+        cluster = distributed.LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            processes=True,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={
+                "dashboard": False,
+                "dashboard_address": "127.0.0.1:0",
+                "allowed_failures": 1,
+            },
+            local_directory=tmp_path_factory.mktemp("dask"),
+            memory_limit=0,
+        )
+        with cluster, distributed.Client(cluster, set_as_default=False) as connected:
+            yield connected
 
 
 def test_a_dask_scheduler_by_its_address(small, define, client):
