@@ -9,7 +9,7 @@ run: .venv/.base
 test: lint pytest
 
 pytest: .venv/.dev
-	$(BIN)/pytest -n auto --dist worksteal
+	$(BIN)/pytest -n auto --dist loadgroup
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

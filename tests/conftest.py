@@ -15,6 +15,21 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("bidsim")
 
 
+# These compile every kind of bidder in many forms. A class's later forms take a third of the time
+# of its first in the same process, since the disk cache holds whole kernels and not their helpers.
+COMPILE_TOGETHER = ("agents/", "market/engine/", "market/test_crossed", "protocol/test_plugins")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Under `--dist loadgroup`, one process runs those tests, and any other file runs whole."""
+    for item in items:
+        name = item.path.relative_to(Path(__file__).parent).as_posix()
+        item.add_marker(
+            pytest.mark.xdist_group("bidders" if name.startswith(COMPILE_TOGETHER) else name)
+        )
+
+
 @pytest.fixture
 def small():
     """Three pacers, two of them short of money."""
