@@ -12,12 +12,6 @@ from bidsim.protocol.plugin import Floats
 from bidsim.protocol.seeds import Stream
 
 _SINE = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1))
-_ARTANH = tuple(1 / (2 * k + 1) for k in range(9, -1, -1))
-_EXP = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
-_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
-_LN2 = math.log(2)
-_LN2_HEAD, _LN2_REST = 0.6931471803691238, 1.9082149292705877e-10  # the head's multiples are exact
-_ROUNDER = 1.5 * 2**52  # a sum with it is a whole number, which stands in its last bits
 
 
 def uniform_by_round(seed: int, stream: Stream, start: int, stop: int, use: int = 1) -> Floats:
@@ -70,40 +64,16 @@ def draw_sparse(keys: Any, start: int, starts: Any, bidders: Any, draws: Floats)
 def normal(radii: Floats, angles: Floats) -> Floats:
     """Box and Muller's normal draws from two arrays of uniform ones, the first of which it uses up.
 
-    The C library's functions would take three times as long as the series here, which vectorise.
+    It costs a quarter of what the inverse distribution function does.
     """
-    _box_muller(radii.reshape(-1), angles.reshape(-1))
+    _box_muller(np.log(radii, out=radii).reshape(-1), angles.reshape(-1))
     return radii
 
 
 @kernel
-def _box_muller(radii: Floats, angles: Floats) -> None:
-    for k in range(len(radii)):
-        bits = np.float64(radii[k]).view(np.int64)
-        power = (bits - _ROOT_HALF) >> 52  # of two, which leaves a factor near 1
-        factor = np.int64(bits - (power << 52)).view(np.float64)
-        ratio = (factor - 1) / (factor + 1)
-        log = np.int32(power) * _LN2 + 2 * ratio * _series(_ARTANH, ratio * ratio)
-        radii[k] = math.sqrt(-2 * log)
-    for k in range(len(radii)):
-        x = math.pi * (angles[k] - 0.5)
-        radii[k] = radii[k] * x * _series(_SINE, x * x)
-
-
-@kernel
-def exponentiate(numbers: Floats, scale: float, shift: float) -> None:
-    """Replace each x by exp(`scale` × x + `shift`), for exponents between -700 and 700."""
-    for k in range(len(numbers)):
-        x = scale * numbers[k] + shift
-        rounded = x * (1 / _LN2) + _ROUNDER
-        power = rounded - _ROUNDER
-        factor = np.float64(_series(_EXP, x - power * _LN2_HEAD - power * _LN2_REST))
-        bits = factor.view(np.int64) + (np.float64(rounded).view(np.int64) << 52)
-        numbers[k] = np.int64(bits).view(np.float64)
-
-
-def _series(coefficients: tuple[float, ...], x: float) -> float:
-    total = 0.0
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
+def _box_muller(logs: Floats, angles: Floats) -> None:
+    for k in range(len(logs)):
+        x, series = math.pi * (angles[k] - 0.5), 0.0
+        for coefficient in _SINE:  # a call to the C library's sine would keep the loop scalar
+            series = series * (x * x) + coefficient
+        logs[k] = math.sqrt(-2 * logs[k]) * x * series

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from bidsim.market.values.draws import exponentiate
 from bidsim.market.values.generated import Cells, Generated
 from bidsim.protocol.distributions import SciPyDistribution
 from bidsim.protocol.errors import InputError
@@ -79,12 +78,11 @@ class LogNormal(Generated):
     correlation: Share = 0.0
 
     def draw(self, cells: Cells) -> Floats:
-        draws, common = cells.normal(), cells.round_normal()
-        if self.correlation:
-            draws *= math.sqrt(1 - self.correlation)
-            draws += cells.by_round(math.sqrt(self.correlation) * common)
-        exponentiate(draws.reshape(-1), float(self.sigma), float(self.mu))
-        return draws
+        logs = cells.normal()
+        logs *= self.sigma * math.sqrt(1 - self.correlation)
+        common = self.sigma * math.sqrt(self.correlation) * cells.round_normal()
+        logs += cells.by_round(self.mu + common) if self.correlation else self.mu
+        return np.exp(logs, out=logs)
 
     def outline(self, bidders: int) -> tuple[float, float]:
         return 1.0, math.exp(NormalDist().inv_cdf(_TOP_QUANTILE) * self.sigma + self.mu)

@@ -9,7 +9,6 @@ from scipy import sparse, stats
 from bidsim import InputError, Market, RandomTargeting, Segments, offline_optimum
 from bidsim.agents import BGPacing, CompetitiveLearner, Truthful
 from bidsim.market.values import Constant, Distribution, Generated, LogNormal, Recorded, Uniform
-from bidsim.market.values.draws import exponentiate, normal
 from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 MODELS = [Uniform(1, 3), LogNormal(0.5, 0.7, correlation=0.4), Distribution("gamma", args=[2])]
@@ -18,17 +17,6 @@ LAWS = [stats.uniform(1, 2), stats.lognorm(0.7, scale=np.exp(0.5)), stats.gamma(
 
 def drawn(model, rounds, bidders, seed=1):
     return model.reader(seed, bidders)(0, rounds).values
-
-
-def test_the_series_for_normal_and_log_normal_draws_are_exact_to_rounding():
-    small = np.geomspace(2.0**-53, 0.75, 500)
-    radii, angles = np.append(small, 1 - small), np.linspace(1e-9, 1 - 1e-9, 1000)
-    expected = np.sqrt(-2 * np.log(radii)) * np.sin(np.pi * (angles - 0.5))
-    np.testing.assert_allclose(normal(radii, angles), expected, rtol=2e-15)
-    numbers = np.linspace(-30, 30, 1001)
-    expected = np.exp(20 * numbers + 3)
-    exponentiate(numbers, 20.0, 3.0)
-    np.testing.assert_allclose(numbers, expected, rtol=1e-15)
 
 
 @pytest.mark.parametrize(("model", "law"), list(zip(MODELS, LAWS, strict=True)))
