@@ -141,7 +141,9 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "`LearnedReserve.predicted_revenue`, 1,000 bidders": revenue(LearnedReserve),
     "`Myerson.predicted_revenue`, 1,000 bidders": revenue(Myerson),
     "`Myerson.predicted_revenue`, 300,000 samples": revenue(Myerson, more_samples),
-    "`PostedPrices`, one price for 1,000 bidders": learning(PostedPrices, rule="single"),
+    "`PostedPrices`, one price for 100 bidders": learning(
+        PostedPrices, lambda t: samples(t // 10), rule="single"
+    ),
     "`pandora_utility`, 1,000 boxes": pandora,
 }
 

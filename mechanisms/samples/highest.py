@@ -15,6 +15,7 @@ from bidsim.mechanisms.samples.marginals import Discrete, Marginal, integral
 from bidsim.protocol.plugin import Floats
 
 _NEVER = 1e-30  # stands for a chance of zero, which has no logarithm
+_PROBES = 512
 
 
 def log_at_most(above: Floats) -> Floats:
@@ -48,7 +49,23 @@ def expected_highest(marginals: Sequence[Marginal], caps: Floats) -> float:
     def some_above(x: Floats) -> Floats:
         return np.asarray(-np.expm1(_summed(terms, marginals, caps, x)[0]))
 
-    return integral(some_above, marginals, cuts=caps[np.isfinite(caps)])
+    return mean(some_above, marginals, caps[np.isfinite(caps)])
+
+
+def mean(above: Callable[[Floats], Floats], marginals: Sequence[Marginal], cuts: Floats) -> float:
+    """The `integral` of the chance that some quantity is `above` each of some rising points."""
+    knots, low = [marginal.knots for marginal in dict.fromkeys(marginals)], 0.0
+    if (stride := sum(map(len, knots)) // _PROBES) > 8:
+        # Among many values, it is above most of their knots for certain.
+        probes = picks(knots, stride)
+        low = float(probes[above(probes) >= 1].max(initial=0))
+    return low + integral(lambda x: above(x.ravel()).reshape(x.shape), marginals, low, cuts)
+
+
+def picks(lists: Sequence[Floats], stride: int) -> Floats:
+    """One point in `stride` of each list, from another place in each, in rising order."""
+    chosen = [each[7919 * i % stride :: stride] for i, each in enumerate(lists)]
+    return np.unique(np.concatenate(chosen))
 
 
 def _summed(
@@ -61,7 +78,7 @@ def _summed(
     changes = np.zeros((2, len(x)))  # what each point has more than the next
     for (marginal, cut), count in Counter(zip(marginals, cuts.tolist(), strict=True)).items():
         at = None
-        if isinstance(marginal, Discrete):
+        if isinstance(marginal, Discrete) and len(x):
             first, last = marginal.support.searchsorted(x[[0, -1]], "right")
             if last - first < len(x):  # take the last point before each jump
                 jumps = np.append(marginal.support[first:last], [cut, np.inf])

@@ -16,7 +16,6 @@ from bidsim.protocol.plugin import Floats
 # The tails that cut a continuous distribution into cells: even steps, then ever rarer events.
 _GRID = np.concatenate([np.arange(4096, 64, -1) / 4096, 2.0 ** -np.arange(6, 50, 1 / 32)])
 _RAREST_PRICE = 2.0**-30
-_PROBES = 512
 
 
 class Discrete:
@@ -118,14 +117,10 @@ class Continuous:
         if not np.isfinite(self.distribution.frozen.mean()):
             raise InputError("a distribution has no finite mean; give it an upper bound")
         knots = self._quantiles(_GRID[::8])
-        # Rounded to a power of two under their gaps, many distributions' knots are mostly the same.
-        gaps = np.diff(knots)
-        units = np.ldexp(0.5, np.frexp(np.minimum(gaps[:-1], gaps[1:]))[1])
-        knots[1:-1] = np.round(knots[1:-1] / units) * units
         far = knots[-1] * 2.0 ** np.arange(200)  # for power tails
         with np.errstate(all="ignore"):
             falling = np.logical_and.accumulate(np.diff(self.above(far)) < 0)
-        return np.unique(np.append(knots, far[1:][falling]))
+        return np.append(knots, far[1:][falling])
 
     @cached_property
     def discrete(self) -> Discrete:
@@ -160,29 +155,19 @@ def integral(
     low: float = 0.0,
     cuts: ArrayLike = (),
 ) -> float:
-    """∫ from `low` ≥ 0 up of P(Y > x), for a Y whose chances jump only as theirs do or at `cuts`.
+    """∫ from `low` ≥ 0 up, of a function of the distributions' tails that may also jump at `cuts`.
 
     For discrete ones it is a finite sum. Otherwise each cell gets eight Gauss–Legendre points.
     """
-    each, start = [marginal.knots for marginal in dict.fromkeys(marginals)], low
-    if (stride := sum(map(len, each)) // _PROBES) > 8:
-        # Among many, Y is above most of their knots for certain.
-        probes = picks(each, stride)
-        start = probes[integrand(probes) >= 1].max(initial=low)
-    knots = np.concatenate([[start], np.ravel(cuts), *(k[k.searchsorted(start) :] for k in each)])
-    knots = np.unique(knots[knots >= start])
+    knots = np.concatenate(
+        [[low], np.ravel(cuts), *(marginal.knots for marginal in dict.fromkeys(marginals))]
+    )
+    knots = np.unique(knots[knots >= low])
     widths = np.diff(knots)
-    if all(isinstance(marginal, Discrete) for marginal in marginals) or not len(widths):
-        return float(start - low + integrand(knots)[:-1] @ widths)
+    if all(isinstance(marginal, Discrete) for marginal in marginals):
+        return float(integrand(knots[:-1]) @ widths)
     nodes, weights = unit_quadrature(8)
-    points = knots[:-1, None] + widths[:, None] * nodes
-    return float(start - low + integrand(points.ravel()).reshape(points.shape) @ weights @ widths)
-
-
-def picks(lists: Sequence[Floats], stride: int) -> Floats:
-    """One point in `stride` of each list, from another place in each, in rising order."""
-    chosen = [each[7919 * i % stride :: stride] for i, each in enumerate(lists)]
-    return np.unique(np.concatenate(chosen))
+    return float(integrand(knots[:-1, None] + widths[:, None] * nodes) @ weights @ widths)
 
 
 @cache

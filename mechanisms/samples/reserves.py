@@ -10,9 +10,9 @@ from scipy import sparse
 
 from bidsim.compiler.functions import kernel
 from bidsim.mechanisms.samples.empirical import product_empirical
-from bidsim.mechanisms.samples.highest import logs_and_odds
+from bidsim.mechanisms.samples.highest import logs_and_odds, picks
 from bidsim.mechanisms.samples.ironing import monopoly_index
-from bidsim.mechanisms.samples.marginals import Discrete, picks
+from bidsim.mechanisms.samples.marginals import Discrete
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.plugin import Floats, Ints
 

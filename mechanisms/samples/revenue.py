@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bidsim.mechanisms.samples.highest import log_at_most, logs_and_odds
+from bidsim.mechanisms.samples.highest import log_at_most, logs_and_odds, mean
 from bidsim.mechanisms.samples.ironing import VirtualValueTable
-from bidsim.mechanisms.samples.marginals import Marginal, integral, unit_quadrature
+from bidsim.mechanisms.samples.marginals import Marginal, unit_quadrature
 from bidsim.protocol.plugin import Floats, Ints
 
 
@@ -76,7 +76,7 @@ def second_price_revenue(reserves: Floats, truth: Sequence[Marginal]) -> float:
         logs, odds = logs_and_odds(truth, reserves, x)
         return np.asarray(-np.expm1(logs) - np.exp(logs) * odds)
 
-    return integral(above, truth, cuts=reserves)
+    return mean(above, truth, reserves)
 
 
 def posted_price_revenue(prices: Floats, truth: Sequence[Marginal]) -> float:

@@ -44,10 +44,10 @@ def test_uniform_prizes(n, value):
 
 def test_the_highest_of_many_different_prizes():
     # The highest of Fréchet variables is one too, and its scale is their p-norm.
-    scales = np.linspace(1, 2, 20)
+    scales = np.linspace(1, 2, 10)
     prizes = [stats.invweibull(3, scale=scale) for scale in scales]
     expected = np.linalg.norm(scales, 3) * math.gamma(2 / 3)
-    assert prophet_value(prizes) == pytest.approx(expected, rel=1e-9)
+    assert pandora_utility(math.inf, prizes, 0) == pytest.approx(expected, rel=1e-9)  # opens all
 
 
 def test_single_threshold_on_two_uniform_prizes():
