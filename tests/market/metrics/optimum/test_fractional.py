@@ -347,14 +347,14 @@ def test_a_shortlist_prices_all_the_auctions_wherever_it_covers_the_multipliers(
 
 @pytest.mark.parametrize("total", [False, True])
 def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypatch):
-    budgets, rates = np.geomspace(2000, 20_000, 5), [1, 0.5]
+    budgets, rates = np.geomspace(2, 30, 5) * 20_000 / 3, [1, 0.5]  # too much to fill
     pacers = [
-        BGPacing(budget, flight_start=3000 * i, budget_type="total" if total else "daily")
+        BGPacing(budget, flight_start=10_000 * i, budget_type="total" if total else "daily")
         for i, budget in enumerate(budgets)
     ]
-    periods = {"period": 7000} if total else {}
-    run = Market(pacers, GSP(rates), Uniform(), rounds=60_000, **periods).run()
-    values = np.concatenate([block.values for _, block in run.hindsight.traffic.blocks(0, 60_000)])
+    periods = {"period": 23_000} if total else {}
+    run = Market(pacers, GSP(rates), Uniform(), rounds=200_000, **periods).run()
+    values = np.concatenate([block.values for _, block in run.hindsight.traffic.blocks(0, 200_000)])
     monkeypatch.setattr(hindsight, "_FEWEST_RUNS", 10)
     drawn, read = [], run.hindsight.traffic._read
     run.hindsight.traffic._read = lambda start, stop: (
@@ -363,7 +363,7 @@ def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypa
     assert_brackets(run.optimum, offline_optimum(values, budgets, rates).upper, 1e-6)
     bound = dual_bound(values, budgets, np.array(rates), run.optimum.multipliers.reshape(-1, 5)[0])
     assert run.optimum.upper == pytest.approx(bound, rel=1e-10)
-    assert sum(drawn) == pytest.approx(60_000 * 17 / 16, abs=20)
+    assert sum(drawn) == pytest.approx(200_000 * 17 / 16, abs=20)
 
 
 def test_more_ties_than_can_be_held_are_shared_out_in_parts(monkeypatch):
