@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from bidsim.mechanisms.samples.highest import expected_highest
 from bidsim.mechanisms.samples.known import as_marginals
-from bidsim.mechanisms.samples.marginals import integral, numbers
+from bidsim.mechanisms.samples.marginals import numbers
 from bidsim.protocol.plugin import Floats
 
 
@@ -33,14 +34,7 @@ def single_threshold(distributions: Any) -> float:
 def prophet_value(distributions: Any) -> float:
     """The expectation of the highest prize."""
     marginals = as_marginals(distributions)
-
-    def some_above(x: Floats) -> Floats:
-        chance = np.zeros_like(x)
-        for marginal in marginals:
-            chance += (1 - chance) * marginal.above(x)
-        return chance
-
-    return integral(some_above, marginals)
+    return expected_highest(marginals, np.full(len(marginals), np.inf))
 
 
 def stopping_value(thresholds: ArrayLike, distributions: Any) -> float:
