@@ -24,7 +24,7 @@ COMPILE_TOGETHER = ("agents/", "market/engine/", "market/test_crossed", "protoco
 def pytest_collection_modifyitems(items):
     """Under `--dist loadgroup`, one process runs those tests, and any other file runs whole."""
     for item in items:
-        name = item.path.relative_to(Path(__file__).parent).as_posix()
+        name = Path(os.path.relpath(item.path, Path(__file__).parent)).as_posix()
         item.add_marker(
             pytest.mark.xdist_group("bidders" if name.startswith(COMPILE_TOGETHER) else name)
         )

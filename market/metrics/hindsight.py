@@ -14,6 +14,7 @@ from bidsim.market.metrics.optimum.fractional.auctions import (
     THINNING,
     AuctionStream,
     LongStream,
+    held_values,
     one_of_each,
 )
 from bidsim.market.traffic import Traffic
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from bidsim.market.market import Market
 
 _ALL = np.array([[0, 2**62]])  # one run with every round in it
-_FEWEST_RUNS = 62  # with fewer, the values can be held in memory, or come in too few chunks
+_FEWEST_RUNS = 62  # with fewer, the sample would be too coarse
 
 
 class BudgetGroup(NamedTuple):
@@ -118,7 +119,8 @@ class Hindsight:
         # The sample is so many runs of rounds, which keeps their coarseness under its noise.
         runs = int(math.sqrt(rounds * self.market.width / 2048))
         runs = min(runs, rounds // (2 * THINNING * source.chunk))
-        if runs < _FEWEST_RUNS or (isinstance(source, Recorded) and not source.resample):
+        fits = rounds * self.market.width <= held_values(len(group.budgets))
+        if fits or runs < _FEWEST_RUNS or (isinstance(source, Recorded) and not source.resample):
             return AuctionStream.of(blocks)
         edges = start + (one_of_each(np.arange(runs))[:, None] + [0, 1]) * rounds // (
             THINNING * runs

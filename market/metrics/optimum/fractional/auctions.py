@@ -17,8 +17,8 @@ Blocks = Callable[[], Iterable[tuple[Any, Floats]]]
 
 THINNING = 16  # a sample holds one auction in so many
 NO_WEIGHTS = np.empty(0)
-_HELD_VALUES = 8_000_000
-_HELD_EACH = 128  # more for each bidder in a dense auction, since a crowd is read many times
+_HELD_VALUES, _MOST_HELD = 8_000_000, 64_000_000
+_HELD_EACH = 2_000  # more for each bidder: with few values each, a sample rules out few
 
 
 class FlatBlock(NamedTuple):
@@ -32,6 +32,7 @@ class FlatBlock(NamedTuple):
     weights: Floats
     dense: bool
     size: int  # how many values its auctions own
+    bidder_count: int
 
     def take(self, auctions: Ints) -> "FlatBlock":
         """Some of the auctions, without a copy of their values."""
@@ -67,8 +68,7 @@ class AuctionStream:
         self._holds_all = True
         for block in blocks:
             self._held.append(block)
-            room = _HELD_VALUES + _HELD_EACH * (len(block.bidders) if block.dense else 0)
-            if len(self._held) > 1 and self.size[1] > room:
+            if len(self._held) > 1 and self.size[1] > held_values(block.bidder_count):
                 # Reading may be slow, so the rest of this reading makes the sample.
                 begun, self._held, self._holds_all = self._held, [], False
                 self.sample = AuctionStream(
@@ -111,6 +111,11 @@ class LongStream(AuctionStream):
         self.size, self.slots = (rounds, THINNING * self.sample.size[1]), slots
 
 
+def held_values(bidders: int) -> int:
+    """How many values a stream keeps in memory."""
+    return min(_HELD_VALUES + _HELD_EACH * bidders, _MOST_HELD)
+
+
 def one_of_each(runs: Ints) -> Ints:
     """A number from each of these runs of `THINNING`, picked so as to miss no cycle in the data."""
     return THINNING * runs + (runs * runs * 2654435761 >> 28) % THINNING
@@ -139,6 +144,7 @@ def flatten(values: Any, click_rates: Floats, weights: Floats) -> FlatBlock:
         _frozen(weights, np.float64),
         dense,
         int(edges[-1] - edges[0]),
+        bidders,
     )
 
 

@@ -317,7 +317,7 @@ def test_large_sums_of_money_overflow_nothing_in_samples(kind, monkeypatch):
 def test_a_long_stream_is_read_a_few_times_whatever_its_blocks(monkeypatch):
     values, budgets = market("dense", 100_000, 5)
     whole = offline_optimum(values, budgets)
-    monkeypatch.setattr(streams, "_HELD_VALUES", 50_000)
+    monkeypatch.setattr(streams, "_MOST_HELD", 50_000)
     reads = []
 
     def blocks():
@@ -356,6 +356,7 @@ def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypa
     run = Market(pacers, GSP(rates), Uniform(), rounds=200_000, **periods).run()
     values = np.concatenate([block.values for _, block in run.hindsight.traffic.blocks(0, 200_000)])
     monkeypatch.setattr(hindsight, "_FEWEST_RUNS", 10)
+    monkeypatch.setattr(streams, "_MOST_HELD", 100_000)
     drawn, read = [], run.hindsight.traffic._read
     run.hindsight.traffic._read = lambda start, stop: (
         drawn.append(stop - start) or read(start, stop)
@@ -364,6 +365,19 @@ def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypa
     bound = dual_bound(values, budgets, np.array(rates), run.optimum.multipliers.reshape(-1, 5)[0])
     assert run.optimum.upper == pytest.approx(bound, rel=1e-10)
     assert sum(drawn) == pytest.approx(200_000 * 17 / 16, abs=20)
+
+
+def test_the_values_of_many_bidders_with_few_each_are_drawn_once(monkeypatch):
+    monkeypatch.setattr(streams, "_HELD_VALUES", 0)
+    monkeypatch.setattr("bidsim.market.market.BLOCK_ENTRIES", 5000)
+    pacers = [BGPacing(budget) for budget in np.geomspace(5, 500, 20)]
+    run = Market(pacers, GSP([1, 0.5]), Uniform(), rounds=1500).run()
+    drawn, read = [], run.hindsight.traffic._read
+    run.hindsight.traffic._read = lambda start, stop: (
+        drawn.append(stop - start) or read(start, stop)
+    )
+    assert run.optimum.converged
+    assert sum(drawn) == 1500
 
 
 def test_more_ties_than_can_be_held_are_shared_out_in_parts(monkeypatch):
