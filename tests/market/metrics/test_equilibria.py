@@ -7,7 +7,7 @@ from scipy.optimize import linprog
 import bidsim
 from bidsim import pacing_equilibrium
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
-from bidsim.market.values import Constant, Uniform
+from bidsim.market.values import Constant, LogNormal, Uniform
 from bidsim.mechanisms import GSP, VCG, FirstPrice, SecondPrice
 
 SEVERAL = np.array([[100, 1, 0], [1, 100, 0], [99, 99, 0], [100, 100, 100]]), [1, 1, 100]
@@ -167,3 +167,13 @@ def test_an_equilibrium_that_the_first_search_cuts_off_is_found():
     values = np.array([[0.29, 0], [3.21, 2.2], [2.62, 2.23], [0.19, 0.46], [4.64, 0.35]])
     found = pacing_equilibrium(values, [3.83, 1.03], SecondPrice(), "worst", "liquid_welfare")
     assert_equilibrium(found, values, [3.83, 1.03], 2)
+
+
+def test_first_price_with_as_many_bidders_as_goods():
+    """Most goods are then shared, some in very small parts."""
+    values = LogNormal(sigma=0.5).reader(1, 2000)(0, 2000).values
+    budgets = 1.5 * np.random.default_rng(0).lognormal(size=2000)
+    found = pacing_equilibrium(values, budgets, FirstPrice())
+    assert found.multipliers.max() < 1
+    assert found.spend == pytest.approx(budgets, rel=1e-8)
+    assert (values * found.multipliers).max(axis=1).sum() == pytest.approx(budgets.sum(), rel=1e-8)

@@ -100,7 +100,7 @@ def _path(
             gap = point.gap / point.spend
             slack = (point.won + target + log_weight) * min(gap, 0.3 * point.imbalance + 1e-9)
             equations = contests, state.scaling, state.inverse_sums, state.diagonal
-            solve = iterative_solver(*equations, slack, late=gap < 3e-3)
+            solve = iterative_solver(*equations, slack, gap)
         aim = trust = 0.0
         for corrector in (False, True):
             newton.eliminate(subproblem, state, aim, trust, change)

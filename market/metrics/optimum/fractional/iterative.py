@@ -2,7 +2,7 @@
 
 Near the optimum the bidders who still share contests form a forest, and the matrix is dominated by
 its edges. So the preconditioner is the diagonal with the heaviest spanning forest, which factorises
-without fill. Slots add small cycles: where those slow it `late` in the search, they are kept too.
+without fill. Slots add small cycles: where those slow it late in the search, they are kept too.
 """
 
 from collections.abc import Callable
@@ -26,15 +26,18 @@ def iterative_solver(
     inverse_sums: Floats,
     diagonal: Floats,
     slack: Floats,
-    late: bool,
+    gap: float,
 ) -> Callable[[Floats], None]:
-    """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`."""
-    whole = diagonal.copy()
+    """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`.
+
+    `gap` is the relative duality gap. Links that will remain grow as it falls, and the rest shrink.
+    """
+    whole, least = diagonal.copy(), min(gap, 1e-3)
     ends, links = np.empty((2, len(scaling)), np.int64), np.empty(len(scaling))
-    count, size = _strong_links(contests, scaling, inverse_sums, whole, ends, links)
+    count, size = _strong_links(contests, scaling, inverse_sums, whole, least, ends, links)
     ends, links, unit = ends[:, :count].copy(), links[:count], 1 / np.sqrt(whole)
     precondition = forest_solver(ends, links, size, unit)
-    may_fill, solution, residual = late, np.zeros(len(whole)), np.zeros(len(whole))
+    may_fill, solution, residual = gap < 3e-3, np.zeros(len(whole)), np.zeros(len(whole))
     solved = np.zeros(len(whole))
 
     def multiply(direction: Floats) -> Floats:
@@ -106,14 +109,15 @@ def _strong_links(
     scaling: Floats,
     inverse_sums: Floats,
     diagonal: Floats,
+    least: float,
     ends: Ints,
     links: Floats,
 ) -> tuple[int, int]:
     """Complete the diagonal, and list entries of the matrix, scaled to a diagonal of ones.
 
-    Each contest counts as a star, whose slight edges are not listed. The hub is its candidate of
-    largest scaling or, in a crowd that none dominates, a new node that stands for its price.
-    Returns the numbers of entries and of nodes.
+    Each contest counts as a star, whose edges under `least` are not listed. The hub is its
+    candidate of largest scaling or, in a crowd that none dominates, a new node that stands for its
+    price. Returns the numbers of entries and of nodes.
     """
     bidders, values, count, nodes = contests.bidders, contests.values, 0, len(diagonal)
     for listing in range(2):
@@ -140,7 +144,7 @@ def _strong_links(
                     )
                 else:
                     link *= values[j] * values[hub] / np.sqrt(diagonal[a] * diagonal[b])
-                if link > 1e-3:
+                if link > least:
                     ends[0, count], ends[1, count], links[count] = min(a, b), max(a, b), -link
                     count += 1
             nodes += listing and crowded
