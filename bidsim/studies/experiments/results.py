@@ -144,11 +144,12 @@ class Experiment:
         ]
         truth = percentage(rows[0]["truth"], rows[0]["truth_margin"], "+")
         launch = f"Launched for everyone, the change moves {self.metrics[0]} by {truth}"
-        sound = [row for row in rows if row["verdict"] == SOUND]
+        # Too wide an interval misleads nobody, while noise can hide a design's bias.
+        safe = [row for row in rows if row["verdict"] in (SOUND, "too wide")]
         advice = ""
-        if len(rows) > 1 and sound:
-            best = min(sound, key=lambda row: row["standard_error"])
-            advice = f" Of those with no fault seen, the {heading(best['design'])} varies least."
+        if len(rows) > 1 and safe:
+            best = min(safe, key=lambda row: math.hypot(row["bias"], row["standard_error"]))
+            advice = f" Of those not seen to mislead, the {heading(best['design'])} errs least."
         return f"{launch}; {', '.join(reads)}.{advice}"
 
     @property

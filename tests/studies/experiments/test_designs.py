@@ -144,3 +144,13 @@ def test_an_arm_of_a_budget_split_plans_for_its_own_auctions(targeting):
     values[np.arange(3000) % 3 > 0] = 0
     np.testing.assert_array_equal(held, values)
     np.testing.assert_array_equal(part.auctions, (values > 0).reshape(3, 1000, 5).sum(axis=1))
+
+
+def test_the_advice_is_not_for_a_design_whose_noise_hides_its_bias():
+    test = bidsim.experiment(TRUTHFUL, RESERVE, 2, jobs=1)
+    test.designs = test.designs[test.designs["metric"] == "revenue"].assign(
+        bias=[0.001, 0.002, 0.029],
+        standard_error=[0.001, 0.002, 0.034],
+        verdict=["too narrow", "too wide", "no fault seen"],
+    )
+    assert test.finding.endswith("the budget split errs least.")
