@@ -290,7 +290,8 @@ class Run:
         ):
             raise InputError(
                 "this run cannot be replayed from its seed: it was changed while being stepped "
-                "through, or a plug-in draws from something other than its own generator"
+                "through, one of its market's bidders has been changed since, or a plug-in draws "
+                "from something other than its own generator"
             )
         return again
 
