@@ -17,9 +17,8 @@ BASELINES = Path(__file__).parent / "baselines"
 
 @pytest.mark.parametrize("name", packaged())
 def test_welfare_stays_at_its_baseline(name):
-    seeds = 1 if name == "auctionnet" else 3  # one run of it has 24 million bids
     # Not exact: another processor rounds sums differently, which can turn a close auction.
-    assert_baseline(name, BASELINES / f"{name}.json", seeds=seeds, tolerance=0.002)
+    assert_baseline(name, BASELINES / f"{name}.json", seeds=3, tolerance=0.002)
 
 
 def test_every_baseline_has_its_scenario():
