@@ -20,8 +20,8 @@ KINDS = [BGPacing, AdaptivePacing, CompetitiveLearner]
 PACERS = [BGPacing, AdaptivePacing, Truthful]
 
 
-def week() -> Market:
-    budgets = np.random.default_rng(0).lognormal(0, 1, 2000) * 25
+def week(median_budget: float = 25) -> Market:
+    budgets = np.random.default_rng(0).lognormal(0, 1, 2000) * median_budget
     return Market(
         list(map(BGPacing, budgets)),
         GSP([1, 0.6, 0.35, 0.2]),
@@ -56,6 +56,7 @@ JOBS: dict[str, tuple[Callable[[], Market], Callable[[Market], object]]] = {
     "week": (week, Market.run),
     "week_poa": (week, lambda market: market.run().poa),
     "week_audit": (week, lambda market: market.run().audit()),
+    "slack_week_audit": (lambda: week(300), lambda market: market.run().audit()),
     "dense_800_poa": (lambda: dense([BGPacing] * 800, 20_000), lambda market: market.run().poa),
     "dense_1000_poa": (lambda: dense([BGPacing] * 1000, 50_000), lambda market: market.run().poa),
     "alternating": (lambda: dense(KINDS * 20, 100_000), Market.run),

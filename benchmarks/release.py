@@ -22,6 +22,7 @@ ROWS = {
     "week": ("The week", None),
     "week_poa": ("The week with its PoA", 4),
     "week_audit": ("The week with its audit", 4),
+    "slack_week_audit": ("The same with 12 times the budgets", 4),
     "dense_800_poa": ("800 pacers × 20,000 rounds with their PoA", 4),
     "dense_1000_poa": ("1,000 pacers × 50,000 rounds with their PoA", 4),
     "grouped": ("60 bidders of three kinds × 100,000 rounds, grouped", None),
