@@ -9,7 +9,7 @@ from itertools import chain
 import numpy as np
 
 from bidsim.market.metrics.optimum.fractional.annealing import NEAR_ZERO, Guess, Wants
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, LongStream
 from bidsim.market.metrics.optimum.fractional.guessing import Guesser
 from bidsim.market.metrics.optimum.fractional.interior import Point, share_out
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
@@ -80,12 +80,16 @@ def trial_points(
             goals = part * target, part * log_weight
             point = share_out(contests, won, *goals, guess.multipliers, suffices)
             won[:] = point.won
-        yield point, price
+        # An early answer that strays from the shortlist is not worth a slow reading to check.
+        covered = shortlist.covers(point.multipliers)
+        trusted = isinstance(auctions, LongStream) and attempt < 5 and not overflowed
+        if covered or not trusted:
+            yield point, price
         if overflowed:
             yield point._replace(multipliers=guess.multipliers), price  # which has seen them all
             return
         # The first retries keep to the shortlist, if the answer lies within it.
-        listed = shortlist if attempt < 3 and shortlist.covers(point.multipliers) else whole
+        listed = shortlist if trusted or (attempt < 3 and covered) else whole
         guess = _follow(auctions, boxes, guess, point.multipliers, capacity)
         if attempt > 4:
             guess = guess._replace(margins=np.minimum(2 * guess.margins, _WIDEST))
