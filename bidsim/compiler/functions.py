@@ -172,12 +172,8 @@ def _dispatcher(
     pipeline = options.get("pipeline", OwnCode)
     if pipeline is UsersCode and _package(function) == "bidsim":
         pipeline = InheritedCode
-    if pipeline is UsersCode:
-        parts += [
-            code.co_filename,
-            code.co_firstlineno,
-            code.co_linetable,
-        ]  # its errors name the line
+    if pipeline is UsersCode:  # its errors name the line
+        parts += [code.co_filename, code.co_firstlineno, code.co_linetable]
     name = f"{function.__name__}_{fingerprint([parts, source_digest(__package__)])[:20]}"
     if name not in _dispatchers:
         closure = tuple(CellType(cell) for cell in cells)

@@ -34,7 +34,7 @@ open_mechanism: Any = None
 open_plugins: Any = None
 SPARSE = False  # whether an auction has entries for only some bidders
 SORTED = False  # whether positions differ from entries, since the kinds of bidder alternate
-VECTORISES = False  # whether the market is dense and her state is only numbers
+VECTORISES = False  # whether the market is dense, and bidding and counting use only numbers
 SCATTERED = False  # whether it is compiled for tables that are laid out by row
 LANES = 4
 EVEN_PLAN = OWN_PLAN = False

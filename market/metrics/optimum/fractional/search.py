@@ -88,7 +88,7 @@ def trial_points(
         if overflowed:
             yield point._replace(multipliers=guess.multipliers), price  # which has seen them all
             return
-        # The first retries keep to the shortlist, if the answer lies within it.
+        # The first retries keep to the shortlist, if it is trusted or the answer lies within it.
         listed = shortlist if trusted or (attempt < 3 and covered) else whole
         guess = _follow(auctions, boxes, guess, point.multipliers, capacity)
         if attempt > 4:

@@ -178,9 +178,7 @@ def test_the_number_of_blas_threads_changes_no_digit():
     script = """
 import numpy as np
 from scipy import sparse
-from bidsim import Market, offline_optimum
-from bidsim.agents import BGPacing
-from bidsim.market.metrics import hindsight
+from bidsim import offline_optimum
 
 rng = np.random.default_rng(0)
 for rounds, bidders, eligible in [(6000, 12_000, 5), (3000, 300, 30)]:
@@ -345,6 +343,15 @@ def test_a_shortlist_prices_all_the_auctions_wherever_it_covers_the_multipliers(
     assert not shortlist.covers(box.mean(axis=0) + 1e-9)  # the first is not zero
 
 
+def count_draws(run):
+    """A list that gets the number of rounds in each later reading of the run's values."""
+    drawn, read = [], run.hindsight.traffic._read
+    run.hindsight.traffic._read = lambda start, stop: (
+        drawn.append(stop - start) or read(start, stop)
+    )
+    return drawn
+
+
 @pytest.mark.parametrize("total", [False, True])
 def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypatch):
     budgets, rates = np.geomspace(2, 30, 5) * 20_000 / 3, [1, 0.5]  # too much to fill
@@ -357,10 +364,7 @@ def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypa
     values = np.concatenate([block.values for _, block in run.hindsight.traffic.blocks(0, 200_000)])
     monkeypatch.setattr(hindsight, "_FEWEST_RUNS", 10)
     monkeypatch.setattr(streams, "_MOST_HELD", 100_000)
-    drawn, read = [], run.hindsight.traffic._read
-    run.hindsight.traffic._read = lambda start, stop: (
-        drawn.append(stop - start) or read(start, stop)
-    )
+    drawn = count_draws(run)
     assert_brackets(run.optimum, offline_optimum(values, budgets, rates).upper, 1e-6)
     bound = dual_bound(values, budgets, np.array(rates), run.optimum.multipliers.reshape(-1, 5)[0])
     assert run.optimum.upper == pytest.approx(bound, rel=1e-10)
@@ -372,10 +376,7 @@ def test_the_values_of_many_bidders_with_few_each_are_drawn_once(monkeypatch):
     monkeypatch.setattr("bidsim.market.market.BLOCK_ENTRIES", 5000)
     pacers = [BGPacing(budget) for budget in np.geomspace(5, 500, 20)]
     run = Market(pacers, GSP([1, 0.5]), Uniform(), rounds=1500).run()
-    drawn, read = [], run.hindsight.traffic._read
-    run.hindsight.traffic._read = lambda start, stop: (
-        drawn.append(stop - start) or read(start, stop)
-    )
+    drawn = count_draws(run)
     assert run.optimum.converged
     assert sum(drawn) == 1500
 
