@@ -59,7 +59,7 @@ def mean(above: Callable[[Floats], Floats], marginals: Sequence[Marginal], cuts:
         # Among many values, it is above most of their knots for certain.
         probes = picks(knots, stride)
         low = float(probes[above(probes) >= 1].max(initial=0))
-    return low + integral(lambda x: above(x.ravel()).reshape(x.shape), marginals, low, cuts)
+    return low + integral(above, marginals, low, cuts)
 
 
 def picks(lists: Sequence[Floats], stride: int) -> Floats:

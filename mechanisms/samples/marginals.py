@@ -16,6 +16,7 @@ from bidsim.protocol.plugin import Floats
 # The tails that cut a continuous distribution into cells: even steps, then ever rarer events.
 _GRID = np.concatenate([np.arange(4096, 64, -1) / 4096, 2.0 ** -np.arange(6, 50, 1 / 32)])
 _RAREST_PRICE = 2.0**-30
+_FIRST_CELLS = 512
 
 
 class Discrete:
@@ -61,6 +62,8 @@ class Discrete:
     @property
     def knots(self) -> Floats:
         return self.support
+
+    breaks = knots
 
     @property
     def discrete(self) -> Self:
@@ -122,6 +125,11 @@ class Continuous:
             falling = np.logical_and.accumulate(np.diff(self.above(far)) < 0)
         return np.append(knots, far[1:][falling])
 
+    @property
+    def breaks(self) -> Floats:
+        """Where its tail is not smooth, as far as is known."""
+        return np.multiply([self.distribution.low, self.distribution.high], self.scale)
+
     @cached_property
     def discrete(self) -> Discrete:
         """The distribution of its values when rounded down to a grid of about 4,800 quantiles."""
@@ -155,19 +163,51 @@ def integral(
     low: float = 0.0,
     cuts: ArrayLike = (),
 ) -> float:
-    """∫ from `low` ≥ 0 up, of a function of the distributions' tails that may also jump at `cuts`.
+    """∫ from `low` ≥ 0 up, of a falling function of the distributions' tails.
 
-    For discrete ones it is a finite sum. Otherwise each cell gets eight Gauss–Legendre points.
+    It may also jump at `cuts`, and is asked for rising points. For discrete distributions the
+    integral is a finite sum. Otherwise each cell gets eight Gauss–Legendre points.
     """
-    knots = np.concatenate(
-        [[low], np.ravel(cuts), *(marginal.knots for marginal in dict.fromkeys(marginals))]
-    )
+    distinct, cuts = dict.fromkeys(marginals), np.append(cuts, low)
+    knots = np.concatenate([cuts, *(marginal.knots for marginal in distinct)])
     knots = np.unique(knots[knots >= low])
-    widths = np.diff(knots)
-    if all(isinstance(marginal, Discrete) for marginal in marginals):
-        return float(integrand(knots[:-1]) @ widths)
+    if all(isinstance(marginal, Discrete) for marginal in distinct):
+        return float(integrand(knots[:-1]) @ np.diff(knots))
+    if len(knots) <= 2 * _FIRST_CELLS:
+        nodes, weights = unit_quadrature(8)
+        points = knots[:-1, None] + np.diff(knots)[:, None] * nodes
+        return float(integrand(points.ravel()).reshape(points.shape) @ weights @ np.diff(knots))
+    breaks = np.concatenate([cuts, *(marginal.breaks for marginal in distinct)])
+    return _adaptive_integral(integrand, knots, breaks)
+
+
+def _adaptive_integral(
+    integrand: Callable[[Floats], Floats], knots: Floats, breaks: Floats
+) -> float:
+    """The same over few cells, since a cell for each knot would cost the distributions squared.
+
+    The cells begin at the `breaks` and at some of the knots. One is cut at more of its knots if
+    the polynomial through its points misses the integrand at its ends. The integrand only falls, so
+    no step can hide between the points.
+    """
     nodes, weights = unit_quadrature(8)
-    return float(integrand(knots[:-1, None] + widths[:, None] * nodes) @ weights @ widths)
+    to_ends = np.vander([0.0, 1.0], 8) @ np.linalg.inv(np.vander(nodes))
+    edges = np.linspace(0, len(knots) - 1, _FIRST_CELLS + 1).astype(int)
+    edges = np.union1d(edges, knots.searchsorted(breaks[breaks < knots[-1]]))
+    starts, ends, total = edges[:-1], edges[1:], 0.0
+    while len(starts):
+        widths = knots[ends] - knots[starts]
+        points = knots[starts, None] + widths[:, None] * np.concatenate([[0], nodes, [1]])
+        points = np.minimum(points, np.nextafter(knots[ends, None], 0))  # short of a jump there
+        heights = integrand(points.ravel()).reshape(points.shape)
+        areas = heights[:, 1:-1] @ weights * widths
+        misses = np.abs(heights[:, 1:-1] @ to_ends.T - heights[:, [0, -1]]).sum(axis=1) * widths
+        rough = (ends - starts > 1) & (misses > 1e-13 * (knots[0] + total + areas.sum()))
+        total += areas[~rough].sum()
+        parts = starts[rough, None] + (ends - starts)[rough, None] * np.arange(9) // 8
+        wide = np.diff(parts) > 0
+        starts, ends = parts[:, :-1][wide], parts[:, 1:][wide]
+    return float(total)
 
 
 @cache

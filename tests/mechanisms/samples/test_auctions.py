@@ -8,12 +8,13 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize, sparse, stats
+from scipy import integrate, optimize, sparse, stats
 
 from bidsim import Change, Market
 from bidsim.agents import Truthful
 from bidsim.mechanisms import LearnedReserve, Myerson, PostedPrices, SecondPrice
 from bidsim.mechanisms.samples import Discrete, stopping_value, virtual_values
+from bidsim.mechanisms.samples.marginals import Continuous
 from bidsim.protocol.errors import InputError
 
 UNIFORM = stats.uniform()
@@ -253,6 +254,46 @@ def test_myersons_revenue_is_the_highest_virtual_value_however_many_tie(n, ties)
     assert Myerson(distributions=laws, ties=ties).predicted_revenue == pytest.approx(expected, 1e-9)
     shared = Myerson(distributions=laws[0], count=n, ties=ties)
     assert shared.predicted_revenue == pytest.approx(expected, 1e-9)
+
+
+def second_price(truth, reserves=0.0):
+    """Its expected revenue. Bidders whose one sample is zero learn no reserve of their own."""
+    auction = LearnedReserve(np.zeros((1, len(truth))), method="monopoly", reserve=reserves)
+    return auction.expected_revenue(truth)
+
+
+def test_many_different_heavy_tails_are_each_read_at_few_points(monkeypatch):
+    """The highest of Fréchet values is Fréchet, and Σ (highest but for i) has the second once."""
+    shape, scales, sizes = 1.5, np.linspace(1, 3, 100), []
+    powers, above = scales**shape, Continuous.above
+    but_one = (powers.sum() - powers) ** (1 / shape)
+    second = (but_one.sum() - 99 * powers.sum() ** (1 / shape)) * math.gamma(1 - 1 / shape)
+    monkeypatch.setattr(Continuous, "above", lambda m, x: sizes.append(np.size(x)) or above(m, x))
+    truth = [stats.invweibull(shape, scale=scale) for scale in scales]
+    assert second_price(truth) == pytest.approx(second, rel=1e-11)
+    assert sum(sizes) < 100 * 20_000  # a cell for each one's knots would be 100 × 600,000
+
+
+@pytest.mark.parametrize("cells", [2, 512])
+def test_second_price_revenue_across_kinks_atoms_and_reserves(cells, monkeypatch):
+    monkeypatch.setattr("bidsim.mechanisms.samples.marginals._FIRST_CELLS", cells)
+    rng = np.random.default_rng(0)
+    peaks, tops, floors = rng.random(12), 1 + rng.random(12), rng.random(13)
+    modes = peaks * tops
+
+    def price_above(x):
+        at = np.maximum(x, floors)
+        rising, falling = at[:12] ** 2 / modes, np.maximum(tops - at[:12], 0) ** 2 / (tops - modes)
+        under = np.where(at[:12] < modes, rising / tops, 1 - falling / tops)
+        under = np.append(under, np.mean(at[12] >= np.array([0.5, 1.25])))
+        alone = [(1 - under[i]) * np.delete(under, i).prod() for i in np.flatnonzero(floors <= x)]
+        return 1 - under.prod() - sum(alone)
+
+    kinks = [*modes, *tops, *floors, 0.5, 1.25]
+    exact = integrate.quad(price_above, 0, 2, points=kinks, limit=200)[0]
+    truth = [stats.triang(peak, scale=top) for peak, top in zip(peaks, tops, strict=True)]
+    revenue = second_price([*truth, Discrete([0.5, 1.25])], floors.tolist())
+    assert revenue == pytest.approx(exact, rel=1e-11)
 
 
 def test_a_given_reserve_is_a_floor_that_copies_do_not_raise():
