@@ -64,8 +64,6 @@ class Campaigns:
         for i, bidder in enumerate(bidders):
             if bidder.budget_per_round is not None:
                 self.budgets[:, i] = bidder.budget_per_round * np.maximum(rounds[:, i], 1)
-        if not (self.budgets >= 0).all():
-            raise InputError("a bidder's budget was set to a negative number or NaN")
 
     def budget_rounds(self, period: int) -> tuple[Ints, Ints]:
         """By bidder: the first round that her budget of this period is for, and the one after."""

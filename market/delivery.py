@@ -97,7 +97,7 @@ def pacing_columns(run: "Run") -> dict[str, Any]:
 def _values_as_conversions(run: "Run") -> Floats:
     """Without `cvr`, a CPA target says that values are conversions."""
     values = run.by_period.get("realised_value", run.by_period["value"])
-    return np.asarray(values * (run.market.bidders[0].cpa_target is not None))
+    return np.asarray(values * (run.market.cpa_targets[0] is not None))
 
 
 def _ratio(amounts: Floats, units: Floats) -> Floats:

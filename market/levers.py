@@ -51,6 +51,8 @@ def _by_name(lever: str, table: Mapping[Any, float], what: str, names: Sequence[
         raise InputError(f"reserve names the segment {strays[0]!r}, but this market has none")
     if strays:
         raise InputError(f"{lever}: {unknown(what, strays[0], known[:1000])}")
+    if not all(0 <= amount < np.inf for amount in amounts.values()):  # a dict can change in place
+        raise InputError(f"{lever}: every amount must be a finite number, zero or more")
     return np.array([amounts.get(name, amounts.get("default", 0.0)) for name in known])
 
 

@@ -1,11 +1,12 @@
 """`Market`: the description of a market, checked once and run for any seed."""
 
+import copy
 import functools
 import math
 import numbers
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -34,7 +35,7 @@ from bidsim.protocol.distributions import is_distribution
 from bidsim.protocol.durations import Duration, parse
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import NonNegative, Plugin, refuse_class
+from bidsim.protocol.plugin import NonNegative, Plugin, are_equal, refuse_class, with_attributes
 
 MAX_BIDDERS = 1_000_000
 MAX_ROUNDS = 10**12
@@ -111,6 +112,13 @@ class Market(Plugin):
     forecast_error: Annotated[NonNegative, pydantic.Field(le=5)] = 0.0
 
     def validate(self) -> None:
+        for bidder in self.bidders:
+            bidder.validate_if_changed()
+        self._validated = with_attributes(self.bidders)
+        # A finished run reads these later, when a bidder may have been changed.
+        self.valuations = [each.valuation for each in self.bidders]
+        self.roi_targets = [each.roi_target for each in self.bidders]
+        self.cpa_targets = [each.cpa_target for each in self.bidders]
         count = len(self.bidders)
         self.names = [each.name or f"bidder_{i}" for i, each in enumerate(self.bidders)]
         self.indices: dict[int | str, int] = dict(zip(self.names, range(count), strict=True))
@@ -151,6 +159,12 @@ class Market(Plugin):
         for event in self.events:
             if isinstance(event, Event):
                 event.check(self)
+
+    def _up_to_date(self) -> Self:
+        """Itself or, if its bidders have been changed in place, a market built from them anew."""
+        if are_equal(self._validated, with_attributes(self.bidders)):
+            return self
+        return self.replace(bidders=list(map(copy.copy, self.bidders)))
 
     def _check_width(self, width: float) -> None:
         if self.source.chunk * width > MAX_CHUNK_ENTRIES:
@@ -285,7 +299,7 @@ class Market(Plugin):
         self, seed: int = 0, trace: TraceLength = 200, split: Split | None = None
     ) -> Simulation:
         """A run that has not begun, to be advanced step by step. `split` makes it an experiment."""
-        return Simulation(self, seed, trace, stepped=True, split=split)
+        return Simulation(self._up_to_date(), seed, trace, stepped=True, split=split)
 
     def run(
         self,
@@ -299,7 +313,7 @@ class Market(Plugin):
         auction but only the usual paths. It never changes the result. `progress` is called now and
         then with the rounds held and the rounds in all.
         """
-        return Simulation(self, seed, trace, progress=progress, reuse=True).finish()
+        return Simulation(self._up_to_date(), seed, trace, progress=progress, reuse=True).finish()
 
     def __repr__(self) -> str:
         kinds = Counter(type(each).__name__ for each in self.bidders)

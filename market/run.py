@@ -144,14 +144,14 @@ class Run:
         whole: Floats = excess.sum(axis=0)
         whole[whole <= 1e-9 * self.spend] = 0.0
         if drawn:
-            targeted = [bool(each.roi_target or each.cpa_target) for each in self.market.bidders]
-            return np.where(targeted, whole, 0.0)
+            targets = zip(self.market.roi_targets, self.market.cpa_targets, strict=True)
+            return np.where(list(map(any, targets)), whole, 0.0)
         return np.where(self.campaigns.is_total, whole, daily)
 
     @property
     def cpa_score(self) -> Floats:
         """AuctionNet's score: conversions × min(1, (her CPA target / her realised CPA)²)."""
-        targets = np.array([bidder.cpa_target or np.nan for bidder in self.market.bidders])
+        targets = np.array(self.market.cpa_targets, float)
         allowed, spend = targets * self.conversions, self.spend
         penalty = np.divide(allowed, spend, out=np.ones(len(spend)), where=spend > allowed) ** 2
         return np.where(np.isnan(targets), np.nan, self.conversions * penalty)

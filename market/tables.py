@@ -17,10 +17,9 @@ if TYPE_CHECKING:
 
 def bidder_columns(run: "Run") -> dict[str, Any]:
     """The columns of `run.bidders()`, as arrays and lists."""
-    bidders = run.market.bidders
     columns = {
         "name": run.names,
-        "kind": [bidder.kind for bidder in bidders],
+        "kind": [bidder.kind for bidder in run.market.bidders],
         "budget": run.budgets,
         "value": run.value,
         "spend": run.spend,
@@ -35,12 +34,12 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
     for name in ("conversions", "realised_value", "unbilled"):
         if name in run.by_period:
             columns[name] = getattr(run, name)
-    if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
+    if any(run.market.roi_targets) or any(run.market.cpa_targets):
         columns["roi_target"] = run.campaigns.roi_targets
         if run.market.has_rates:  # then each target is shown as it was given, or not at all
-            columns["roi_target"] = np.array([bidder.roi_target for bidder in bidders], float)
-            if any(bidder.cpa_target for bidder in bidders):
-                columns["cpa_target"] = np.array([bidder.cpa_target for bidder in bidders], float)
+            columns["roi_target"] = np.array(run.market.roi_targets, float)
+            if any(run.market.cpa_targets):
+                columns["cpa_target"] = np.array(run.market.cpa_targets, float)
         columns["roi_violation"] = run.roi_violation
     if run.market.cvr is not None and "cpa_target" in columns:
         columns["cpa_score"] = run.cpa_score

@@ -10,7 +10,7 @@ from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded, Values
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
-from bidsim.protocol.plugin import schema, users_definitions
+from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_attributes
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed, with_scaled_budgets
 from bidsim.scenarios.consistency import check_budget_periods, check_currencies
@@ -90,10 +90,16 @@ def _bidders(
     read = data, campaigns = files.get("values"), files.get("campaigns")
     text = repr((table["bidders"], table.get("by_name"), width))  # unlike ==, it tells 1 from true
     source, last = (text, id(data), id(campaigns), users_definitions()), cache.bidders
-    if last is None or last.source != source or last.seed not in (None, draws.seed):
+    if (
+        last is None
+        or last.source != source
+        or last.seed not in (None, draws.seed)
+        or not are_equal(last.attributes, with_attributes(last.bidders))
+    ):
         own = Draws(draws.seed)
         bidders = build_bidders(table, width, data, campaigns.parameters if campaigns else {}, own)
-        last = BuiltBidders(tuple(bidders), source, read, own.seed if own.used else None)
+        seed = own.seed if own.used else None
+        last = BuiltBidders(tuple(bidders), source, read, seed, with_attributes(bidders))
         cache.bidders = last
     draws.used |= last.seed is not None
     return list(last.bidders)

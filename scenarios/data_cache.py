@@ -56,6 +56,7 @@ class BuiltBidders(NamedTuple):
     source: object  # equal only if all that they were built from is the same
     files: object  # held so that nothing else takes their `id`
     seed: int | None  # if some of their parameters were drawn
+    attributes: list[object]  # as built, since a user may set one in place
 
 
 class DataCache:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from bidsim.protocol import seeds
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.mechanism import Quote, quoted_price, reaches
-from bidsim.protocol.plugin import Budget, Plugin, Positive
+from bidsim.protocol.plugin import Budget, Plugin, Positive, are_equal
 from bidsim.protocol.valuation import Valuation
 
 Feedback = Literal["full", "winning_price", "own_price", "win_loss"]
@@ -159,8 +159,19 @@ class Bidder(Plugin):
     # For the trace: what else her bid is multiplied by, always and while `pacing_multiplier` > 0.
     multiplier_unit = share_while_pacing = 1.0
 
-    # Unguarded, because `start` sets a lot, and each run reads her parameters anew.
+    # A guard would slow `start`, which sets a lot. A market calls `validate_if_changed` instead.
     __setattr__ = object.__setattr__  # type: ignore[assignment]
+    __slots__ = ("_validated",)  # her attributes as they were; apart from her state
+
+    def __init__(self, *args: Any, **parameters: Any) -> None:
+        super().__init__(*args, **parameters)
+        self._validated = tuple(vars(self).values())
+
+    def validate_if_changed(self) -> None:
+        """Check her parameters as her constructor does, if one has been set in place since."""
+        before = getattr(self, "_validated", ())
+        if not (before and are_equal(before, tuple(vars(self).values())[: len(before)])):
+            Bidder.__init__(self, **self.parameters())
 
     def validate(self) -> None:
         if self.budget is not None and self.budget_per_round is not None:

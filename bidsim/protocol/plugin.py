@@ -7,7 +7,7 @@ import itertools
 import pkgutil
 import re
 import weakref
-from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, MutableSet
+from collections.abc import Iterator, Mapping, MutableMapping, MutableSequence, MutableSet, Sequence
 from typing import Annotated, Any, ClassVar, Self, TypeVar, dataclass_transform, get_origin
 from typing import get_type_hints as type_hints
 
@@ -187,6 +187,19 @@ def class_named(table: object, kinds: Mapping[str, type[AnyPlugin]]) -> type[Any
 def users_definitions() -> list[list[int]]:
     """What changes when a user defines a plug-in anew, or sets an attribute on its class."""
     return [[id(cls), order, *map(id, vars(cls).values())] for cls, order in _registered.items()]
+
+
+def with_attributes(plugins: Sequence[Plugin]) -> list[object]:
+    """The plug-ins and all their attributes, to tell later whether any has been set."""
+    return [*plugins, *itertools.chain.from_iterable(map(dict.values, map(vars, plugins)))]
+
+
+def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether two lists of attributes are the same. An array equals only itself."""
+    try:
+        return first == second
+    except ValueError:
+        return False
 
 
 def refuse_class(given: object) -> None:

@@ -1,7 +1,6 @@
 """Engines kept for a market's next seed, since setting one up is most of a short run."""
 
 import weakref
-from itertools import chain
 from typing import TYPE_CHECKING
 
 from bidsim.market.arrivals import Arrivals
@@ -21,7 +20,7 @@ class Spare:
     """An engine, its memory before the first auction, and what that was worked out from."""
 
     def __init__(self, engine: Engine, traffic: Traffic, trace: TraceLength) -> None:
-        self.engine, self.inputs = engine, _inputs(traffic.market, trace)
+        self.engine, self.trace = engine, repr(trace)
         self._forecasts = traffic.forecasts.tobytes()
         tables = [group.table for group in engine.groups()]
         state, book = engine.state, engine.auctioneer.arms[0].book
@@ -41,16 +40,10 @@ _spares: "weakref.WeakKeyDictionary[Market, Spare]" = weakref.WeakKeyDictionary(
 _last_run: "weakref.WeakKeyDictionary[Market, int]" = weakref.WeakKeyDictionary()
 
 
-def _inputs(market: "Market", trace: TraceLength) -> list[object]:
-    """A bidder can be replaced between runs, and her parameters can be set."""
-    parameters = chain.from_iterable(map(dict.values, map(vars, market.bidders)))
-    return [repr(trace), *market.bidders, *parameters]
-
-
 def take(market: "Market", trace: TraceLength) -> Spare | None:
     """The market's spare. It is removed, so that no other thread can use it meanwhile."""
     spare = _spares.pop(market, None)
-    return spare if spare and spare.inputs == _inputs(market, trace) else None
+    return spare if spare and spare.trace == repr(trace) else None
 
 
 def make(engine: Engine, traffic: Traffic, trace: TraceLength) -> Spare | None:

@@ -214,6 +214,8 @@ def test_bidders_are_built_again_only_if_something_of_theirs_differs():
     first = scenario.market(1).bidders[0]
     other = scenario.with_changes({"mechanism.reserve": 0.1})
     assert other.market(1).bidders[0] is first
+    first.quality = 3.0  # is no change to the scenario
+    assert scenario.with_changes({"rounds": 9}).market(1).bidders[0].quality == 1
     assert other.market(2).bidders[0].budget != first.budget
     assert scenario.with_changes({"bidders.quality": 2}).market(2).bidders[0].quality == 2
     named = scenario.with_changes({"bidders.quality": 2, f"bidders.{first.name}.budget": 7})

@@ -14,7 +14,7 @@ from bidsim.protocol.plugin import schema
 # Mechanisms, events and budgets reach the optimum only through the run's slots and final budgets.
 _OF_MARKET = {"bidders", "mechanism", "events", "feedback", "tick", "delay", "names", "indices"}
 _OF_MARKET |= {"pctr", "pcvr", "clicks", "billing", "conversion_delay", "billing_delay"}
-_OF_MARKET |= {"forecast_error", "mean_rates"}
+_OF_MARKET |= {"forecast_error", "mean_rates", "_validated"}
 _OF_BIDDER = {"name", "when_short", "plan", "budget", "budget_per_round", "max_bid"}
 _SOURCES = ("values", "recorded", "source")
 

@@ -69,8 +69,7 @@ def best_fixed_submodular(history: History) -> tuple[float, ...]:
     for _ in range(1 + _ZOOMS):
         for multiplier in trials - results.keys():
             shading = market.bidders[0].replace(multiplier=multiplier / target)
-            market.bidders[0] = shading
-            run = market.run(trace=1)
+            run = market.replace(bidders=[shading]).run(trace=1)
             worth, spend = run.by_period["value"] / target, run.by_period["spend"]
             kept = (spend <= worth * (1 + ROI_TOLERANCE)).all()
             utility = run.welfare / target - run.revenue if multiplier <= 1 else 0.0

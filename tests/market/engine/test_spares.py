@@ -7,8 +7,9 @@ import weakref
 import numpy as np
 import pytest
 
-from bidsim import Bidder, Change, Learned, Market, Poisson, RandomTargeting
+from bidsim import Bidder, Change, InputError, Learned, Market, Poisson, RandomTargeting
 from bidsim.agents import BGPacing, CompetitiveLearner, Throttling
+from bidsim.agents.valuations import Cap
 from bidsim.market.engine import runner
 from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import SecondPrice
@@ -72,6 +73,51 @@ def test_a_bidder_who_is_changed_between_runs_is_read_again():
     assert used.run().budgets[0] == 1
     used.bidders[0] = BGPacing(budget=2.0)
     assert used.run().budgets[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "message"),
+    [
+        ("budget", -5, "budget should be greater than or equal to 0"),
+        ("step", -1.0, "step should be greater than"),
+        ("quality", np.ones(2), "quality should be a valid number"),
+        ("when_short", "Skip", "when_short should be 'cap' or 'skip'"),
+        ("budget_per_round", 0.5, "not both"),
+        ("cpa_target", 3, "different units"),
+        ("name", "b", "two bidders are named 'b'"),
+    ],
+)
+def test_a_parameter_that_is_set_in_place_is_validated(name, value, message):
+    used = market(bidders=[BGPacing(budget=9), BGPacing(name="b")])
+    for seed in range(3):
+        used.run(seed)
+    setattr(used.bidders[0], name, value)
+    for use in (used.run, used.start, lambda: market(bidders=used.bidders)):
+        with pytest.raises(InputError, match=message):
+            use()
+
+
+def test_so_is_a_table_of_reserves():
+    used = market(mechanism=SecondPrice(reserve={"default": 0.1}))
+    used.mechanism.reserve["default"] = np.nan
+    with pytest.raises(InputError, match="reserve: every amount must be a finite number"):
+        used.run()
+
+
+def test_a_run_keeps_its_results_when_a_bidder_is_changed_afterwards():
+    def built(**terms):
+        return market(bidders=[BGPacing(budget=90, **terms), BGPacing(budget=90)])
+
+    used = built()
+    runs, changes = [used.run()], [{}, {"roi_target": 2, "name": "a"}, {"roi_target": 3}]
+    for change in changes[1:]:
+        vars(used.bidders[0]).update({"name": None} | change)
+        runs.append(used.run())
+    used.bidders[0].valuation = Cap(limit=1)
+    for run, change in zip(runs, changes, strict=True):
+        fresh = built(**change).run()
+        assert run.bidders().equals(fresh.bidders())
+        assert run.poa == fresh.poa
 
 
 def test_a_run_can_be_sent_to_another_process_and_solved_there():
