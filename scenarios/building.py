@@ -30,14 +30,8 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     if type(scale) not in (int, float) or not 0 < scale < math.inf:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
     table = _with_named_mechanisms(table)
-    files: dict[str, Any] = {}
-    origin, hours = None, math.inf
-    for key, reader in readers(table).items():
-        with within(f"[{key}]"):
-            files[key] = cache.read(reader, *((origin, hours) if key == "campaigns" else ()))
-            if key == "values":  # which come first, so that dates can count from their first day
-                origin, times = files[key].origin, files[key].values.times
-                hours = math.inf if times is None else 24 * (float(times[-1]) // 24 + 1)
+    files = read_files(table, cache)
+    origin = files["values"].origin if "values" in files else None
     check_currencies(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
@@ -67,6 +61,19 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     market = Market(**parts)
     check_budget_periods(market, files)
     return market
+
+
+def read_files(table: Table, cache: DataCache) -> dict[str, Any]:
+    """What each of its data files holds, by the key that names it."""
+    files: dict[str, Any] = {}
+    origin, hours = None, math.inf
+    for key, reader in readers(table).items():
+        with within(f"[{key}]"):
+            files[key] = cache.read(reader, *((origin, hours) if key == "campaigns" else ()))
+            if key == "values":  # which come first, so that dates can count from their first day
+                origin, times = files[key].origin, files[key].values.times
+                hours = math.inf if times is None else 24 * (float(times[-1]) // 24 + 1)
+    return files
 
 
 def _values_and_bidders(

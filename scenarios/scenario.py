@@ -16,7 +16,7 @@ from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import users_definitions
 from bidsim.protocol.seeds import check_seed
 from bidsim.scenarios.bidders import Draws
-from bidsim.scenarios.building import build_market
+from bidsim.scenarios.building import build_market, read_files
 from bidsim.scenarios.changes import TOO_DEEP, changed, plain
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data_cache import DataCache, readers
@@ -115,6 +115,12 @@ class Scenario:
         with within(self.name):
             reader = readers(self._table).get("values")
             return self._cache.read(reader) if reader else None
+
+    def campaigns(self) -> dict[str, Table]:
+        """The parameters that its `[campaigns]` file gives, by name. Empty without one."""
+        with within(self.name):
+            found = read_files(self._table, self._cache).get("campaigns")
+        return {name: dict(row) for name, row in found.parameters.items()} if found else {}
 
     def files(self) -> list[Path]:
         """The data files that it reads."""

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bidsim.reporting.summary import Chart, Summary, Table
-from bidsim.studies.formatting import amount, change, counted
+from bidsim.studies.formatting import amount, change, counted, shortened
 from bidsim.studies.validation.comparing import HELD_BACK, PART_FACTOR, Validation
 
 if TYPE_CHECKING:
@@ -46,6 +46,8 @@ def summarise(validation: Validation, most: int = 20) -> Summary:
             "seed": run.seed,
             "matches": validation.matches,
             "differences": validation.differences,
+            "without_bids": validation.without_bids,
+            "paused_with_bids": validation.paused_with_bids,
             **totals,
             "campaign_gap": validation.campaign_gap,
             **{f"{key}s": table for key, table in parts.items()},
@@ -86,6 +88,17 @@ def _notes(validation: Validation) -> Iterator[str]:
         f"luck explains. A campaign is held back in a period if she spends {HELD_BACK:.0%} of its "
         "budget."
     )
+    if names := validation.without_bids:
+        yield (
+            f"The log has no bids from {counted(len(names), 'enabled campaign')} of the table: "
+            f"{_first_few(names)}. No run has them bid, whatever is changed."
+        )
+    if names := validation.paused_with_bids:
+        yield (
+            f"The log has bids from {counted(len(names), 'paused campaign')}, which the run leaves "
+            f"out: {_first_few(names)}. If the pause came later, add status = false to the "
+            "`columns` of [campaigns]."
+        )
     data, market = validation.scenario.dataset(), validation.run.market
     if data and "bid" not in data.by_bid:
         yield (
@@ -97,6 +110,11 @@ def _notes(validation: Validation) -> Iterator[str]:
             "The mean charges are far apart. If the log charges for clicks that came, set "
             'clicks = "drawn" to compare them.'
         )
+
+
+def _first_few(names: list[str], most: int = 10) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(shortened(name, 40) for name in names[:most]) + more
 
 
 def _charts(validation: Validation) -> Iterator[Chart]:

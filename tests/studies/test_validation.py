@@ -3,12 +3,15 @@
 import json
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
 import bidsim
+from bidsim.agents import Truthful
 from bidsim.cli import app
+from bidsim.mechanisms import GSP
 from bidsim.studies.report import write_report
 
 
@@ -141,6 +144,42 @@ def test_a_worked_example(worked, tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "The markets differ" in page
     assert "<i>sport" not in page
+
+
+def logged(folder, run, **keys):
+    """The scenario that replays the bids of a run."""
+    bidsim.bid_log(run).drop(columns="multiplier").to_csv(folder / "log.csv", index=False)
+    values = {"kind": "log", "path": "log.csv", "columns": {"value": "bid"}}
+    return bidsim.Scenario({"values": values, "bidders": [{"kind": "truthful"}]} | keys, folder)
+
+
+@pytest.mark.parametrize(
+    ("slots", "rules"),
+    [
+        ([1, 0.6, 0.3], {}),
+        ([1, 0.6, 0.3], {"ctr": [0.4, 0.2, 0.2, 0.4, 0.1], "clicks": "drawn"}),
+        ([1], {"ctr": [0.4, 0.2, 0.2, 0.4, 0.1], "clicks": "drawn"}),
+        ([1, 0.6, 0.3], {"ctr": [0.4, 0.2, 0.2, 0.4, 0.1], "pctr": 0.3, "billing": "impression"}),
+    ],
+)
+def test_ties_may_have_fallen_any_way(slots, rules, tmp_path):
+    bids = np.random.default_rng(0).choice([0.5, 1, 2], (400, 5))
+    real = bidsim.Market([Truthful()] * 5, GSP(slots), bids, **rules).run(seed=1)
+    scenario = logged(tmp_path, real, mechanism={"kind": "gsp", "click_rates": slots}, **rules)
+    assert not bidsim.validate(scenario, seed=2).prices["mispriced"].any()
+    wrong = scenario.with_changes({"mechanism.kind": "first_price"})
+    assert bidsim.validate(wrong, seed=2).prices["mispriced"].min() > 0.2
+
+
+def test_campaigns_on_which_the_table_and_the_log_disagree_are_named(worked):
+    (worked.parent / "c.csv").write_text(
+        "Advertiser,Daily budget,Status\na,3,Enabled\nb,50,Paused\nquiet,9,Enabled\nold,9,Removed\n"
+    )
+    assert bidsim.validate(worked).without_bids == ["quiet"]
+    printed = command("validate", worked).stdout
+    assert "no bids from 1 enabled campaign of the table: quiet." in printed
+    assert "bids from 1 paused campaign, which the run leaves out: b." in printed
+    assert json.loads(command("validate", worked, "--json").stdout)["without_bids"] == ["quiet"]
 
 
 def test_validating_needs_a_log_of_charges(worked):

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import compress, islice
 from statistics import NormalDist
 from typing import Any
 
@@ -13,8 +13,9 @@ import pandas as pd
 
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.scenario import Scenario, load
-from bidsim.studies.formatting import amount, shortened
+from bidsim.studies.formatting import amount, counted, shortened
 from bidsim.studies.validation.payments import repriced, run_with_wins
 
 HELD_BACK = 0.95  # the share of her budget at which a campaign counts as held back by it
@@ -34,6 +35,8 @@ class Validation:
     - `prices`: by segment, the real `charges` beside what the scenario's auction makes of the
       logged bids: their relative `gap`, and the share that are `mispriced`.
     - `differences`: a sentence for each way in which the markets differ.
+    - `without_bids`: the enabled campaigns of the `[campaigns]` table that have no bid in the log.
+    - `paused_with_bids`: the paused ones that have some.
     """
 
     scenario: Scenario
@@ -45,6 +48,8 @@ class Validation:
     segments: pd.DataFrame
     prices: pd.DataFrame
     differences: list[str]
+    without_bids: list[str]
+    paused_with_bids: list[str]
 
     @property
     def matches(self) -> bool:
@@ -62,6 +67,8 @@ class Validation:
 
     def __repr__(self) -> str:
         verdict = "the markets match" if self.matches else " ".join(self.differences)
+        if self.without_bids:
+            verdict += f"; {counted(len(self.without_bids), 'enabled campaign')} without bids"
         return f"Validation({self.scenario.name!r}: {verdict})"
 
 
@@ -87,7 +94,7 @@ def validate(
     if data.values.resample:
         raise InputError(f"{scenario.name}: validate the log as it was, with values.resample=false")
     market = scenario.market(seed)
-    run, wins = run_with_wins(market, seed)
+    run, wins = run_with_wins(market.start(seed, trace=1))
     paid = data.by_bid["paid"][: run.rounds].tocoo()
     if not paid.nnz:
         raise InputError(f"{scenario.name}: the log's `paid` column has no charge above 0")
@@ -103,7 +110,8 @@ def validate(
     is_last = ~charges.duplicated(["bidder", "budget_period"], keep="last")
     if not (is_cut := is_last & held_back["real"][charges.index]).all():
         charges = charges[~is_cut]
-    again = repriced(market, data.by_bid.get("bid", data.values.values), charges, seed)
+    logged = data.by_bid.get("bid", data.values.values)
+    again = repriced(market, logged, charges, seed, tolerance)
     charges = charges.assign(repriced=again.charge, clicks=again.clicks, bid=again.bid)
     charges["mispriced"] = (charges["repriced"] / charges["real"] - 1).abs() > tolerance
 
@@ -126,8 +134,17 @@ def validate(
         *_spend_differences(total, tables, tolerance),
     ]
     by_part = tables["campaign"], tables["hour"], tables["segment"]
-    return Validation(
-        scenario, run, tolerance, totals, *by_part, prices.reset_index(drop=True), differences
+    prices, unmatched = prices.reset_index(drop=True), _unmatched_campaigns(scenario, data)
+    return Validation(scenario, run, tolerance, totals, *by_part, prices, differences, *unmatched)
+
+
+def _unmatched_campaigns(scenario: Scenario, data: Dataset) -> tuple[list[str], list[str]]:
+    """Those of the table that are enabled but have no bids, and those that are paused but do."""
+    bidding = set(compress(data.names or (), data.values.values.sum(axis=0) > 0))
+    paused = {name: row.get("status") == "paused" for name, row in scenario.campaigns().items()}
+    return (
+        [name for name in paused if not paused[name] and name not in bidding],
+        [name for name in paused if paused[name] and name in bidding],
     )
 
 

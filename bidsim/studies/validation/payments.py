@@ -10,14 +10,15 @@ from bidsim.market.engine.log import Bids
 from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.market.run import Run
+from bidsim.market.simulation import Simulation
 from bidsim.protocol.plugin import Floats
 
 _OF_WINS = ("payment", "expected_payment", "expected_clicks")
 
 
-def run_with_wins(market: Market, seed: int) -> tuple[Run, pd.DataFrame]:
+def run_with_wins(simulation: Simulation) -> tuple[Run, pd.DataFrame]:
     """A run, and a row for each of its wins with the `round`, the `bidder` and what she paid."""
-    simulation, batches = market.start(seed, trace=1), []
+    batches = []
 
     def keep(bids: Bids) -> None:
         wins = {name: bids.wins[name].copy() for name in ("round", *_OF_WINS)}
@@ -37,11 +38,14 @@ class Repriced(NamedTuple):
     bid: Floats
 
 
-def repriced(market: Market, bids: Any, charges: pd.DataFrame, seed: int) -> Repriced:
+def repriced(
+    market: Market, bids: Any, charges: pd.DataFrame, seed: int, tolerance: float
+) -> Repriced:
     """The real `charges`, as the market's auction makes them from the very `bids` that were logged.
 
     Budgets and pacing play no part, so a difference is in the auction's rules. Pacers would hide
-    it, since they spend the same budgets under any rules.
+    it, since they spend the same budgets under any rules. Bids within the `tolerance` of a tie
+    may have been ranked either way.
     """
     assert market.recorded
     events = [
@@ -55,23 +59,48 @@ def repriced(market: Market, bids: Any, charges: pd.DataFrame, seed: int) -> Rep
         **dict.fromkeys(("cvr", "pcvr", "targeting"), None),
         **dict.fromkeys(("delay", "billing_delay", "conversion_delay"), 0.0),
     )
-    wins = run_with_wins(fixed, seed)[1].query("expected_clicks > 0")
+    mechanisms = [fixed.mechanism, *(x.mechanism for x in events if isinstance(x, Change))]
+    quotes = all(mechanism.quotes for mechanism in mechanisms if mechanism)
+    simulation, tied = Simulation(fixed, seed, trace=1, quote_all=quotes), list[pd.DataFrame]()
+    if quotes:
+        simulation.watch(lambda seen: tied.append(_slots_by_a_tie(seen, tolerance)))
+    wins = pd.concat([run_with_wins(simulation)[1], *tied]).query("expected_clicks > 0")
+    wins = wins.drop(columns="payment")
     real = charges[["round", "bidder", "real"]].assign(charge=np.arange(len(charges)))
-    pairs = real.merge(wins, on="round", suffixes=("", "_won"))
-    is_own = pairs["bidder"] == pairs["bidder_won"]
+    own = real.merge(wins, on=["round", "bidder"])
+    # One who cannot win in this auction is set beside those who do.
+    losers = real[~real["charge"].isin(own["charge"])]
+    pairs = pd.concat([own, losers.merge(wins.drop(columns="bidder"))], ignore_index=True)
 
     # A log has either the price of each click that came, or what an impression cost.
-    ratios = (pairs["real"] / pairs["expected_payment"])[is_own]
-    by_click = (ratios * pairs["expected_clicks"][is_own] - 1).abs().median() < (
-        ratios - 1
-    ).abs().median()
+    ratios = own["real"] / own["expected_payment"]
+    by_click = _misfit(ratios * own["expected_clicks"], own) < _misfit(ratios, own)
     pairs["clicks"] = 1.0 if by_click else pairs["expected_clicks"]
     pairs["asked"] = pairs["expected_payment"] / pairs["expected_clicks"] * pairs["clicks"]
 
-    # If she does not win, a tie may have fallen the other way, so the nearest price counts.
-    pairs["distance"] = (pairs["asked"] - pairs["real"]).abs().where(~is_own, -1.0)
+    pairs["distance"] = (pairs["asked"] - pairs["real"]).abs()
     best = pairs.loc[pairs.groupby("charge")["distance"].idxmin()].set_index("charge")
     best = best.reindex(real["charge"])
     own_bids = bids[charges["round"].to_numpy(), charges["bidder"].to_numpy()]
     clicks = best["clicks"].to_numpy()
     return Repriced(best["asked"].fillna(0.0).to_numpy(), clicks, own_bids * clicks)
+
+
+def _slots_by_a_tie(seen: Bids, tolerance: float) -> pd.DataFrame:
+    """As wins, every slot that a bidder could have had, if she nearly ties with another."""
+    quotes, bids = seen.quotes, seen.bids[:, None]
+    reached = (bids > 0) & (bids * (1 + tolerance) >= quotes["threshold"])
+    possible = reached & (bids * (1 - tolerance) <= quotes["ceiling"]) & (quotes["clicks"] > 0)
+    possible[possible.sum(axis=1) <= (seen.by_entry("click_rate") > 0)] = False  # no tie
+    entries = possible.nonzero()[0]
+    clicks = quotes["clicks"][possible] / quotes["chance"][possible]
+    prices = quotes["base"][possible] + quotes["share"][possible] * seen.bids[entries]
+    rounds = seen.rounds[seen.starts.searchsorted(entries, "right") - 1]
+    wins = {"round": rounds, "bidder": seen.bidders[entries], "expected_clicks": clicks}
+    return pd.DataFrame(wins | {"expected_payment": clicks * prices})
+
+
+def _misfit(ratios: "pd.Series[float]", pairs: pd.DataFrame) -> float:
+    """How far the charges are from their nearest prices, on average and in logarithms."""
+    misses = pd.Series(np.abs(np.log(ratios))).clip(upper=10)
+    return float(misses.groupby(pairs["charge"]).min().mean())
