@@ -38,7 +38,7 @@ def section(cls: type, family: type) -> str:
     return f"## {cls.kind}\n\nClass `{cls.__name__}`.{parameters}\n\n{text}"
 
 
-def page(title: str, package: object, family: type, columns: dict) -> str:
+def page(title: str, package: object, family: type, columns: dict, common: str) -> str:
     classes = sorted((getattr(package, name) for name in package.__all__), key=lambda c: c.kind)
     measured = costs()
     rows = [
@@ -55,7 +55,7 @@ def page(title: str, package: object, family: type, columns: dict) -> str:
         f"Import the class from `{package.__name__}`, or name the kind in a scenario file. "
         "[Performance](performance.md) says how the cost was measured.",
         table(["Kind", *columns, "Cost a round"], rows),
-        "Parameters of every" + inspect.getdoc(family).partition("Parameters of every")[2],
+        f"Beside the parameters below, each takes {common}.",
         *(section(cls, family) for cls in classes),
     ]
     return "\n\n".join(parts) + "\n"
@@ -70,9 +70,16 @@ def pages() -> dict[str, str]:
         "Source": lambda cls: cls.source,
     }
     mechanism_columns = {"Truthful": lambda cls: "yes" if cls.truthful else "no"}
+    terms = "[a budget, a target and the rest of a campaign's terms](campaigns.md)"
+    rules = (
+        "[`click_rates` and `ties`](rules.md#auctions), and "
+        "[`reserve`, `boosts` and `squash`](rules.md#reserves-boosts-and-squashing)"
+    )
     return {
-        "bidders.md": page("Bidders", bidsim.agents, bidsim.Bidder, bidder_columns),
-        "mechanisms.md": page("Mechanisms", bidsim.mechanisms, bidsim.Mechanism, mechanism_columns),
+        "bidders.md": page("Bidders", bidsim.agents, bidsim.Bidder, bidder_columns, terms),
+        "mechanisms.md": page(
+            "Mechanisms", bidsim.mechanisms, bidsim.Mechanism, mechanism_columns, rules
+        ),
     }
 
 

@@ -19,17 +19,16 @@ _LOW_BITS = 2**32 - 1
 class Myerson(LearnedMechanism):
     """The revenue-optimal auction for independent bidders (Myerson, 1981), known or learned.
 
-    Each bid is rounded down to its bidder's support. The highest positive quality × ironed virtual
-    value wins, and pays the least bid that would still have won. Bids in one ironed range tie,
-    however they differ. With random ties, one order of priority is drawn for each auction, and
-    settles both the winner and her price. So it is truthful for all bids, in or out of the support.
+    Each bid is rounded down to its bidder's support, so one under all of it never wins. The highest
+    positive quality × ironed virtual value wins, and pays the least bid that would still have won.
+    Bids in one ironed range tie, however they differ. With random ties, one order of priority is
+    drawn for each auction, and settles both the winner and her price. So it is truthful for all
+    bids, in or out of the support.
 
     Give `samples` (past bids, a column for each bidder) or known `distributions`; `count` lets
     bidders share one. With `dominated=True` it most likely earns at least its `predicted_revenue`
-    (Guo, Huang and Zhang, 2019), and does not sell to a bidder whose samples are too few to promise
-    anything. Otherwise a bidder whose samples are all zero is priced by everyone's samples pooled,
-    so that a newcomer is not shut out. A continuous distribution is rounded down to about 4,800
-    quantiles.
+    (Guo, Huang and Zhang, 2019). Otherwise a bidder whose samples are all zero is priced by
+    everyone's samples pooled, so that a newcomer is not shut out.
 
     `reserve` and the outside bid are floors: a bid under either is dropped, and no price is lower.
     `ladders` holds each bidder's prices and their virtual values.
