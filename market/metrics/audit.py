@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,10 @@ from bidsim.market.metrics.guarantees.theorems import (
     pacing_guarantee,
 )
 from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
-from bidsim.market.metrics.regret.history import History, histories, own_results
+from bidsim.market.metrics.regret.history import histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
-from bidsim.market.metrics.regret.pacing import Interval, knapsack, path_length, perfect_pacing
-from bidsim.market.metrics.regret.winnable import Slots, winnable_slots
+from bidsim.market.metrics.regret.pacing import Interval, pacing_benchmarks, perfect_pacing
+from bidsim.market.metrics.regret.winnable import winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
 
@@ -54,7 +54,7 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
         slots = winnable_slots(history)
         bests[history.index] = best_fixed(history, slots)
         if not history.bidder.valuation:
-            for name, amount in _pacing_columns(history, slots).items():
+            for name, amount in pacing_benchmarks(history, slots).items():
                 paced[name][history.index] = amount
     best = Best(*np.array([bests[i] for i in range(len(bidders))]).T)
     best_utility, best_value, accuracy = np.array([best.utility, best.value, best.accuracy])
@@ -119,10 +119,7 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     if run.market.bidders[i].valuation:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
     (history,) = histories(run, [i], winnable=True)
-    path = []
-    for part, budget, start, stop in _periods(history, winnable_slots(history)):
-        path += perfect_pacing(part, start, stop, budget / (stop - start))
-    return [each for each, _ in path]
+    return perfect_pacing(history, winnable_slots(history))
 
 
 def _excess(amounts: Floats, over: Floats) -> Floats:
@@ -131,34 +128,6 @@ def _excess(amounts: Floats, over: Floats) -> Floats:
 
 def _columns(bidders: int) -> dict[str, Floats]:
     return defaultdict(lambda: np.full(bidders, np.nan))
-
-
-def _pacing_columns(history: History, slots: Slots) -> dict[str, float]:
-    path: list[tuple[Interval, float]] = []
-    # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
-    plain = history.second_price and history.run.market.pcvr is None
-    whole = fractional = 0.0 if plain else math.nan
-    for part, budget, start, stop in _periods(history, slots):
-        path += perfect_pacing(part, start, stop, budget / (stop - start))
-        if plain:
-            lower, upper = knapsack(part, budget)
-            whole, fractional = whole + lower, fractional + upper
-    return {
-        "knapsack_lower": whole,
-        "knapsack_upper": fractional,
-        "value": sum(each.value for each, _ in path),
-        "path_length": path_length(path),
-    }
-
-
-def _periods(history: History, slots: Slots) -> Iterator[tuple[Floats, float, int, int]]:
-    """Her winnable slots, her budget and her flight, in each period of that flight."""
-    first, end = history.run.campaigns.flights[:, history.index].tolist()
-    bounds, rows = history.bounds.tolist(), slots.starts.tolist()
-    for period, budget in enumerate(history.budgets.tolist()):
-        start, stop = max(bounds[period], first), min(bounds[period + 1], end)
-        if start < stop and budget > 0:
-            yield slots.table[rows[period] : rows[period + 1]], budget, start, stop
 
 
 def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:

@@ -1,107 +1,138 @@
 """Turn a replay, which comes auction by auction, into one table for each bidder.
 
-Her rows wait in a chain of pages. Each is held as a mask of the columns in which it differs from
-her row before, and those numbers, since most of her terms stay the same from auction to auction.
+Most of a bidder's terms stay the same from auction to auction. So her table is held as a list of
+changes to one row, which starts at zero. The list is written on pages of her own. Pages come in
+large slabs, since the system is much slower to provide the same memory in small pieces.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from bidsim.compiler.vectors import prefetch
+from bidsim.compiler.vectors import prefetch, unlikely
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
-MAX_CELLS = 2**27  # numbers held at once, unless a single bidder needs more
-_ROWS_IN_A_PAGE = 12  # at the least
-_MASKED = 52  # columns to a mask, which is held as a float
-
-# A bidder's first and last page, the next free cell in that, and her number of rows.
-_FIRST, _LAST, _CELL, COUNT = range(4)
+AUCTION = 0  # the column whose change completes a row
+MAX_PAGES = 2**19  # held at once, unless a single bidder needs more
+SLAB_PAGES = 2**14  # at the least
+_PAGE = 256  # changes
 
 
-class Store(NamedTuple):
-    pages: Floats
-    links: Ints  # the page after each, or -1; the last entry is the first free page
-    chains: Ints  # by bidder
+class Changes(NamedTuple):
+    """Each puts a number in a column."""
+
+    columns: Any
+    numbers: Floats
+
+
+class Slab(NamedTuple):
+    changes: Changes
+    owners: Ints  # by page
+    used: Ints  # one number: the pages that have an owner
+    ends: Ints  # by bidder: the place after her last change
     latest: Floats  # by bidder: her last row
-    wanted: Any  # by bidder; one who finds no room is left to a later replay
+    wanted: Any  # by bidder
 
 
 def by_bidder(
     run: "Run",
     bidders: Sequence[int],
-    extract: Callable[[Store, Bids], None],
+    extract: Callable[[Slab, Bids], None],
     width: int,
     max_multiples: Floats,
-) -> Iterator[tuple[int, Store]]:
-    """Each bidder's index, and the store in which `extract` has put her rows, at most one a bid.
+) -> Iterator[tuple[int, Changes]]:
+    """Each bidder's index, and the rows that `extract` has `put`: at most one for a quoted bid.
 
     When the rows of all would not fit in memory, the run is replayed for some bidders at a time.
     """
-    waiting, everyone = np.isin(np.arange(len(run.names)), bidders), len(run.names)
-    size = _ROWS_IN_A_PAGE * _longest(width)
-    bids = round(run.hindsight.traffic.auctions[:, waiting].sum())
-    count = min(MAX_CELLS // size, bids // _ROWS_IN_A_PAGE + len(bidders))
-    pages = np.empty((max(count, run.rounds // _ROWS_IN_A_PAGE + 1), size))  # one always fits
+    waiting = np.isin(np.arange(len(run.names)), bidders)
     while waiting.any():
-        links = np.append(np.arange(1, len(pages)), [-1, 0])
-        chains, latest = np.zeros((everyone, 4), np.int64), np.zeros((everyone, width))
-        store = Store(pages, links, chains, latest, waiting.copy())
-        run.replay(partial(extract, store), quotes=True, max_multiples=max_multiples)
-        for i in np.flatnonzero(store.wanted).tolist():
-            yield i, store
+        store = _Store(extract, waiting.copy(), width)
+        run.replay(store.add, quotes=True, max_multiples=max_multiples)
+        yield from store.tables()
         waiting &= ~store.wanted
 
 
-def _longest(width: int) -> int:
-    return width + (width + _MASKED - 1) // _MASKED
+def put(slab: Slab, i: np.uint64, column: int, number: float) -> None:
+    """Set a column of bidder i's next row. `AUCTION` comes last."""
+    (columns, numbers), owners, used, ends, latest, _ = slab
+    if number != latest[i, np.uint64(column)] or column == AUCTION:
+        end = ends[i]
+        if unlikely(end % _PAGE == 0):
+            end, owners[used[0]] = used[0] * _PAGE, i
+            used[0] += 1
+        columns[np.uint64(end)], numbers[np.uint64(end)] = column, number
+        latest[i, np.uint64(column)], ends[i] = number, end + 1
+        if column == AUCTION:
+            prefetch(numbers, end + 8)  # for her next row
 
 
-def append_row(store: Store, i: int, row: Floats) -> None:
-    pages, links, chains, latest, wanted = store
-    if chains[i, COUNT] == 0 or chains[i, _CELL] + _longest(len(row)) > pages.shape[1]:
-        free = links[-1]
-        if free < 0:  # she gives up her pages to the others
-            wanted[i], links[-1] = False, chains[i, _FIRST] if chains[i, COUNT] else -1
-            return
-        if chains[i, COUNT]:
-            links[chains[i, _LAST]] = free
-        else:
-            chains[i, _FIRST] = free
-        links[-1], links[free] = links[free], -1
-        chains[i, _LAST], chains[i, _CELL] = free, 0
-    page, cell, own = np.uint64(chains[i, _LAST]), np.uint64(chains[i, _CELL]), np.uint64(i)
-    for first in range(0, len(row), _MASKED):
-        start, cell, mask, bit = cell, cell + np.uint64(1), 0, 1
-        for column in range(np.uint64(first), np.uint64(min(first + _MASKED, len(row)))):
-            if row[column] != latest[own, column]:
-                pages[page, cell] = latest[own, column] = row[column]
-                cell, mask = cell + np.uint64(1), mask + bit
-            bit *= 2
-        pages[page, start] = mask
-    chains[i, _CELL] = cell
-    chains[i, COUNT] += 1
-    prefetch(pages, np.int64(page) * pages.shape[1] + np.int64(cell) + 8)  # for her next row
+def next_row(changes: Changes, first: int, row: Floats) -> int:
+    """Apply the changes from `first` on until `row` is complete. Returns the one after them."""
+    while True:
+        column = changes.columns[np.uint64(first)]
+        row[column] = changes.numbers[np.uint64(first)]
+        first += 1
+        if column == AUCTION:
+            return first
 
 
-def read_rows(store: Store, i: int, rows: Floats) -> None:
-    """Fill `rows` with hers, in the order of time, after a first one of zeros."""
-    pages, width = store.pages, rows.shape[1]
-    page, cell = np.uint64(store.chains[i, _FIRST]), np.uint64(0)
-    for before in range(np.uint64(len(rows) - 1)):
-        if np.int64(cell) + _longest(width) > pages.shape[1]:
-            page, cell = np.uint64(store.links[page]), np.uint64(0)
-        prefetch(pages, store.links[page] * pages.shape[1] + np.int64(cell))
-        for first in range(0, width, _MASKED):
-            mask, cell = np.int64(pages[page, cell]), cell + np.uint64(1)
-            for column in range(np.uint64(first), np.uint64(min(first + _MASKED, width))):
-                number = rows[before, column]
-                if mask & 1:
-                    number, cell = pages[page, cell], cell + np.uint64(1)
-                rows[before + np.uint64(1), column], mask = number, mask >> 1
+class _Store:
+    """The rows of the `wanted` bidders. If room runs out, the last of them cease to be wanted."""
+
+    def __init__(self, extract: Callable[[Slab, Bids], None], wanted: Any, width: int) -> None:
+        self.wanted, self._extract, self._width = wanted, extract, width
+        self._latest = np.zeros((len(wanted), width))
+        self._slabs: list[Slab] = []
+
+    def add(self, bids: Bids) -> None:
+        slabs, rows = self._slabs, len(bids.quoted)
+        if sum(slab.used[0] for slab in slabs) > MAX_PAGES and self.wanted.sum() > 1:
+            self._drop_bidders()
+        most = rows * self._width // _PAGE + min(rows, len(self.wanted))
+        if not slabs or slabs[-1].used[0] + most > len(slabs[-1].owners):
+            # Each bidder leaves a page of it partly empty, so it has several for each.
+            slabs.append(self._new_slab(most + min(SLAB_PAGES + 4 * self.wanted.sum(), MAX_PAGES)))
+        self._extract(slabs[-1], bids)
+
+    def tables(self) -> Iterator[tuple[int, Changes]]:
+        bidders = np.flatnonzero(self.wanted).tolist()
+        for i, *parts in zip(
+            bidders, *(_split(slab, bidders) for slab in self._slabs), strict=True
+        ):
+            yield i, Changes(*map(np.concatenate, zip(*parts, strict=True)))
+        self._slabs.clear()  # the replay refers to this store until it is collected
+
+    def _new_slab(self, pages: int) -> Slab:
+        columns = np.empty(pages * _PAGE, np.min_scalar_type(self._width))
+        changes, owners = Changes(columns, np.empty(pages * _PAGE)), np.empty(pages, np.int64)
+        used, ends = np.zeros(1, np.int64), np.zeros(len(self.wanted), np.int64)
+        return Slab(changes, owners, used, ends, self._latest, self.wanted)
+
+    def _drop_bidders(self) -> None:
+        """Free a quarter of the pages or more, but keep the first bidder's."""
+        owners = np.sort(np.concatenate([slab.owners[: slab.used[0]] for slab in self._slabs]))
+        self.wanted[max(owners[len(owners) * 3 // 4], self.wanted.argmax() + 1) :] = False
+        for k, slab in enumerate(self._slabs):
+            kept = np.flatnonzero(self.wanted[slab.owners[: slab.used[0]]])
+            slab.used[0] = len(kept)
+            self._slabs[k] = slab._replace(changes=_read(slab, kept), owners=slab.owners[kept])
+
+
+def _read(slab: Slab, pages: Ints, unwritten: int = 0) -> Changes:
+    """The changes on these pages, the last of which has so many places left."""
+    count = len(pages) * _PAGE - unwritten
+    return Changes(*(x.reshape(-1, _PAGE).take(pages, 0).ravel()[:count] for x in slab.changes))
+
+
+def _split(slab: Slab, bidders: list[int]) -> Iterator[Changes]:
+    owners = slab.owners[: slab.used[0]]
+    pages, counts = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(slab.ends))
+    starts, unwritten = [0, *counts.cumsum().tolist()], (-slab.ends % _PAGE).tolist()
+    for i in bidders:
+        yield _read(slab, pages[starts[i] : starts[i + 1]], unwritten[i])

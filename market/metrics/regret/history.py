@@ -1,13 +1,14 @@
 """All that one bidder was up against in a run."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from bidsim.compiler.functions import borrowing_kernel
 from bidsim.market.engine.log import Bids
-from bidsim.market.metrics.regret.gather import COUNT, Store, append_row, by_bidder, read_rows
+from bidsim.market.metrics.regret.gather import AUCTION, Changes, Slab, by_bidder, next_row, put
 from bidsim.market.values.by_bid import flat
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
@@ -18,10 +19,16 @@ from bidsim.protocol.plugin import Floats, Ints
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
-# A row has these numbers of one auction, and then the terms of each slot in turn.
-AUCTION, SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(6)
+# A row has these numbers of one AUCTION, and then the terms of each slot in turn.
+SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(AUCTION + 1, 6)
 TERMS = ("threshold", "clicks", "base", "share")
 _SAME = -np.inf  # stored for a true value that is the value, and for a base that is the threshold
+
+_Terms = tuple[Floats, Floats, Floats, Floats, Floats]  # the quoted TERMS, and the chances
+
+
+def _columns(which: int | slice) -> Any:
+    return property(lambda history: history.rows[:, which])
 
 
 class History:
@@ -35,9 +42,12 @@ class History:
     her target counts them. She can bid b only with EXPOSURE × b of her budget left.
     """
 
-    def __init__(self, run: "Run", index: int, rows: Floats, second_price: bool) -> None:
+    def __init__(
+        self, run: "Run", index: int, changes: Changes, width: int, second_price: bool
+    ) -> None:
         campaigns = run.campaigns
-        self.run, self.index, self.rows = run, index, rows
+        self.run, self.index, self.changes, self.width = run, index, changes, width
+        self.count = np.count_nonzero(changes.columns == AUCTION)  # of her auctions
         self.second_price = second_price  # whether every auction sold one slot at its threshold
         self.bidder = run.market.bidders[index]
         self.roi_target = float(campaigns.roi_targets[index])
@@ -45,11 +55,18 @@ class History:
         self.budgets = run.hindsight.budgets[:, index].copy()  # by budget period
         if campaigns.is_total[index]:
             self.bounds, self.budgets = self.bounds[[0, -1]], self.budgets[:1]
-        self.rounds, self.segments = rows[:, AUCTION], rows[:, SEGMENT]
-        self.values, self.true_values = rows[:, VALUE], rows[:, TRUE_VALUE]
-        self.thresholds, self.clicks, self.bases, self.shares = (
-            rows[:, FIRST_TERM + k :: len(TERMS)] for k in range(len(TERMS))
-        )
+
+    @cached_property
+    def rows(self) -> Floats:
+        rows = np.empty((self.count, self.width))
+        _restore(self.changes, np.zeros(self.width), rows)
+        return rows
+
+    rounds, segments = _columns(AUCTION), _columns(SEGMENT)
+    values, true_values = _columns(VALUE), _columns(TRUE_VALUE)
+    thresholds, clicks, bases, shares = (
+        _columns(slice(FIRST_TERM + k, None, len(TERMS))) for k in range(len(TERMS))
+    )
 
     @property
     def periods(self) -> Ints:
@@ -82,61 +99,98 @@ def histories(
     limits = np.where(limited, 1 / run.campaigns.roi_targets, np.inf), run.campaigns.max_bids
     by_impression = market.billing == "impression"
     billing = by_impression, market.clicks == "drawn" and not by_impression
-    second_price, row = True, np.empty(width)
+    second_price = True
 
-    def extract(store: Store, bids: Bids) -> None:
+    def extract(slab: Slab, bids: Bids) -> None:
         nonlocal second_price
         values = true_values = np.ascontiguousarray(bids.values)
         if marginal or market.pcvr is not None:
             blocks = traffic.target_blocks(int(bids.rounds[0]), int(bids.rounds[-1]) + 1, True)
             true_values = np.concatenate([flat(block.values) for _, block in blocks])
             values = true_values if market.pcvr is None else values
-        auctions: Any = bids.rounds, bids.segments, bids.starts, bids.quoted
-        won = bids.by_entry("expected_clicks"), bids.by_entry("expected_payment")
-        entries: Any = bids.bidders, values, true_values, bids.bids, *won
+        segments = bids.segments * marginal  # only a valuation reads them, and they take room
+        auctions: Any = bids.rounds, segments, bids.starts, bids.quoted
+        entries: Any = bids.bidders, values, true_values
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
-        plain, misquoted = _extract(auctions, entries, terms, limits, billing, store, row)
-        if misquoted >= 0:
-            raise InputError(
-                f"the price in round {misquoted} is not the one that the mechanism quotes, so "
-                "other bids cannot be priced; an audit needs prices linear in the winner's own bid"
-            )
-        second_price &= plain
+        _check_prices(bids, terms)
+        second_price &= _extract(auctions, entries, terms, limits, billing, slab)
 
-    for i, store in by_bidder(run, bidders, extract, width, limits[0]):
-        rows = np.empty((store.chains[i, COUNT] + 1, width))
-        rows[0] = 0
-        _restore(store, i, rows)
-        yield History(run, i, rows[1:], second_price)
+    for i, changes in by_bidder(run, bidders, extract, width, limits[0]):
+        yield History(run, i, changes, width, second_price)
+
+
+def true_value(row: Floats) -> float:
+    return float(row[VALUE] if row[TRUE_VALUE] == _SAME else row[TRUE_VALUE])
+
+
+def slot_terms(row: Floats, at: int) -> tuple[float, float, float, float]:
+    """The `TERMS` that begin at a column of a stored row."""
+    threshold, base = row[at], row[at + 2]
+    return threshold, row[at + 1], threshold if base == _SAME else base, row[at + 3]
 
 
 @borrowing_kernel
-def _restore(store: Store, i: int, rows: Floats) -> None:
-    read_rows(store, i, rows)
+def _restore(changes: Changes, row: Floats, rows: Floats) -> None:
+    change = 0
     for t in range(len(rows)):
-        if rows[t, TRUE_VALUE] == _SAME:
-            rows[t, TRUE_VALUE] = rows[t, VALUE]
-        for at in range(FIRST_TERM, rows.shape[1], len(TERMS)):
-            if rows[t, at + 2] == _SAME:
-                rows[t, at + 2] = rows[t, at]
+        change = next_row(changes, change, row)
+        for column in range(len(row)):
+            rows[t, column] = row[column]
+        rows[t, TRUE_VALUE] = true_value(row)
+        for at in range(FIRST_TERM, len(row), len(TERMS)):
+            rows[t, at + 2] = slot_terms(row, at)[2]
+
+
+def _check_prices(bids: Bids, terms: Any) -> None:
+    rows = np.empty(len(bids.bidders), np.int64)  # by entry: where her quotes are
+    rows[bids.quoted] = np.arange(len(bids.quoted))
+    wins: Any = bids.winners, bids.wins["expected_clicks"], bids.wins["expected_payment"]
+    if (win := _first_misquoted(wins, rows, bids.values, bids.bids, terms)) >= 0:
+        raise InputError(
+            f"the price in round {bids.wins['round'][win]} is not the one that the mechanism "
+            "quotes, so other bids cannot be priced; an audit needs prices linear in the winner's "
+            "own bid"
+        )
+
+
+@borrowing_kernel
+def _first_misquoted(
+    wins: tuple[Ints, Floats, Floats], rows: Ints, values: Floats, bids: Floats, terms: _Terms
+) -> int:
+    """The first win whose clicks and payment are not those quoted for some slot, or -1."""
+    winners, won, payments = wins
+    thresholds, clicks, bases, shares, chances = terms
+    for win in range(len(winners)):
+        k = np.uint64(winners[win])
+        q, slot, quoted = np.uint64(rows[k]), np.uint64(0), won[win] == 0 or values[k] == 0
+        while not quoted and slot < thresholds.shape[1]:
+            if thresholds[q, slot] < np.inf and clicks[q, slot] == won[win]:
+                price = quoted_price(bases[q, slot], shares[q, slot], bids[k])
+                error = abs(won[win] * price - payments[win])
+                quoted = error <= 1e-6 * (won[win] * bids[k] + payments[win])
+            # One draw cannot refute an expectation.
+            quoted |= (thresholds[q, slot] < np.inf) & (chances[q, slot] < 1)
+            slot += np.uint64(1)
+        if not quoted:
+            return win
+    return -1
 
 
 @borrowing_kernel
 def _extract(
     auctions: tuple[Ints, Ints, Ints, Ints],
-    entries: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
-    terms: tuple[Floats, Floats, Floats, Floats, Floats],
+    entries: tuple[Ints, Floats, Floats],
+    terms: _Terms,
     limits: tuple[Floats, Floats],
     billing: tuple[bool, bool],
-    store: Store,
-    row: Floats,
-) -> tuple[bool, int]:
-    """Returns whether prices were thresholds, and a misquoted round or -1."""
+    slab: Slab,
+) -> bool:
+    """Returns whether one slot was offered, at its threshold."""
     rounds, segments, starts, listed = auctions
-    bidders, values, true_values, bids, won, payments = entries
+    bidders, values, true_values = entries
     thresholds, clicks, bases, shares, chances = terms
     (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
-    wanted, slots = store.wanted, thresholds.shape[1]
+    wanted, slots = slab.wanted, thresholds.shape[1]
     plain = slots == 1
     auction = 0
     for q in range(np.uint64(len(listed))):
@@ -145,39 +199,34 @@ def _extract(
             auction += 1
         if values[k] == 0:
             continue
-        i, cheapest, quoted = bidders[k], np.inf, won[k] == 0
+        i, cheapest = np.uint64(bidders[k]), np.inf
         for slot in range(slots):
             cheapest = min(cheapest, thresholds[q, slot])
         if plain and cheapest < np.inf:
             plain = (shares[q, 0] == 0) & (abs(bases[q, 0] - cheapest) <= 1e-9 * cheapest)
-        for slot in range(0 if quoted else slots):
-            if thresholds[q, slot] < np.inf:
-                rate = clicks[q, slot]
-                price = quoted_price(bases[q, slot], shares[q, slot], bids[k])
-                error = abs(rate * price - payments[k])
-                quoted |= (rate == won[k]) & (error <= 1e-6 * (rate * bids[k] + payments[k]))
-                quoted |= chances[q, slot] < 1  # one draw cannot refute an expectation
-        if not quoted:
-            return plain, rounds[auction]
         if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
             continue
-        row[AUCTION], row[SEGMENT], row[VALUE] = rounds[auction], segments[auction], values[k]
-        row[TRUE_VALUE] = _SAME if true_values[k] == values[k] else true_values[k]
+        put(slab, i, SEGMENT, segments[auction])
+        put(slab, i, VALUE, values[k])
+        true = _SAME if true_values[k] == values[k] else true_values[k]
+        put(slab, i, TRUE_VALUE, true)
         billed = 0.0 if by_impression else 1.0
-        for slot in range((len(row) - FIRST_TERM) // len(TERMS)):
+        for slot in range((slab.latest.shape[1] - FIRST_TERM) // len(TERMS)):
             at = FIRST_TERM + len(TERMS) * slot
             offered = slot < slots and reaches(max_bids[i], thresholds[q, slot])
             offered = offered and thresholds[q, slot] < np.inf
-            row[at] = thresholds[q, slot] if offered else np.inf
-            row[at + 1] = clicks[q, slot] if slot < slots else 0.0
+            threshold = thresholds[q, slot] if offered else np.inf
             base = bases[q, slot] if offered else 0.0
-            row[at + 2] = _SAME if base == row[at] else base
-            row[at + 3] = shares[q, slot] if offered else 0.0
+            put(slab, i, at, threshold)
+            put(slab, i, at + 1, clicks[q, slot] if slot < slots else 0.0)
+            put(slab, i, at + 2, _SAME if base == threshold else base)
+            put(slab, i, at + 3, shares[q, slot] if offered else 0.0)
             if by_impression and slot < slots and thresholds[q, slot] < np.inf:
                 # A bid at the threshold pays it, so this is predicted over true clicks.
                 ratio = shares[q, slot] + bases[q, slot] / max(thresholds[q, slot], 1e-300)
                 billed = max(billed, ratio)
         top_clicks = clicks[q, 0] / max(chances[q, 0], 1e-300)
-        row[EXPOSURE] = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
-        append_row(store, i, row)
-    return plain, -1
+        exposure = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
+        put(slab, i, EXPOSURE, exposure)
+        put(slab, i, AUCTION, rounds[auction])
+    return bool(plain)

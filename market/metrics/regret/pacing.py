@@ -7,8 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.compiler.functions import kernel
+from bidsim.compiler.vectors import choose
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.winnable import BASE, GAIN, LEAST, RATIO, ROUND, SLOPE, reached_by
+from bidsim.market.metrics.regret.history import History
+from bidsim.market.metrics.regret.winnable import (
+    BASE,
+    GAIN,
+    LEAST,
+    RATIO,
+    ROUND,
+    SLOPE,
+    Slots,
+    reached_by,
+)
 from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
@@ -18,6 +29,60 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 _RESOLVED, _STEADY = 0.05, 0.01
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
 _GOLDEN = (math.sqrt(5) - 1) / 2  # such steps spread the pivots, whatever the order of the rows
+
+
+class Interval(NamedTuple):
+    """Rounds over which the perfect pacing multiplier is taken to be constant."""
+
+    start: int
+    stop: int
+    pacing_multiplier: float
+    value: float  # what it wins over them
+
+
+_Estimate = tuple[int, int, float, float, float]  # an `Interval`, and the standard error of its μ
+
+
+def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
+    """The bracket of her knapsack, and the value and the path length of perfect pacing."""
+    # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
+    plain = history.second_price and history.run.market.pcvr is None
+    path, whole, fractional = _by_period(*slots, _flight(history), history.budgets, plain)
+    return {
+        "knapsack_lower": whole,
+        "knapsack_upper": fractional,
+        "value": sum(value for _, _, _, value, _ in path),
+        "path_length": _path_length(path),
+    }
+
+
+def perfect_pacing(history: History, slots: Slots) -> list[Interval]:
+    path, _, _ = _by_period(*slots, _flight(history), history.budgets, False)
+    return [Interval(*each[:4]) for each in path]
+
+
+def _flight(history: History) -> Ints:
+    """The bounds of her budget periods, kept within her flight."""
+    first, end = history.run.campaigns.flights[:, history.index].tolist()
+    return np.asarray(np.minimum(np.maximum(history.bounds, first), end))
+
+
+@kernel
+def _by_period(
+    table: Floats, starts: Ints, bounds: Ints, budgets: Floats, has_knapsack: bool
+) -> tuple[list[_Estimate], float, float]:
+    """Perfect pacing's path, and the two ends of the knapsack's bracket or else NaN."""
+    path = [(0, 0, 0.0, 0.0, 0.0) for _ in range(0)]  # so that numba knows its type
+    whole = fractional = 0.0 if has_knapsack else math.nan
+    for period, budget in enumerate(budgets):
+        start, stop = bounds[period], bounds[period + 1]
+        if start < stop and budget > 0:
+            part = table[starts[period] : starts[period + 1]]
+            _add_intervals(path, part, start, stop, budget / (stop - start))
+            if has_knapsack:
+                lower, upper = _knapsack(part, budget)
+                whole, fractional = whole + lower, fractional + upper
+    return path, whole, fractional
 
 
 class _Purchase(NamedTuple):
@@ -51,6 +116,8 @@ def _purchase(table: Floats, money: float, guess: float) -> _Purchase:
             end, value_at_end, spend_at_end = pivot, more_value, more_base + more_slope * pivot
         else:
             value, base, slope = more_value, more_base, more_slope
+            if pivot == 1:
+                break
         kept = 0
         for k in range(count):
             rows[kept], ratio = rows[k], table[rows[k], RATIO]
@@ -66,8 +133,7 @@ def _purchase(table: Floats, money: float, guess: float) -> _Purchase:
     return _Purchase(end, share, value + share * (value_at_end - value), value, spend)
 
 
-@kernel
-def knapsack(table: Floats, budget: float) -> tuple[float, float]:
+def _knapsack(table: Floats, budget: float) -> tuple[float, float]:
     """At second price: the utility of the best whole purchases found, and of the best fractional
     ones. The best whole purchases lie between the two, which differ by at most one value."""
     margin, share, value, whole_value, spend = _purchase(table, budget, 0.5)
@@ -82,37 +148,35 @@ def knapsack(table: Floats, budget: float) -> tuple[float, float]:
     return min(whole_value - spend, fractional), fractional
 
 
-class Interval(NamedTuple):
-    """Rounds over which the perfect pacing multiplier is taken to be constant."""
-
-    start: int
-    stop: int
-    pacing_multiplier: float
-    value: float  # what it wins over them
-
-
-def perfect_pacing(
-    table: Floats, start: int, stop: int, rate: float, depth: int = _DEPTH
-) -> list[tuple[Interval, float]]:
+def _add_intervals(
+    path: list[_Estimate], table: Floats, start: int, stop: int, rate: float
+) -> None:
     """Estimate the multipliers at which each round's expected spend is `rate`, or else μ = 0.
 
     One run shows one draw of each round, so rounds are pooled: an interval gets the multiplier that
     spends at `rate` over all of it, and is cut in two where that multiplier's spending is less even
-    than chance allows (binary segmentation). Each comes with the standard error of its μ.
+    than chance allows (binary segmentation).
     """
-    multiplier, value, error, cut = _estimate(table, start, stop, rate * (stop - start))
-    if not (depth and start < cut < stop):
-        return [(Interval(start, stop, 1 / multiplier - 1, value), error)]
-    row = int(table[:, ROUND].searchsorted(cut))
-    earlier = perfect_pacing(table[:row], start, cut, rate, depth - 1)
-    return earlier + perfect_pacing(table[row:], cut, stop, rate, depth - 1)
+    waiting = [(start, stop, 0, len(table), 0)]
+    while len(waiting):
+        start, stop, first, end, depth = waiting.pop()
+        money = rate * (stop - start)
+        multiplier, value, error, cut = _estimate(table[first:end], start, stop, money)
+        if depth == _DEPTH or not start < cut < stop:
+            path.append((start, stop, 1 / multiplier - 1, value, error))
+            continue
+        row = first
+        while row < end and table[row, ROUND] < cut:
+            row += 1
+        waiting.append((cut, stop, row, end, depth + 1))
+        waiting.append((start, cut, first, row, depth + 1))
 
 
-def path_length(estimates: list[tuple[Interval, float]]) -> float:
+def _path_length(estimates: list[_Estimate]) -> float:
     """How far the multipliers move in all, or NaN if their errors are too large to tell."""
     if not estimates:
         return 0.0
-    path, errors = zip(*[(each.pacing_multiplier, error) for each, error in estimates], strict=True)
+    _, _, path, _, errors = zip(*estimates, strict=True)
     steps = [later - earlier for earlier, later in pairwise(path)]
     length = sum(map(abs, steps))
     if length == 0:
@@ -124,15 +188,16 @@ def path_length(estimates: list[tuple[Interval, float]]) -> float:
     return float(length) if error <= _RESOLVED * length else math.nan  # NaN if an error is infinite
 
 
-@kernel
 def _estimate(
     table: Floats, start: int, stop: int, money: float
 ) -> tuple[float, float, float, int]:
     """The multiplier that spends `money`, its value, the error of its μ, and where to cut."""
-    multiplier, share, value, _, _ = _purchase(table, money, 1.0)
+    multiplier, share, value, _, spend = _purchase(table, money, 1.0)
     cut, noise = _change(*_payments(table, multiplier, share), start, stop)
     if start < cut < stop:
         return multiplier, value, math.inf, cut
+    if multiplier == share == 1 and spend + noise < money:  # chance would not make her shade
+        return multiplier, value, 0.0, cut
     error = 0.0
     for side, guess in ((-1.0, multiplier), (1.0, 1.25 * multiplier)):
         error -= side / _purchase(table, max(money + side * noise, 0.0), guess).multiplier / 2
@@ -150,7 +215,7 @@ def _payments(table: Floats, multiplier: float, share: float) -> tuple[Ints, Flo
         rounds[count], payments[count] = now, payment
         goes_on = (table[min(row + 1, len(table) - 1), ROUND] == now) & (row + 1 < len(table))
         count += (payment != 0) & (not goes_on)
-        payment *= goes_on
+        payment = choose(goes_on, payment, 0.0)
     return rounds[:count], payments[:count]
 
 

@@ -11,15 +11,16 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.compiler.functions import kernel
+from bidsim.market.metrics.regret.gather import AUCTION, Changes, next_row
 from bidsim.market.metrics.regret.history import (
-    AUCTION,
     EXPOSURE,
     FIRST_TERM,
     TERMS,
-    TRUE_VALUE,
     VALUE,
     History,
     may_overbid,
+    slot_terms,
+    true_value,
 )
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.mechanism import quoted_price
@@ -44,11 +45,11 @@ def reached_by(multiplier: float, ratio: float) -> float:
 
 def winnable_slots(history: History) -> Slots:
     """Those that λ ≤ 1 wins or, if she may overbid, any λ."""
-    rows, max_bid = history.rows, history.bidder.max_bid or np.inf
-    table = np.empty((history.thresholds.size + (len(rows) if max_bid < np.inf else 0), 7))
-    table = table[
-        _tabulate(rows, history.roi_target, max_bid, may_overbid(history.bidder), table) :
-    ]
+    max_bid, overbid = history.bidder.max_bid or np.inf, may_overbid(history.bidder)
+    most = (history.width - FIRST_TERM) // len(TERMS) + (max_bid < np.inf)  # in one auction
+    table = np.empty((history.count * most, 7))
+    terms = history.roi_target, max_bid, overbid
+    table = table[: _tabulate(history.changes, history.width, *terms, table)]
     return Slots(table, table[:, ROUND].searchsorted(history.bounds))
 
 
@@ -59,30 +60,40 @@ def _rounded(ratio: float) -> float:
 
 
 @kernel
-def _tabulate(rows: Floats, target: float, max_bid: float, overbid: bool, table: Floats) -> int:
-    """Fill `table` from its end. Returns the first row that is filled."""
-    first = len(table)
-    for t in range(len(rows) - 1, -1, -1):
-        value, worth, ceiling = rows[t, VALUE] / target, rows[t, TRUE_VALUE] / target, np.inf
-        for at in range(FIRST_TERM, rows.shape[1], len(TERMS)):
-            threshold, clicks = rows[t, at], rows[t, at + 1]
-            base, share = rows[t, at + 2], rows[t, at + 3]
+def _tabulate(
+    changes: Changes, width: int, target: float, max_bid: float, overbid: bool, table: Floats
+) -> int:
+    """Fill `table`. Returns how many rows that takes."""
+    row, found = np.zeros(width), np.empty((width, 7))  # one auction's slots, from the best down
+    change, filled = 0, np.uint64(0)
+    while change < len(changes.numbers):
+        change = next_row(changes, change, row)
+        value, worth, ceiling = row[VALUE] / target, true_value(row) / target, np.inf
+        count = np.uint64(0)
+        for at in range(FIRST_TERM, width, len(TERMS)):
+            threshold, clicks, base, share = slot_terms(row, at)
             # Above `max_bid` the price of her best slot stops rising, which takes a row of its own.
-            bends = (ceiling == np.inf) & (share > 0) & (max_bid < np.inf)
+            bends = (max_bid < np.inf) and (ceiling == np.inf) & (share > 0)
             for step in range(0 if bends else 1, 2):
                 bid = threshold if step else max_bid
-                ratio, within = _rounded(max(bid / value, LEAST)), bid <= value * (1 + TOLERANCE)
+                within = bid <= value * (1 + TOLERANCE)
+                if not (within or overbid):
+                    continue
+                ratio = _rounded(max(bid / value, LEAST))
                 ratio = min(ratio, 1.0) if within else ratio
-                if (within | overbid) & (ratio < ceiling):
-                    first -= 1
-                    table[first, ROUND], table[first, RATIO] = rows[t, AUCTION], ratio
-                    table[first, GAIN] = clicks * worth
-                    table[first, BASE] = clicks * (base if step else quoted_price(base, share, bid))
-                    table[first, SLOPE] = clicks * share * value if step else 0.0
-                    table[first, REQUIRED] = rows[t, EXPOSURE] * value
-                    table[first, AMPLE] = rows[t, EXPOSURE] * max_bid
-                    if ceiling < np.inf:
-                        for column in (GAIN, BASE, SLOPE):
-                            table[first + 1, column] -= table[first, column]
-                    ceiling = ratio
-    return first
+                if ratio < ceiling:
+                    found[count, RATIO], found[count, GAIN] = ratio, clicks * worth
+                    found[count, BASE] = clicks * (base if step else quoted_price(base, share, bid))
+                    found[count, SLOPE] = clicks * share * value if step else 0.0
+                    count, ceiling = count + np.uint64(1), ratio
+        gain = base = slope = 0.0
+        while count:
+            count -= np.uint64(1)
+            table[filled, ROUND], table[filled, RATIO] = row[AUCTION], found[count, RATIO]
+            table[filled, GAIN], gain = found[count, GAIN] - gain, found[count, GAIN]
+            table[filled, BASE], base = found[count, BASE] - base, found[count, BASE]
+            table[filled, SLOPE], slope = found[count, SLOPE] - slope, found[count, SLOPE]
+            table[filled, REQUIRED] = row[EXPOSURE] * value
+            table[filled, AMPLE] = row[EXPOSURE] * max_bid
+            filled += np.uint64(1)
+    return int(filled)

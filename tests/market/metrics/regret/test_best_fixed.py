@@ -262,13 +262,21 @@ def test_long_runs_state_a_fine_accuracy_in_any_unit(mechanism):
     assert scaled.regret.to_numpy() == pytest.approx(1024 * plain.regret.to_numpy())
 
 
-def test_replaying_for_a_few_bidders_at_a_time_changes_nothing(monkeypatch):
-    targeting = bidsim.RandomTargeting(segments=30, per_segment=3)
-    bidders, values = [BGPacing(3)] * 25, bidsim.values.Uniform()
-    run = bidsim.Market(bidders, SecondPrice(), values, rounds=500, targeting=targeting).run()
-    whole = run.audit()
-    monkeypatch.setattr(gather, "MAX_CELLS", 600)
-    assert run.audit().equals(whole)
+@pytest.mark.parametrize("max_pages", [1, 200, 2**19])
+def test_each_bidder_gets_her_own_history_however_little_room_there_is(monkeypatch, max_pages):
+    """Periods part the replay into batches, and these into several slabs or several replays."""
+    monkeypatch.setattr(gather, "MAX_PAGES", max_pages)
+    monkeypatch.setattr(gather, "SLAB_PAGES", 1)
+    values = np.random.default_rng(3).random((6000, 5)) + 0.1
+    values[:, 1] = values[:3000, 2] = 0
+    run = bidsim.Market([Truthful()] * 5, SecondPrice(), values, period=500).run()
+    found = list(histories(run))
+    assert [history.index for history in found] == list(range(5))
+    for history, own in zip(found, values.T, strict=True):
+        rivals = np.delete(values, history.index, axis=1).max(axis=1)
+        assert np.array_equal(history.rounds, np.flatnonzero(own))
+        assert np.array_equal(history.values, own[own > 0])
+        assert np.array_equal(history.thresholds[:, 0], rivals[own > 0])
 
 
 @pytest.mark.parametrize("levers", [{}, {"reserve": 0.3}, {"boosts": (0.0, 0.2, 0.0) * 3}])
@@ -286,8 +294,8 @@ def test_bids_that_go_unquoted_could_not_have_won(levers):
 
 
 def test_a_history_keeps_every_term_of_many_slots():
-    """They take more than one mask in the store. Alone, she is quoted the reserve for each."""
-    rates, values = np.linspace(1, 0.1, 13), np.random.default_rng(0).random((40, 1)) + 1
+    """They take more columns than a byte can count. Alone, she is quoted the reserve for each."""
+    rates, values = np.linspace(1, 0.1, 70), np.random.default_rng(0).random((40, 1)) + 1
     run = bidsim.Market([Truthful()], GSP(rates, reserve=0.5), values).run()
     (history,) = histories(run)
     assert (history.values == values[:, 0]).all()
