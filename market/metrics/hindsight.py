@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -163,20 +163,24 @@ class Hindsight:
         )
         return submodular.bracket(problem, tolerance)
 
+    @cached_property
+    def top_values(self) -> list[Floats]:
+        """For each of the `groups`, the most that one auction is worth under each budget."""
+        found = []
+        for group in self.groups():
+            tops = np.zeros(len(group.budgets))
+            for values, rates in self.group_blocks(group):
+                tops = np.maximum(tops, column_stats(values)[1] * rates[0])
+            found.append(tops)
+        return found
+
     def rounding_loss(self) -> float:
         """The most that selling auctions whole can cost: the top value under each budget.
 
-        Without budgets it costs nothing.
+        Without budgets it costs nothing, and the optimum for valuations sells them whole already.
         """
-        loss = 0.0
-        if not self.is_additive:  # that optimum sells them whole already
-            return loss
-        for group in self.groups():
-            tops = np.zeros(len(group.budgets))
-            for values, rates in self.group_blocks(group) if group.budgets.min() < np.inf else ():
-                tops = np.maximum(tops, column_stats(values)[1] * rates[0])
-            loss += float(tops.sum())
-        return loss
+        limited = [k for k, group in enumerate(self.groups()) if group.budgets.min() < np.inf]
+        return float(sum(self.top_values[k].sum() for k in limited)) if self.is_additive else 0.0
 
     def slots_offered(self) -> Floats:
         periods = range(len(self.budgets))

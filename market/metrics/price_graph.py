@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bidsim.compiler.functions import kernel
+from bidsim.compiler.functions import borrowing_kernel
 from bidsim.market.breakdown import Sums
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.book import TOLERANCE
@@ -35,15 +35,19 @@ def price_graph(run: "Run") -> Any:
     edges = Sums(2, (count + len(OTHER_NODES)) * count)  # money and wins, by setter and payer
 
     def watch(bids: Bids) -> None:
-        floors = bids.quotes["threshold"][:, -1].copy() if quoted else reserves[bids.bidders]
-        rates = bids.by_entry("click_rate")
-        columns: Any = bids.bidders, bids.scores, rates, bids.payments, floors, bids.bids, count
+        winners = bids.winners
+        floors = (
+            bids.quotes["threshold"][winners, -1] if quoted else reserves[bids.bidders[winners]]
+        )
+        floors *= bids.scores[winners] / bids.bids[winners]  # as scores
         auctions: Any = bids.starts, np.ascontiguousarray(bids.outside_bids)
-        room = len(bids.rounds)
+        entries: Any = bids.bidders, bids.scores, bids.by_entry("click_rate")
+        won: Any = winners, np.ascontiguousarray(bids.wins["payment"]), floors, count
+        room = len(winners)  # unless runners-up tie
         while True:
             keys, amounts = np.empty(room, np.int64), np.empty((2, room))
             lists: Any = keys, *amounts
-            needed = _credit(*auctions, *columns, *lists)
+            needed = _credit(*auctions, *entries, *won, *lists)
             if needed <= room:
                 break
             room = needed
@@ -62,50 +66,48 @@ def price_graph(run: "Run") -> Any:
     return graph
 
 
-@kernel
+@borrowing_kernel
 def _credit(
     starts: Ints,
     outside_bids: Floats,
     bidders: Ints,
     scores: Floats,
     rates: Floats,
+    winners: Ints,
     payments: Floats,
     floors: Floats,
-    bids: Floats,
     count: int,
     keys: Ints,
     money: Floats,
     wins: Floats,
 ) -> int:
     """List each win as setter × bidders + payer, as far as there is room. Returns how many."""
-    listed = 0
-    for t in range(len(outside_bids)):
-        first, end = starts[t], starts[t + 1]
-        for k in range(first, end):
-            if rates[k] == 0:
-                continue
-            payer, rival = bidders[k], 0.0
-            for j in range(first, end):
-                if scores[j] > rival and _is_below(j, k, scores, rates):
-                    rival = scores[j]
-            outside = outside_bids[t] if outside_bids[t] <= scores[k] * (1 + TOLERANCE) else 0.0
-            other, tied = -1, 0
-            if floors[k] * (scores[k] / bids[k]) > max(rival, outside) * (1 + TOLERANCE):
-                other = _RESERVE
-            elif outside > rival * (1 + TOLERANCE):
-                other = _OUTSIDE
-            elif rival == 0:
-                other = _NOBODY
-            for j in range(first, end if other < 0 else first + 1):
-                ties = scores[j] >= rival * (1 - TOLERANCE)
-                if other >= 0 or (ties and _is_below(j, k, scores, rates)):
-                    setter = count + other if other >= 0 else bidders[j]
-                    if listed + tied < len(keys):
-                        keys[listed + tied] = setter * count + payer
-                    tied += 1
-            for place in range(listed, min(listed + tied, len(keys))):
-                money[place], wins[place] = payments[k] / tied, 1 / tied
-            listed += tied
+    listed = t = 0
+    for win, k in enumerate(winners):
+        while starts[t + 1] <= k:
+            t += 1
+        first, end, rival = starts[t], starts[t + 1], 0.0
+        for j in range(first, end):
+            if scores[j] > rival and _is_below(j, k, scores, rates):
+                rival = scores[j]
+        outside = outside_bids[t] if outside_bids[t] <= scores[k] * (1 + TOLERANCE) else 0.0
+        other, tied = -1, 0
+        if floors[win] > max(rival, outside) * (1 + TOLERANCE):
+            other = _RESERVE
+        elif outside > rival * (1 + TOLERANCE):
+            other = _OUTSIDE
+        elif rival == 0:
+            other = _NOBODY
+        for j in range(first, end if other < 0 else first + 1):
+            ties = scores[j] >= rival * (1 - TOLERANCE)
+            if other >= 0 or (ties and _is_below(j, k, scores, rates)):
+                setter = count + other if other >= 0 else bidders[j]
+                if listed + tied < len(keys):
+                    keys[listed + tied] = setter * count + bidders[k]
+                tied += 1
+        for place in range(listed, min(listed + tied, len(keys))):
+            money[place], wins[place] = payments[win] / tied, 1 / tied
+        listed += tied
     return listed
 
 

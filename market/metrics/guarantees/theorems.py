@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.market.metrics.guarantees.bounds import additive_error, poa_bound
-from bidsim.market.values.base import column_stats
 from bidsim.protocol.plugin import Floats
 
 if TYPE_CHECKING:
@@ -163,9 +162,7 @@ def _constant_obstacles(run: "Run") -> Iterator[str]:
 
 def _top_value(run: "Run") -> float:
     """The most that one auction was worth to anyone."""
-    tops = np.zeros(len(run.names))
-    for values, rates in run.hindsight.blocks(0):
-        tops = np.maximum(tops, column_stats(values)[1] * rates[0])
+    tops = run.hindsight.top_values[0].copy()  # a market that is covered has one period
     segments = len(run.market.segment_names)
     for i, bidder in enumerate(run.market.bidders):
         if bidder.valuation:  # a win adds most when it is her first

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from bidsim.market.run import Run
 
 AUCTION = 0  # the column whose change completes a row
-MAX_PAGES = 2**19  # held at once, unless a single bidder needs more
+MAX_PAGES = 450_000  # 1 GB is held at once, unless a single bidder needs more
 SLAB_PAGES = 2**14  # at the least
 _PAGE = 256  # changes
 
@@ -53,7 +53,7 @@ def by_bidder(
     waiting = np.isin(np.arange(len(run.names)), bidders)
     while waiting.any():
         store = _Store(extract, waiting.copy(), width)
-        run.replay(store.add, quotes=True, max_multiples=max_multiples)
+        run.replay(store.add, quotes=True, max_multiples=np.where(waiting, max_multiples, 0.0))
         yield from store.tables()
         waiting &= ~store.wanted
 

@@ -39,7 +39,8 @@ class History:
     rules out. The four terms are auctions × slots.
 
     `values` are per click, as she was shown them but before any valuation, and `true_values` as
-    her target counts them. She can bid b only with EXPOSURE × b of her budget left.
+    her target counts them. She can bid b only with EXPOSURE × b of her budget left. `segments` are
+    kept only for a bidder with a valuation.
     """
 
     def __init__(
@@ -62,6 +63,7 @@ class History:
         _restore(self.changes, np.zeros(self.width), rows)
         return rows
 
+    # Views of `rows`, which most benchmarks do without.
     rounds, segments = _columns(AUCTION), _columns(SEGMENT)
     values, true_values = _columns(VALUE), _columns(TRUE_VALUE)
     thresholds, clicks, bases, shares = (
@@ -108,7 +110,7 @@ def histories(
             blocks = traffic.target_blocks(int(bids.rounds[0]), int(bids.rounds[-1]) + 1, True)
             true_values = np.concatenate([flat(block.values) for _, block in blocks])
             values = true_values if market.pcvr is None else values
-        segments = bids.segments * marginal  # only a valuation reads them, and they take room
+        segments = bids.segments * marginal  # zeros take no room
         auctions: Any = bids.rounds, segments, bids.starts, bids.quoted
         entries: Any = bids.bidders, values, true_values
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
@@ -142,7 +144,7 @@ def _restore(changes: Changes, row: Floats, rows: Floats) -> None:
 
 
 def _check_prices(bids: Bids, terms: Any) -> None:
-    rows = np.empty(len(bids.bidders), np.int64)  # by entry: where her quotes are
+    rows = np.zeros(len(bids.bidders), np.int64)  # by entry: where her quotes are
     rows[bids.quoted] = np.arange(len(bids.quoted))
     wins: Any = bids.winners, bids.wins["expected_clicks"], bids.wins["expected_payment"]
     if (win := _first_misquoted(wins, rows, bids.values, bids.bids, terms)) >= 0:

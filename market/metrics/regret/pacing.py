@@ -10,10 +10,10 @@ from bidsim.compiler.functions import kernel
 from bidsim.compiler.vectors import choose
 from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.history import History
+from bidsim.market.metrics.regret.purchase import binned, purchase
 from bidsim.market.metrics.regret.winnable import (
     BASE,
     GAIN,
-    LEAST,
     RATIO,
     ROUND,
     SLOPE,
@@ -28,7 +28,6 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 # of zero if they are at most this share of 1 + μ.
 _RESOLVED, _STEADY = 0.05, 0.01
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
-_GOLDEN = (math.sqrt(5) - 1) / 2  # such steps spread the pivots, whatever the order of the rows
 
 
 class Interval(NamedTuple):
@@ -47,7 +46,8 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     """The bracket of her knapsack, and the value and the path length of perfect pacing."""
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.market.pcvr is None
-    path, whole, fractional = _by_period(*slots, _flight(history), history.budgets, plain)
+    whole, fractional = _knapsack(*slots, history.budgets) if plain else (math.nan, math.nan)
+    path = _estimates(history, slots)
     return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
@@ -56,110 +56,58 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     }
 
 
+@kernel
+def _knapsack(table: Floats, starts: Ints, budgets: Floats) -> tuple[float, float]:
+    """At second price: the utility of the best whole purchases found, and of the best fractional
+    ones. The best whole purchases lie between the two, which differ by at most a value a period."""
+    whole = fractional = 0.0
+    for period, budget in enumerate(budgets):
+        if budget == 0:
+            continue
+        part = table[starts[period] : starts[period + 1]]
+        margin, share, value, whole_value, spend = purchase(binned(part), budget)
+        if share == 1:
+            utility = max(value - spend, 0.0)
+            whole, fractional = whole + utility, fractional + utility
+            continue
+        for row in range(len(part)):
+            if part[row, RATIO] == margin:
+                if spend + part[row, BASE] > budget * (1 + BUDGET_EPSILON):
+                    break
+                whole_value, spend = whole_value + part[row, GAIN], spend + part[row, BASE]
+        most = max(value - budget, 0.0)
+        whole, fractional = whole + min(whole_value - spend, most), fractional + most
+    return whole, fractional
+
+
 def perfect_pacing(history: History, slots: Slots) -> list[Interval]:
-    path, _, _ = _by_period(*slots, _flight(history), history.budgets, False)
-    return [Interval(*each[:4]) for each in path]
+    """Estimate the multipliers at which each round of her flight spends, in expectation, an even
+    share of its period's budget, or else μ = 0.
+
+    One run shows one draw of each round, so rounds are pooled: an interval gets the multiplier that
+    spends at that rate over all of it, and is cut in two where that multiplier's spending is less
+    even than chance allows (binary segmentation).
+    """
+    return [Interval(*each[:4]) for each in _estimates(history, slots)]
 
 
-def _flight(history: History) -> Ints:
-    """The bounds of her budget periods, kept within her flight."""
+def _estimates(history: History, slots: Slots) -> list[_Estimate]:
     first, end = history.run.campaigns.flights[:, history.index].tolist()
-    return np.asarray(np.minimum(np.maximum(history.bounds, first), end))
+    return _segment(*slots, history.bounds, history.budgets, first, end)
 
 
 @kernel
-def _by_period(
-    table: Floats, starts: Ints, bounds: Ints, budgets: Floats, has_knapsack: bool
-) -> tuple[list[_Estimate], float, float]:
-    """Perfect pacing's path, and the two ends of the knapsack's bracket or else NaN."""
-    path = [(0, 0, 0.0, 0.0, 0.0) for _ in range(0)]  # so that numba knows its type
-    whole = fractional = 0.0 if has_knapsack else math.nan
-    for period, budget in enumerate(budgets):
-        start, stop = bounds[period], bounds[period + 1]
-        if start < stop and budget > 0:
-            part = table[starts[period] : starts[period + 1]]
-            _add_intervals(path, part, start, stop, budget / (stop - start))
-            if has_knapsack:
-                lower, upper = _knapsack(part, budget)
-                whole, fractional = whole + lower, fractional + upper
-    return path, whole, fractional
-
-
-class _Purchase(NamedTuple):
-    """What the multiplier buys that spends some money, or else 1, if no budget stops it.
-
-    Where spending jumps past the money, she wins just a share of the slots that make it jump.
-    """
-
-    multiplier: float
-    share: float  # of the slots that it ties for
-    value: float
-    whole_value: float  # without those, unless she wins them all
-    whole_spend: float
-
-
-def _purchase(table: Floats, money: float, guess: float) -> _Purchase:
-    """A weighted quickselect over the ratios. It is quickest from a `guess` a little too high."""
-    rows, count = np.arange(len(table), dtype=np.uint64), len(table)  # those that are undecided
-    value = base = slope = 0.0  # of those that are bought
-    end, value_at_end, spend_at_end = 1.0, 0.0, math.nan  # the lowest ratio that spends too much
-    pivot, position = min(guess, 1.0), 0.0
-    while count:
-        more_value, more_base, more_slope = value, base, slope
-        for k in range(count):
-            reached = reached_by(pivot, table[rows[k], RATIO])
-            more_value += table[rows[k], GAIN] * reached
-            more_base += table[rows[k], BASE] * reached
-            more_slope += table[rows[k], SLOPE] * reached
-        too_dear = more_base + more_slope * pivot > money and pivot > LEAST
-        if too_dear:
-            end, value_at_end, spend_at_end = pivot, more_value, more_base + more_slope * pivot
-        else:
-            value, base, slope = more_value, more_base, more_slope
-            if pivot == 1:
-                break
-        kept = 0
-        for k in range(count):
-            rows[kept], ratio = rows[k], table[rows[k], RATIO]
-            kept += ratio < pivot if too_dear else (ratio > pivot) & (ratio <= 1)
-        count, position = kept, (position + _GOLDEN) % 1
-        pivot = table[rows[int(position * count)], RATIO]
-    spend = base + slope * end
-    if spend > money and slope > 0:
-        return _Purchase(max((money - base) / slope, LEAST), 1.0, value, value, money)
-    if math.isnan(spend_at_end):
-        return _Purchase(1.0, 1.0, value, value, spend)
-    share = (money - spend) / (spend_at_end - spend)
-    return _Purchase(end, share, value + share * (value_at_end - value), value, spend)
-
-
-def _knapsack(table: Floats, budget: float) -> tuple[float, float]:
-    """At second price: the utility of the best whole purchases found, and of the best fractional
-    ones. The best whole purchases lie between the two, which differ by at most one value."""
-    margin, share, value, whole_value, spend = _purchase(table, budget, 0.5)
-    if share == 1:
-        return max(value - spend, 0.0), max(value - spend, 0.0)
-    for row in range(len(table)):
-        if table[row, RATIO] == margin:
-            if spend + table[row, BASE] > budget * (1 + BUDGET_EPSILON):
-                break
-            whole_value, spend = whole_value + table[row, GAIN], spend + table[row, BASE]
-    fractional = max(value - budget, 0.0)
-    return min(whole_value - spend, fractional), fractional
-
-
-def _add_intervals(
-    path: list[_Estimate], table: Floats, start: int, stop: int, rate: float
-) -> None:
-    """Estimate the multipliers at which each round's expected spend is `rate`, or else μ = 0.
-
-    One run shows one draw of each round, so rounds are pooled: an interval gets the multiplier that
-    spends at `rate` over all of it, and is cut in two where that multiplier's spending is less even
-    than chance allows (binary segmentation).
-    """
-    waiting = [(start, stop, 0, len(table), 0)]
+def _segment(
+    table: Floats, starts: Ints, bounds: Ints, budgets: Floats, first_round: int, end_round: int
+) -> list[_Estimate]:
+    path, waiting = [], []  # the earliest interval waits at the end
+    for period in range(len(budgets) - 1, -1, -1):
+        start, stop = max(bounds[period], first_round), min(bounds[period + 1], end_round)
+        if start < stop and budgets[period] > 0:
+            rate = budgets[period] / (stop - start)
+            waiting.append((start, stop, starts[period], starts[period + 1], rate, 0))
     while len(waiting):
-        start, stop, first, end, depth = waiting.pop()
+        start, stop, first, end, rate, depth = waiting.pop()
         money = rate * (stop - start)
         multiplier, value, error, cut = _estimate(table[first:end], start, stop, money)
         if depth == _DEPTH or not start < cut < stop:
@@ -168,8 +116,9 @@ def _add_intervals(
         row = first
         while row < end and table[row, ROUND] < cut:
             row += 1
-        waiting.append((cut, stop, row, end, depth + 1))
-        waiting.append((start, cut, first, row, depth + 1))
+        waiting.append((cut, stop, row, end, rate, depth + 1))
+        waiting.append((start, cut, first, row, rate, depth + 1))
+    return path
 
 
 def _path_length(estimates: list[_Estimate]) -> float:
@@ -192,15 +141,16 @@ def _estimate(
     table: Floats, start: int, stop: int, money: float
 ) -> tuple[float, float, float, int]:
     """The multiplier that spends `money`, its value, the error of its μ, and where to cut."""
-    multiplier, share, value, _, spend = _purchase(table, money, 1.0)
+    bins = binned(table)
+    multiplier, share, value, _, spend = purchase(bins, money)
     cut, noise = _change(*_payments(table, multiplier, share), start, stop)
     if start < cut < stop:
         return multiplier, value, math.inf, cut
     if multiplier == share == 1 and spend + noise < money:  # chance would not make her shade
         return multiplier, value, 0.0, cut
     error = 0.0
-    for side, guess in ((-1.0, multiplier), (1.0, 1.25 * multiplier)):
-        error -= side / _purchase(table, max(money + side * noise, 0.0), guess).multiplier / 2
+    for side in (-1.0, 1.0):
+        error -= side / purchase(bins, max(money + side * noise, 0.0)).multiplier / 2
     return multiplier, value, error, cut
 
 

@@ -262,7 +262,7 @@ def test_long_runs_state_a_fine_accuracy_in_any_unit(mechanism):
     assert scaled.regret.to_numpy() == pytest.approx(1024 * plain.regret.to_numpy())
 
 
-@pytest.mark.parametrize("max_pages", [1, 200, 2**19])
+@pytest.mark.parametrize("max_pages", [1, 200, 10_000])
 def test_each_bidder_gets_her_own_history_however_little_room_there_is(monkeypatch, max_pages):
     """Periods part the replay into batches, and these into several slabs or several replays."""
     monkeypatch.setattr(gather, "MAX_PAGES", max_pages)
@@ -294,14 +294,23 @@ def test_bids_that_go_unquoted_could_not_have_won(levers):
 
 
 def test_a_history_keeps_every_term_of_many_slots():
-    """They take more columns than a byte can count. Alone, she is quoted the reserve for each."""
-    rates, values = np.linspace(1, 0.1, 70), np.random.default_rng(0).random((40, 1)) + 1
+    """Alone, she is quoted the reserve for each."""
+    rates, values = np.linspace(1, 0.1, 13), np.random.default_rng(0).random((40, 1)) + 1
     run = bidsim.Market([Truthful()], GSP(rates, reserve=0.5), values).run()
     (history,) = histories(run)
     assert (history.values == values[:, 0]).all()
     assert (history.clicks == rates).all()
     assert (history.thresholds == 0.5).all()
     assert (history.bases == 0.5).all()
+
+
+def test_a_row_may_have_more_columns_than_a_byte_can_count():
+    def extract(slab, bids):
+        gather.put(slab, 0, 299, 0.5)
+
+    run = bidsim.Market([Truthful()] * 2, SecondPrice(), [[1, 2]]).run()
+    ((_, changes),) = gather.by_bidder(run, [0], extract, 300, np.ones(2))
+    assert (changes.columns.tolist(), changes.numbers.tolist()) == ([299], [0.5])
 
 
 class Limited(Valuation):
