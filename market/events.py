@@ -45,9 +45,10 @@ class Change(Event):
     budgets: dict[int | str, Budget] | None = None
 
     def check(self, market: "Market") -> None:
-        mechanism = self.mechanism or market.mechanism
-        changes = {} if self.reserve is None else {"reserve": self.reserve}
-        check_fit(market, mechanism.replace(**changes) if changes else mechanism)
+        if self.reserve is not None:
+            check_fit(market, (self.mechanism or market.mechanism).replace(reserve=self.reserve))
+        elif self.mechanism is not None:
+            check_fit(market, self.mechanism)
         for bidder in self.budgets or ():
             bidder_index(market, bidder)
 

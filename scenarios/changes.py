@@ -108,7 +108,11 @@ class _Parameters(Table):
 
 def _editable(node: Any) -> Any:
     if isinstance(node, list):
-        return [_Parameters(each) if isinstance(each, Plugin) else copy.copy(each) for each in node]
+        return [each if type(each) is _Parameters else _own_copy(each) for each in node]
+    return _own_copy(node)
+
+
+def _own_copy(node: Any) -> Any:
     return _Parameters(node) if isinstance(node, Plugin) else copy.copy(node)
 
 
@@ -141,9 +145,27 @@ def _names_one_bidder(table: Table, path: list[str]) -> bool:
     """Whether a path leads to a bidder who has no table of her own, such as one from a file."""
     if len(path) < 3 or path[0] != "bidders" or not isinstance(table.get("bidders"), list):
         return False
-    tables = [each for each in table["bidders"] if isinstance(each, dict)]
-    taken = {str(k) for k in range(len(tables))}.union(*(_keys("bidders", t) for t in tables))
-    return path[1] not in taken and path[1].strip('"') not in [t.get("name") for t in tables]
+    tables, key = table["bidders"], path[1]
+    if key.isdecimal() and key == str(int(key)) and int(key) < len(tables):
+        return False
+    if _place_of(key, tables) is not None:
+        return False
+    tables = [each for each in tables if isinstance(each, dict)]
+    return not any(key in keys for keys in _keys_by_kind("bidders", tables).values())
+
+
+def _place_of(key: str, items: list[Any]) -> int | None:
+    """Of the first table with this name. In a `Market`, a bidder without one is `bidder_0`."""
+    name = key.strip('"')
+    for index, item in enumerate(items):
+        if isinstance(item, dict) and (item.get("name") or _default_name(item, index)) == name:
+            return index
+    return None
+
+
+def _default_name(item: Table, index: int) -> str | None:
+    is_bidder = isinstance(item, _Parameters) and issubclass(item.cls, Bidder)
+    return f"bidder_{index}" if is_bidder else None
 
 
 def _precedence(key: str) -> tuple[int, bool, bool]:
@@ -166,7 +188,9 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
             "than a Market's parameters, use a scenario or a function that returns a Market"
         )
     elif rest:
-        node[key] = _editable(node.get(key, [] if key in LISTS and not holder else {}))
+        node.setdefault(key, [] if key in LISTS and not holder else {})
+        if holder or isinstance(node, _Parameters):  # a scenario's sections are copies already
+            node[key] = _editable(node[key])
         _change(node[key], "bidders" if holder == "by_name" else key, rest, value)
     elif holder == "bidders":
         counts = [len(node[each]) for each in listed_keys(node)]
@@ -180,35 +204,33 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
 
 
 def _set(table: Table, holder: str, key: str, value: Any) -> None:
-    old = _keys(holder, table)
     if value is None and not isinstance(table, _Parameters):
-        if key not in {*table, *old, "count"}:
-            raise InputError(unknown("key", key, {*table, *old}))
+        if key not in {*table, *_keys(holder, table), "count"}:
+            raise InputError(unknown("key", key, {*table, *_keys(holder, table)}))
         table.pop(key, None)
         return
     if key == "kind" and isinstance(value, str) and value in kinds(holder):
-        for name in old - _keys(holder, {"kind": value}):
+        for name in _keys(holder, table) - _keys(holder, {"kind": value}):
             table.pop(name, None)
     table[key] = value
 
 
 def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> None:
     key, *rest = path
-    names = [item.get("name") if isinstance(item, dict) else None for item in items]
-    if holder == "bidders" and items and isinstance(items[0], _Parameters):
-        names = [name or f"bidder_{index}" for index, name in enumerate(names)]
     if key.isdecimal() and int(key) < len(items):
         index = int(key)
-    elif key.strip('"') in names and rest:
-        index = names.index(key.strip('"'))
+    elif rest and (place := _place_of(key, items)) is not None:
+        index = place
     elif key.isdecimal() or not items:
         raise InputError(f"{holder} has no entry {key}: there are {len(items)}, numbered from 0")
     elif not all(isinstance(item, dict) for item in items):
         raise InputError(f"{holder} is a list; set it whole, or an entry by its number from 0")
     else:
-        takers = [item for item in items if key in _keys(holder, item)]
+        keys = _keys_by_kind(holder, items)
+        takers = [item for item in items if key in keys[_kind_of(item)]]
         if not takers and key not in ("kind", "count"):
-            known = {name for item in items for name in _keys(holder, item)}
+            known = set[str]().union(*keys.values())
+            names = (item.get("name") or _default_name(item, k) for k, item in enumerate(items))
             known |= {name for name in names if isinstance(name, str)}
             raise InputError(unknown("key", key, known | {"kind", "count"}))
         for item in takers or items:
@@ -220,6 +242,16 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
         del items[index]
     else:
         items[index] = value
+
+
+def _kind_of(table: Table) -> object:
+    return table.cls if isinstance(table, _Parameters) else str(table.get("kind"))
+
+
+def _keys_by_kind(holder: str, tables: list[Table]) -> dict[object, set[str]]:
+    """Looking up a kind is slow, and thousands of tables may have the same."""
+    one_of_each = {_kind_of(table): table for table in tables}
+    return {kind: _keys(holder, table) for kind, table in one_of_each.items()}
 
 
 def _keys(holder: str, table: Table) -> set[str]:

@@ -59,7 +59,9 @@ def pandora_utility(indices: ArrayLike, distributions: Any, costs: ArrayLike) ->
 
 def _chances_of_opening(boxes: Sequence[Marginal], indices: Floats) -> Floats:
     """The indices fall, so a box is opened just if all the prizes before it are under its own."""
-    chances = np.ones(len(boxes))
+    chances, end = np.ones(len(boxes)), len(boxes)
     for i, marginal in enumerate(boxes):
-        chances[i + 1 :] *= 1 - marginal.tail(indices[i + 1 :])
+        if i + 1 < end:
+            chances[i + 1 : end] *= 1 - marginal.tail(indices[i + 1 : end])
+            end = int(np.count_nonzero(chances[:end] > 1e-30))  # the rest are as good as zero
     return chances

@@ -32,6 +32,14 @@ def test_the_plan_follows_flights_and_periods(ax):
     assert "1 unlimited" in ax.get_title("left")
 
 
+@pytest.mark.parametrize(("times", "marked"), [([5, 5, 9], [5, 9]), (range(1, 100), [])])
+def test_changes_are_marked_unless_they_would_hide_the_curves(times, marked, ax):
+    events = [bidsim.Change(at=time, budgets={0: 9}) for time in times]
+    run = bidsim.Market([BGPacing(10)], SecondPrice(), Uniform(), rounds=200, events=events).run()
+    figures.multipliers(run, ax)
+    assert [line.get_xdata()[0] for line in ax.lines if len(line.get_xdata()) == 2] == marked
+
+
 @pytest.mark.parametrize(
     ("bidders", "options"),
     [

@@ -21,7 +21,7 @@ from bidsim.protocol.plugin import Floats, Ints
 from bidsim.studies.figures import style
 from bidsim.studies.formatting import amount
 
-_MOST_PERIOD_LINES = 31
+_MOST_LINES = 31  # at periods' starts, or at changes; more would hide the curves
 _BAR_COLOURS = {
     "revenue": "#BBBBBB",
     "liquid\nwelfare": "#33506B",
@@ -203,13 +203,14 @@ def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:
     if not timed:
         ax.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 2.5, 5, 10]))
         style.count_ticks(ax.xaxis)
-    if 1 < len(starts := run.campaigns.period_times) <= _MOST_PERIOD_LINES:
+    if 1 < len(starts := run.campaigns.period_times) <= _MOST_LINES:
         ax.grid(False, axis="x")
         for time in starts[1:]:
             ax.axvline(time, color="#BBBBBB", lw=0.7, linestyle=":", zorder=1)
-    for event in run.market.events:
-        if isinstance(event, Change):
-            ax.axvline(run.timeline.time_of(event.at), color=style.RED, lw=0.8, zorder=1)
+    changes = {run.timeline.time_of(x.at) for x in run.market.events if isinstance(x, Change)}
+    if len(changes) <= _MOST_LINES:
+        for time in sorted(changes):
+            ax.axvline(time, color=style.RED, lw=0.8, zorder=1)
     return ax
 
 

@@ -8,6 +8,7 @@ from bidsim.studies.figures import style
 from bidsim.studies.validation import Validation
 
 _NAMED = 3
+_MOST_VECTOR_DOTS = 2000  # more are saved as a picture, which keeps a report small
 
 
 def real_by_hour(validation: Validation, ax: Axes | None = None) -> Axes:
@@ -31,7 +32,10 @@ def real_by_part(
         (True, "differs", style.RED, "D"),
     ):
         if len(rows := table[table["differs"] == differs]):
-            ax.scatter(rows["real"], rows["simulated"], 14, colour, marker=marker, label=label)
+            dots = ax.scatter(
+                rows["real"], rows["simulated"], 14, colour, marker=marker, label=label
+            )
+            dots.set_rasterized(len(rows) > _MOST_VECTOR_DOTS)
     misses = (table["simulated"] - table["real"]).abs()[table["differs"]]
     for row in table.loc[misses.nlargest(_NAMED).index].to_dict("records"):
         place = row["real"], row["simulated"]

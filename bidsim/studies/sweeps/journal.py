@@ -231,16 +231,16 @@ class Journal:
 
     def metrics(self, cell: int) -> dict[int, dict[str, float]]:
         """Of one cell's finished runs, by seed."""
-        seeds = self.record["seeds"]
-        first = cell * len(seeds)
-        span = f"number >= {first} AND number < {first + len(seeds)}"
-        found = self._select(f"number, layout, metrics FROM grid WHERE error IS NULL AND {span}")
-        return {
-            seeds[number - first]: dict(
-                zip(self._parsed(layout)[0], self._parsed(text), strict=True)
-            )
-            for number, layout, text in found
-        }
+        found = {}
+        for first, end in self._spans:  # not through `grid`, where SQLite would read every run
+            start = self._stored_number(cell * self._seeds + first)
+            span = f"error IS NULL AND number >= {start} AND number < {start + end - first}"
+            for number, layout, text in self._select(
+                f"number, layout, metrics FROM runs WHERE {span}"
+            ):
+                seed = self.record["seeds"][first + number - start]
+                found[seed] = dict(zip(self._parsed(layout)[0], self._parsed(text), strict=True))
+        return found
 
     def _select(self, query: str) -> Iterator[Any]:
         with self._explained():

@@ -178,6 +178,8 @@ def test_more_seeds_extend_a_finished_folder(small, tmp_path, solved):
     whole = bidsim.run_sweep(small, seeds=5, out=tmp_path / "whole", **options)
     for sweep in (grown, bidsim.load_sweep(tmp_path / "grown")):
         assert_frame_equal(sweep.bidders, whole.bidders, check_exact=True)
+    by_seed = {seed: row["revenue"] for seed, row in grown._journal.metrics(1).items()}
+    assert by_seed == whole.runs.query("rounds == 20").set_index("seed")["revenue"].to_dict()
     assert contents(tmp_path / "grown")["runs.csv"] == contents(tmp_path / "whole")["runs.csv"]
     assert_frame_equal(first.runs, whole.runs.query("seed < 2").reset_index(drop=True))
 
