@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.functions import borrowing_kernel
 from bidsim.compiler.vectors import prefetch, unlikely
 from bidsim.market.engine.log import Bids
 from bidsim.protocol.plugin import Floats, Ints
@@ -101,16 +102,20 @@ class _Store:
         self._extract(slabs[-1], bids)
 
     def tables(self) -> Iterator[tuple[int, Changes]]:
-        bidders = np.flatnonzero(self.wanted).tolist()
-        for i, *parts in zip(
-            bidders, *(_split(slab, bidders) for slab in self._slabs), strict=True
-        ):
-            yield i, Changes(*map(np.concatenate, zip(*parts, strict=True)))
+        indices = list(map(_index, self._slabs))
+        counts = np.sum([counts for _, _, counts in indices], axis=0).tolist()
+        for i in np.flatnonzero(self.wanted).tolist():
+            changes, filled = self._new_changes(counts[i]), 0
+            for slab, index in zip(self._slabs, indices, strict=True):
+                filled = _copy(*slab.changes, *index, i, *changes, filled)
+            yield i, changes
         self._slabs.clear()  # the replay refers to this store until it is collected
 
+    def _new_changes(self, count: int) -> Changes:
+        return Changes(np.empty(count, np.min_scalar_type(self._width)), np.empty(count))
+
     def _new_slab(self, pages: int) -> Slab:
-        columns = np.empty(pages * _PAGE, np.min_scalar_type(self._width))
-        changes, owners = Changes(columns, np.empty(pages * _PAGE)), np.empty(pages, np.int64)
+        changes, owners = self._new_changes(pages * _PAGE), np.empty(pages, np.int64)
         used, ends = np.zeros(1, np.int64), np.zeros(len(self.wanted), np.int64)
         return Slab(changes, owners, used, ends, self._latest, self.wanted)
 
@@ -121,18 +126,39 @@ class _Store:
         for k, slab in enumerate(self._slabs):
             kept = np.flatnonzero(self.wanted[slab.owners[: slab.used[0]]])
             slab.used[0] = len(kept)
-            self._slabs[k] = slab._replace(changes=_read(slab, kept), owners=slab.owners[kept])
+            changes = Changes(*(x.reshape(-1, _PAGE)[kept].ravel() for x in slab.changes))
+            self._slabs[k] = slab._replace(changes=changes, owners=slab.owners[kept])
 
 
-def _read(slab: Slab, pages: Ints, unwritten: int = 0) -> Changes:
-    """The changes on these pages, the last of which has so many places left."""
-    count = len(pages) * _PAGE - unwritten
-    return Changes(*(x.reshape(-1, _PAGE).take(pages, 0).ravel()[:count] for x in slab.changes))
-
-
-def _split(slab: Slab, bidders: list[int]) -> Iterator[Changes]:
+def _index(slab: Slab) -> tuple[Ints, Ints, Ints]:
+    """Its pages in the order of their owners, where each bidder's begin, and her changes in it."""
     owners = slab.owners[: slab.used[0]]
-    pages, counts = np.argsort(owners, kind="stable"), np.bincount(owners, minlength=len(slab.ends))
-    starts, unwritten = [0, *counts.cumsum().tolist()], (-slab.ends % _PAGE).tolist()
-    for i in bidders:
-        yield _read(slab, pages[starts[i] : starts[i + 1]], unwritten[i])
+    pages = np.bincount(owners, minlength=len(slab.ends))
+    counts = pages * _PAGE - (-slab.ends % _PAGE)
+    return np.argsort(owners, kind="stable"), pages.cumsum() - pages, counts
+
+
+@borrowing_kernel
+def _copy(
+    columns: Any,
+    numbers: Floats,
+    pages: Ints,
+    starts: Ints,
+    counts: Ints,
+    i: int,
+    own_columns: Any,
+    own_numbers: Floats,
+    filled: int,
+) -> int:
+    """Add bidder i's changes in a slab to the `filled` ones of her own. Returns the new number."""
+    for page, done in enumerate(range(0, counts[i], _PAGE), starts[i]):
+        source, target = np.uint64(pages[page] * _PAGE), np.uint64(filled + done)
+        following = pages[min(page + 1, len(pages) - 1)] * _PAGE
+        for k in range(0, _PAGE, 8):
+            prefetch(numbers, following + k)
+        for k in range(np.uint64(min(_PAGE, counts[i] - done))):
+            own_columns[target + k], own_numbers[target + k] = (
+                columns[source + k],
+                numbers[source + k],
+            )
+    return filled + counts[i]
