@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -15,10 +15,10 @@ from bidsim.market.metrics.guarantees.theorems import (
     pacing_guarantee,
 )
 from bidsim.market.metrics.regret.best_fixed import Best, best_fixed
-from bidsim.market.metrics.regret.history import histories, own_results
+from bidsim.market.metrics.regret.history import History, histories, own_results
 from bidsim.market.metrics.regret.learners import BENCHMARKS, usual_benchmarks
 from bidsim.market.metrics.regret.pacing import Interval, pacing_benchmarks, perfect_pacing
-from bidsim.market.metrics.regret.winnable import winnable_slots
+from bidsim.market.metrics.regret.winnable import Memory, Slots, winnable_slots
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import Floats
 
@@ -50,9 +50,8 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     further = _further_columns(run, [benchmarks] if isinstance(benchmarks, str) else benchmarks)
     bests: dict[int, Best] = {}
     paced = _columns(len(bidders))
-    for history in histories(run, winnable=True):
-        slots = winnable_slots(history)
-        bests[history.index] = best_fixed(history, slots)
+    for history, slots, found in _search_each(run, range(len(bidders))):
+        bests[history.index] = found
         if not history.bidder.valuation:
             for name, amount in pacing_benchmarks(history, slots).items():
                 paced[name][history.index] = amount
@@ -100,9 +99,7 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
 
 def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
     """For these bidders alone, the audit's `utility`, `value` and their `best_fixed_` columns."""
-    bests = {}
-    for history in histories(run, bidders, winnable=True):
-        bests[history.index] = best_fixed(history, winnable_slots(history))
+    bests = {history.index: best for history, _, best in _search_each(run, bidders)}
     chosen, targets = list(bidders), run.campaigns.roi_targets
     value, spend = own_results(run)
     return {
@@ -119,7 +116,15 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     if run.market.bidders[i].valuation:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
     (history,) = histories(run, [i], winnable=True)
-    return perfect_pacing(history, winnable_slots(history))
+    return perfect_pacing(history, winnable_slots(history, Memory()))
+
+
+def _search_each(run: "Run", bidders: Sequence[int]) -> Iterator[tuple[History, Slots, Best]]:
+    """Each one's history, winnable slots and best fixed multipliers. The next reuses her slots."""
+    for_slots, for_search = Memory(), Memory()
+    for history in histories(run, bidders, winnable=True):
+        slots = winnable_slots(history, for_slots)
+        yield history, slots, best_fixed(history, slots, for_search)
 
 
 def _excess(amounts: Floats, over: Floats) -> Floats:

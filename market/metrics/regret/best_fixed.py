@@ -11,7 +11,7 @@ from bidsim.market.metrics.regret.afforded import best_afforded
 from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
-from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Slots
+from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots
 from bidsim.protocol.plugin import Floats, Ints
 
 # A range is settled at a relative gap of _FINE or, once a tenth of the work allowed is done, of
@@ -55,7 +55,7 @@ class _Range(NamedTuple):
     slots: Slots
 
 
-def best_fixed(history: History, slots: Slots) -> Best:
+def best_fixed(history: History, slots: Slots, memory: Memory) -> Best:
     """The most utility, and the most value, that bidding λ × value / ROI target throughout would
     have had under her budgets. `slots` are those that she could have won.
 
@@ -66,7 +66,7 @@ def best_fixed(history: History, slots: Slots) -> Best:
     if bidder.valuation:
         return Best(*best_fixed_submodular(history))
     table, starts = slots
-    room = np.empty((len(table) + len(starts), table.shape[1]))
+    room = memory.table(len(table) + len(starts))
     work = max(_PASSES * len(table), _WORK // len(history.run.names))
     terms = history.budgets, bidder.when_short == "cap", may_overbid(bidder)
     return Best(*_search(table, starts, room, *terms, work))

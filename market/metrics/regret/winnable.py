@@ -38,16 +38,29 @@ class Slots(NamedTuple):
     starts: Ints  # the first row of each budget period, and the end of the last
 
 
+class Memory:
+    """Room for one table after another. For large ones, new memory would be a third of the time."""
+
+    def __init__(self) -> None:
+        self._table = np.empty((0, 7))
+
+    def table(self, rows: int) -> Floats:
+        """It overwrites the one before."""
+        if rows > len(self._table):
+            self._table = np.empty((max(rows, len(self._table) * 3 // 2), 7))
+        return self._table[:rows]
+
+
 def reached_by(multiplier: float, ratio: float) -> float:
     """1 or 0, as a weight in sums. A comparison would compile to a branch that is hard to guess."""
     return 0.5 + math.copysign(0.5, multiplier - ratio)
 
 
-def winnable_slots(history: History) -> Slots:
+def winnable_slots(history: History, memory: Memory) -> Slots:
     """Those that λ ≤ 1 wins or, if she may overbid, any λ."""
     max_bid, overbid = history.bidder.max_bid or np.inf, may_overbid(history.bidder)
     most = (history.width - FIRST_TERM) // len(TERMS) + (max_bid < np.inf)  # in one auction
-    table = np.empty((history.count * most, 7))
+    table = memory.table(history.count * most)
     terms = history.roi_target, max_bid, overbid
     table = table[: _tabulate(history.changes, history.width, *terms, table)]
     return Slots(table, table[:, ROUND].searchsorted(history.bounds))
