@@ -39,7 +39,7 @@ class Slots(NamedTuple):
 
 
 class Memory:
-    """Room for one table after another. For large ones, new memory would be a third of the time."""
+    """Room for one table after another. The system is slow to provide new memory for each."""
 
     def __init__(self) -> None:
         self._table = np.empty((0, 7))
