@@ -157,8 +157,6 @@ def _copy(
         for k in range(0, _PAGE, 8):
             prefetch(numbers, following + k)
         for k in range(np.uint64(min(_PAGE, counts[i] - done))):
-            own_columns[target + k], own_numbers[target + k] = (
-                columns[source + k],
-                numbers[source + k],
-            )
-    return filled + counts[i]
+            own_columns[target + k] = columns[source + k]
+            own_numbers[target + k] = numbers[source + k]
+    return filled + int(counts[i])

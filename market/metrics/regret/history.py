@@ -48,7 +48,7 @@ class History:
     ) -> None:
         campaigns = run.campaigns
         self.run, self.index, self.changes, self.width = run, index, changes, width
-        self.count = np.count_nonzero(changes.columns == AUCTION)  # of her auctions
+        self.count = int(np.count_nonzero(changes.columns == AUCTION))  # of her auctions
         self.second_price = second_price  # whether every auction sold one slot at its threshold
         self.bidder = run.market.bidders[index]
         self.roi_target = float(campaigns.roi_targets[index])
