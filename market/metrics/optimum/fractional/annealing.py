@@ -146,7 +146,7 @@ def _is_cold(now: _Standing, guess: Guess, before: float, rounds: int, is_sample
     if guess.temperature < (0.01 if now.pooled > 0.9 * before else 1e-7):
         return True  # no temperature parts a tie
     n, sure = len(now.won), np.count_nonzero(now.filled | now.ample)
-    few = 8 * (n - sure) + 500 if is_sample else 6 * (n - sure) + 1000
+    few = 8 * (n - sure) + 500 if is_sample else 12 * (n - sure) + 1000
     return bool(now.pooled <= few and (guess.temperature <= 1 or n > rounds))
 
 

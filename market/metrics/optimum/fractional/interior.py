@@ -1,4 +1,9 @@
-"""Share out contested slots by a primal-dual interior-point method (Mehrotra's)."""
+"""Share out contested slots by a primal-dual interior-point method (Mehrotra's).
+
+It departs from his in the length of a step. Among thousands of bidders some number is always about
+to pass zero, so the few that are nearest are held back by themselves, and the rest go on. That
+keeps the count of steps from growing with the market.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -12,6 +17,8 @@ from bidsim.market.metrics.optimum.fractional.screening import Contests
 from bidsim.protocol.plugin import Floats
 
 _MAX_STEPS = 200
+_HELD_BACK = 0.005  # the share of the numbers that may not shorten a step
+_BOLD_STEPS = 16  # then that share halves at each step, since holding back can go in circles
 _LEAST_START = 0.003  # a multiplier falls to zero in fewer steps than it rises from there
 _DIRECT_BIDDERS = 200  # beyond this, a bidders × bidders matrix costs too much
 
@@ -85,32 +92,47 @@ def _path(
     state = newton.Iterate._make([*by_pair, np.empty(candidates), *by_contest, *np.empty((3, n))])
     newton.start(subproblem, state, *((np.ones(n), 1.0) if guess is None else (guess, 0.1)))
     change, balanced = np.empty(n), np.inf
-    for _ in range(_MAX_STEPS):
+    most_held = int(_HELD_BACK * pairs) if n > _DIRECT_BIDDERS else 0
+    for step in range(_MAX_STEPS):
         barrier, *errors = newton.linearise(subproblem, state)
         if not 1e-16 < barrier < np.inf:
             return
         point = Point(state.dual[-n:], state.won, *errors)
         yield point
-        balanced = min(balanced, point.imbalance)
+        held_back = most_held >> max(step - _BOLD_STEPS, 0)
+        gap = point.gap / point.spend
+        balanced = np.inf if held_back else min(balanced, point.imbalance)
         if barrier < 1e-8 and point.imbalance > max(10 * balanced, 1e-6):
             return
         if n <= _DIRECT_BIDDERS:
             solve = cholesky_solver(contests, state.scaling, state.inverse_sums, state.diagonal)
         else:
-            gap = point.gap / point.spend
             slack = (point.won + target + log_weight) * min(gap, 0.3 * point.imbalance + 1e-9)
             equations = contests, state.scaling, state.inverse_sums, state.diagonal
             solve = iterative_solver(*equations, slack, gap)
-        aim = trust = 0.0
+        aim, by_pair[2:4] = 0.0, 0.0
         for corrector in (False, True):
-            newton.eliminate(subproblem, state, aim, trust, change)
+            newton.eliminate(subproblem, state, aim, change)
             solve(change)
             primal, dual = newton.complete(subproblem, state, change)
+            if held_back:
+                primal = _longer(primal, state.primal, state.primal_step, held_back)
+                dual = _longer(dual, state.dual, state.dual_step, held_back)
             if not corrector:
-                primal, dual = min(primal, 1.0), min(dual, 1.0)
-                after = newton.barrier_after(by_pair, pairs - n, primal, dual)
-                aim = barrier * max(min(after / barrier, 1.0) ** 3, 1e-3)
-                trust = min(10 * primal * dual, 1.0)  # a short step's terms would mislead
-        state.primal_step[:] *= min(0.99 * primal, 1.0)
-        state.dual_step[:] *= min(0.99 * dual, 1.0)
-        by_pair[:2] += by_pair[2:4]
+                after = newton.barrier_after(by_pair, pairs - n, min(primal, 1.0), min(dual, 1.0))
+                # Holding back leaves an imbalance, which cannot be mended once the gap is tiny.
+                lag = 0.05 * point.imbalance / gap if held_back else 0.0
+                aim = barrier * min(max((after / barrier) ** 3, lag, 1e-3), 1.0)
+        if held_back:
+            newton.advance(subproblem, state, primal, dual)
+        else:
+            state.primal_step[:] *= min(0.99 * primal, 1.0)
+            state.dual_step[:] *= min(0.99 * dual, 1.0)
+            by_pair[:2] += by_pair[2:4]
+
+
+def _longer(length: float, point: Floats, step: Floats, held_back: int) -> float:
+    """How far the step goes until so many numbers pass zero, where the first does at `length`."""
+    change = float(np.partition(step / point, held_back)[held_back])
+    # A number that would overshoot a hundredfold could undo more than the step gains.
+    return min(1 / max(-change, 0.5), 100 * length)

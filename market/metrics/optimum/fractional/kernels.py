@@ -16,6 +16,7 @@ R = TypeVar("R")
 
 SMALLEST = float(np.finfo(float).tiny)  # a bid that reaches this is positive
 MARKS = 32  # `keep_bids` reads so many bids at a time, and so past the last
+_PLACE = 2**24 - 1  # a ranked bid's last bits give way to its place in the auction
 
 
 def bare_kernel(function: Callable[P, R]) -> Kernel[P, R]:
@@ -33,6 +34,29 @@ def fill_bids(block: FlatBlock, t: int, multipliers: Floats, bids: Floats) -> in
         for j in range(np.uint64(count)):
             bids[j] = multipliers[block.bidders[start + j]] * block.values[start + j]
     return int(count)
+
+
+def rank_auction(
+    block: FlatBlock, t: int, multipliers: Floats, bids: Floats, top: Floats, places: int
+) -> int:
+    """`fill_bids`, then `rank_bids`. Each bid carries its place in the auction, for `bid_of`."""
+    count = fill_bids(block, t, multipliers, bids)
+    for j in range(count):
+        bids[j] = np.int64(np.float64(bids[j]).view(np.int64) & ~_PLACE | j).view(np.float64)
+    rank_bids(bids, count, top, places)
+    return count
+
+
+def bid_of(block: FlatBlock, start: int, bid: float) -> tuple[int, float]:
+    """The bidder and the value behind a ranked bid in the auction at `start`."""
+    place = np.float64(bid).view(np.int64) & _PLACE
+    bidder = block.bidders[np.uint64(place if block.dense else start + place)]
+    return bidder, block.values[np.uint64(start + place)]
+
+
+def exceeds(bid: float, ranked: float) -> bool:
+    """Whether `bid` is above a ranked bid, whatever that one's last bits were."""
+    return bool(np.float64(bid).view(np.int64) > np.float64(ranked).view(np.int64) | _PLACE)
 
 
 def keep_bids(

@@ -27,6 +27,8 @@ from bidsim.market.metrics.optimum.fractional.auctions import Indices
 from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel
 from bidsim.protocol.plugin import Floats
 
+_MOST = 0.95  # how much of its way to zero a number goes, if it is held back
+
 
 class Subproblem(NamedTuple):
     """The fields of `Contests`, and what the bidders hold and want."""
@@ -138,18 +140,19 @@ def linearise(lp: Subproblem, state: Iterate) -> tuple[float, float, float, floa
 
 
 @bare_kernel
-def eliminate(lp: Subproblem, state: Iterate, aim: float, trust: float, right: Floats) -> None:
+def eliminate(lp: Subproblem, state: Iterate, aim: float, right: Floats) -> None:
     """Eliminate shares and prices from the Newton equations, leaving `right` for the multipliers.
 
-    The step aims at the barrier `aim`, and allows for a share `trust` of the last step's
-    second-order terms. Leaves in `dual_step` the wanted change of each product, and in
-    `primal_step` each candidate's own part of the right-hand side.
+    The step aims at the barrier `aim`, and allows for the second-order terms of the step in
+    `state`. Leaves in `dual_step` the wanted change of each product, and in `primal_step` each
+    candidate's own part of the right-hand side.
     """
     n, candidates, primal, dual = len(lp.target), len(lp.values), state.primal, state.dual
     wanted, step = state.dual_step, state.primal_step
     unmet, beyond = len(primal) - 2 * n, len(primal) - n
     for j in range(len(primal)):
-        wanted[j] = aim * state.unit[j] - primal[j] * dual[j] - trust * step[j] * wanted[j]
+        second_order = max(step[j], -primal[j]) * max(wanted[j], -dual[j])
+        wanted[j] = aim * state.unit[j] - primal[j] * dual[j] - second_order
     for j in range(candidates):
         step[j] = wanted[j] / primal[j]
     for c in range(len(lp.capped)):
@@ -208,6 +211,45 @@ def barrier_after(pairs: Floats, count: int, primal_length: float, dual_length: 
     """The barrier after a step, over the first `count` columns of the five arrays by pair."""
     total = 0.0
     for j in range(count):
-        primal = pairs[0, j] + primal_length * pairs[2, j]
-        total += primal * (pairs[1, j] + dual_length * pairs[3, j]) / pairs[4, j]
+        primal = max(pairs[0, j] + primal_length * pairs[2, j], 0.0)
+        total += primal * max(pairs[1, j] + dual_length * pairs[3, j], 0.0) / pairs[4, j]
     return total / count
+
+
+@bare_kernel
+def advance(lp: Subproblem, state: Iterate, primal_length: float, dual_length: float) -> None:
+    """Take the step, but hold back each number that would come too near zero.
+
+    Each contest still sells its places and has one price, so only the bidders' equations suffer.
+    """
+    n, cap, primal, dual = len(lp.target), len(lp.values), state.primal, state.dual
+    step, dual_step = state.primal_step, state.dual_step
+    unmet, beyond = len(primal) - 2 * n, len(primal) - n
+    for j in range(len(primal)):
+        step[j] = max(min(_MOST * primal_length, 1.0) * step[j], -_MOST * primal[j])
+        dual_step[j] *= min(_MOST * dual_length, 1.0)
+    for i in range(n):
+        move = min(max(dual_step[beyond + i], -_MOST * dual[beyond + i]), _MOST * dual[unmet + i])
+        dual_step[beyond + i] -= move  # what is held back
+        dual[unmet + i], dual[beyond + i] = dual[unmet + i] - move, dual[beyond + i] + move
+        primal[unmet + i] += step[unmet + i]
+        primal[beyond + i] += step[beyond + i]
+    for t in range(len(lp.places)):
+        gained = lost = rise = 0.0  # the last is what its price needs to stay above the bids
+        for j in range(lp.starts[t], lp.starts[t + 1]):
+            dual_step[j] += lp.values[j] * dual_step[beyond + lp.bidders[j]]
+            lack = -_MOST * dual[j] - dual_step[j]
+            if lp.places[t] > 1:  # here only the difference of her two duals is fixed
+                lack = max(lack, -_MOST * dual[cap] - dual_step[cap], 0.0)
+                dual[cap] = max(dual[cap] + dual_step[cap] + lack, (1 - _MOST) * dual[cap])
+                dual_step[j], lack = dual_step[j] + lack, 0.0
+                step[j] = min(step[j], _MOST * primal[cap])
+                cap += 1
+            gained, lost = gained + max(step[j], 0.0), lost + max(-step[j], 0.0)
+            rise = max(rise, lack)
+        for j in range(lp.starts[t], lp.starts[t + 1]):
+            step[j] *= min(gained, lost) / (gained if step[j] > 0 else lost + 1e-300)
+            primal[j] += step[j]
+            dual[j] = max(dual[j] + dual_step[j] + rise, (1 - _MOST) * dual[j])
+    for c in range(len(lp.capped)):
+        primal[len(lp.values) + c] -= step[lp.capped[c]]

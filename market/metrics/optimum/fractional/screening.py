@@ -22,8 +22,11 @@ from bidsim.market.metrics.optimum.fractional.kernels import (
     MARKS,
     SMALLEST,
     bare_kernel,
+    bid_of,
+    exceeds,
     fill_bids,
     keep_bids,
+    rank_auction,
     total_price,
 )
 from bidsim.market.metrics.optimum.ranking import rank_bids
@@ -31,6 +34,7 @@ from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
 
 _FIRST_ROOM = 2**23  # candidates
+_FEW_BIDS = 48  # among more, it is quicker to rule most of them out than to rank them
 
 
 class Contests(NamedTuple):
@@ -169,11 +173,18 @@ def _screen_block(
     for t in range(first, len(block.starts)):
         if store.starts[contests] >= capacity:
             return t, contests
+        weight = block.weights[t] if len(block.weights) else 1.0
+        is_short = slots < block.stops[t] - block.starts[t] < _FEW_BIDS
+        if is_short and _is_clear(block, t, boxes, scratch):  # the usual case, done quickly
+            clicks = 0.0
+            for k in range(slots - 1, -1, -1):
+                clicks += block.drops[k] * weight
+                won[bidders[k]] += clicks * values[k]
+            continue
         # The hull of the boxes rules out most bids at once.
         rank_bids(bids, fill_bids(block, t, hull[0], bids), floors, slots)
         least, count = max(floors[slots - 1], SMALLEST), fill_bids(block, t, hull[1], bids)
         kept = keep_bids(block, t, count, least, bids, values, bidders)
-        weight = block.weights[t] if len(block.weights) else 1.0
         for b in range(len(boxes) if kept > 1 else 0):
             if len(boxes) > 1:
                 for j in range(kept):
@@ -207,6 +218,21 @@ def _screen_block(
                 if not _merge(store, contests, recent):
                     contests += 1
     return len(block.starts), contests
+
+
+def _is_clear(block: FlatBlock, t: int, boxes: Floats, scratch: _Scratch) -> bool:
+    """Whether auction t has the same winners, in one order, all over the boxes. It lists them."""
+    slots, top, clear = len(block.drops), scratch.ceilings, True
+    for b in range(len(boxes)):
+        rank_auction(block, t, boxes[b, 1], scratch.bids, top, slots + 1)
+        for k in range(slots):
+            i, value = bid_of(block, block.starts[t], top[k])
+            clear &= exceeds(boxes[b, 0, i] * value, top[k + 1])
+            clear &= (b == 0) | (i == scratch.bidders[k])
+            scratch.bidders[k], scratch.values[k] = i, value
+        if not clear:
+            break
+    return clear
 
 
 def _merge(store: Contests, contest: int, recent: Ints) -> bool:

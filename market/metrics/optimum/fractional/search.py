@@ -24,7 +24,7 @@ from bidsim.protocol.plugin import Floats
 _FEW_CANDIDATES = 4_000  # solved without a guess
 _FEW_REPEATED = 100_000  # the same, once equal auctions are merged
 _MANY_CANDIDATES = 4_000_000  # held at once, and 1,000 more a bidder
-_WIDENINGS = 4
+_WIDENINGS = 2
 _WIDEST = 20.0  # margin
 _ATTEMPTS = 10
 

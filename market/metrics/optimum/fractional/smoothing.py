@@ -13,12 +13,10 @@ from typing import NamedTuple
 import numpy as np
 
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, FlatBlock, Indices
-from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel, fill_bids
-from bidsim.market.metrics.optimum.ranking import rank_bids
+from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel, bid_of, rank_auction
 from bidsim.protocol.plugin import Floats
 
-_PLACE = 2**24 - 1  # a bid's last bits give way to its place in the auction
-_LEAST = 1e-300  # a bid under this is a zero with such bits
+_LEAST = 1e-300  # a ranked bid under this is a zero
 _WON, _SQUARES, _POOLS, _WIDTHS, _AT_RISK, _SLOPE, _LEAN = range(7)
 
 
@@ -75,10 +73,7 @@ def _share(
         rates[k] = rates[k + 1] + block.drops[k]
     heat = temperature / rates[0]
     for t in range(len(block.starts)):
-        size = fill_bids(block, t, multipliers, bids)
-        for j in range(size):
-            bids[j] = np.int64(np.float64(bids[j]).view(np.int64) & ~_PLACE | j).view(np.float64)
-        rank_bids(bids, size, top, slots + 1)
+        size = rank_auction(block, t, multipliers, bids, top, slots + 1)
         ranked = end = slots
         lowest = max(top[slots - 1] / (1 + heat * rates[slots - 1]), _LEAST)
         if top[slots] > max(top[slots - 1] / (1 + temperature), _LEAST):
@@ -93,7 +88,7 @@ def _share(
         while end > 0:
             if end == ranked and _in_order(top, end, rates, heat):  # the usual case, done quickly
                 for k in range(np.uint64(end)):
-                    i, value = _bid_of(block, start, top[k])
+                    i, value = bid_of(block, start, top[k])
                     sums[i, _WON] += weight * rates[k] * value
                     sums[i, _SQUARES] += (weight * rates[k] * value) ** 2
                 break
@@ -104,7 +99,7 @@ def _share(
             for k in range(np.uint64(first), np.uint64(ranked)):
                 mean += rates[k] / size
             for k in range(np.uint64(first), np.uint64(end)):
-                i, value = _bid_of(block, start, top[k])
+                i, value = bid_of(block, start, top[k])
                 value *= weight
                 clicks = last if size == 1 else (top[k] / price - 1) / heat
                 sums[i, _WON] += clicks * value
@@ -123,13 +118,6 @@ def _share(
             pools.starts[count] = cell
             ranked = end = first
     return count
-
-
-def _bid_of(block: FlatBlock, start: int, bid: float) -> tuple[int, float]:
-    """The bidder and the value behind a bid in the auction at `start`."""
-    place = np.float64(bid).view(np.int64) & _PLACE
-    bidder = block.bidders[np.uint64(place if block.dense else start + place)]
-    return bidder, block.values[np.uint64(start + place)]
 
 
 def _in_order(top: Floats, end: int, rates: Floats, heat: float) -> bool:

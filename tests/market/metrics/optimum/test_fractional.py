@@ -17,7 +17,7 @@ from bidsim.agents import BGPacing
 from bidsim.market.metrics import hindsight
 from bidsim.market.metrics.optimum import Optimum, solve, solve_each, solve_first_price
 from bidsim.market.metrics.optimum.fractional import auctions as streams
-from bidsim.market.metrics.optimum.fractional import guessing, interior, search, smoothing
+from bidsim.market.metrics.optimum.fractional import guessing, interior, newton, search, smoothing
 from bidsim.market.metrics.optimum.fractional.screening import Shortlist, screen
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import GSP
@@ -142,6 +142,49 @@ def test_targeted_campaigns_agree_with_highs(tightness, monkeypatch):
     monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
     optimum = offline_optimum(sparse.csr_array(values), budgets, rates)
     assert_brackets(optimum, highs([(values, rates)], budgets))
+
+
+def keywords(bidders, rounds):
+    """Segments of very uneven traffic, so that groups of multipliers lie far apart."""
+    rng = np.random.default_rng(0)
+    segments = sparse.csr_array([rng.permutation(bidders) < 8 for _ in range(bidders // 3)])
+    traffic = 1 / np.arange(1, bidders // 3 + 1)
+    values = segments[rng.choice(bidders // 3, rounds, p=traffic / traffic.sum())].astype(float)
+    values.data = rng.lognormal(0, 0.6, values.nnz)
+    return values, rng.lognormal(0.5, 1, bidders) * rounds / bidders
+
+
+def test_holding_numbers_back_keeps_shares_whole_and_one_price_a_contest(monkeypatch):
+    advance, held = newton.advance, []
+
+    def checked(lp, state, primal_length, dual_length):
+        held.append((state.dual + min(0.95 * dual_length, 1) * state.dual_step <= 0).any())
+        advance(lp, state, primal_length, dual_length)
+        shares, short = state.primal[: len(lp.values)], state.dual[: len(lp.values)]
+        caps, multipliers = len(shares) + np.arange(len(lp.capped)), state.dual[-len(lp.target) :]
+        assert min(state.primal.min(), state.dual.min()) > 0
+        assert np.bincount(lp.contest_of, shares) == pytest.approx(lp.places)
+        assert shares[lp.capped] + state.primal[caps] == pytest.approx(1)
+        prices = multipliers[lp.bidders] * lp.values + short
+        prices[lp.capped] -= state.dual[caps]
+        assert prices == pytest.approx(prices[lp.starts[:-1]][lp.contest_of])
+
+    monkeypatch.setattr(newton, "advance", checked)
+    monkeypatch.setattr(interior, "_DIRECT_BIDDERS", 0)
+    values, budgets = keywords(150, 300)
+    rates = [1, 0.6, 0.3]
+    assert_brackets(offline_optimum(values, budgets, rates), highs([(values, rates)], budgets))
+    assert any(held)
+
+
+def test_many_bidders_take_fewer_steps_if_some_are_held_back(monkeypatch):
+    linearise, steps = newton.linearise, []
+    monkeypatch.setattr(newton, "linearise", lambda *at: steps.append(1) or linearise(*at))
+    optimum = offline_optimum(*keywords(3000, 60_000), [1, 0.6])
+    fewer = len(steps)
+    monkeypatch.setattr(interior, "_HELD_BACK", 0)
+    assert_brackets(optimum, offline_optimum(*keywords(3000, 60_000), [1, 0.6]).upper, 1e-6)
+    assert fewer < 0.7 * (len(steps) - fewer)
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "partly fillable", "unlimited"])
@@ -369,6 +412,30 @@ def test_values_too_many_to_hold_are_drawn_little_more_than_once(total, monkeypa
     bound = dual_bound(values, budgets, np.array(rates), run.optimum.multipliers.reshape(-1, 5)[0])
     assert run.optimum.upper == pytest.approx(bound, rel=1e-10)
     assert sum(drawn) == pytest.approx(200_000 * 17 / 16, abs=20)
+
+
+def test_a_long_stream_is_not_read_again_to_correct_an_answer_within_its_shortlist(monkeypatch):
+    values, budgets = market("dense", 64_000, 6)
+    whole, reads, attempts = offline_optimum(values, budgets), [], []
+    first_contests, share_out = search._first_contests, search.share_out
+
+    def wrong_contests(auctions, wants, guess, capacity):
+        wrong = guess.multipliers * np.linspace(0.99, 1, 6)
+        monkeypatch.setattr(search, "_WIDENINGS", 0)
+        guess = guess._replace(multipliers=wrong, margins=guess.margins / 10)
+        return first_contests(auctions, wants, guess, capacity)
+
+    monkeypatch.setattr(search, "_first_contests", wrong_contests)
+    monkeypatch.setattr(search, "share_out", lambda *at: attempts.append(1) or share_out(*at))
+    stream = streams.LongStream(
+        lambda: reads.append(1) or [(values, ONE_SLOT)],
+        lambda: [(values[::16], ONE_SLOT)],
+        len(values),
+        slots=1,
+    )
+    assert_brackets(*solve_each([(stream, budgets)]), whole.upper, 1e-6)
+    assert len(attempts) > 1
+    assert len(reads) == 1
 
 
 def test_the_values_of_many_bidders_with_few_each_are_drawn_once(monkeypatch):
