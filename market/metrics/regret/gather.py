@@ -69,8 +69,16 @@ def put(slab: Slab, i: np.uint64, column: int, number: float) -> None:
             used[0] += 1
         columns[np.uint64(end)], numbers[np.uint64(end)] = column, number
         latest[i, np.uint64(column)], ends[i] = number, end + 1
-        if column == AUCTION:
-            prefetch(numbers, end + 8)  # for her next row
+
+
+def prefetch_row(slab: Slab, i: np.uint64) -> None:
+    """Ask for what bidder i's next row will touch to be cached."""
+    width, end = slab.latest.shape[1], slab.ends[i]
+    for column in range(0, width + 7, 8):
+        prefetch(slab.latest, np.int64(i) * width + column)
+    prefetch(slab.changes.columns, end)
+    prefetch(slab.changes.numbers, end)
+    prefetch(slab.changes.numbers, end + 8)
 
 
 def next_row(changes: Changes, first: int, row: Floats) -> int:

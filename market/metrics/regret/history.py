@@ -8,7 +8,15 @@ import numpy as np
 
 from bidsim.compiler.functions import borrowing_kernel
 from bidsim.market.engine.log import Bids
-from bidsim.market.metrics.regret.gather import AUCTION, Changes, Slab, by_bidder, next_row, put
+from bidsim.market.metrics.regret.gather import (
+    AUCTION,
+    Changes,
+    Slab,
+    by_bidder,
+    next_row,
+    prefetch_row,
+    put,
+)
 from bidsim.market.values.by_bid import flat
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
@@ -196,6 +204,8 @@ def _extract(
     plain = slots == 1
     auction = 0
     for q in range(np.uint64(len(listed))):
+        soon: Any = min(np.int64(q) + 4, len(listed) - 1)
+        prefetch_row(slab, np.uint64(bidders[listed[soon]]))
         k = np.uint64(listed[q])
         while starts[auction + 1] <= listed[q]:
             auction += 1
