@@ -1,7 +1,7 @@
 """The market that a run met, as the offline optimum sees it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, NamedTuple
@@ -111,16 +111,29 @@ class Hindsight:
             for values, rates in self.blocks(period, runs):
                 yield group.by_budget(values, period), rates
 
-    def stream(self, group: BudgetGroup) -> AuctionStream:
-        """The `group_blocks`, for the solver. If many must be drawn, its sample is drawn apart."""
-        blocks, source = partial(self.group_blocks, group), self.market.source
+    def pooled_blocks(
+        self, group: BudgetGroup, others: Sequence["Hindsight"], runs: Ints = _ALL
+    ) -> Iterator[tuple[Grid, Floats]]:
+        """The `group_blocks` of this run and then of `others`, each with its share of the clicks.
+
+        The others are the same run under other seeds, and `runs` numbers their rounds onwards.
+        """
         start, stop = self.traffic.campaigns.bounds[[group.periods.start, group.periods.stop]]
-        rounds = int(stop - start)
+        for k, copy in enumerate([self, *others]):
+            for values, rates in copy.group_blocks(group, runs - k * (stop - start)):
+                yield values, rates / (1 + len(others))
+
+    def stream(self, group: BudgetGroup, others: Sequence["Hindsight"] = ()) -> AuctionStream:
+        """The `pooled_blocks`, for the solver. If many must be drawn, its sample is drawn apart."""
+        blocks, source = partial(self.pooled_blocks, group, others), self.market.source
+        start, stop = self.traffic.campaigns.bounds[[group.periods.start, group.periods.stop]]
+        rounds = int(stop - start) * (1 + len(others))
         # The sample is so many runs of rounds, which keeps their coarseness under its noise.
         runs = int(math.sqrt(rounds * self.market.width / 2048))
         runs = min(runs, rounds // (2 * THINNING * source.chunk))
         fits = rounds * self.market.width <= held_values(len(group.budgets))
-        if fits or runs < _FEWEST_RUNS or (isinstance(source, Recorded) and not source.resample):
+        is_recorded = isinstance(source, Recorded) and not source.resample
+        if fits or is_recorded or runs < _FEWEST_RUNS:
             return AuctionStream.of(blocks)
         edges = start + (one_of_each(np.arange(runs))[:, None] + [0, 1]) * rounds // (
             THINNING * runs

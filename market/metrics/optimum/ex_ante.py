@@ -18,7 +18,7 @@ from scipy import sparse
 
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import offline_optimum, solve, solve_each
-from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream, flattened
+from bidsim.market.metrics.optimum.fractional.auctions import flattened
 from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.traffic import Traffic
 from bidsim.market.values import Constant, Distribution, Recorded
@@ -175,25 +175,17 @@ def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:
 
     lows, highs = np.zeros((2, _BATCHES))
     for group in hindsight.groups():
-        budgets, pools = group.budgets, [partial(_pooled, batch, group) for batch in batches]
-        alone = (batch[0].stream(group) for batch in batches)
-        streams = alone if copies == 1 else map(AuctionStream.of, pools)
-        found = solve_each(((next(streams), budgets) for _ in range(_BATCHES)), _TOLERANCE)
+        budgets = group.budgets
+        problems = ((one.stream(group, rest), budgets) for one, *rest in batches[:_BATCHES])
+        found = solve_each(problems, _TOLERANCE)
         lows += [best.lower for best in found]
         multipliers = np.mean([best.multipliers for best in found], axis=0)
         multipliers[np.isinf(budgets)] = 1
         highs += (1 - multipliers) @ np.where(np.isinf(budgets), 0, budgets)
         if multipliers.any():  # else every budget can be filled, and their sum is the bound
-            highs += [total_price(flattened(pool), multipliers) for pool in pools[_BATCHES:]]
+            pools = [partial(one.pooled_blocks, group, rest) for one, *rest in batches[_BATCHES:]]
+            highs += [total_price(flattened(pool), multipliers) for pool in pools]
     margin = _STUDENT / math.sqrt(_BATCHES)
     low, high = lows.mean() - margin * lows.std(ddof=1), highs.mean() + margin * highs.std(ddof=1)
     low, high = np.clip(sorted([low, high]), 0, hindsight.budgets.sum()).tolist()
     return ExAnte(low, high, len(seeds) * rounds)
-
-
-def _pooled(batch: list["Hindsight"], group: "BudgetGroup") -> Iterator[tuple[Grid, Floats]]:
-    for same_rounds in zip(*(copy.group_blocks(group) for copy in batch), strict=True):
-        grids, rates = [values for values, _ in same_rounds], same_rounds[0][1]
-        dense = isinstance(grids[0], np.ndarray)
-        stack = np.concatenate if dense else partial(sparse.vstack, format="csr")
-        yield stack(grids) if len(grids) > 1 else grids[0], rates / len(batch)

@@ -65,12 +65,12 @@ class AuctionStream:
         self._replay, self._held = replay, list[FlatBlock]()
         self.size, self.slots = (0, 0), 1  # how many auctions and values there are; the most slots
         blocks = map(self._count, replay() if first is None else first)
-        self._holds_all = True
+        self.is_held = True
         for block in blocks:
             self._held.append(block)
             if len(self._held) > 1 and self.size[1] > held_values(block.bidder_count):
                 # Reading may be slow, so the rest of this reading makes the sample.
-                begun, self._held, self._holds_all = self._held, [], False
+                begun, self._held, self.is_held = self._held, [], False
                 self.sample = AuctionStream(
                     lambda: self._thin(self), self._thin(chain(begun, blocks))
                 )
@@ -80,7 +80,7 @@ class AuctionStream:
         return cls(functools.partial(flattened, blocks))
 
     def __iter__(self) -> Iterator[FlatBlock]:
-        return iter(self._held if self._holds_all else self._replay())
+        return iter(self._held if self.is_held else self._replay())
 
     @functools.cached_property
     def sample(self) -> "AuctionStream":
@@ -98,7 +98,7 @@ class AuctionStream:
             last = first + len(block.starts)
             picks = one_of_each(np.arange(first // THINNING, last // THINNING + 1))
             picked = block.take(picks[(first <= picks) & (picks < last)] - first)
-            yield picked if self._holds_all else picked.packed()
+            yield picked if self.is_held else picked.packed()
             first = last
 
 
@@ -106,7 +106,7 @@ class LongStream(AuctionStream):
     """Auctions that are slow to read and too many to hold, with a sample that is read by itself."""
 
     def __init__(self, blocks: Blocks, sample: Blocks, rounds: int, slots: int) -> None:
-        self._replay, self._holds_all = functools.partial(flattened, blocks), False
+        self._replay, self.is_held = functools.partial(flattened, blocks), False
         self.sample = AuctionStream.of(sample)
         self.size, self.slots = (rounds, THINNING * self.sample.size[1]), slots
 

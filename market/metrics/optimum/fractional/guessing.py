@@ -61,7 +61,7 @@ def _from_sample(
         start = start._replace(temperature=start.temperature / 2)
         # One pass may show that every budget can be filled, and then nothing else is compiled.
         brief = values <= _FEW_VALUES and (is_sample or start.multipliers.max() < NEAR_ZERO)
-        if not brief and rounds * auctions.slots > n:
+        if not brief and (rounds * auctions.slots > n or not auctions.is_held):
             shortlists = _SHORTLISTS
     else:  # hot enough for every bidder to be in some pools
         highest = np.sign(wants.target + wants.log_weight)
@@ -70,6 +70,8 @@ def _from_sample(
     if isinstance(auctions, LongStream):
         start = _with_room_to_spare(auctions, start, min(values // 6, capacity // 2))
     for _ in range(shortlists):
+        if not auctions.is_held:  # without a shortlist, each step would read it again
+            start = _narrowed(auctions, start, capacity * 3 // 4)
         if sample_candidates(auctions, start.box, limit := min(values // 3, capacity)) >= limit:
             break
         settled, box = np.zeros(n), start._replace(margins=start.margins + _LEAST_MARGIN).box
@@ -93,6 +95,15 @@ def _with_room_to_spare(auctions: AuctionStream, guess: Guess, limit: int) -> Gu
         wider = guess._replace(margins=guess.margins + share_of_spare * spare)
         if sample_candidates(auctions, wider.box, limit) < limit:
             return wider
+    return guess
+
+
+def _narrowed(auctions: AuctionStream, guess: Guess, limit: int) -> Guess:
+    """The guess with as much of its margins as gives under `limit` candidates, if any does."""
+    for part in 1, 0.8, 0.65, 0.5:  # with less, the answer seldom lies within them
+        narrower = guess._replace(margins=part * guess.margins)
+        if sample_candidates(auctions, narrower.box, limit) < limit:
+            return narrower
     return guess
 
 

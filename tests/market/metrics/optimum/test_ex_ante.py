@@ -4,6 +4,8 @@ from scipy import sparse, stats
 
 import bidsim
 from bidsim.agents import Truthful
+from bidsim.market.metrics.optimum.fractional import auctions
+from bidsim.market.traffic import Traffic
 from bidsim.market.values import Constant, Generated, Recorded, Uniform
 from bidsim.mechanisms import GSP, SecondPrice
 
@@ -91,3 +93,17 @@ def test_refusals():
         bidsim.ex_ante_optimum([[1, 2]], [1], 5)
     with pytest.raises(bidsim.InputError, match="outside bids"):
         run_of([[1.0]], [1], competing_bids=0.5).ex_ante_optimum()
+
+
+def test_batches_too_large_to_hold_are_drawn_little_more_than_once(monkeypatch):
+    """Each bidder has the higher of two values in half of the rounds, and it averages 2/3."""
+    run = run_of(Uniform(), [np.inf, 5000], rounds=4000)
+    drawn, read = [], Traffic.target_blocks
+    monkeypatch.setattr(auctions, "_MOST_HELD", 20_000)
+    monkeypatch.setattr("bidsim.market.metrics.hindsight._FEWEST_RUNS", 4)
+    monkeypatch.setattr(
+        Traffic, "target_blocks", lambda *at: drawn.append(at[2] - at[1]) or read(*at)
+    )
+    found = run.ex_ante_optimum()
+    assert found.lower < 4000 * 2 / 3 < found.upper < 1.01 * found.lower
+    assert sum(drawn) < 1.25 * found.samples

@@ -438,6 +438,16 @@ def test_a_long_stream_is_not_read_again_to_correct_an_answer_within_its_shortli
     assert len(reads) == 1
 
 
+def test_a_shortlist_is_cut_down_to_fit_rather_than_given_up(monkeypatch):
+    (values, budgets), reads = market("dense", 3000, 150), []
+    whole = offline_optimum(values, budgets)
+    monkeypatch.setattr(streams, "_MOST_HELD", 100_000)
+    monkeypatch.setattr(search, "_MANY_CANDIDATES", 40_000 - 1000 * 150)
+    blocks = [(part, ONE_SLOT) for part in np.split(values, 10)]
+    assert_brackets(solve(lambda: reads.append(1) or blocks, budgets), whole.upper, 1e-6)
+    assert len(reads) <= 4
+
+
 def test_the_values_of_many_bidders_with_few_each_are_drawn_once(monkeypatch):
     monkeypatch.setattr(streams, "_HELD_VALUES", 0)
     monkeypatch.setattr("bidsim.market.market.BLOCK_ENTRIES", 5000)
