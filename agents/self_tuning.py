@@ -62,7 +62,7 @@ class SelfTuning(Bidder):
     _top_value = _expected_top_value = 0.0  # times her clicks, over her ROI target
     _clicks_per_target = 1.0
     _delay = 0.0  # in auctions of hers
-    _forecast_errs = False
+    _forecast_errs = _by_rounds = False
     _forecast = _forecast_range = _forecast_weight = 1.0
     _met = _first_rounds_left = 0.0  # her auctions in this period, and when they began
 
@@ -70,7 +70,7 @@ class SelfTuning(Bidder):
         self, setting: Setting, top: float = 1.0, initial: float | None = None
     ) -> None:
         """`affordable` never passes `top`. It starts at `initial`, if that is given."""
-        self.top_multiplier = top
+        self.top_multiplier, self._by_rounds = top, self.plan_followed() == "rounds"
         # Feedback that is one auction late still comes before her next bid.
         self._delay = min(max(setting.delay - 1, 0.0), _LONGEST_WAIT * setting.horizon)
         whole_clicks = setting.drawn and setting.billing == "click"
@@ -108,10 +108,12 @@ class SelfTuning(Bidder):
             self._open_budget(clock.remaining)
             rate = clock.remaining / auctions
         else:
-            plan = max(self._plan_left + clock.budget - self._budget, 0.0)
-            rate = self._rate * plan / self._plan_left if self._plan_left > 0 else plan / auctions
-            self._money_left += clock.budget - self._budget
-            self._plan_left = plan
+            change, before = clock.budget - self._budget, self._plan_left - self._pending_plan
+            self._money_left += change
+            least = 0.0 if self._by_rounds else min(before, self._money_left)  # as the engine plans
+            plan = max(0.0, least, before + change)
+            rate = self._rate * plan / before if before > 0 else plan / auctions
+            self._plan_left, self._pending_plan = plan, 0.0
         self._budget = clock.budget
         self._due_plan = math.inf if clock.budget == math.inf else 0.0
         if clock.rounds_left == clock.rounds:
@@ -121,7 +123,10 @@ class SelfTuning(Bidder):
             self._level = self._first_level(clock.remaining, auctions)
             self._learned_spend = 0.0
         elif max(rate / self._rate, self._rate / rate) > _NEW_RATE * self._forecast_range:
+            was_slack = self._level > self.top_multiplier  # and so spent less than at her old rate
             self._level *= math.sqrt(rate / self._rate)  # spend often goes as the level squared
+            if was_slack:
+                self._level = max(self._level, self._first_level(clock.remaining, auctions))
             self._learned_spend = 0.0
         self._rate = rate
         self.affordable = min(self._level, self.top_multiplier)
@@ -168,12 +173,13 @@ class SelfTuning(Bidder):
         self._count_spend(planned, payment)
 
         if solvent:  # an auction lost for want of money says nothing about the level
-            allowance = planned * min(ahead, _MOST_AHEAD)
-            if (level - top) * scale > _SAVINGS * largest * top:
-                allowance = -allowance
-            self._level = level * growth(self.direction(allowance - payment), scale)
+            level *= growth(self.direction(planned * min(ahead, _MOST_AHEAD) - payment), scale)
+        highest = top * (1 + _SAVINGS * largest / (scale + _TINY))
+        self._level = min(level, highest)
         self.affordable = min(self._level * math.sqrt(ahead), top)
-        self._due_plan = min(largest / 2, _LEAST_STEP * min(scale, self._plan_left))
+        self._due_plan = _LEAST_STEP * self._plan_left
+        if level < highest or ahead < 1:  # else more plan would not raise her bids
+            self._due_plan = min(self._due_plan, largest / 2, _LEAST_STEP * scale)
 
     def ahead(self, planned: float) -> float:
         """Her money left over her plan left, taking that as at least `planned`."""

@@ -44,14 +44,14 @@ def _pace(
     plan, spent, largest = planned * (rounds - 1 - now), budgets - left, level * top
     ahead, scale = left / jnp.maximum(plan, planned), 1.25 * largest + learned
     grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
-    allowance = pending * jnp.minimum(ahead, 4)
-    allowance = jnp.where((level - 1) * scale > 3 * largest, -allowance, allowance)
-    change = jnp.where(left > 0, allowance - paid, 0)
+    change = jnp.where(left > 0, pending * jnp.minimum(ahead, 4) - paid, 0)
     span = 2 * jnp.maximum(scale, jnp.abs(change))
-    level = level * (span + change) / (span - change)
+    highest = 1 + 3 * largest / scale
+    level = jnp.minimum(level * (span + change) / (span - change), highest)
     multiplier = jnp.minimum(level * jnp.sqrt(ahead), 1)
     learned = learned + jnp.where(grows, pending, 0)
     due = jnp.minimum(largest / 2, 0.030001 * jnp.minimum(scale, plan))
+    due = jnp.where((level < highest) | (ahead < 1), due, 0.030001 * plan)
     stepped = multiplier, level, top, squares, learned, due
     tuned = jax.tree.map(functools.partial(jnp.where, steps), stepped, pacers.tuned)
     pending = jnp.where(steps, 0, pending)

@@ -153,6 +153,7 @@ class Ledger:
         self.budgets, self._has_rates = campaigns.budgets, False
         plans = [bidder.plan_followed() for bidder in bidders]
         self._follows_traffic = np.array([plan == "traffic" for plan in plans])
+        self._by_rounds = [plan == "rounds" for plan in plans]
         self._is_even = np.array([plan == "even" for plan in plans]) if len(state.times) else None
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
@@ -233,7 +234,9 @@ class Ledger:
         if account.budget == np.inf:
             account.rate = (kept - account.spend) / left
         else:  # the plan spreads the difference over what is left of the period
-            account.rate = max(0.0, account.rate + (kept - account.budget) / left)
+            # A cut comes first out of her underspend, or she could have money and no plan for it.
+            least = 0.0 if self._by_rounds[bidder] else min(account.rate, (kept - spent) / left)
+            account.rate = max(0.0, least, account.rate + (kept - account.budget) / left)
         account.budget = self.budgets[self.period, bidder] = kept
         if self.campaigns.is_total[bidder]:
             self.budgets[:, bidder] = kept

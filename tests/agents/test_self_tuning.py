@@ -12,6 +12,7 @@ from bidsim.agents import (
     AdamPacing,
     AdaptivePacing,
     BGPacing,
+    CompetitiveLearner,
     GeneralisedPacing,
     Knapsack,
     OptimisticPacing,
@@ -84,6 +85,14 @@ def test_slack_budgets_cost_no_revenue(cls, values):
     assert market.replace(bidders=[cls(truthful / 5)] * 10).run(1).revenue >= 0.99 * truthful
 
 
+@pytest.mark.parametrize("cls", [*FAMILIES, AdamPacing, OptimisticPacing, CompetitiveLearner])
+@pytest.mark.parametrize("budget", [1e5, 1e7, 1e15])
+def test_a_budget_far_beyond_all_prices_is_as_good_as_none(cls, budget):
+    market = alone(cls(budget), 6000, period=2000, delay=3)
+    unlimited = market.replace(bidders=[cls(np.inf)])
+    assert market.run(1).revenue == pytest.approx(unlimited.run(1).revenue, rel=1e-12)
+
+
 @pytest.mark.parametrize("cls", [BGPacing, PID])
 @pytest.mark.parametrize("scale", [0.02, 1])
 def test_pacers_find_the_first_price_equilibrium(cls, scale):
@@ -130,6 +139,15 @@ def test_she_paces_a_budget_that_was_unlimited(cls):
     events = [Change(20_000, budgets={"her": 300})]
     run = alone(cls(name="her"), period=20_000, events=events).run(1)
     assert run.by_period["value"][:, 0] == pytest.approx([20_000 / 3, 2000], rel=0.06)
+
+
+@pytest.mark.parametrize("cls", [BGPacing, PID, TwoMultiplier, Knapsack])
+@pytest.mark.parametrize("budget", [7300, 12_000, 1e9])
+def test_a_slack_budget_that_is_cut_lasts_to_the_end(cls, budget):
+    """The first half costs 20,000 / 6, and the 300 that are left buy α = 0.3."""
+    events = [Change(20_000, budgets={"her": 20_000 / 6 + 300})]
+    run = alone(cls(budget, name="her"), events=events).run(1)
+    assert run.value[0] == pytest.approx(20_000 / 3 + 20_000 * 0.3 / 3, rel=0.02)
 
 
 def test_savings_from_a_slack_spell_do_not_stop_her_from_shading_later():
