@@ -12,7 +12,8 @@ unit of money. `scale` stops growing near √(a payment × the budget), so that 
 drift, and it includes what she plans to spend before late feedback can arrive.
 
 Most bids lose, so for speed she only adds up their plan. She takes the step when she pays, or when
-that sum reaches half a payment or would move her bids by 3%.
+that sum reaches half a payment or would move her bids by 3%. With a slack budget the level stops a
+little above `top`, and there she waits for a payment or for 3% of the plan that is left.
 """
 
 import math
@@ -169,14 +170,16 @@ class SelfTuning(Bidder):
             solvent = self._money_left > _SPENT * self._budget
         ahead, largest = self.ahead(outcome.planned), self.largest_payment()
         in_flight = self._delay * outcome.planned
-        scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * in_flight
+        scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * in_flight + _TINY
         self._count_spend(planned, payment)
 
         if solvent:  # an auction lost for want of money says nothing about the level
             level *= growth(self.direction(planned * min(ahead, _MOST_AHEAD) - payment), scale)
-        highest = top * (1 + _SAVINGS * largest / (scale + _TINY))
+        # However slack her budget is, she saves up only a few payments' steps beyond her top bid.
+        root = math.sqrt(ahead)
+        highest = top * (scale + _SAVINGS * largest) / (scale * min(root + _SPENT, 1.0))
         self._level = min(level, highest)
-        self.affordable = min(self._level * math.sqrt(ahead), top)
+        self.affordable = min(self._level * root, top)
         self._due_plan = _LEAST_STEP * self._plan_left
         if level < highest or ahead < 1:  # else more plan would not raise her bids
             self._due_plan = min(self._due_plan, largest / 2, _LEAST_STEP * scale)

@@ -46,7 +46,7 @@ def _pace(
     grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
     change = jnp.where(left > 0, pending * jnp.minimum(ahead, 4) - paid, 0)
     span = 2 * jnp.maximum(scale, jnp.abs(change))
-    highest = 1 + 3 * largest / scale
+    highest = (scale + 3 * largest) / (scale * jnp.minimum(jnp.sqrt(ahead), 1))
     level = jnp.minimum(level * (span + change) / (span - change), highest)
     multiplier = jnp.minimum(level * jnp.sqrt(ahead), 1)
     learned = learned + jnp.where(grows, pending, 0)

@@ -88,7 +88,7 @@ def test_slack_budgets_cost_no_revenue(cls, values):
 @pytest.mark.parametrize("cls", [*FAMILIES, AdamPacing, OptimisticPacing, CompetitiveLearner])
 @pytest.mark.parametrize("budget", [1e5, 1e7, 1e15])
 def test_a_budget_far_beyond_all_prices_is_as_good_as_none(cls, budget):
-    market = alone(cls(budget), 6000, period=2000, delay=3)
+    market = alone(cls(budget), 6000, period=2000, delay=3, forecast_error=0.4)
     unlimited = market.replace(bidders=[cls(np.inf)])
     assert market.run(1).revenue == pytest.approx(unlimited.run(1).revenue, rel=1e-12)
 
