@@ -187,6 +187,25 @@ def test_many_bidders_take_fewer_steps_if_some_are_held_back(monkeypatch):
     assert fewer < 0.7 * (len(steps) - fewer)
 
 
+@pytest.mark.parametrize("seed", [0, 2, 5])
+def test_a_guess_is_not_left_far_from_balance(seed, monkeypatch):
+    """One segment has a third of the traffic, and budgets are about what each bidder can win."""
+    rng, traffic = np.random.default_rng(seed), np.arange(1, 126) ** -1.3
+    traffic /= traffic.sum()
+    targets = np.array([rng.permutation(125) < 3 for _ in range(500)]).T
+    weights = sparse.csr_array(targets * rng.lognormal(0, 0.5, targets.shape))
+    values = weights[rng.choice(125, 12_000, p=traffic)]
+    values.data *= rng.lognormal(0, 0.5, values.nnz)
+    auctions = 12_000 * (traffic / np.maximum(targets.sum(axis=1), 1)) @ targets
+    budgets, contested = 2 * auctions * rng.lognormal(0, 0.8, 500), []
+    share_out = search.share_out
+    monkeypatch.setattr(
+        search, "share_out", lambda *at: contested.append(len(at[0].values)) or share_out(*at)
+    )
+    assert offline_optimum(values, budgets, [1, 0.6, 0.3]).converged
+    assert sum(contested) < values.nnz / 4
+
+
 @pytest.mark.parametrize("kind", ["dense", "sparse", "partly fillable", "unlimited"])
 def test_a_wrong_guess_is_corrected(kind, monkeypatch):
     values, budgets = market(kind, 700, 8)
