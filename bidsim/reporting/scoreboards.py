@@ -18,7 +18,9 @@ _RESULTS = ("share", "delivery", "roi_violation")
 def summarise(table: pd.DataFrame, every_market: bool = False) -> Summary:
     """`table` is from `score`. Without `every_market`, only each bidder's weakest are listed."""
     scored = table[table["share"].notna()]
-    weakest = scored[groups(scored) != "few wins"].sort_values("share").groupby("bidder")
+    few = groups(scored) == "few wins"
+    weakest = scored[~few].sort_values("share").groupby("bidder")
+    title = "Where each does worst" + (", leaving out the markets of few wins" if few.any() else "")
     return Summary(
         "Scoreboard",
         f"{counted(table['bidder'].nunique(), 'bidder')} in "
@@ -27,7 +29,7 @@ def summarise(table: pd.DataFrame, every_market: bool = False) -> Summary:
             overview(table),
             _markets("Every market", scored)
             if every_market
-            else _markets("Where each does worst", weakest.head(_WEAKEST).sort_index()),
+            else _markets(title, weakest.head(_WEAKEST).sort_index()),
         ],
         notes=list(_notes(table)),
         charts=_charts(table),

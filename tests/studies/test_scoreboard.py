@@ -7,6 +7,7 @@ import bidsim
 from bidsim.agents import BGPacing, FixedMultiplier, Manual, Truthful
 from bidsim.agents.valuations import Cap
 from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.reporting import scoreboards
 from bidsim.studies.scoreboard import GROUPS, MARKETS, StandardMarket
 
 SMALL = StandardMarket("second_price", "uniform", 3, 500, 0.5, "copies")
@@ -48,6 +49,15 @@ def test_the_field_is_not_scored_and_budgets_follow_truthful_spend():
     slack = StandardMarket("second_price", "uniform", 3, 500, 2, "field")
     (row,) = bidsim.score("truthful", slack).itertuples()
     assert (row.share, row.delivery) == pytest.approx((1, 0.5))
+
+
+def test_the_worst_markets_say_when_they_leave_out_those_of_few_wins():
+    few = StandardMarket("second_price", "uniform", 3, 20, 0.5, "copies")
+    table = bidsim.score("truthful", [SMALL, few])
+    both, one = (scoreboards.summarise(rows).tables[1] for rows in (table, table[:1]))
+    assert [row["auctions"] for row in both.rows] == [500]
+    assert "leaving out the markets of few wins" in both.title
+    assert one.title == "Where each does worst"
 
 
 def test_a_bidder_who_cannot_run_keeps_the_other_rows():
