@@ -2,7 +2,7 @@
 
 import difflib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from bidsim.market.market import MAX_BIDDERS
 from bidsim.protocol.errors import InputError, unknown
@@ -42,6 +42,7 @@ def place_bidders(
             f"[campaigns] has {len(spare):,} rows for the {given.count(None):,} bidders without a "
             "name; give it a row for each, in order, or name the bidders"
         )
+    check_have_bids(given, columns, campaigns)
     _check_names([name for name in given if name is not None], columns)
     taken = {name: place for place, name in enumerate(columns)}
     claimed = {taken[name] for name in given if name in taken}
@@ -106,6 +107,18 @@ def _names(table: Table, count: int) -> list[str | None]:
     if isinstance(name, list):
         return name
     return [name] * count if name is None or count == 1 else [f"{name}_{k}" for k in range(count)]
+
+
+def check_have_bids(
+    names: Iterable[object], columns: Sequence[str], campaigns: Collection[str]
+) -> None:
+    """Refuse the name of a campaign who has a row in the table, but no column of the values."""
+    listed = [name for name in names if name in campaigns]
+    if columns and listed and (absent := set(listed).difference(columns)):
+        raise InputError(
+            f"{min(map(str, absent))!r} is in [campaigns], but has no bids in [values], so she is "
+            "in no run and nothing can be set for her"
+        )
 
 
 def _check_names(given: Sequence[str], columns: Sequence[str]) -> None:

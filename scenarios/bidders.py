@@ -12,7 +12,7 @@ from bidsim.protocol import seeds
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import class_named, schema
-from bidsim.scenarios.bidder_names import place_bidders
+from bidsim.scenarios.bidder_names import check_have_bids, place_bidders
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
@@ -60,6 +60,8 @@ def build_bidders(
         with within(f"bidders.{index}"):
             classes.append(class_named(table, known))
     groups = place_bidders(tables, width, names, campaigns)
+    if isinstance(by_name, dict):
+        check_have_bids(by_name, names, campaigns)
     _check_by_name(by_name, [name for group in groups for _, name in group], len(tables))
 
     bidders = {}

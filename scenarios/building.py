@@ -11,6 +11,7 @@ from bidsim.market.values import Recorded, Values
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_attributes
+from bidsim.scenarios.bidder_names import check_have_bids
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed, with_scaled_budgets
 from bidsim.scenarios.consistency import check_budget_periods, check_currencies
@@ -46,6 +47,12 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
         with within(f"events.{index}"):
             event = _with_samples(event, f"events.{index}.", files, names)
             parts["events"].append(build("events", _dated(event, origin)))
+    if "campaigns" in files:
+        for holder in (parts["mechanism"], *parts["events"]):
+            for by_bidder in (getattr(holder, key, None) for key in ("boosts", "budgets")):
+                if isinstance(by_bidder, dict):
+                    known = [*names, *(bidder.name for bidder in parts["bidders"])]
+                    check_have_bids(by_bidder, known, files["campaigns"].parameters)
 
     if "arrivals.curve" in files:
         parts["arrivals"] = parts["arrivals"] | {"curve": files["arrivals.curve"]}
