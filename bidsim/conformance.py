@@ -109,7 +109,7 @@ def _check_shared(plugin: Any, build: Build, values: Floats, scale_free: bool) -
         _require(other.trace.sales["winner"] == run.trace.sales["winner"], complaint)
         _require(np.allclose(other.spend, run.spend * unit, rtol=1e-9, atol=0), complaint)
 
-    same(run.market, 1, "one seed gave two results; draw only from the generator it is given")
+    same(run.own_market, 1, "one seed gave two results; draw only from the generator it is given")
     same(build(plugin, sparse.csr_array(values), 1.0), 1, "sparse values gave another result")
     if run.compiled:
         plain = type(type(plugin).__name__, (type(plugin),), {"compiled": False, "kind": ""})

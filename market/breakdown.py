@@ -26,10 +26,10 @@ def breakdown(run: "Run", by: str | Sequence[str]) -> dict[str, Any]:
             raise InputError(unknown("key", key, KEYS))
     if "hour" in keys and run.timeline.times is None:
         raise InputError("a table by hour needs auctions with times: give the market arrivals")
-    periods, segments = len(run.campaigns.period_times), len(run.market.segment_names)
+    periods, segments = len(run.campaigns.period_times), len(run.own_market.segment_names)
     whole = periods, int(run.timeline.end) + 1, segments, len(run.names)
     shape = [size if key in keys else 1 for key, size in zip(KEYS, whole, strict=True)]
-    summed = _OF_WINS | ({"realised_value": "realised_value"} if run.market.has_rates else {})
+    summed = _OF_WINS | ({"realised_value": "realised_value"} if run.own_market.has_rates else {})
     held, won = Sums(1, shape[2] * shape[3]), Sums(1 + len(summed), shape[2] * shape[3])
 
     def add(bids: Bids) -> None:

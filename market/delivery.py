@@ -36,7 +36,7 @@ def planned(run: "Run", rounds: Ints) -> Floats:
     end = np.where(total, campaigns.flights[1], campaigns.end_rounds[period])
     now = np.clip(rounds[:, None] + 1, first, end)
     done, whole = now - first, end - first
-    plans = np.array([bidder.plan_followed() for bidder in run.market.bidders])
+    plans = np.array([bidder.plan_followed() for bidder in run.own_market.bidders])
     if times is not None:
         done = np.where(plans == "even", times[now] - times[first], done)
         whole = np.where(plans == "even", times[end] - times[first], whole)
@@ -97,7 +97,7 @@ def pacing_columns(run: "Run") -> dict[str, Any]:
 def _values_as_conversions(run: "Run") -> Floats:
     """Without `cvr`, a CPA target says that values are conversions."""
     values = run.by_period.get("realised_value", run.by_period["value"])
-    return np.asarray(values * (run.market.cpa_targets[0] is not None))
+    return np.asarray(values * (run.own_market.bidders[0].cpa_target is not None))
 
 
 def _ratio(amounts: Floats, units: Floats) -> Floats:

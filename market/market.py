@@ -4,6 +4,7 @@ import copy
 import functools
 import math
 import numbers
+import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
 from typing import Annotated, Any, Literal, Self
@@ -43,6 +44,8 @@ MAX_CHUNK_ENTRIES = 2**26  # what a chunked value model must draw at once
 BLOCK_ENTRIES = 2**19  # few enough to stay in the processor's cache
 
 Delay = Annotated[Duration, pydantic.BeforeValidator(lambda given: 0.0 if given is None else given)]
+
+_copies: "weakref.WeakKeyDictionary[Market, Market]" = weakref.WeakKeyDictionary()
 
 
 def _not_too_many(bidders: Any) -> Any:
@@ -115,10 +118,6 @@ class Market(Plugin):
         for bidder in self.bidders:
             bidder.validate_if_changed()
         self._validated = with_attributes(self.bidders)
-        # A finished run reads these later, when a bidder may have been changed.
-        self.valuations = [each.valuation for each in self.bidders]
-        self.roi_targets = [each.roi_target for each in self.bidders]
-        self.cpa_targets = [each.cpa_target for each in self.bidders]
         count = len(self.bidders)
         self.names = [each.name or f"bidder_{i}" for i, each in enumerate(self.bidders)]
         self.indices: dict[int | str, int] = dict(zip(self.names, range(count), strict=True))
@@ -160,11 +159,22 @@ class Market(Plugin):
             if isinstance(event, Event):
                 event.check(self)
 
-    def _up_to_date(self) -> Self:
-        """Itself or, if its bidders have been changed in place, a market built from them anew."""
-        if are_equal(self._validated, with_attributes(self.bidders)):
-            return self
-        return self.replace(bidders=list(map(copy.copy, self.bidders)))
+    def detached(self) -> Self:
+        other = copy.copy(self)
+        bidders = [each.detached() for each in self.bidders]
+        vars(other).update(bidders=bidders, mechanism=self.mechanism.detached())
+        return other
+
+    def _for_runs(self) -> "Market":
+        """A copy that no later edit reaches. Runs share it until this market is edited."""
+        kept = _copies.get(self)
+        if kept is None or not are_equal(kept._editable(), self._editable()):
+            is_valid = are_equal(self._validated, with_attributes(self.bidders))
+            kept = _copies[self] = (self if is_valid else self.replace()).detached()
+        return kept
+
+    def _editable(self) -> list[object]:
+        return [vars(self.mechanism), *map(type, self.bidders), *map(vars, self.bidders)]
 
     def _check_width(self, width: float) -> None:
         if self.source.chunk * width > MAX_CHUNK_ENTRIES:
@@ -299,7 +309,7 @@ class Market(Plugin):
         self, seed: int = 0, trace: TraceLength = 200, split: Split | None = None
     ) -> Simulation:
         """A run that has not begun, to be advanced step by step. `split` makes it an experiment."""
-        return Simulation(self._up_to_date(), seed, trace, stepped=True, split=split)
+        return Simulation(self._for_runs(), seed, trace, stepped=True, split=split)
 
     def run(
         self,
@@ -313,7 +323,7 @@ class Market(Plugin):
         auction but only the usual paths. It never changes the result. `progress` is called now and
         then with the rounds held and the rounds in all.
         """
-        return Simulation(self._up_to_date(), seed, trace, progress=progress, reuse=True).finish()
+        return Simulation(self._for_runs(), seed, trace, progress=progress, reuse=True).finish()
 
     def __repr__(self) -> str:
         kinds = Counter(type(each).__name__ for each in self.bidders)

@@ -43,7 +43,7 @@ class Run:
         restart: Callable[..., "Simulation"],
     ) -> None:
         self._accounts = accounts = engine.ledger.finish()
-        self.market, self.seed, self.names = market, seed, market.names
+        self.own_market, self.seed, self.names = market, seed, market.names
         self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, accounts.campaigns
         self.trace, self.hindsight, self._restart = engine.trace(timeline), hindsight, restart
         self.outcomes = engine.outcomes()
@@ -54,6 +54,11 @@ class Run:
         self.target_value = results.target_value(accounts)
         self.realised_target_value = results.target_value(accounts, realised=True)
         self.expected_spend = accounts.totals.get("expected_spend", accounts.totals["spend"])
+
+    @cached_property
+    def market(self) -> "Market":
+        """The market as it was run. It is a copy of `own_market`, so editing it changes no run."""
+        return self.own_market.detached()
 
     # These are worked out when first asked for, since together they are a tenth of a short run.
 
@@ -86,7 +91,7 @@ class Run:
 
     @cached_property
     def by_period(self) -> dict[str, Any]:
-        return results.by_period(self._accounts, self.timeline, self.market)
+        return results.by_period(self._accounts, self.timeline, self.own_market)
 
     @cached_property
     def budgets(self) -> Floats:
@@ -138,20 +143,22 @@ class Run:
         With drawn clicks a day's luck is no breach. So it is taken over the whole run, on realised
         value, and is zero for a bidder without a target.
         """
-        spend, drawn = self.by_period["spend"], self.market.clicks == "drawn"
+        spend, drawn = self.by_period["spend"], self.own_market.clicks == "drawn"
         excess = spend - self.realised_target_value / self.campaigns.roi_targets
         daily: Floats = np.where(excess > 1e-9 * spend, excess, 0.0).sum(axis=0)
         whole: Floats = excess.sum(axis=0)
         whole[whole <= 1e-9 * self.spend] = 0.0
         if drawn:
-            targets = zip(self.market.roi_targets, self.market.cpa_targets, strict=True)
-            return np.where(list(map(any, targets)), whole, 0.0)
+            targeted = [
+                bool(each.roi_target or each.cpa_target) for each in self.own_market.bidders
+            ]
+            return np.where(targeted, whole, 0.0)
         return np.where(self.campaigns.is_total, whole, daily)
 
     @property
     def cpa_score(self) -> Floats:
         """AuctionNet's score: conversions × min(1, (her CPA target / her realised CPA)²)."""
-        targets = np.array(self.market.cpa_targets, float)
+        targets = np.array([bidder.cpa_target or np.nan for bidder in self.own_market.bidders])
         allowed, spend = targets * self.conversions, self.spend
         penalty = np.divide(allowed, spend, out=np.ones(len(spend)), where=spend > allowed) ** 2
         return np.where(np.isnan(targets), np.nan, self.conversions * penalty)
@@ -251,12 +258,12 @@ class Run:
             "liquid_welfare": self.liquid_welfare,
             "fill_rate": self.fill_rate,
         }
-        if self.market.has_rates:
+        if self.own_market.has_rates:
             totals["clicks"] = float(self.clicks.sum())
         for name in ("conversions", "realised_value", "unbilled"):
             if name in self.by_period:
                 totals[name] = float(self.by_period[name].sum())
-        if self.market.has_rates:
+        if self.own_market.has_rates:
             totals["roas"] = float(self.realised_value.sum()) / (self.revenue or math.nan)
         if "conversions" in totals:
             totals["cpa"] = self.revenue / (totals["conversions"] or math.nan)
@@ -280,7 +287,7 @@ class Run:
         """
         if max_multiples is not None and np.shape(max_multiples) != (len(self.names),):
             raise InputError("max_multiples needs one number for each bidder")
-        self.market.values.check_unchanged()
+        self.own_market.values.check_unchanged()
         simulation = self._restart(trace, quote_all=quotes, max_multiples=max_multiples)
         if observer:
             simulation.watch(observer)
@@ -290,8 +297,8 @@ class Run:
         ):
             raise InputError(
                 "this run cannot be replayed from its seed: it was changed while being stepped "
-                "through, one of its market's bidders has been changed since, or a plug-in draws "
-                "from something other than its own generator"
+                "through, a plug-in's class has been changed since, or a plug-in draws from "
+                "something other than its own generator"
             )
         return again
 

@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 def bidder_columns(run: "Run") -> dict[str, Any]:
     """The columns of `run.bidders()`, as arrays and lists."""
+    bidders = run.own_market.bidders
     columns = {
         "name": run.names,
-        "kind": [bidder.kind for bidder in run.market.bidders],
+        "kind": [bidder.kind for bidder in bidders],
         "budget": run.budgets,
         "value": run.value,
         "spend": run.spend,
@@ -29,19 +30,19 @@ def bidder_columns(run: "Run") -> dict[str, Any]:
         "exhausted": run.exhausted,
         "budget_bound": run.by_period["budget_bound"].any(axis=0),
     }
-    if run.market.has_rates:
+    if run.own_market.has_rates:
         columns["clicks"] = run.clicks
     for name in ("conversions", "realised_value", "unbilled"):
         if name in run.by_period:
             columns[name] = getattr(run, name)
-    if any(run.market.roi_targets) or any(run.market.cpa_targets):
+    if any(bidder.roi_target or bidder.cpa_target for bidder in bidders):
         columns["roi_target"] = run.campaigns.roi_targets
-        if run.market.has_rates:  # then each target is shown as it was given, or not at all
-            columns["roi_target"] = np.array(run.market.roi_targets, float)
-            if any(run.market.cpa_targets):
-                columns["cpa_target"] = np.array(run.market.cpa_targets, float)
+        if run.own_market.has_rates:  # then each target is shown as it was given, or not at all
+            columns["roi_target"] = np.array([bidder.roi_target for bidder in bidders], float)
+            if any(bidder.cpa_target for bidder in bidders):
+                columns["cpa_target"] = np.array([bidder.cpa_target for bidder in bidders], float)
         columns["roi_violation"] = run.roi_violation
-    if run.market.cvr is not None and "cpa_target" in columns:
+    if run.own_market.cvr is not None and "cpa_target" in columns:
         columns["cpa_score"] = run.cpa_score
     for name, totals in run.outcomes.items():
         columns[f"outcome_{name}" if name in columns else name] = totals
@@ -89,7 +90,7 @@ def table(run: "Run", by: str | Sequence[str]) -> "pd.DataFrame":
     import pandas as pd
 
     columns = breakdown(run, by)
-    for key, names in (("bidder", run.names), ("segment", run.market.segment_names)):
+    for key, names in (("bidder", run.names), ("segment", run.own_market.segment_names)):
         if key in columns:
             columns[key] = pd.Categorical.from_codes(
                 columns[key], pd.Index(names, tupleize_cols=False)

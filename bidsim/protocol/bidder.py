@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -172,6 +172,11 @@ class Bidder(Plugin):
         before = getattr(self, "_validated", ())
         if not (before and are_equal(before, tuple(vars(self).values())[: len(before)])):
             Bidder.__init__(self, **self.parameters())
+
+    def detached(self) -> Self:
+        other = super().detached()
+        other._validated = self._validated
+        return other
 
     def validate(self) -> None:
         if self.budget is not None and self.budget_per_round is not None:

@@ -111,6 +111,18 @@ class Plugin(Inlined):
         """A copy with some parameters changed."""
         return type(self)(**self.parameters() | changes)
 
+    def detached(self) -> Self:
+        """A copy that stays as it is when this one, or a list or array in it, is edited."""
+        other = object.__new__(type(self))
+        other.__dict__ = own = vars(self).copy()
+        if IMMUTABLE.issuperset(map(type, own.values())):
+            return other
+        if is_built_in(type(self)):  # its arrays may be large, and are not for editing
+            own |= {name: x.copy() for name, x in own.items() if type(x) in (list, dict)}
+        else:
+            own |= copy.deepcopy({name: x for name, x in own.items() if type(x) not in IMMUTABLE})
+        return other
+
     def copy_for_run(self, shared: dict[type, Any] | None = None) -> Self:
         """A copy that a run may change, so that one run leaves no mark on the next.
 
@@ -190,8 +202,9 @@ def users_definitions() -> list[list[int]]:
 
 
 def with_attributes(plugins: Sequence[Plugin]) -> list[object]:
-    """The plug-ins and all their attributes, to tell later whether any has been set."""
-    return [*plugins, *itertools.chain.from_iterable(map(dict.values, map(vars, plugins)))]
+    """The plug-ins' classes and all their attributes, to tell later whether any has been set."""
+    attributes = itertools.chain.from_iterable(map(dict.values, map(vars, plugins)))
+    return [*map(type, plugins), *attributes]
 
 
 def are_equal(first: Sequence[Any], second: Sequence[Any]) -> bool:

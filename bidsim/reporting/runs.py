@@ -43,16 +43,16 @@ def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -
         _finding(data),
         tables=tables,
         facts=facts,
-        notes=[RECORDED] if run.market.recorded else [],
+        notes=[RECORDED] if run.own_market.recorded else [],
         charts=_charts(run),
         page_tables=segments.of_run(run),
-        sources=[scenario.to_toml() if scenario else repr(run.market)],
+        sources=[scenario.to_toml() if scenario else repr(run.own_market)],
         data=data,
     )
 
 
 def _data(run: Run, name: str) -> dict[str, Any]:
-    optimum, outside = run.optimum, run.market.has_outside_bids
+    optimum, outside = run.optimum, run.own_market.has_outside_bids
     data: dict[str, Any] = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -61,7 +61,7 @@ def _data(run: Run, name: str) -> dict[str, Any]:
         "seed": run.seed,
         "rounds": run.rounds,
         "time_unit": "round" if run.timeline.times is None else "hour",
-        "mechanism": run.market.mechanism.kind,
+        "mechanism": run.own_market.mechanism.kind,
         "compiled": run.compiled,
         "outside_bids": outside,
         "revenue": run.revenue,
@@ -71,14 +71,14 @@ def _data(run: Run, name: str) -> dict[str, Any]:
         **{name: x for name, x in run.summary(optimum=False).items() if name in _OF_CLICKS},
         "optimum": {"lower": optimum.lower, "upper": optimum.upper, "converged": optimum.converged},
         "poa": run.poa,
-        "poa_note": poa_note(run.market),
+        "poa_note": poa_note(run.own_market),
         "poa_range": run.poa_range,
         "bidders": _rows(bidder_columns(run) | ({"regret": _regret(run)} if outside else {})),
     }
     moment = int if run.timeline.times is None else float
     for row in data["bidders"]:
         row["exhausted"] = None if math.isnan(row["exhausted"]) else moment(row["exhausted"])
-    if run.market.period is not None:
+    if run.own_market.period is not None:
         data["periods"] = _rows(period_columns(run))
     return data
 
@@ -106,7 +106,7 @@ def _rows(columns: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _describe(run: Run) -> str:
     """Its size, time span, budget periods, mechanism and seed, in one line."""
-    auctions, period = counted(run.rounds, "auction"), run.market.period
+    auctions, period = counted(run.rounds, "auction"), run.own_market.period
     timed = run.timeline.times is not None
     parts = [
         counted(len(run.names), "bidder"),
@@ -117,7 +117,7 @@ def _describe(run: Run) -> str:
         parts[-1] += f" ({period})"
     elif period:
         parts[-1] += f" ({period:,.10g} {'hours' if timed else 'rounds'})"
-    return ", ".join([*parts, run.market.mechanism.kind, f"seed {run.seed}"])
+    return ", ".join([*parts, run.own_market.mechanism.kind, f"seed {run.seed}"])
 
 
 def _bidder_tables(data: Row) -> list[Table]:

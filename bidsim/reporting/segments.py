@@ -11,7 +11,7 @@ _MOST_SEGMENTS = 20
 
 
 def of_run(run: Run) -> Iterator[Table]:
-    if len(run.market.segment_names) < 2:
+    if len(run.own_market.segment_names) < 2:
         return
     try:
         rows = run.table("segment").nlargest(_MOST_SEGMENTS, "spend").astype({"segment": str})

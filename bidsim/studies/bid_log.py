@@ -21,7 +21,7 @@ def bid_log(run: Run, start: Any = "2024-01-01") -> pd.DataFrame:
     `ctr`, `pctr`, `cvr` and `pcvr` where the market has them. `multiplier` is the bid over the
     value that she was shown.
     """
-    market = run.market
+    market = run.own_market
     if isinstance(market.pctr, Learned):
         raise InputError("a learned pctr is not kept for each bid, so this run has no log")
     batches = []
@@ -56,7 +56,9 @@ def _by_bid(run: Run, rounds: Any, bidders: Any) -> dict[str, Floats]:
     """The true values and the market's rates, for the bids in these sorted `rounds`."""
     traffic, parts = run.hindsight.traffic, []
     for first, block in traffic.blocks(0, run.rounds):
-        rates = read_rates(run.market, block.values, traffic.by_bid(first, block), 0.0)._asdict()
+        rates = read_rates(
+            run.own_market, block.values, traffic.by_bid(first, block), 0.0
+        )._asdict()
         grids = {name: like(block.values, rate) for name, rate in rates.items() if len(rate)}
         rows = slice(*rounds.searchsorted([first, first + block.values.shape[0]]))
         if rows.start < rows.stop:

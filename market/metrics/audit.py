@@ -46,7 +46,7 @@ class Audit:
 
 def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     """See `Run.audit`."""
-    bidders, targets = run.market.bidders, run.campaigns.roi_targets
+    bidders, targets = run.own_market.bidders, run.campaigns.roi_targets
     further = _further_columns(run, [benchmarks] if isinstance(benchmarks, str) else benchmarks)
     bests: dict[int, Best] = {}
     paced = _columns(len(bidders))
@@ -112,8 +112,8 @@ def best_fixed_results(run: "Run", bidders: Sequence[int]) -> dict[str, Floats]:
 
 def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     """The estimate of a bidder's perfect pacing multipliers that the audit uses."""
-    i = bidder_index(run.market, bidder)
-    if run.market.bidders[i].valuation:
+    i = bidder_index(run.own_market, bidder)
+    if run.own_market.bidders[i].valuation:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
     (history,) = histories(run, [i], winnable=True)
     return perfect_pacing(history, winnable_slots(history, Memory()))
@@ -138,7 +138,7 @@ def _columns(bidders: int) -> dict[str, Floats]:
 def _further_columns(run: "Run", asked: Sequence[str]) -> dict[str, Floats]:
     if missing := set(asked) - BENCHMARKS.keys():
         raise InputError(unknown("benchmark", min(missing), BENCHMARKS))
-    chosen = [sorted({*asked, *usual_benchmarks(bidder)}) for bidder in run.market.bidders]
+    chosen = [sorted({*asked, *usual_benchmarks(bidder)}) for bidder in run.own_market.bidders]
     columns = _columns(len(chosen))
     for history in histories(run, [i for i, each in enumerate(chosen) if each]):
         for benchmark in chosen[history.index]:

@@ -58,7 +58,7 @@ class Hindsight:
     @property
     def is_additive(self) -> bool:
         """Whether a win is worth its value whatever was won before: no bidder has a valuation."""
-        return all(valuation is None for valuation in self.market.valuations)
+        return all(bidder.valuation is None for bidder in self.market.bidders)
 
     def require_plain(self, benchmark: str, hint: str) -> None:
         """Refuse a benchmark that would leave out the outside bids or the valuations."""
@@ -169,7 +169,7 @@ class Hindsight:
             len(market.segment_names),
             len(self.budgets),
             reached,
-            market.valuations,
+            [bidder.valuation for bidder in market.bidders],
             self.budgets[period],
             campaigns.qualities,
             campaigns.roi_targets,

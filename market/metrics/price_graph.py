@@ -21,7 +21,7 @@ _RESERVE, _OUTSIDE, _NOBODY = range(3)  # their places after the bidders
 def price_graph(run: "Run") -> Any:
     import networkx as nx
 
-    market, count = run.market, len(run.names)
+    market, count = run.own_market, len(run.names)
     if taken := OTHER_NODES.keys() & set(run.names):
         raise InputError(f"the price graph needs the name {min(taken)!r}; rename that bidder")
     if "boosts" in market.mechanism.levers:

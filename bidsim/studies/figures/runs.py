@@ -207,7 +207,7 @@ def _time_axes(run: Run, ax: Axes | None, title: str, y: str) -> Axes:
         ax.grid(False, axis="x")
         for time in starts[1:]:
             ax.axvline(time, color="#BBBBBB", lw=0.7, linestyle=":", zorder=1)
-    changes = {run.timeline.time_of(x.at) for x in run.market.events if isinstance(x, Change)}
+    changes = {run.timeline.time_of(x.at) for x in run.own_market.events if isinstance(x, Change)}
     if len(changes) <= _MOST_LINES:
         for time in sorted(changes):
             ax.axvline(time, color=style.RED, lw=0.8, zorder=1)
@@ -220,7 +220,7 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
     if len(run.names) <= most:
         return [(style.colour(i), style.literal(name), [i]) for i, name in enumerate(run.names)]
     kinds = defaultdict(list)
-    for i, bidder in enumerate(run.market.bidders):
+    for i, bidder in enumerate(run.own_market.bidders):
         kinds[bidder.kind].append(i)
     groups = list(kinds.items())
     if len(groups) > most:

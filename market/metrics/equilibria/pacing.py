@@ -78,7 +78,7 @@ def pacing_equilibrium(
 def equilibrium_of_run(
     run: "Run", select: str, by: Measure, period: int, seconds: float
 ) -> Equilibrium:
-    market, hindsight = run.market, run.hindsight
+    market, hindsight = run.own_market, run.hindsight
     hindsight.require_plain("a pacing equilibrium", "see run.settling()")
     _check(market.mechanism, select, ("nearest", "best", "worst"), by)
     features = {

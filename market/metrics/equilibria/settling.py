@@ -62,13 +62,13 @@ def _table(run: "Run", tolerance: float, bidders: Iterable[int]) -> "pd.DataFram
                 budget=each.budget and each.budget * _NUDGE,
                 budget_per_round=each.budget_per_round and each.budget_per_round * _NUDGE,
             )
-            for each in run.market.bidders
+            for each in run.own_market.bidders
         ]
-        return run.market.replace(bidders=bidders).run(run.seed, len(rounds)).trace.multipliers
+        return run.own_market.replace(bidders=bidders).run(run.seed, len(rounds)).trace.multipliers
 
     def is_sensitive(i: int, points: Ints) -> bool:
-        values = run.market.values
-        if run.market.eligibility or (values.is_iid and not isinstance(values, Constant)):
+        values = run.own_market.values
+        if run.own_market.eligibility or (values.is_iid and not isinstance(values, Constant)):
             return False  # random draws are cause enough for her to move
         gaps = abs(nudged_paths()[points, i] - paths[points, i])
         return bool(gaps.mean() > paths[points, i].std() / 2)

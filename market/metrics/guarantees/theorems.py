@@ -37,7 +37,7 @@ def pacing_guarantee(run: "Run") -> Guarantee:
     if obstacles:
         return _uncovered(PACING, obstacles, run)
     bidders, rounds, optimum = len(run.names), run.rounds, run.optimum.upper
-    top = float(run.market.profile.top.max()) * run.market.mechanism.click_rates[0]
+    top = float(run.own_market.profile.top.max()) * run.own_market.mechanism.click_rates[0]
     error = bidders * top * math.sqrt(rounds * math.log(bidders * rounds))
     statement = (
         "Everyone paces in a core auction with i.i.d. values, so expected liquid welfare is at "
@@ -66,7 +66,7 @@ def competitive_guarantee(
         return _uncovered(COMPETITIVE, (f"γ is infinite: {run.names[i]} {fault}",), run)
     gamma = float(gammas[np.isfinite(gammas)].max(initial=1.0))
     regret = max(0.0, float((best * (1 + np.nan_to_num(accuracy)) - gamma * utility).max()))
-    submodular = any(each.valuation for each in run.market.bidders)
+    submodular = any(each.valuation for each in run.own_market.bidders)
     factor, welfare = poa_bound(gamma, submodular), run.liquid_welfare
     error = len(run.names) * additive_error(gamma, submodular, top, regret) / factor
     optimum = run.poa_range[0] * welfare if welfare > 0 else 0.0
@@ -89,7 +89,7 @@ def _uncovered(theorem: str, obstacles: tuple[str, ...], run: "Run") -> Guarante
 
 def _departures(run: "Run") -> Iterator[str]:
     """What the market has and neither theorem's model does."""
-    market, campaigns = run.market, run.campaigns
+    market, campaigns = run.own_market, run.campaigns
     features = {
         "there are outside bids": market.has_outside_bids,
         "there is a reserve price": market.mechanism.has_reserve,
@@ -108,7 +108,7 @@ def _departures(run: "Run") -> Iterator[str]:
 
 
 def _competitive_obstacles(run: "Run") -> Iterator[str]:
-    mechanism = run.market.mechanism
+    mechanism = run.own_market.mechanism
     if not mechanism.declares("first_price"):
         yield "the auction is not first price"
     elif len(mechanism.click_rates) > 1:
@@ -116,7 +116,7 @@ def _competitive_obstacles(run: "Run") -> Iterator[str]:
 
 
 def _pacing_obstacles(run: "Run") -> Iterator[str]:
-    market = run.market
+    market = run.own_market
     pacers: list[Any] = market.bidders
     if not all(each.declares("gradient_pacer") for each in pacers):
         yield "not everyone is a built-in gradient pacer"
@@ -143,8 +143,8 @@ def _pacing_obstacles(run: "Run") -> Iterator[str]:
 
 def _constant_obstacles(run: "Run") -> Iterator[str]:
     """In units of her top payment, the proof needs step ≤ 1 and a cap of at least 1 / ρ − 1."""
-    tops = run.market.profile.top * run.market.mechanism.click_rates[0] * (1 - 1e-9)
-    start = run.market.start(run.seed, trace=1)
+    tops = run.own_market.profile.top * run.own_market.mechanism.click_rates[0] * (1 - 1e-9)
+    start = run.own_market.start(run.seed, trace=1)
     limited = np.flatnonzero((run.budgets > 0) & np.isfinite(run.budgets)).tolist()
     states = {i: start.state(i) for i in limited}
     for i in limited:
@@ -163,8 +163,8 @@ def _constant_obstacles(run: "Run") -> Iterator[str]:
 def _top_value(run: "Run") -> float:
     """The most that one auction was worth to anyone."""
     tops = run.hindsight.top_values[0].copy()  # a market that is covered has one period
-    segments = len(run.market.segment_names)
-    for i, bidder in enumerate(run.market.bidders):
+    segments = len(run.own_market.segment_names)
+    for i, bidder in enumerate(run.own_market.bidders):
         if bidder.valuation:  # a win adds most when it is her first
             valuation = bidder.valuation.replace()
             valuation.start(segments)

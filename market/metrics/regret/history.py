@@ -58,7 +58,7 @@ class History:
         self.run, self.index, self.changes, self.width = run, index, changes, width
         self.count = int(np.count_nonzero(changes.columns == AUCTION))  # of her auctions
         self.second_price = second_price  # whether every auction sold one slot at its threshold
-        self.bidder = run.market.bidders[index]
+        self.bidder = run.own_market.bidders[index]
         self.roi_target = float(campaigns.roi_targets[index])
         self.bounds = campaigns.bounds  # of her budget periods, in rounds
         self.budgets = run.hindsight.budgets[:, index].copy()  # by budget period
@@ -101,7 +101,7 @@ def histories(
 
     With `winnable`, additive bidders with no ROI target keep only auctions that their value wins.
     """
-    market, traffic = run.market, run.hindsight.traffic
+    market, traffic = run.own_market, run.hindsight.traffic
     width = FIRST_TERM + len(TERMS) * max(len(rates) for _, rates in run.hindsight.slots)
     bidders = range(len(run.names)) if bidders is None else bidders
     marginal = any(market.bidders[i].valuation for i in bidders)

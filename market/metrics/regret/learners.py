@@ -24,7 +24,7 @@ def _one_slot(history: History) -> _OneSlot | None:
     was shown her true values."""
     if history.thresholds.shape[1] > 1 or history.bidder.valuation or not len(history.values):
         return None
-    if history.run.market.pcvr is not None or history.shares.max() > 1 + 1e-9:
+    if history.run.own_market.pcvr is not None or history.shares.max() > 1 + 1e-9:
         return None
     rivals = history.thresholds[:, 0]
     offered = np.isfinite(rivals)

@@ -45,7 +45,7 @@ _Estimate = tuple[int, int, float, float, float]  # an `Interval`, and the stand
 def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     """The bracket of her knapsack, and the value and the path length of perfect pacing."""
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
-    plain = history.second_price and history.run.market.pcvr is None
+    plain = history.second_price and history.run.own_market.pcvr is None
     whole, fractional = _knapsack(*slots, history.budgets) if plain else (math.nan, math.nan)
     path = _estimates(history, slots)
     return {

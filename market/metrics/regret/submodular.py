@@ -53,8 +53,8 @@ def best_fixed_submodular(history: History) -> tuple[float, ...]:
         return (0.0,) * 5
     if len(history.run.hindsight.slots) > 1:  # a change of slots changes her marginal values
         return (math.nan,) * 5
-    clicks = history.bidder.quality * np.array(history.run.market.mechanism.click_rates)
-    if history.run.market.has_rates or not np.allclose(history.clicks, clicks, atol=0):
+    clicks = history.bidder.quality * np.array(history.run.own_market.mechanism.click_rates)
+    if history.run.own_market.has_rates or not np.allclose(history.clicks, clicks, atol=0):
         raise InputError(
             f"the audit cannot replay {history.run.names[history.index]}, who has a valuation, "
             "under click or conversion rates, drawn clicks, late billing or a lottery"
@@ -82,7 +82,7 @@ def best_fixed_submodular(history: History) -> tuple[float, ...]:
 
 
 def _alone(history: History) -> "Market":
-    bidder, market = history.bidder, history.run.market
+    bidder, market = history.bidder, history.run.own_market
     # Her periods become hours, each with its own budget.
     periods, hours = np.unique(history.periods, return_inverse=True)
     budgets: Floats = history.budgets[periods]

@@ -120,6 +120,42 @@ def test_a_run_keeps_its_results_when_a_bidder_is_changed_afterwards():
         assert run.poa == fresh.poa
 
 
+@pytest.mark.parametrize("budgets", [(50, 100, 200), (100, 50, 100)])
+def test_every_run_keeps_the_market_that_it_ran(budgets):
+    bidders = [BGPacing(budget=100), BGPacing(budget=200)]
+    used, runs = market(bidders=bidders), []
+    for budget in budgets:
+        bidders[0].budget = budget
+        runs.append(used.run(seed=1))
+    bidders[0].budget = 1
+    for run, budget in zip(runs, budgets, strict=True):
+        fresh = market(bidders=[BGPacing(budget=budget), BGPacing(budget=200)]).run(seed=1)
+        assert run.market.bidders[0].budget == budget
+        assert numbers(run.market.run(seed=1)) == numbers(fresh)
+        run.market.bidders[0].budget, run.market.bidders[0].roi_target = 2, 3
+        assert run.market.run(seed=1).budgets[0] == 2
+        assert run.replay().revenue == fresh.revenue
+        assert run.bidders().equals(fresh.bidders())
+
+
+def test_an_edit_inside_a_parameter_reaches_only_later_runs():
+    class Listed(Bidder):
+        compiled = False
+        bids: np.ndarray
+
+        def bid(self, auction):
+            return self.bids[0]
+
+    bidder = Listed(bids=np.array([0.5, 0]))
+    used = Market([bidder], SecondPrice(reserve={"default": 0.25}), Constant(1), rounds=4)
+    runs = [used.run()]
+    used.mechanism.reserve["default"] = 0.5
+    runs.append(used.run())
+    bidder.bids[0] = 0.1
+    runs.append(used.run())
+    assert [run.replay().revenue for run in runs] == [1, 2, 0]
+
+
 def test_a_run_can_be_sent_to_another_process_and_solved_there():
     used = market()
     run = [used.run(seed) for seed in range(3)][-1]
