@@ -89,8 +89,10 @@ def _notes(validation: Validation) -> Iterator[str]:
         "budget."
     )
     if names := validation.without_bids:
+        rows = validation.scenario.campaigns()
+        noun = "enabled campaign" if all("status" in rows[name] for name in names) else "campaign"
         yield (
-            f"The log has no bids from {counted(len(names), 'enabled campaign')} of the table: "
+            f"The log has no bids from {counted(len(names), noun)} of the table: "
             f"{_first_few(names)}. No run has them bid, whatever is changed."
         )
     if names := validation.paused_with_bids:
@@ -99,7 +101,7 @@ def _notes(validation: Validation) -> Iterator[str]:
             f"out: {_first_few(names)}. If the pause came later, add status = false to the "
             "`columns` of [campaigns]."
         )
-    data, market = validation.scenario.dataset(), validation.run.market
+    data, market = validation.scenario.dataset(), validation.run.own_market
     if data and "bid" not in data.by_bid:
         yield (
             "The log has no `multiplier`, so its bids count as values. If they were paced, bidders "

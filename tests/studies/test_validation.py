@@ -180,6 +180,36 @@ def test_campaigns_on_which_the_table_and_the_log_disagree_are_named(worked):
     assert "no bids from 1 enabled campaign of the table: quiet." in printed
     assert "bids from 1 paused campaign, which the run leaves out: b." in printed
     assert json.loads(command("validate", worked, "--json").stdout)["without_bids"] == ["quiet"]
+    unread = command("validate", worked, "--set", "campaigns.columns.status=false").stdout
+    assert "no bids from 2 campaigns of the table: quiet, old." in unread
+    resumed = bidsim.load(worked).with_changes({"bidders.b.status": "enabled"})
+    assert bidsim.validate(resumed).paused_with_bids == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"bidders.aa.budget": 5},
+        {"bidders": [{"kind": "truthful", "name": "aa"}, {"kind": "truthful"}]},
+        {"events": [{"kind": "change", "at": 1, "budgets": {"aa": 5}}]},
+        {"mechanism.boosts": {"aa": 1}},
+    ],
+)
+def test_a_campaign_without_bids_is_not_taken_for_a_misspelling(change, worked):
+    (worked.parent / "c.csv").write_text("Advertiser,Daily budget\na,3\nb,50\naa,9\n")
+    with pytest.raises(bidsim.InputError, match=r"'aa' is in \[campaigns\], but has no bids"):
+        bidsim.load(worked).with_changes(change).market()
+
+
+def test_real_spend_beyond_the_budgets_is_named(tmp_path):
+    real = bidsim.Market([Truthful()] * 2, GSP([1]), [[2, 1]] * 200).run()  # she pays 200
+    scenario = logged(tmp_path, real, mechanism={"kind": "second_price"})
+    found = bidsim.validate(scenario.with_changes({"bidders.budget": 40})).differences
+    assert "exceeds the budgets of 1 campaign, at 5.00 times" in found[0]
+    for change in ({"bidders.max_bid": 0.5}, {"bidders.bidder_0.status": "paused"}):
+        other = bidsim.validate(scenario.with_changes({"bidders.budget": 200} | change))
+        assert not other.matches
+        assert "exceeds" not in repr(other)
 
 
 def test_validating_needs_a_log_of_charges(worked):

@@ -35,7 +35,7 @@ class Validation:
     - `prices`: by segment, the real `charges` beside what the scenario's auction makes of the
       logged bids: their relative `gap`, and the share that are `mispriced`.
     - `differences`: a sentence for each way in which the markets differ.
-    - `without_bids`: the enabled campaigns of the `[campaigns]` table that have no bid in the log.
+    - `without_bids`: the campaigns of the `[campaigns]` table that are not paused but have no bids.
     - `paused_with_bids`: the paused ones that have some.
     """
 
@@ -68,7 +68,7 @@ class Validation:
     def __repr__(self) -> str:
         verdict = "the markets match" if self.matches else " ".join(self.differences)
         if self.without_bids:
-            verdict += f"; {counted(len(self.without_bids), 'enabled campaign')} without bids"
+            verdict += f"; {counted(len(self.without_bids), 'campaign')} without bids"
         return f"Validation({self.scenario.name!r}: {verdict})"
 
 
@@ -129,19 +129,23 @@ def validate(
     )
     totals["gap"] = totals["simulated"] / totals["real"] - 1
     prices = _prices(charges, market.segment_names)
-    differences = [
-        *_price_differences(charges, prices, tolerance),
-        *_spend_differences(total, tables, tolerance),
-    ]
+    differences = list(_price_differences(charges, prices, tolerance))
+    if of_spend := list(_spend_differences(total, tables, tolerance)):
+        accounts = bids.assign(**spent).loc[budgets.index]
+        differences += [*_overspending(accounts, run, tolerance), *of_spend]
     by_part = tables["campaign"], tables["hour"], tables["segment"]
     prices, unmatched = prices.reset_index(drop=True), _unmatched_campaigns(scenario, data)
     return Validation(scenario, run, tolerance, totals, *by_part, prices, differences, *unmatched)
 
 
 def _unmatched_campaigns(scenario: Scenario, data: Dataset) -> tuple[list[str], list[str]]:
-    """Those of the table that are enabled but have no bids, and those that are paused but do."""
+    """Those of the table that are not paused but have no bids, and those that are but do."""
     bidding = set(compress(data.names or (), data.values.values.sum(axis=0) > 0))
-    paused = {name: row.get("status") == "paused" for name, row in scenario.campaigns().items()}
+    by_name = scenario.table.get("by_name", {})
+    paused = {
+        name: (row | by_name.get(name, {})).get("status") == "paused"
+        for name, row in scenario.campaigns().items()
+    }
     return (
         [name for name in paused if not paused[name] and name not in bidding],
         [name for name in paused if paused[name] and name in bidding],
@@ -151,7 +155,7 @@ def _unmatched_campaigns(scenario: Scenario, data: Dataset) -> tuple[list[str], 
 def _labelled(bids: pd.DataFrame, run: Run) -> pd.DataFrame:
     """The bids that either side charged for, with where and when, and under which budget."""
     rounds, bidders = bids["round"].to_numpy(), bids["bidder"].to_numpy()
-    segments = run.market.recorded.segments if run.market.recorded else None
+    segments = run.own_market.recorded.segments if run.own_market.recorded else None
     periods = run.campaigns.bounds.searchsorted(rounds, "right") - 1
     is_total = run.campaigns.is_total[bidders]
     return bids.assign(
@@ -239,6 +243,20 @@ def _price_differences(
         if len(set(amounts)) > 1 or len(floors) < len(prices):
             where = f"that of {_listed('segment', floors['segment'], amounts, len(floors))}"
         yield f"Most of those are at the lowest real price, {where}, so a reserve seems missing."
+
+
+def _overspending(accounts: pd.DataFrame, run: Run, tolerance: float) -> Iterator[str]:
+    """`accounts` has each budget and its spend. Out of flight, as when paused, a budget is 0."""
+    budgets = accounts["budget"]
+    over = accounts[(budgets > 0) & (accounts["real"] > (1 + tolerance) * budgets)]
+    real, allowed = over["real"].sum(), over["budget"].sum()
+    if real - allowed > tolerance * accounts["real"].sum():
+        yield (
+            f"Real spend exceeds the budgets of {counted(over['bidder'].nunique(), 'campaign')}, "
+            f"at {real / allowed:.2f} times their amount, and no run can spend that. The log spans "
+            f"{counted(len(run.campaigns.period_times), 'budget period')}: check its dates, the "
+            "`period`, and the budgets' amounts and types."
+        )
 
 
 def _spend_differences(
