@@ -101,9 +101,21 @@ def trial_points(
 def _repeat(auctions: AuctionStream, anywhere: Floats) -> bool:
     """Whether most of a sample's auctions equal another, as those of one keyword do."""
     sample = auctions.sample
+    if sample.is_held and 4 * _distinct_ratios(sample) > 3 * sample.size[0]:
+        return False  # found without `screen`, which a small market may never need to compile
     limit = min(sample.size[1] * sample.slots // 2, _FEW_REPEATED // 2)
     contests, read = next(screen(sample, anywhere, np.zeros(anywhere.shape[-1]), limit + 1))
     return read is None and len(contests.values) <= limit
+
+
+def _distinct_ratios(auctions: AuctionStream) -> int:
+    """How many different ratios there are of an auction's last value to its first."""
+    ratios = [np.empty(0)]
+    for block in auctions:
+        has_bids = block.stops > block.starts
+        first, last = block.values[block.starts[has_bids]], block.values[block.stops[has_bids] - 1]
+        ratios.append(np.arctan2(last, first))  # which takes zeros too
+    return len(np.unique(np.concatenate(ratios).astype(np.float32)))
 
 
 def _first_contests(
