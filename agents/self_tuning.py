@@ -179,7 +179,7 @@ class SelfTuning(Bidder):
         root = math.sqrt(ahead)
         highest = top * (scale + _SAVINGS * largest) / (scale * min(root + _SPENT, 1.0))
         self._level = min(level, highest)
-        self.affordable = min(self._level * root, top)
+        self.affordable = min(level * root, top)  # the cap could round it to just under `top`
         self._due_plan = _LEAST_STEP * self._plan_left
         if level < highest or ahead < 1:  # else more plan would not raise her bids
             self._due_plan = min(self._due_plan, largest / 2, _LEAST_STEP * scale)

@@ -12,7 +12,6 @@ from bidsim.agents import (
     AdamPacing,
     AdaptivePacing,
     BGPacing,
-    CompetitiveLearner,
     GeneralisedPacing,
     Knapsack,
     OptimisticPacing,
@@ -85,7 +84,7 @@ def test_slack_budgets_cost_no_revenue(cls, values):
     assert market.replace(bidders=[cls(truthful / 5)] * 10).run(1).revenue >= 0.99 * truthful
 
 
-@pytest.mark.parametrize("cls", [*FAMILIES, AdamPacing, OptimisticPacing, CompetitiveLearner])
+@pytest.mark.parametrize("cls", [*FAMILIES, AdamPacing, OptimisticPacing, GeneralisedPacing])
 @pytest.mark.parametrize("budget", [1e5, 1e7, 1e15])
 def test_a_budget_far_beyond_all_prices_is_as_good_as_none(cls, budget):
     market = alone(cls(budget), 6000, period=2000, delay=3, forecast_error=0.4)
