@@ -11,7 +11,7 @@ from bidsim.market.metrics.regret.afforded import best_afforded
 from bidsim.market.metrics.regret.history import History, may_overbid
 from bidsim.market.metrics.regret.replay import replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
-from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots
+from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots, rounded
 from bidsim.protocol.plugin import Floats, Ints
 
 # A range is settled at a relative gap of _FINE or, once a tenth of the work allowed is done, of
@@ -19,8 +19,9 @@ from bidsim.protocol.plugin import Floats, Ints
 # is far below the rounding that the engine forgives in a budget.
 _FINE, _COARSE, _NARROW = 1e-8, 1e-4, 2.0**-36
 # A search that is slow to settle may replay so many times her slots or, in a small market, her
-# share of so many slots. So time stays linear in the number of winnable slots.
-_PASSES, _WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 100
+# share of so many slots. It always gets _LEAST_WORK, since few slots can need as many ranges as
+# many do. So time stays linear in the numbers of bidders and winnable slots.
+_PASSES, _WORK, _LEAST_WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 2**24, 100
 # A gap that is still _LOOSE after that tenth will not close. The search then goes on only for a
 # better result: up to a quarter of the work, in ranges within _NEAR widths of the best so far.
 _LOOSE, _NEAR = 0.1, 4
@@ -67,7 +68,7 @@ def best_fixed(history: History, slots: Slots, memory: Memory) -> Best:
         return Best(*best_fixed_submodular(history))
     table, starts = slots
     room = memory.table(len(table) + len(starts))
-    work = max(_PASSES * len(table), _WORK // len(history.run.names))
+    work = max(_PASSES * len(table), _WORK // len(history.run.names), _LEAST_WORK)
     terms = history.budgets, bidder.when_short == "cap", may_overbid(bidder)
     return Best(*_search(table, starts, room, *terms, work))
 
@@ -142,7 +143,7 @@ def _extent(table: Floats) -> tuple[float, float, float, float]:
         ratio = table[row, RATIO]
         top, last = max(top, ratio), max(last, ratio if ratio <= 1 else 0.0)
         ratios, total = ratios + min(ratio, 1.0), total + table[row, GAIN]
-    return top, last, max(ratios / max(len(table), 1), LEAST), total
+    return top, last, max(rounded(ratios / max(len(table), 1)), LEAST), total
 
 
 def _gap(bounds: _Pair, best: _Pair, rounding: float) -> float:

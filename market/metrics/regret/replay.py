@@ -173,11 +173,13 @@ def _run_short(
     epsilon, spread = budget_epsilon(budget), 1.0 if caps else low / high
     # Of the wins that are sure to use up the budget she can have only one, so only the best counts.
     final_profit = final_gain = 0.0
+    # Whether she skips a bid at her `max_bid` depends on money alone, so that has its own bound.
+    richest = most / spread
     while row < stop and most > epsilon:
         now, ratio, required = table[row, ROUND], table[row, RATIO], table[row, REQUIRED]
         ample = table[row, AMPLE]
         needed = (ratio if caps else low) * required * _JUST_UNDER - epsilon
-        may_afford_max = (not caps) & (ample * spread <= most + epsilon)
+        may_afford_max = (not caps) & (ample <= richest + epsilon)
         if (ratio > high) | ((needed > most) & (not may_afford_max)):
             row += _ONE
             continue
@@ -189,10 +191,14 @@ def _run_short(
         lowest = _min(low, sure) if caps else low
         highest = _min(high, reach) if caps else (high if (low <= reach) | may_afford_max else -1.0)
         may_skip = (not caps) & (high > sure) & ((ample > least + epsilon) | (least <= epsilon))
+        # More money raises a capped bid, but not its price by as much, so the least leaves least.
+        poorest_bid = _min(high, sure) if low <= reach else least * per_required
 
         next_least, next_most, profit, gained = math.inf, -math.inf, -math.inf, 0.0
+        next_richest = -math.inf
         if (lowest < ratio) | (highest < ratio) | may_skip:  # she may win none
             next_least, next_most, profit = least, most if low < ratio else _min(needed, most), 0.0
+            next_richest = richest if low < ratio else _min(ample * _JUST_UNDER - epsilon, richest)
         gain = base = slope = kept_gain = kept_base = kept_slope = 0.0
         while ratio < math.inf:
             gain, base = gain + table[row, GAIN], base + table[row, BASE]
@@ -209,9 +215,10 @@ def _run_short(
                 money = most if low < ceiling else _min(most, short_of_better)
                 bid = _max(_capped(low, money, epsilon, per_required), ratio) if caps else low
                 left = money - _min(base, base * spread) - slope * bid
-                bid = _max(_capped(high, most, epsilon, per_required), ratio) if caps else high
+                bid = _max(poorest_bid, ratio) if caps else high
                 next_least = _min(next_least, least - (base + slope * _min(bid, ceiling)))
                 next_most = _max(next_most, left)
+                next_richest = _max(next_richest, richest - base - slope * low)
                 bid = _max(_capped(low, least, epsilon, per_required) if caps else low, ratio)
                 payment = base + slope * bid
                 surplus = gain - _max(_min(payment, least), payment - epsilon)
@@ -221,7 +228,8 @@ def _run_short(
                 else:
                     profit, gained = _max(profit, surplus), _max(gained, gain)
             ratio = ceiling
-        least, most = _min(next_least, next_most), next_most
+        most = next_most if caps else _min(next_most, next_richest)
+        least, richest = _min(next_least, most), _min(next_richest, most / spread)
         utility, value = utility + profit, value + gained
     return count, _Bounds(least, most, utility + final_profit, value + final_gain)
 

@@ -66,7 +66,7 @@ def winnable_slots(history: History, memory: Memory) -> Slots:
     return Slots(table, table[:, ROUND].searchsorted(history.bounds))
 
 
-def _rounded(ratio: float) -> float:
+def rounded(ratio: float) -> float:
     """To 44 bits, so that no multiplier parts ratios that an auction ties, as 1/3 and 0.1/0.3."""
     scaled = ratio * (2**9 + 1)
     return scaled - (scaled - ratio) if scaled < math.inf else ratio
@@ -92,7 +92,7 @@ def _tabulate(
                 within = bid <= value * (1 + TOLERANCE)
                 if not (within or overbid):
                     continue
-                ratio = _rounded(max(bid / value, LEAST))
+                ratio = rounded(max(bid / value, LEAST))
                 ratio = min(ratio, 1.0) if within else ratio
                 if ratio < ceiling:
                     found[count, RATIO], found[count, GAIN] = ratio, clicks * worth

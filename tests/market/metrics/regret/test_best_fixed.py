@@ -9,7 +9,10 @@ from scipy import sparse
 import bidsim
 from bidsim.agents import BGPacing, FixedMultiplier, Scripted, Truthful
 from bidsim.market.metrics.regret import gather
+from bidsim.market.metrics.regret.best_fixed import best_fixed
 from bidsim.market.metrics.regret.history import histories
+from bidsim.market.metrics.regret.replay import replay
+from bidsim.market.metrics.regret.winnable import Memory, Slots, winnable_slots
 from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, SecondPrice
 from bidsim.protocol.valuation import Valuation
 
@@ -216,6 +219,45 @@ def test_jumps_do_not_keep_the_search_from_the_best():
     run = bidsim.Market(bidders, Hybrid(0.4), values).run()
     row, tried = run.audit().iloc[0], rerun(run, np.linspace(0.01, 1, 200)).max(axis=1)
     assert (tried <= np.array([row.best_fixed_utility, row.best_fixed_value]) * (1 + 1e-6)).all()
+
+
+def test_a_bidder_among_thousands_gets_a_fine_accuracy():
+    # λ = ½ buys the first two for 4 and the 3 that are left. Any less loses the first.
+    values = np.zeros((3, 10_000))
+    values[:, 0] = 8, 8, 3
+    run = bidsim.Market(
+        [Truthful(7)] * 10_000, FirstPrice(), values, competing_bids=[4, 3, 1]
+    ).run()
+    (history,) = histories(run, [0])
+    best = best_fixed(history, winnable_slots(history, Memory()), Memory())
+    assert best == pytest.approx((9, 0.5, 16, 0.5, 0), abs=1e-8)
+
+
+def value_bound(run, low, high):
+    (history,) = histories(run, [0])
+    slots, caps = winnable_slots(history, Memory()), history.bidder.when_short == "cap"
+    shorter = Slots(np.empty((len(slots.table) + 1, 7)), np.zeros(2, int))
+    return replay(slots, history.budgets, caps, low, high, shorter)[1]
+
+
+def test_capped_bids_do_not_widen_the_bounds_on_her_money():
+    # Seven lower slots, at half of each bid, leave about 1/80. All of it goes on the next top slot.
+    prices = [2] * 7 + [0.005] + [2] * 20
+    run = against(prices, Truthful(1), FirstPrice(click_rates=[1, 0.5]))
+    assert value_bound(run, 0.6, 0.61) == 7 * 0.5 + 1
+
+
+def test_the_last_max_bid_that_she_may_afford_is_counted_once():
+    # Each win costs ½, so she has two. The bounds on her money leave a third in doubt, but no more.
+    run = against([0.1] * 20, Truthful(1.49, max_bid=0.5, when_short="skip"))
+    assert 2 <= value_bound(run, 0.6, 0.61) <= 3
+
+
+def test_the_best_multiplier_is_not_a_rounding_short_of_a_worse_result():
+    # The mean ratio is 0.4, which ties the first auction and leaves too little for any other.
+    run = against([0.4, 0.2, 0.3, 0.7], Truthful(0.5), SecondPrice())
+    row = run.audit().iloc[0]
+    assert rerun(run, row.value_multiplier)[1] == row.best_fixed_value == 2
 
 
 def test_a_last_payment_that_is_short_by_dust_is_no_wrong_quote():
