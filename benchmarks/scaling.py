@@ -135,6 +135,9 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "`price_graph()`": metric("price_graph"),
     "`equilibrium()`": metric("equilibrium"),
     "`ex_ante_optimum()`": metric("ex_ante_optimum"),
+    "`ex_ante_optimum()`, 4,000 bidders × 5,000 rounds": lambda t: partial(
+        market(5000, t // 75).run().ex_ante_optimum, samples=80_000
+    ),
     "`settling()`": metric("settling"),
     "`LearnedReserve`, 1,000 bidders × 5,000 samples": learning(LearnedReserve),
     "`LearnedReserve`, 300,000 samples × 20 bidders": learning(LearnedReserve, more_samples),

@@ -5,6 +5,8 @@ changes to one row, which starts at zero. The list is written on pages of her ow
 large slabs, since the system is much slower to provide the same memory in small pieces.
 """
 
+import contextlib
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -13,13 +15,14 @@ import numpy as np
 from bidsim.compiler.functions import borrowing_kernel
 from bidsim.compiler.vectors import prefetch, unlikely
 from bidsim.market.engine.log import Bids
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
     from bidsim.market.run import Run
 
 AUCTION = 0  # the column whose change completes a row
-MAX_PAGES = 450_000  # 1 GB is held at once, unless a single bidder needs more
+MAX_PAGES = 450_000  # 1 GB is held in memory
 SLAB_PAGES = 2**14  # at the least
 _PAGE = 256  # changes
 
@@ -47,16 +50,12 @@ def by_bidder(
     width: int,
     max_multiples: Floats,
 ) -> Iterator[tuple[int, Changes]]:
-    """Each bidder's index, and the rows that `extract` has `put`: at most one for a quoted bid.
-
-    When the rows of all would not fit in memory, the run is replayed for some bidders at a time.
-    """
-    waiting = np.isin(np.arange(len(run.names)), bidders)
-    while waiting.any():
-        store = _Store(extract, waiting.copy(), width)
-        run.replay(store.add, quotes=True, max_multiples=np.where(waiting, max_multiples, 0.0))
-        yield from store.tables()
-        waiting &= ~store.wanted
+    """Each bidder's index, and the rows that `extract` has `put`: at most one for a quoted bid."""
+    wanted = np.isin(np.arange(len(run.names)), bidders)
+    if wanted.any():
+        with contextlib.closing(_Store(extract, wanted, width)) as store:
+            run.replay(store.add, quotes=True, max_multiples=np.where(wanted, max_multiples, 0.0))
+            yield from store.tables()
 
 
 def put(slab: Slab, i: np.uint64, column: int, number: float) -> None:
@@ -92,32 +91,60 @@ def next_row(changes: Changes, first: int, row: Floats) -> int:
 
 
 class _Store:
-    """The rows of the `wanted` bidders. If room runs out, the last of them cease to be wanted."""
+    """The rows of the `wanted` bidders. Slabs beyond `MAX_PAGES` go to a temporary file."""
 
     def __init__(self, extract: Callable[[Slab, Bids], None], wanted: Any, width: int) -> None:
         self.wanted, self._extract, self._width = wanted, extract, width
         self._latest = np.zeros((len(wanted), width))
         self._slabs: list[Slab] = []
+        self._file: Any = None
+        self._saved: list[tuple[Ints, Ints]] = []  # by slab: where each table lies, and its length
 
     def add(self, bids: Bids) -> None:
         slabs, rows = self._slabs, len(bids.quoted)
-        if sum(slab.used[0] for slab in slabs) > MAX_PAGES and self.wanted.sum() > 1:
-            self._drop_bidders()
         most = rows * self._width // _PAGE + min(rows, len(self.wanted))
         if not slabs or slabs[-1].used[0] + most > len(slabs[-1].owners):
+            if self._saved or sum(slab.used[0] for slab in slabs) > MAX_PAGES:
+                self._save(slabs.pop())
             # Each bidder leaves a page of it partly empty, so it has several for each.
             slabs.append(self._new_slab(most + min(SLAB_PAGES + 4 * self.wanted.sum(), MAX_PAGES)))
         self._extract(slabs[-1], bids)
 
     def tables(self) -> Iterator[tuple[int, Changes]]:
+        if self._saved:  # so that all the slabs in memory come before those in the file
+            self._save(self._slabs.pop())
         indices = list(map(_index, self._slabs))
-        counts = np.sum([counts for _, _, counts in indices], axis=0).tolist()
+        totals = np.sum([part[-1] for part in (*indices, *self._saved)], axis=0).tolist()
         for i in np.flatnonzero(self.wanted).tolist():
-            changes, filled = self._new_changes(counts[i]), 0
+            changes, filled = self._new_changes(totals[i]), 0
             for slab, index in zip(self._slabs, indices, strict=True):
                 filled = _copy(*slab.changes, *index, i, *changes, filled)
+            for places, counts in self._saved:
+                for place, own in zip(places[:, i].tolist(), changes, strict=True):
+                    self._file.seek(place)
+                    self._file.readinto(own[filled : filled + counts[i]])
+                filled += counts[i]
             yield i, changes
+
+    def close(self) -> None:
         self._slabs.clear()  # the replay refers to this store until it is collected
+        if self._file:
+            self._file.close()
+
+    def _save(self, slab: Slab) -> None:
+        """Write it to the file, with each bidder's pages together."""
+        (order, starts, counts), places = _index(slab), []
+        try:
+            self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115 (see `close`)
+            for part in slab.changes:
+                places.append(self._file.tell() + starts * _PAGE * part.itemsize)
+                part.reshape(-1, _PAGE)[order].tofile(self._file)
+        except OSError as error:
+            raise InputError(
+                f"this audit keeps its bids beyond 1 GB in {tempfile.gettempdir()}, which failed: "
+                f"{error}. Make room there, or set TMPDIR to a folder that has more"
+            ) from None
+        self._saved.append((np.array(places), counts))
 
     def _new_changes(self, count: int) -> Changes:
         return Changes(np.empty(count, np.min_scalar_type(self._width)), np.empty(count))
@@ -126,16 +153,6 @@ class _Store:
         changes, owners = self._new_changes(pages * _PAGE), np.empty(pages, np.int64)
         used, ends = np.zeros(1, np.int64), np.zeros(len(self.wanted), np.int64)
         return Slab(changes, owners, used, ends, self._latest, self.wanted)
-
-    def _drop_bidders(self) -> None:
-        """Free a quarter of the pages or more, but keep the first bidder's."""
-        owners = np.sort(np.concatenate([slab.owners[: slab.used[0]] for slab in self._slabs]))
-        self.wanted[max(owners[len(owners) * 3 // 4], self.wanted.argmax() + 1) :] = False
-        for k, slab in enumerate(self._slabs):
-            kept = np.flatnonzero(self.wanted[slab.owners[: slab.used[0]]])
-            slab.used[0] = len(kept)
-            changes = Changes(*(x.reshape(-1, _PAGE)[kept].ravel() for x in slab.changes))
-            self._slabs[k] = slab._replace(changes=changes, owners=slab.owners[kept])
 
 
 def _index(slab: Slab) -> tuple[Ints, Ints, Ints]:

@@ -306,7 +306,7 @@ def test_long_runs_state_a_fine_accuracy_in_any_unit(mechanism):
 
 @pytest.mark.parametrize("max_pages", [1, 200, 10_000])
 def test_each_bidder_gets_her_own_history_however_little_room_there_is(monkeypatch, max_pages):
-    """Periods part the replay into batches, and these into several slabs or several replays."""
+    """Periods part the replay into batches, and these into slabs in memory or in a file."""
     monkeypatch.setattr(gather, "MAX_PAGES", max_pages)
     monkeypatch.setattr(gather, "SLAB_PAGES", 1)
     values = np.random.default_rng(3).random((6000, 5)) + 0.1
@@ -319,6 +319,15 @@ def test_each_bidder_gets_her_own_history_however_little_room_there_is(monkeypat
         assert np.array_equal(history.rounds, np.flatnonzero(own))
         assert np.array_equal(history.values, own[own > 0])
         assert np.array_equal(history.thresholds[:, 0], rivals[own > 0])
+
+
+def test_a_temporary_folder_that_takes_no_file_is_named(monkeypatch, tmp_path):
+    monkeypatch.setattr(gather, "MAX_PAGES", 1)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "gone"))
+    values = np.random.default_rng(3).random((6000, 5))
+    run = bidsim.Market([Truthful()] * 5, SecondPrice(), values, period=500).run()
+    with pytest.raises(bidsim.InputError, match=r"gone, which failed.*set TMPDIR"):
+        run.audit()
 
 
 @pytest.mark.parametrize("levers", [{}, {"reserve": 0.3}, {"boosts": (0.0, 0.2, 0.0) * 3}])
