@@ -104,7 +104,8 @@ def anneal(
                     return guess._replace(won=won * (1 - 1e-6), fills=True)
 
         done, (average, total) = _is_cold(now, guess, before, rounds, is_sample), now.imbalance()
-        done &= is_sample or average <= 0.5  # else pools are few only since bidders are far off
+        if not is_sample and average > 0.5 and np.count_nonzero(now.unsure) > n / 10:
+            done = False  # pools are few only because so many bidders are far off
         balanced = max(average, total) <= 0.25 if done and not is_sample else average <= 0.4
         ready, cooling = balanced or tries == _TRIES, 1.0
         if ready and not done:

@@ -12,14 +12,21 @@ from hypothesis.extra.numpy import arrays
 from scipy import sparse
 from scipy.optimize import linprog
 
-from bidsim import Market, offline_optimum
+from bidsim import Market, RandomTargeting, offline_optimum
 from bidsim.agents import BGPacing
 from bidsim.market.metrics import hindsight
 from bidsim.market.metrics.optimum import Optimum, solve, solve_each, solve_first_price
+from bidsim.market.metrics.optimum.fractional import (
+    annealing,
+    guessing,
+    interior,
+    newton,
+    search,
+    smoothing,
+)
 from bidsim.market.metrics.optimum.fractional import auctions as streams
-from bidsim.market.metrics.optimum.fractional import guessing, interior, newton, search, smoothing
 from bidsim.market.metrics.optimum.fractional.screening import Shortlist, screen
-from bidsim.market.values import Uniform
+from bidsim.market.values import LogNormal, Uniform
 from bidsim.mechanisms import GSP
 from bidsim.protocol.errors import InputError
 
@@ -204,6 +211,22 @@ def test_a_guess_is_not_left_far_from_balance(seed, monkeypatch):
     )
     assert offline_optimum(values, budgets, [1, 0.6, 0.3]).converged
     assert sum(contested) < values.nnz / 4
+
+
+def test_a_few_bidders_who_are_far_off_do_not_prolong_the_guess(monkeypatch):
+    """Nearly all of these budgets can be filled."""
+    budgets, passes = np.random.default_rng(0).lognormal(0, 1, 2000) * 25, []
+    market = Market(
+        list(map(BGPacing, budgets)),
+        GSP([1, 0.6, 0.35, 0.2]),
+        LogNormal(-0.5, 0.6),
+        rounds=213_000,
+        period=71_000,
+        targeting=RandomTargeting(segments=500, per_segment=12),
+    )
+    monkeypatch.setattr(annealing, "share", lambda *at: passes.append(1) or smoothing.share(*at))
+    assert market.run().optimum.converged
+    assert len(passes) < 3 * 20
 
 
 @pytest.mark.parametrize("kind", ["dense", "sparse", "partly fillable", "unlimited"])
