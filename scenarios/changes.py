@@ -104,12 +104,11 @@ class _Parameters(Table):
     def __init__(self, plugin: Plugin) -> None:
         super().__init__({key: getattr(plugin, key) for key in schema(type(plugin)).model_fields})
         self.cls = type(plugin)
+        self.copies: dict[str, Any] = {}  # the parts that are its own already
 
 
 def _editable(node: Any) -> Any:
-    if isinstance(node, list):
-        return [each if type(each) is _Parameters else _own_copy(each) for each in node]
-    return _own_copy(node)
+    return list(map(_own_copy, node)) if isinstance(node, list) else _own_copy(node)
 
 
 def _own_copy(node: Any) -> Any:
@@ -123,12 +122,15 @@ def _rebuilt(node: Any) -> Any:
 
 
 def _apply(root: Table, changes: Mapping[str, Any]) -> None:
+    places: dict[object, int] = {}
     # Outer keys go first, and a kind before its parameters, so that neither undoes the other.
     for key in sorted(changes, key=_precedence):
         with within(f"cannot set {key:.200}"):
             path, value = _split(key), changes[key]
             if len(path) > MAX_DEPTH:
                 raise InputError(TOO_DEEP)
+            if len(path) > 2 and path[0] == "bidders" and isinstance(root.get("bidders"), list):
+                path[1] = _numbered(path[1], root["bidders"], places)
             if not isinstance(root, _Parameters):
                 value = value if value is None else plain(value)
                 if _names_one_bidder(root, path):
@@ -158,12 +160,25 @@ def _place_of(key: str, items: list[Any]) -> int | None:
     """Of the first table with this name. In a `Market`, a bidder without one is `bidder_0`."""
     name = key.strip('"')
     for index, item in enumerate(items):
-        if isinstance(item, dict) and (item.get("name") or _default_name(item, index)) == name:
+        if _name_of(item, index) == name:
             return index
     return None
 
 
-def _default_name(item: Table, index: int) -> str | None:
+def _numbered(key: str, items: list[Any], places: dict[object, int]) -> str:
+    """A name's number, if it is still where `places` last saw it. That spares a search a key."""
+    index = places.get(name := key.strip('"'), len(items))
+    if key.isdecimal():
+        return key
+    if index < len(items) and _name_of(items[index], index) == name:
+        return str(index)
+    places.update({_name_of(items[k], k): k for k in reversed(range(len(items)))})
+    return key
+
+
+def _name_of(item: Any, index: int) -> str | None:
+    if isinstance(item, dict) and isinstance(name := item.get("name"), str) and name:
+        return name
     is_bidder = isinstance(item, _Parameters) and issubclass(item.cls, Bidder)
     return f"bidder_{index}" if is_bidder else None
 
@@ -189,7 +204,10 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
         )
     elif rest:
         node.setdefault(key, [] if key in LISTS and not holder else {})
-        if holder or isinstance(node, _Parameters):  # a scenario's sections are copies already
+        if isinstance(node, _Parameters):
+            if node.copies.get(key) is not node[key]:
+                node[key] = node.copies[key] = _editable(node[key])
+        elif holder:  # a scenario's sections are copies already
             node[key] = _editable(node[key])
         _change(node[key], "bidders" if holder == "by_name" else key, rest, value)
     elif holder == "bidders":
@@ -230,8 +248,7 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
         takers = [item for item in items if key in keys[_kind_of(item)]]
         if not takers and key not in ("kind", "count"):
             known = set[str]().union(*keys.values())
-            names = (item.get("name") or _default_name(item, k) for k, item in enumerate(items))
-            known |= {name for name in names if isinstance(name, str)}
+            known |= {name for k, item in enumerate(items) if (name := _name_of(item, k))}
             raise InputError(unknown("key", key, known | {"kind", "count"}))
         for item in takers or items:
             _change(item, holder, path, value)
@@ -241,7 +258,7 @@ def _change_list(items: list[Any], holder: str, path: list[str], value: Any) -> 
     elif value is None:
         del items[index]
     else:
-        items[index] = value
+        items[index] = _own_copy(value)
 
 
 def _kind_of(table: Table) -> object:

@@ -13,6 +13,7 @@ import bidsim
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.values import Uniform
 from bidsim.mechanisms import GSP
+from bidsim.scenarios import changes
 from bidsim.scenarios.changes import parse_change, parse_value
 
 DRAWN = {"kind": "uniform", "low": 10, "high": 20}
@@ -220,3 +221,20 @@ def test_bidders_are_built_again_only_if_something_of_theirs_differs():
     assert scenario.with_changes({"bidders.quality": 2}).market(2).bidders[0].quality == 2
     named = scenario.with_changes({"bidders.quality": 2, f"bidders.{first.name}.budget": 7})
     assert named.market(2).bidders[0].budget == 7
+
+
+def test_many_changes_by_name_reach_their_own_bidders_in_a_few_searches(monkeypatch):
+    name_of, looks = changes._name_of, []
+    monkeypatch.setattr(changes, "_name_of", lambda *at: looks.append(1) or name_of(*at))
+    bidders = [BGPacing(1, name=f"c{k}") for k in range(300)]
+    market = bidsim.Market(bidders, GSP([1]), np.ones((2, 300)))
+    budgets = {f"bidders.c{k}.budget": k + 2 for k in reversed(range(300))}
+    renamed = {"bidders.c0.name": "c1", "bidders.1.name": "c0"}
+    found = changes.replaced(market, renamed | budgets).bidders
+    assert [each.budget for each in found] == [3, 2, *range(4, 302)]
+    assert [each.budget for each in market.bidders] == [1] * 300
+    table = {"bidders": [{"kind": "bg_pacing", "name": f"c{k}"} for k in range(300)]}
+    assert [each["budget"] for each in changes.changed(table, budgets)["bidders"]] == [
+        *range(2, 302)
+    ]
+    assert len(looks) < 20 * 300
