@@ -93,7 +93,6 @@ class Participants:
         constants = {
             "SPARSE": state.sparse,
             "SORTED": self._sorted,
-            "LANES": 2 if state.bidder_count < 12 else 4,
             "fold": fold_in_turn if state.sparse else fold,
             "EVEN_PLAN": bidder.plan_followed() == "even" and len(state.times) > 0,
             "OWN_PLAN": own_plan,
