@@ -4,10 +4,10 @@ import copy
 import functools
 import math
 import numbers
-import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence, Sized
 from typing import Annotated, Any, Literal, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pydantic
@@ -45,7 +45,8 @@ BLOCK_ENTRIES = 2**19  # few enough to stay in the processor's cache
 
 Delay = Annotated[Duration, pydantic.BeforeValidator(lambda given: 0.0 if given is None else given)]
 
-_copies: "weakref.WeakKeyDictionary[Market, Market]" = weakref.WeakKeyDictionary()
+# The copy that a market's runs share, and its plug-ins' attributes.
+_copies: "WeakKeyDictionary[Market, tuple[Market, list[object]]]" = WeakKeyDictionary()
 
 
 def _not_too_many(bidders: Any) -> Any:
@@ -167,14 +168,12 @@ class Market(Plugin):
 
     def _for_runs(self) -> "Market":
         """A copy that no later edit reaches. Runs share it until this market is edited."""
-        kept = _copies.get(self)
-        if kept is None or not are_equal(kept._editable(), self._editable()):
+        kept, attributes = _copies.get(self, (self, []))
+        if not are_equal(attributes, with_attributes([self.mechanism, *self.bidders])):
             is_valid = are_equal(self._validated, with_attributes(self.bidders))
-            kept = _copies[self] = (self if is_valid else self.replace()).detached()
+            kept = (self if is_valid else self.replace()).detached()
+            _copies[self] = kept, with_attributes([kept.mechanism, *kept.bidders])
         return kept
-
-    def _editable(self) -> list[object]:
-        return [vars(self.mechanism), *map(type, self.bidders), *map(vars, self.bidders)]
 
     def _check_width(self, width: float) -> None:
         if self.source.chunk * width > MAX_CHUNK_ENTRIES:

@@ -49,11 +49,6 @@ class Run:
         self.outcomes = engine.outcomes()
         self.compiled = not engine.state.ran_python  # False if some plug-in ran as plain Python
         self.by_group = engine.by_group()  # empty but in an experiment
-        # By period too: value as her ROI or CPA target counts it, expected and realised, and the
-        # spend that her wins would bring on average.
-        self.target_value = results.target_value(accounts)
-        self.realised_target_value = results.target_value(accounts, realised=True)
-        self.expected_spend = accounts.totals.get("expected_spend", accounts.totals["spend"])
 
     @cached_property
     def market(self) -> "Market":
@@ -92,6 +87,20 @@ class Run:
     @cached_property
     def by_period(self) -> dict[str, Any]:
         return results.by_period(self._accounts, self.timeline, self.own_market)
+
+    @cached_property
+    def target_value(self) -> Floats:
+        """By period: her expected value, as her ROI or CPA target counts it."""
+        return results.target_value(self._accounts)
+
+    @cached_property
+    def realised_target_value(self) -> Floats:
+        return results.target_value(self._accounts, realised=True)
+
+    @cached_property
+    def expected_spend(self) -> Floats:
+        """By period: the spend that her wins would bring on average."""
+        return self._accounts.totals.get("expected_spend", self._accounts.totals["spend"])
 
     @cached_property
     def budgets(self) -> Floats:
