@@ -13,6 +13,8 @@ _MULTIPLIERS = (np.arange(_LOWEST, _HIGHEST + 1) << _SHIFT).view(np.float64)
 
 # Summed over the rows up to its own, the multiplier λ wins _VALUE and pays _BASE + _SLOPE × λ.
 _VALUE, _BASE, _SLOPE = range(3)
+# With so much money left for her plan, she takes a whole step: all of its prices may be at its top.
+_UNDERSPENT = 1.1
 
 
 def _row(multiplier: float) -> int:
@@ -21,14 +23,18 @@ def _row(multiplier: float) -> int:
     return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
 
 
-def _enter(table: Floats, quote: Quote, value: float) -> None:
+def _enter(table: Floats, quote: Quote, value: float, max_bid: float) -> None:
     """Credit a slot to the multipliers that would have won it, and no better one."""
-    if quote.threshold < quote.ceiling:
-        for bid, clicks in ((quote.threshold, quote.clicks), (quote.ceiling, -quote.clicks)):
-            row = _row(bid / value)
+    if not (quote.threshold < quote.ceiling and quote.threshold <= max_bid):
+        return
+    for bid, clicks in ((quote.threshold, quote.clicks), (quote.ceiling, -quote.clicks)):
+        row = _row(min(bid, max_bid) / value)
+        table[row, _SLOPE] += clicks * quote.share * value
+        if bid <= max_bid:
             table[row, _VALUE] += clicks * value
             table[row, _BASE] += clicks * quote.base
-            table[row, _SLOPE] += clicks * quote.share * value
+        else:  # higher multipliers keep this slot, and all bid `max_bid`
+            table[row, _BASE] -= clicks * quote.share * max_bid
 
 
 class Knapsack(TargetPacer):
@@ -41,9 +47,10 @@ class Knapsack(TargetPacer):
     wrote from its description.
 
     We depart from it in three ways. Each tick multiplies the weight of earlier auctions by
-    `memory`, since rivals' bids move. Multipliers are interpolated between steps of 3% or less.
-    And she never bids more than the self-tuning rule allows, which is all that she goes by before
-    her first tick: copies of her who only answered each other would overspend together.
+    `memory`, since rivals' bids move. Multipliers are interpolated between steps of 3% or less,
+    or rounded up while she underspends. And she never bids more than the self-tuning rule allows,
+    which is all that she goes by before her first tick: copies of her who only answered each other
+    would overspend together.
     """
 
     traits = ("common_name",)
@@ -59,14 +66,15 @@ class Knapsack(TargetPacer):
         self.start_pacing(setting)
         self.start_target(setting)
         self.table = np.zeros((len(_MULTIPLIERS) + 1, 3))
-        self.multiplier = self.affordable
+        self.multiplier, self._max_bid = self.affordable, self.max_bid or np.inf
 
     def bid(self, auction: Auction) -> float:
         return self.multiplier * self.break_even(auction)
 
     def learn(self, outcome: Outcome) -> None:
+        value = outcome.value * self.multiplier_unit
         for slot in range(outcome.slots):
-            _enter(self.table, outcome.quotes[slot], outcome.value * self.multiplier_unit)
+            _enter(self.table, outcome.quotes[slot], value, self._max_bid)
         self._past_auctions += 1
         self._past_plan += outcome.planned
         self.count(outcome)
@@ -100,9 +108,10 @@ class Knapsack(TargetPacer):
 
     def solve(self) -> float:
         """The highest multiplier whose purchases, scaled to the auctions left, keep both limits."""
-        most_spend = np.inf
+        most_spend, rounds_up = np.inf, False
         if self._budget < np.inf:
-            most_spend = self._past_plan * self.ahead(self._rate)
+            ahead = self.ahead(self._rate)
+            most_spend, rounds_up = self._past_plan * ahead, ahead > _UNDERSPENT
         most_loss, top, worth = np.inf, 1.0, self.calibration
         if self._has_target:
             most_loss = self.surplus() * self._past_auctions / self.auctions_left()
@@ -117,12 +126,12 @@ class Knapsack(TargetPacer):
             spend = base + slope * multiplier
             loss = spend - worth * value
             share = 1.0  # of the way from the last multiplier to this one
-            if spend > most_spend:
+            if spend > most_spend and not rounds_up:
                 share = (most_spend - last_spend) / (spend - last_spend)
             if multiplier > worth and loss > most_loss:
                 room = most_loss - last_loss
                 share = min(share, room / (loss - last_loss) if room > 0 else 0.0)
-            if share < 1 or multiplier >= top:
+            if share < 1 or spend > most_spend or multiplier >= top:
                 return float(last + share * (multiplier - last))
             last, last_spend, last_loss = multiplier, spend, loss
         return float(last)

@@ -105,3 +105,16 @@ def test_most_end_near_their_cpa_target(cls, share, mechanism, bias):
     market = drawn_week([cls(cpa_target=2)] * 10, mechanism, pcvr=Noisy(0, bias))
     cpas = np.array([run.spend / run.conversions for run in map(market.run, range(5))])
     assert (abs(cpas / 2 - 1) <= 0.15).mean() >= share
+
+
+@pytest.mark.parametrize("mechanism", [SecondPrice(), FirstPrice()])
+def test_the_knapsack_counts_only_what_her_max_bid_can_win(mechanism):
+    """Bidding 0.5 wins half the auctions and spends 2,500 or 5,000, so her budget binds."""
+    bidders = [Knapsack(2000, max_bid=0.5)]
+    market = Market(bidders, mechanism, LogNormal(), rounds=20_000, competing_bids=Uniform())
+    assert market.run().spend[0] > 0.97 * 2000
+
+
+def test_the_knapsack_spends_where_all_prices_are_alike():
+    market = Market([Knapsack(300)], SecondPrice(0.5), Constant(1.0), rounds=7200)
+    assert market.run().spend[0] > 0.97 * 300
