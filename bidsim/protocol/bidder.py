@@ -185,6 +185,8 @@ class Bidder(Plugin):
             raise InputError("give roi_target or cpa_target, not both")
         if type(self).bid is Bidder.bid:
             raise InputError("define bid(self, auction)")
+        if self.objective not in ("value", "utility"):
+            raise InputError(f'objective must be "value" or "utility", not {self.objective!r}')
 
     def plan_followed(self) -> Plan:
         """Her `plan`, unless her rule calls for another."""

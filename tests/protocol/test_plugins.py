@@ -198,6 +198,14 @@ def test_a_bidder_who_needs_more_feedback_is_refused():
         Market([CompetitiveLearner(1)], SecondPrice(), [[1]], feedback="win_loss")
 
 
+def test_a_misspelt_objective_is_refused():
+    class Misspelt(Truthful):
+        kind, objective = "", "Value"
+
+    with pytest.raises(bidsim.InputError, match=r"objective must be .*, not 'Value'"):
+        Misspelt()
+
+
 class Unseeded(Bidder):
     compiled = False
 
