@@ -79,8 +79,16 @@ def read_files(table: Table, cache: DataCache) -> dict[str, Any]:
             files[key] = cache.read(reader, *((origin, hours) if key == "campaigns" else ()))
             if key == "values":  # which come first, so that dates can count from their first day
                 origin, times = files[key].origin, files[key].values.times
-                hours = math.inf if times is None else 24 * (float(times[-1]) // 24 + 1)
+                if times is not None:
+                    hours = 24 * (float(times[_rounds_replayed(table, files[key]) - 1]) // 24 + 1)
     return files
+
+
+def _rounds_replayed(table: Table, data: Dataset) -> int:
+    """How many of the data's rounds a run spans. `Market` refuses a wrong `rounds` later."""
+    rounds, whole = table.get("rounds"), data.values.values.shape[0]
+    is_cut = isinstance(rounds, int | float) and 1 <= rounds < whole and not data.values.resample
+    return int(table["rounds"] if is_cut else whole)
 
 
 def _values_and_bidders(

@@ -39,7 +39,8 @@ _HEADERS = {
     "budget": "daily budget, budget amount, campaign budget, campaign budget amount, average daily "
     "budget, ad set budget, lifetime budget, total budget",
     "budget_type": "ad set budget type, budget period",
-    "roi_target": "target roas, roas target, troas, target roi, roas goal",
+    "total_budget": "campaign lifetime budget, campaign total budget",
+    "roi_target": "target roas, roas target, troas, target roi, roas goal, target acos",
     "cpa_target": "target cpa, tcpa, cost per result goal",
     "max_bid": "maximum bid, max cpc bid, default max. cpc, bid cap, default bid, bid",
     "quality": "quality factor",
@@ -48,6 +49,8 @@ _HEADERS = {
     "status": "ad set delivery, delivery",
     "strategy": "campaign bid strategy type, campaign bidding strategy",
 }
+_AMOUNTS = ("value", "paid", "budget", "total_budget", "budget_per_round", "max_bid", "cpa_target")
+_SCALES = ("micros?", "cents|pence", "cpm", "000s?|thousands")  # how headers name other units
 _UNIX_UNITS = {10: "seconds", 13: "milliseconds", 16: "microseconds"}  # by their number of digits
 
 
@@ -74,6 +77,7 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
     if campaigns:
         report = _recognised(CampaignFile(path=str(campaigns), **keys["campaigns"]))
     _settle(bids, report, keys["values"])
+    _check_scales(bids, report)
 
     data = _read(bids, keys["values"])
     lines = [*_market(bids, report, _billing(data)), "", "[values]", 'kind = "log"']
@@ -108,10 +112,22 @@ def _recognised(reader: MappedFile) -> _File:
 
 
 def _without_unit(header: str) -> str:
-    """Both "Cost (USD)" and "cost_usd" name the cost."""
+    """All of "Cost (USD)", "cost_usd" and "cost_micros" name the cost."""
     name = fold_header(re.sub(r" *[(\[].*", "", header))
     start, _, last = name.rpartition(" ")
-    return start if start and last.upper() in CODES else name
+    return start if start and (last.upper() in CODES or _scale(last)) else name
+
+
+def _scale(header: str) -> str | None:
+    return next((x for x in _SCALES if re.search(rf"\b({x})\b", fold_header(header))), None)
+
+
+def _check_scales(*files: _File | None) -> None:
+    headers = (name for x in files if x for role, name in x.columns.items() if role in _AMOUNTS)
+    by_scale = {_scale(header): header for header in headers}
+    if len(by_scale) > 1:
+        one, other, *_ = by_scale.values()
+        raise InputError(f"{one!r} and {other!r} are in different units; convert one of them")
 
 
 def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:

@@ -21,14 +21,21 @@ from bidsim.scenarios.data.numbering import check_distinct
 from bidsim.scenarios.data.source import LIFETIME
 from bidsim.scenarios.data.table import FileTable, opened
 
+_LIFETIME_BUDGET = rf"({LIFETIME}) ?budget"
 # A header that is not mapped is taken for the first of these that it is `like`.
 _PARAMETERS = (
     Column("budget_type", "text", aliases=("campaign budget type",), like="budget (type|period)"),
     Column("budget_per_round", like=r"budget.*(round|auction)"),
-    Column("budget", like=r"budget|(daily|spend) (cap|limit)"),
-    Column("roi_target", is_ratio=True, like=r"(\b|target|\bt)(roi|roas|ros)(\b|target)"),
+    Column("budget_name", "text", aliases=("shared budget",)),
+    Column("budget", like=rf"^(?!.*{_LIFETIME_BUDGET}).*budget|(daily|spend) (cap|limit)"),
+    Column("total_budget", aliases=("lifetime budget",), like=_LIFETIME_BUDGET),
+    Column(
+        "roi_target",
+        is_ratio=True,
+        like=r"(\b|target|\bt)(roi|roas|ros)(\b|target)|target ?acos|acos ?target",
+    ),
     Column("cpa_target", like=r"(\b|target|\bt)cpa(\b|target)"),
-    Column("max_bid", "positive", aliases=("max cpc", "max. cpc"), like=r"max.* (bid|cpc)|bid cap"),
+    Column("max_bid", aliases=("max cpc", "max. cpc"), like=r"max.* (bid|cpc)|bid cap"),
     Column("quality", "positive", is_ratio=True, like="quality"),
     Column("flight_start", "text", like=r"^(?!report).*(start|\bbegin|\bfrom$)"),
     Column(
@@ -53,14 +60,18 @@ _DURATION = r"(?!20\d{6}$)\d[\d_]*([.,]\d*)?(e[-+]?\d+)? *[a-z]*"
 _AUTOMATIC = (
     "target|maximi[sz]e|enhanced|dynamic|highest|lowest|cost (per|cap)|bid cap|roas|tcpa|troas"
 )
+_ENDED = "(campaign |recently )?(ended|completed)"
 _OPEN_ENDED = ("no end date", "ongoing", "none", "never")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
+_LIKELY_PERCENTAGE = 50  # an ROI target this high may have lost its % sign
+
+Campaigns = Mapping[str, dict[str, Any]]  # parameters by name
 
 # What the platforms write, as patterns for the start of a cell.
 WORDS = {
     "status": {
-        "paused": "(campaign )?(paus|en pausa|in pausa|removed|archived|deleted|ended|completed)"
-        "|recently completed|inactiv|inaktiv|disabled|stopped|off$|not (eligible|delivering)"
+        "paused": f"{_ENDED}|(campaign )?(paus|en pausa|in pausa|removed|archived|deleted)"
+        "|inactiv|inaktiv|disabled|stopped|off$|not (eligible|delivering)"
         "|draft|rejected|detenid|eliminad|quitad|entfernt|mise en veille|supprim",
         "enabled": "(campaign )?(enabled|activ|out of budget)|eligible|delivering|running|serving"
         "|live$|on$|learning|limited|scheduled|pending|aktiv|actif|attiv|ativ|habilitad",
@@ -83,12 +94,12 @@ class CampaignTable(NamedTuple):
 class CampaignFile(MappedFile):
     """A table with a row for each bidder, or several that agree, as in a report by day.
 
-    `columns` maps `bidder`, and any of `budget`, `budget_per_round`, `budget_type`, `roi_target`,
-    `cpa_target`, `max_bid`, `quality`, `flight_start`, `flight_end`, `status` and `strategy`; a
-    column with one of these names needs no mapping. An empty cell leaves the parameter alone. A
-    flight's ends are numbers in the market's unit of time, text such as "3 days", or dates. A
-    `flight_end` without a time of day includes that day. A total budget whose dated flight is
-    longer than the log is cut to the share of the flight that the log's days cover.
+    `columns` maps `bidder`, and any of `budget`, `budget_per_round`, `budget_type`, `total_budget`,
+    `budget_name`, `roi_target`, `cpa_target`, `max_bid`, `quality`, `flight_start`, `flight_end`,
+    `status` and `strategy`; a column with one of these names needs no mapping. An empty cell leaves
+    the parameter alone. A flight's ends are numbers in the market's unit of time, text such as
+    "3 days", or dates. A `flight_end` without a time of day includes that day. A total budget whose
+    dated flight is longer than the log is cut to the share of the flight that the log's days cover.
 
     `strategies` maps the words of the `strategy` column to kinds of bidder. `statuses` maps words
     of the `status` column that bidsim does not know to "enabled" or "paused".
@@ -119,6 +130,7 @@ class CampaignFile(MappedFile):
                 choices = ", ".join(list(self.roles)[1:])
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
             rows = _filled_cells(table)
+            _settle_targets(table, rows)
             days = self._dates(table, rows)
             self._name_kinds(table, rows)
             campaigns: dict[str, dict[str, Any]] = {}
@@ -139,6 +151,8 @@ class CampaignFile(MappedFile):
                         )
                         raise table.error(place, role, problem)
             check_distinct(table, "bidder", list(campaigns))
+            _choose_budgets(table, campaigns)
+            _check_unshared(table, campaigns, first)
             dated = {
                 name
                 for (name, role), place in first.items()
@@ -146,6 +160,12 @@ class CampaignFile(MappedFile):
             }
             _fit_to_log(table, campaigns, dated, hours)
         return CampaignTable(campaigns, table.header_of("budget"), tuple(table.currencies))
+
+    def _wanted(self) -> dict[str, Column]:
+        wanted = super()._wanted()
+        if "budget" not in wanted and "total_budget" not in self.columns:
+            del wanted["total_budget"]  # `budget = false` leaves out budgets of either type
+        return wanted
 
     def _dates(self, table: FileTable, rows: Mapping[int, Any]) -> dict[str, datetime]:
         """The dates among the flights' ends, by their text."""
@@ -208,15 +228,58 @@ class CampaignFile(MappedFile):
             )
 
 
-def _fit_to_log(
-    table: FileTable, campaigns: Mapping[str, dict[str, Any]], dated: set[str], hours: float
+def _settle_targets(table: FileTable, rows: Mapping[int, dict[str, Any]]) -> None:
+    """Make each `roi_target` a ratio of value to spend."""
+    targets = {place: row["roi_target"] for place, row in rows.items() if "roi_target" in row}
+    if "acos" in fold(table.header_of("roi_target")):  # advertising cost of sales: spend / value
+        for place, target in targets.items():
+            rows[place]["roi_target"] = 1 / target
+    if max(targets.values(), default=0) >= _LIKELY_PERCENTAGE:
+        places = sorted(targets, key=targets.__getitem__)
+        low, high = (table.row(places[k]).cells[table.positions["roi_target"]] for k in (0, -1))
+        if "%" in low and "%" not in high:
+            problem = f"{high!r} stands beside percentages such as {low!r}; write it as one too"
+            raise table.error(places[-1], "roi_target", problem)
+
+
+def _choose_budgets(table: FileTable, campaigns: Campaigns) -> None:
+    """Give each campaign one budget, where daily and total ones have a column each."""
+    both = 0
+    for campaign in campaigns.values():
+        total = campaign.pop("total_budget", None)
+        if total and (not campaign.get("budget") or campaign.get("budget_type") == "total"):
+            campaign |= {"budget": total, "budget_type": "total"}
+        elif total:
+            both += 1
+    if both:
+        kept, other = table.header_of("budget"), table.header_of("total_budget")
+        table.note(f"a campaign has one budget, so {both:,} with a {kept!r} go without {other!r}")
+
+
+def _check_unshared(
+    table: FileTable, campaigns: Campaigns, places: Mapping[tuple[str, str], int]
 ) -> None:
+    """Refuse a budget that several campaigns draw on, since each would get the whole of it."""
+    owners: dict[tuple[str, float], str] = {}
+    for name, campaign in campaigns.items():
+        label = campaign.pop("budget_name", None)
+        if label and campaign.get("budget") and campaign.get("status") != "paused":
+            owner = owners.setdefault((label, campaign["budget"]), name)
+            if owner != name:
+                problem = (
+                    f"{owner!r} and {name!r} share the budget {label!r}, but each bidder has her "
+                    "own; write each one's part of it, and set budget_name = false in `columns`"
+                )
+                raise table.error(places[name, "budget_name"], "budget_name", problem)
+
+
+def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: float) -> None:
     """Start no flight before the log. Of a total budget, keep the share that is for the log's days.
 
     Otherwise a budget for ten weeks would all be spent in a log of one. `dated` names the campaigns
     whose flight ends on a date.
     """
-    is_lifetime = re.search(rf"({LIFETIME}) ?budget", fold_header(table.header_of("budget")))
+    is_lifetime = re.search(_LIFETIME_BUDGET, fold_header(table.header_of("budget")))
     cut = 0
     for name, campaign in campaigns.items():
         start, end = campaign.get("flight_start", 0.0), campaign.get("flight_end", 0.0)
@@ -239,11 +302,13 @@ def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:
     found = table.rows(f"SELECT place, {', '.join(roles)} FROM data")
     for place, *cells in found:
         row = {r: cell for r, cell in zip(roles, cells, strict=True) if cell not in (None, *NONE)}
-        for role in ("roi_target", "cpa_target"):  # reports write 0 for no target
+        for role in ("roi_target", "cpa_target", "max_bid", "total_budget"):  # 0 stands for none
             if row.get(role) == 0:
                 del row[role]
         if fold(row.get("flight_end", "")) in _OPEN_ENDED:
             del row["flight_end"]
+        if "flight_end" in row and re.match(_ENDED, fold_header(row.get("status", ""))):
+            del row["status"]  # she ran until then, which may be within the log
         if "bidder" in row:
             rows[place] = row
         elif any(isinstance(cell, float) and cell for cell in row.values()):

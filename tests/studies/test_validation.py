@@ -127,6 +127,18 @@ def test_a_draft_bids_past_a_target_only_if_the_log_does(bid, multiplier, kind, 
     assert bidsim.load(tmp_path / "s.toml").market().bidders[0].kind == kind
 
 
+@pytest.mark.parametrize("budget", ["budget_amount_micros", "Budget", "Budget (cents)"])
+def test_a_draft_takes_amounts_only_in_one_unit(budget, tmp_path):
+    log, report, file = (tmp_path / name for name in ("log.csv", "report.csv", "draft.toml"))
+    log.write_text("id,campaign,bid_micros\n1,a,500000")
+    report.write_text(f"campaign,{budget}\na,2000000")
+    result = CliRunner().invoke(app, ["new", "--from", str(log), str(report), str(file)])
+    if "micros" in budget:
+        assert bidsim.load(file).run().budgets.tolist() == [2_000_000]
+    else:
+        assert f"'bid_micros' and {budget!r} are in different units" in result.output
+
+
 def test_a_worked_example(worked, tmp_path):
     halved = ["--set", 'bidders=[{kind="fixed_multiplier", multiplier=0.5, budget=50}]']
     found = json.loads(command("validate", worked, *halved, "--json").stdout)

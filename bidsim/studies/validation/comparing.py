@@ -142,12 +142,11 @@ def _unmatched_campaigns(scenario: Scenario, data: Dataset) -> tuple[list[str], 
     """Those of the table that are not paused but have no bids, and those that are but do."""
     bidding = set(compress(data.names or (), data.values.values.sum(axis=0) > 0))
     by_name = scenario.table.get("by_name", {})
-    paused = {
-        name: (row | by_name.get(name, {})).get("status") == "paused"
-        for name, row in scenario.campaigns().items()
-    }
+    rows = {name: row | by_name.get(name, {}) for name, row in scenario.campaigns().items()}
+    paused = {name: row.get("status") == "paused" for name, row in rows.items()}
+    over = {name for name, row in rows.items() if row.get("flight_end") == 0}
     return (
-        [name for name in paused if not paused[name] and name not in bidding],
+        [name for name in paused if not (paused[name] or name in bidding or name in over)],
         [name for name in paused if paused[name] and name in bidding],
     )
 

@@ -148,6 +148,64 @@ def test_amounts_that_read_two_ways_and_percentages_by_header(save):
     assert source.read().parameters == {"a": {"roi_target": 4}, "b": {"roi_target": 2.5}}
 
 
+@pytest.mark.parametrize("none", ["", "0", "--"])
+def test_daily_and_lifetime_budgets_in_a_column_each(save, none):
+    path = save("bidder,Daily budget,Lifetime budget", f"a,{none},300", f"b,100,{none}")
+    campaigns = CampaignFile(path, columns={"budget": "Daily budget"}).read().parameters
+    assert campaigns == {"a": {"budget": 300, "budget_type": "total"}, "b": {"budget": 100}}
+
+
+def test_a_campaign_with_both_budgets_keeps_one(save, caplog):
+    path = save("bidder,budget,total_budget,budget_type", "a,10,300,daily", "b,10,300,total")
+    assert [row["budget"] for row in CampaignFile(path).read().parameters.values()] == [10, 300]
+    assert "1 with a 'budget' go without 'total_budget'" in caplog.text
+    assert "budget" not in CampaignFile(path, columns={"budget": False}).read().parameters["b"]
+
+
+def test_a_lifetime_budget_under_another_header_is_not_passed_over(save):
+    with pytest.raises(InputError, match='total_budget = "Ad set lifetime budget"'):
+        CampaignFile(save("bidder,budget,Ad set lifetime budget", "a,,300")).read()
+
+
+def test_a_shared_budget_is_not_given_to_each_campaign(save):
+    head = "bidder,budget,Budget name,status"
+    path = save(head, "a,100,Pool,on", "b,100,--,on", "c,100,Pool,paused")
+    assert CampaignFile(path).read().parameters["a"] == {"budget": 100, "status": "enabled"}
+    with pytest.raises(InputError, match="'a' and 'c' share the budget 'Pool'"):
+        CampaignFile(save(head, "a,100,Pool,on", "b,100,--,on", "c,100,Pool,on")).read()
+
+
+def test_targets_and_caps_as_platforms_write_them(save):
+    path = save("bidder,Target ACOS,Max CPC", "a,25%,0.00", "b,0%,1.5")
+    campaigns = CampaignFile(path, columns={"roi_target": "Target ACOS"}).read().parameters
+    assert campaigns == {"a": {"roi_target": 4}, "b": {"max_bid": 1.5}}
+    with pytest.raises(InputError, match="'Target ACOS' would be ignored"):
+        CampaignFile(path).read()
+    with pytest.raises(InputError, match="'400' stands beside percentages such as '250%'"):
+        CampaignFile(save("bidder,roi_target", "a,400", "b,250%")).read()
+
+
+@pytest.fixture
+def four_days(tmp_path):
+    """A lone bidder with one auction a day, and a reserve of 1."""
+    rows = (f"{day},a,5,2024-03-0{day} 12:00" for day in (1, 2, 3, 4))
+    (tmp_path / "log.csv").write_text("\n".join(["auction,bidder,value,time", *rows]))
+    table = {"values": {"kind": "log", "path": "log.csv"}, "campaigns": {"path": "table.csv"}}
+    table |= {"mechanism": {"kind": "gsp", "reserve": 1}, "bidders": [{"kind": "truthful"}]}
+    return bidsim.Scenario(table, tmp_path)
+
+
+def test_a_campaign_that_has_ended_ran_until_then(save, four_days):
+    save("bidder,status,flight_end", "a,Ended,2024-03-02")
+    assert four_days.run().revenue == 2
+
+
+def test_a_shortened_log_gets_its_share_of_a_total_budget(save, four_days):
+    save("bidder,total_budget,flight_start,flight_end", "a,80,2024-03-01,2024-03-08")
+    assert four_days.run().budgets.tolist() == [40]
+    assert four_days.with_changes({"rounds": 1}).run().budgets.tolist() == [10]
+
+
 def test_totals_in_a_log_are_skipped_but_a_bidder_called_total_is_not(save):
     lines = ["Total,1,5", "b,1,2", "Total,--,7", "Total,2,3", "Grand total,,10"]
     data = Log(save("bidder,auction,value", *lines)).read()
