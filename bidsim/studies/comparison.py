@@ -13,9 +13,17 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
+from bidsim.studies.data_limits import reserve_under_data, unpaced_replay
 from bidsim.studies.formatting import amount, counted, heading, percentage, shortened
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, in_reading_order, metric_names
-from bidsim.studies.notes import BOOTSTRAPPED, RECORDED, RESAMPLED, shading_notes, warmup_notes
+from bidsim.studies.notes import (
+    BOOTSTRAPPED,
+    RECORDED,
+    RESAMPLED,
+    event_notes,
+    shading_notes,
+    warmup_notes,
+)
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study
@@ -172,14 +180,22 @@ class Comparison:
 
     @property
     def finding(self) -> str:
-        """The result in a sentence."""
+        """The result in a sentence, and then any `limits`."""
         revenue, welfare, liquid = map(self.effect_on, ("revenue", "welfare", "liquid_welfare"))
         winners, losers = len(self.gainers), len(self.losers)
-        return (
+        result = (
             f"{revenue.capitalize()}, {welfare} and {liquid}, with "
             f"{counted(winners, 'clear winner')} and {counted(losers, 'clear loser')} "
             f"among {counted(len(self.bidders), 'bidder')}."
         )
+        return " ".join([result, *self.limits])
+
+    @functools.cached_property
+    def limits(self) -> list[str]:
+        """What recorded data cannot show of this change."""
+        base = self.sweep.bidders[self.sweep.bidders["side"] == SIDES[0]]
+        found = unpaced_replay(self.markets[0], base), reserve_under_data(*self.markets)
+        return list(filter(None, found))
 
     @property
     def best_responses(self) -> "pd.DataFrame | None":
@@ -215,7 +231,7 @@ class Comparison:
             notes.append("A difference that is the same in every run has no interval or verdict.")
         if set(self.sweep.record["traffic"]) - {"drawn"}:
             notes.append(RECORDED)
-        notes += warmup_notes(self.sweep.record)
+        notes += warmup_notes(self.sweep.record) + event_notes(*self.markets)
         return [*notes, self._audit[1], *shading_notes(*self.markets)]
 
     def _metrics(self) -> "pd.DataFrame":
@@ -266,11 +282,13 @@ class Comparison:
         return f"{self.title}, {len(self.seeds):,} seeds: {verdicts}, {len(self.losers):,} lose"
 
     def __repr__(self) -> str:
-        return "\n".join([self._headline(), self.metrics_in_order.to_string(), *self.notes])
+        return "\n".join(
+            [self._headline(), self.metrics_in_order.to_string(), *self.limits, *self.notes]
+        )
 
     def _repr_html_(self) -> str:
         tables = [self.metrics_in_order.reset_index(), self.changed]
-        return notebook_html(self._headline(), tables, self.notes)
+        return notebook_html(self._headline(), tables, self.limits + self.notes)
 
 
 def _denoised(difference: Floats, size: Floats | float) -> Floats:

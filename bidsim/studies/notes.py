@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bidsim import agents
 from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
+from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.mechanisms import GSP
 from bidsim.protocol.mechanism import Mechanism
@@ -86,6 +87,18 @@ def warmup_notes(record: Mapping[str, Any]) -> list[str]:
     if not record["warmup"]:
         return []
     return [f"A warmup of {record['warmup']} is left out. So is the PoA, which is of a whole run."]
+
+
+def event_notes(base: Market, other: Market) -> list[str]:
+    """A warning, if a scheduled change undoes the difference between the two auctions."""
+    old, new = base.mechanism, other.mechanism
+    for event in other.events:
+        if isinstance(event, Change) and repr(event) in map(repr, base.events):
+            undoes_reserve = event.reserve is not None and repr(old.reserve) != repr(new.reserve)
+            if undoes_reserve or (event.mechanism and repr(old) != repr(new)):
+                what = "mechanism" if event.mechanism else "reserve"
+                return [f"From {event.at} on, a scheduled change gives both sides the same {what}."]
+    return []
 
 
 def shading_notes(base: Market, other: Market) -> list[str]:

@@ -164,7 +164,7 @@ class Engine:
 
     def set_mechanism(self, mechanism: Mechanism, levers_only: bool = False) -> None:
         """With `levers_only`, the mechanism in force keeps its state."""
-        if self._split:
+        if len(self.auctioneer.arms) > 1:
             raise InputError("the mechanism cannot change while auctions are split between arms")
         if levers_only:
             self.auctioneer.arms[0].set_levers(mechanism)

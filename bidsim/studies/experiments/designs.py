@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from bidsim.compiler.digest import fingerprint
+from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.market.rates import RATES
 from bidsim.market.split import NOT_HELD, Split
@@ -45,9 +46,13 @@ class Design:
     def refusal(self, control: Market, treatment: Market) -> str:
         """Why it cannot set the two side by side, if it cannot."""
         beyond = ", ".join(sorted(_differing(control, treatment) - self.changeable))
-        if not beyond:
-            return ""
-        return f"a {self.name} cannot express a change of {beyond}: {self.reason}"
+        if beyond:
+            return f"a {self.name} cannot express a change of {beyond}: {self.reason}"
+        changes = (each for each in control.events if isinstance(each, Change))
+        at = next((x.at for x in changes if x.mechanism or x.reserve is not None), None)
+        if at is not None and self.changeable == _OF_AN_AUCTION:
+            return f"a {self.name} holds two auctions side by side, so cannot change one at {at!r}"
+        return ""
 
     def check(self, timeline: Timeline) -> None:
         """Raise `InputError` if its settings do not fit the run."""

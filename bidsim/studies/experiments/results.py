@@ -13,6 +13,7 @@ from bidsim.market.tables import notebook_html
 from bidsim.protocol.errors import InputError
 from bidsim.studies import bootstrap
 from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
+from bidsim.studies.data_limits import reserve_under_data, unpaced_replay
 from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
@@ -61,8 +62,16 @@ class Experiment:
     """
 
     def __init__(
-        self, sweep: Sweep, title: str, designs: Sequence[Design], detect: float, market: Market
+        self,
+        sweep: Sweep,
+        title: str,
+        designs: Sequence[Design],
+        detect: float,
+        markets: Sequence[Market],
+        added_draws: bool,
     ) -> None:
+        """`added_draws` says that the `markets` draw clicks which the user's own do not."""
+        market, self._added_draws = markets[0], added_draws
         self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
         self._designs, self.seeds = designs, sweep.complete_seeds
         if len(self.seeds) < 2:
@@ -82,6 +91,8 @@ class Experiment:
         if not self.metrics:
             raise InputError("nothing is sold without the change, so no effect is relative to it")
         self.bidders = _launch_by_bidder(launch, len(self.seeds))
+        self._unpaced = unpaced_replay(market, launch[launch["side"] == SIDES[0]])
+        self._under_data = reserve_under_data(*markets)
         parts = [self._readings(design.name, x) for design in designs for x in self.metrics]
         self.readings = pd.concat(parts, ignore_index=True).drop(columns="lasting")
         self.designs = pd.DataFrame(map(self._row, parts))
@@ -143,14 +154,15 @@ class Experiment:
             for row in rows
         ]
         truth = percentage(rows[0]["truth"], rows[0]["truth_margin"], "+")
-        launch = f"Launched for everyone, the change moves {self.metrics[0]} by {truth}"
+        drawn = " with clicks drawn" if self._added_draws else ""
+        launch = f"Launched for everyone{drawn}, the change moves {self.metrics[0]} by {truth}"
         # Too wide an interval misleads nobody, while noise can hide a design's bias.
         safe = [row for row in rows if row["verdict"] in (SOUND, "too wide")]
-        advice = ""
-        if len(rows) > 1 and safe:
+        advice = self._unpaced  # without pacing, the designs' usual faults would not show
+        if len(rows) > 1 and safe and not advice:
             best = min(safe, key=lambda row: math.hypot(row["bias"], row["standard_error"]))
-            advice = f" Of those not seen to mislead, the {heading(best['design'])} errs least."
-        return f"{launch}; {', '.join(reads)}.{advice}"
+            advice = f"Of those not seen to mislead, the {heading(best['design'])} errs least."
+        return " ".join(filter(None, [f"{launch}; {', '.join(reads)}.", advice, self._under_data]))
 
     @property
     def notes(self) -> list[str]:
@@ -169,9 +181,12 @@ class Experiment:
             if isinstance(design, Switchback):
                 block = design.block_for(self._timeline)
                 notes.append(f"Switchback: blocks of {block}, washout {design.washout}.")
-        if self.market.clicks == "drawn":
-            notes.append("Clicks are drawn, since their luck is most of a real experiment's noise.")
-        else:
+        if self._added_draws:
+            notes.append(
+                "Clicks are drawn, since their luck is most of a real experiment's noise. Where a "
+                "budget buys few, that also moves the true effect; compare with clicks=drawn too."
+            )
+        elif self.market.clicks != "drawn":
             notes.append("Clicks are not drawn. Where they are rare, real experiments take longer.")
         if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
             notes.append(f"Seeds left out because a run failed: {dropped:,}.")

@@ -8,6 +8,7 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.comparison import resampled_sides, two_sides
 from bidsim.studies.experiments.designs import DESIGNS, Design
 from bidsim.studies.experiments.results import Experiment
@@ -64,14 +65,16 @@ def experiment(
     wanted = [DESIGNS[name](share, warmup, block, washout) for name in names]
     fitting = _fitting(wanted, control, treatment, chosen[0], strict=designs is not None)
 
-    if _should_draw_clicks(control, treatment):
+    is_set = isinstance(base.source, Scenario) and "clicks" in base.source.table
+    if adds_draws := not is_set and _should_draw_clicks(control, treatment):
         base, other = (cell._replace(prepare=_with_drawn_clicks) for cell in (base, other))
     cells = [base._replace(labels=(x.name,), simulate=_Trial(x, other)) for x in fitting]
     cells += resampled_sides([base, other], [control, treatment])
     settings = asdict(fitting[0])
     study = Study(["side"], [base, other, *cells], chosen, False, None, warmup, settings)
     sweep = run_study(study, jobs, scheduler, out, progress)
-    return Experiment(sweep, title, fitting, detect, base.maker()(chosen[0]))
+    markets = [cell.maker()(chosen[0]) for cell in (base, other)]
+    return Experiment(sweep, title, fitting, detect, markets, adds_draws)
 
 
 def _fitting(

@@ -40,10 +40,11 @@ class Search:
     def finding(self) -> str:
         settings = self.space.columns(self.changes)
         named = ", ".join(f"{key} = {value}" for key, value in settings.items())
-        what = named if len(settings) <= 3 else f"the best of these {len(settings):,} settings"
+        what = named if len(settings) <= 3 else f"the best found for {len(settings):,} keys"
         text = f"With {what}, {self.comparison.effect_on(self.goal.metric)}"
         other = next((x for x in [*self.goal.metrics, "welfare"] if x != self.goal.metric), None)
         text += f" and {self.comparison.effect_on(other)}." if other else "."
+        text = " ".join([text, *self.comparison.limits])
         found = self.comparison.metrics.loc[self.goal.metric]
         if self.goal.sign * found["difference"] <= 0:
             return f"Nothing that was tried beats the scenario as it stands. {text}"

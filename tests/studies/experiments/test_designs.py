@@ -154,3 +154,23 @@ def test_the_advice_is_not_for_a_design_whose_noise_hides_its_bias():
         verdict=["too narrow", "too wide", "no fault seen"],
     )
     assert test.finding.endswith("the budget split errs least.")
+
+
+def test_a_scheduled_reserve_leaves_the_designs_that_can_follow_it():
+    """From half-way both sides have the reserve 1/2, which takes revenue from 1/3 to 5/12."""
+    market = TRUTHFUL.replace(rounds=40_000, events=[bidsim.Change(20_000, reserve=0.5)])
+    rows = table(market, RESERVE, 10)
+    assert rows.index.tolist() == ["budget_split"]
+    assert rows["estimate"].item() == pytest.approx((5 / 6) / (1 / 3 + 5 / 12) - 1, abs=0.01)
+    with pytest.raises(bidsim.InputError, match=r"cannot change one at 20000.*Use budget_split"):
+        table(market, RESERVE, 10, designs="switchback")
+    notes = bidsim.compare(market, RESERVE, 2, jobs=1, poa=False, audit=False).notes
+    assert any("gives both sides the same reserve" in note for note in notes)
+
+
+@pytest.mark.parametrize(("given", "used"), [({}, "drawn"), ({"clicks": "expected"}, "expected")])
+def test_clicks_are_drawn_unless_the_scenario_says(given, used):
+    scenario = bidsim.load("first_market").with_changes({"rounds": 500, "ctr": 0.5} | given)
+    test = bidsim.experiment(scenario, RESERVE, 2, designs="traffic_split", jobs=1)
+    assert test.market.clicks == used
+    assert ("with clicks drawn" in test.finding) == (used == "drawn")

@@ -1,0 +1,51 @@
+"""A finding says what recorded data cannot show."""
+
+import numpy as np
+import pytest
+
+import bidsim
+from bidsim.agents import BGPacing, Truthful
+from bidsim.market.values import Recorded
+from bidsim.mechanisms import SecondPrice
+
+VALUES = np.random.default_rng(0).random((2000, 3))
+SEGMENTS = np.arange(2000) % 2
+
+
+def finding(market, reserve, study=bidsim.compare):
+    return study(market, {"mechanism.reserve": reserve}, seeds=3, jobs=1).finding
+
+
+@pytest.mark.parametrize("study", [bidsim.compare, bidsim.experiment])
+@pytest.mark.parametrize(
+    ("bidder", "is_limited"), [(Truthful(100), True), (Truthful(), False), (BGPacing(100), False)]
+)
+def test_replayed_bids_do_not_pace_again(bidder, is_limited, study):
+    market = bidsim.Market([bidder, bidder, Truthful()], SecondPrice(), VALUES)
+    said = finding(market, 0.3, study)
+    assert ("Budgets hold back 2 bidders" in said) == is_limited
+    assert not (is_limited and "errs least" in said)
+
+
+def test_a_search_repeats_the_limit():
+    market = bidsim.Market([Truthful(100)] * 3, SecondPrice(), VALUES)
+    search = bidsim.optimise(market, {"mechanism.reserve": [0.2]}, seeds=2, jobs=1)
+    assert "Budgets hold back 3 bidders" in search.finding
+
+
+@pytest.mark.parametrize(
+    ("cuts", "old", "new", "is_limited"),
+    [
+        ((0.4, 0.4), 0.4, 0.2, True),
+        ((0.4, 0.4), 0.4, 0.6, False),
+        ((0, 0), 0.4, 0.2, False),
+        ((0.8, 0.8), 0.4, 0.2, False),  # the reserve is not what keeps low bids out
+        ((0.2, 0.6), {"a": 0.2, "b": 0.6}, 0.4, True),
+        ((0.2, 0), {"a": 0.2, "b": 0.6}, 0.4, False),
+    ],
+)
+def test_a_log_of_eligible_bids_lacks_what_a_lower_reserve_sells(cuts, old, new, is_limited):
+    kept = VALUES * (np.array(cuts)[SEGMENTS, None] <= VALUES)
+    data = Recorded(values=kept, segments=SEGMENTS, segment_names=("a", "b"))
+    market = bidsim.Market([Truthful()] * 3, SecondPrice(old), data)
+    assert ("no bids under the old reserve" in finding(market, new)) == is_limited
