@@ -71,9 +71,8 @@ class AuctionStream:
             if len(self._held) > 1 and self.size[1] > held_values(block.bidder_count):
                 # Reading may be slow, so the rest of this reading makes the sample.
                 begun, self._held, self.is_held = self._held, [], False
-                self.sample = AuctionStream(
-                    lambda: self._thin(self), self._thin(chain(begun, blocks))
-                )
+                rest = _thinned(chain(begun, blocks), pack=True)
+                self.sample = AuctionStream(lambda: _thinned(replay(), pack=True), rest)
 
     @classmethod
     def of(cls, blocks: Blocks) -> "AuctionStream":
@@ -85,21 +84,13 @@ class AuctionStream:
     @functools.cached_property
     def sample(self) -> "AuctionStream":
         """One auction from each run of `THINNING`."""
-        return AuctionStream(lambda: self._thin(self))
+        held = self._held  # a cycle through `self` would keep the values long after their use
+        return AuctionStream(lambda: _thinned(held, pack=False))
 
     def _count(self, block: FlatBlock) -> FlatBlock:
         self.size = (self.size[0] + len(block.starts), self.size[1] + block.size)
         self.slots = max(self.slots, len(block.drops))
         return block
-
-    def _thin(self, blocks: Iterable[FlatBlock]) -> Iterator[FlatBlock]:
-        first = 0
-        for block in blocks:
-            last = first + len(block.starts)
-            picks = one_of_each(np.arange(first // THINNING, last // THINNING + 1))
-            picked = block.take(picks[(first <= picks) & (picks < last)] - first)
-            yield picked if self.is_held else picked.packed()
-            first = last
 
 
 class LongStream(AuctionStream):
@@ -109,6 +100,16 @@ class LongStream(AuctionStream):
         self._replay, self.is_held = functools.partial(flattened, blocks), False
         self.sample = AuctionStream.of(sample)
         self.size, self.slots = (rounds, THINNING * self.sample.size[1]), slots
+
+
+def _thinned(blocks: Iterable[FlatBlock], pack: bool) -> Iterator[FlatBlock]:
+    first = 0
+    for block in blocks:
+        last = first + len(block.starts)
+        picks = one_of_each(np.arange(first // THINNING, last // THINNING + 1))
+        picked = block.take(picks[(first <= picks) & (picks < last)] - first)
+        yield picked.packed() if pack else picked
+        first = last
 
 
 def held_values(bidders: int) -> int:
