@@ -75,7 +75,10 @@ def rank(book: Book, random_ties: bool) -> None:
     last = len(ranked) - 1
     outside = np.float64(book.outside_bid).view(np.int64)
     if last == 1 and len(keys) < _FEW:
-        top, entry, second = fold(_top_two, 0, len(keys), (0.0, 0, book.outside_bid), book.scores)
+        pairs, scores = len(keys) >> 1, book.scores
+        unpaired = scores[np.uint64(2 * pairs)] if len(keys) & 1 else 0.0
+        start = unpaired, 2 * pairs, book.outside_bid
+        top, entry, second = fold(_top_two, 0, pairs, start, scores)
         level, below = np.float64(top).view(np.int64), np.float64(second).view(np.int64)
         if below < level - TIE_ULPS:  # a clear winner, which is nearly always
             ranked[0], ranked[1], ranked_keys[0], ranked_keys[1] = entry, NOBODY, level, below
@@ -122,10 +125,21 @@ def _rank_clear_winners(book: Book, outside: np.int64) -> bool:
     return clear
 
 
-def _top_two(k: int, state: tuple[float, int, float], scores: Floats) -> tuple[float, int, float]:
-    (top, entry, second), score = state, scores[np.uint64(k)]
-    higher, lower = choose(score > top, score, top), choose(top < score, top, score)
-    return higher, k if score > top else entry, choose(lower > second, lower, second)
+def _top_two(j: int, state: tuple[float, int, float], scores: Floats) -> tuple[float, int, float]:
+    """Take in the j-th pair of scores. A pair is ordered without waiting for those before it."""
+    top, entry, second = state
+    left, right = scores[np.uint64(2 * j)], scores[np.uint64(2 * j + 1)]
+    better, worse = _higher(left, right), _lower(left, right)
+    entry = 2 * j + (right > left) if better > top else entry
+    return _higher(better, top), entry, _higher(_higher(_lower(top, better), worse), second)
+
+
+def _higher(one: float, other: float) -> float:
+    return choose(one > other, one, other)
+
+
+def _lower(one: float, other: float) -> float:
+    return choose(one < other, one, other)
 
 
 def _highest(k: int, top: int, keys: Ints) -> int:
