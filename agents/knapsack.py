@@ -46,11 +46,11 @@ class Knapsack(TargetPacer):
     at most 1 if she has no target. This is the best baseline of the AuctionNet benchmark, which we
     wrote from its description.
 
-    We depart from it in three ways. Each tick multiplies the weight of earlier auctions by
+    We depart from it in four ways. Each tick multiplies the weight of earlier auctions by
     `memory`, since rivals' bids move. Multipliers are interpolated between steps of 3% or less,
     or rounded up while she underspends. And she never bids more than the self-tuning rule allows,
     which is all that she goes by before her first tick: copies of her who only answered each other
-    would overspend together.
+    would overspend together. Likewise she overbids by no more than the surplus that she has earned.
     """
 
     traits = ("common_name",)
@@ -69,7 +69,8 @@ class Knapsack(TargetPacer):
         self.multiplier, self._max_bid = self.affordable, self.max_bid or np.inf
 
     def bid(self, auction: Auction) -> float:
-        return self.multiplier * self.break_even(auction)
+        break_even = self.break_even(auction)
+        return self.within_surplus(self.multiplier * break_even, break_even)
 
     def learn(self, outcome: Outcome) -> None:
         value = outcome.value * self.multiplier_unit

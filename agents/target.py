@@ -23,13 +23,14 @@ class TargetPacer(SelfTuning):
 
     calibration = 1.0
     _won = _cost = _auctions_seen = _account_auctions = _account_start = 0.0
-    _reported = _predicted = _conversion_value = 0.0
+    _reported = _predicted = _conversion_value = _top_clicks = 0.0
     _has_target = _drawn = False
 
     def start_target(self, setting: Setting) -> None:
         self.multiplier_unit, self._drawn = 1 / setting.roi_target, setting.drawn
         self._has_target = self.roi_target is not None or self.cpa_target is not None
         self._account_auctions = setting.horizon if setting.drawn else setting.auctions
+        self._top_clicks = setting.clicks
 
     def renew_target(self, clock: Clock) -> bool:
         """Returns whether a new account was opened."""
@@ -45,7 +46,13 @@ class TargetPacer(SelfTuning):
             self._conversion_value = auction.value / auction.pcvr
         return auction.value * self.multiplier_unit
 
+    def within_surplus(self, bid: float, break_even: float) -> float:
+        """`bid`, lowered until paying all of it keeps her target, unless clicks are drawn."""
+        safe = self.calibration * break_even + max(self.surplus(), 0.0) / self._top_clicks
+        return bid if self._drawn else min(bid, safe)
+
     def count(self, outcome: Outcome) -> None:
+        self._top_clicks = max(self._top_clicks, outcome.clicks)
         current = outcome.round >= self._account_start  # late feedback can be of an earlier one
         self._won += outcome.value * self.multiplier_unit * outcome.clicks if current else 0.0
         self._cost += outcome.payment if current else 0.0

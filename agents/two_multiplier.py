@@ -43,7 +43,7 @@ class TwoMultiplier(TargetPacer):
         return "rounds" if self.plan == "traffic" and self.theory else self.plan
 
     def start(self, setting: Setting) -> None:
-        target, self._top_clicks = setting.roi_target, setting.clicks
+        target = setting.roi_target
         self.multiplier_unit, self._target = 1 / min(target, 1), max(target, 1)
         top_value = self.max_value or setting.max_value
         self._top_gain = top_value * setting.clicks * self.multiplier_unit
@@ -67,9 +67,7 @@ class TwoMultiplier(TargetPacer):
         if self.theory:
             return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
         break_even = self.break_even(auction)
-        bid = break_even / (1 + self.pacing_multiplier)
-        safe = self.calibration * break_even + max(self.surplus(), 0.0) / self._top_clicks
-        return bid if self._drawn else min(bid, safe)
+        return self.within_surplus(break_even / (1 + self.pacing_multiplier), break_even)
 
     def learn(self, outcome: Outcome) -> None:
         won = outcome.value * self.multiplier_unit * outcome.clicks
@@ -94,7 +92,6 @@ class TwoMultiplier(TargetPacer):
         gain = won - outcome.payment
         self._gain_squares += gain * gain
         self._value_squares += won * won
-        self._top_clicks = max(self._top_clicks, outcome.clicks)
         seen, left = self._auctions_seen + 1, self.auctions_left()
         if self._drawn:
             to_use, least = -self.margin() * won, _LEAST_IF_DRAWN * self.calibration

@@ -1,6 +1,6 @@
 import numpy as np
 
-from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, GridLearner
+from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, GridLearner, lost_tie
 from bidsim.protocol.bidder import Auction, Outcome, Setting, in_slot
 from bidsim.protocol.plugin import NonNegative
 
@@ -42,10 +42,11 @@ class ContextShading(GridLearner):
         clicks, payments = self.clicks[outcome.segment], self.payments[outcome.segment]
         offers, all_clicks, all_payments = self.offers, self.all_clicks, self.all_payments
         self.seen += 1
+        first = self.step_below(lost_tie(outcome)) + 1
         for slot in range(outcome.slots):
             quote = outcome.quotes[slot]
             if quote.threshold <= self.unit:
-                for k in range(len(offers)):
+                for k in range(first, len(offers)):
                     gained, paid = in_slot(quote, offers[k])
                     clicks[k] += gained
                     payments[k] += paid

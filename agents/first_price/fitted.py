@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, BidLearner
+from bidsim.agents.first_price.learner import HAN_ADVERSARIAL, BidLearner, lost_tie
 from bidsim.protocol.bidder import Auction, Outcome, in_slot
 
 
@@ -29,8 +29,10 @@ class FittedShading(BidLearner):
         scores, offers, value = self.scores, self.offers, outcome.value / self.target
         if value < outcome.threshold:
             return
+        beaten = lost_tie(outcome)
         for k in range(len(offers)):
-            offers[k] = self.shaded(k, value)
+            offer = self.shaded(k, value)
+            offers[k] = offer if offer > beaten else 0.0
         for slot in range(outcome.slots):
             quote = outcome.quotes[slot]
             if value >= quote.threshold:

@@ -11,6 +11,7 @@ from bidsim.agents.self_tuning import SelfTuning
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.mechanism import reaches
 from bidsim.protocol.plugin import Floats, Positive
 
 MAX_GRID = 2**16
@@ -113,6 +114,15 @@ class GridLearner(BidLearner):
         """
         beaten = 0 if outcome.won else self.step_below(outcome.bid)
         return max(self.step_above(outcome.price), beaten + 1)
+
+
+def lost_tie(outcome: Outcome) -> float:
+    """Her bid if it lost a tie, and else zero. It needs full feedback.
+
+    A quote counts a tie as won. Copies of her who believed that would never outbid each other.
+    """
+    is_tie = reaches(outcome.bid, outcome.threshold) and outcome.quotes[0].chance == 1
+    return outcome.bid if is_tie and not outcome.won else 0.0
 
 
 def best_step(chances: Floats, value: float) -> int:

@@ -118,3 +118,9 @@ def test_the_knapsack_counts_only_what_her_max_bid_can_win(mechanism):
 def test_the_knapsack_spends_where_all_prices_are_alike():
     market = Market([Knapsack(300)], SecondPrice(0.5), Constant(1.0), rounds=7200)
     assert market.run().spend[0] > 0.97 * 300
+
+
+@pytest.mark.parametrize("cls", [TwoMultiplier, Knapsack])
+def test_copies_who_outbid_each_other_keep_their_targets(cls):
+    run = Market([cls(roi_target=2)] * 4, SecondPrice(), Constant(1.0), rounds=10_000).run()
+    assert run.roi_violation.sum() <= 1e-9 * run.revenue

@@ -10,7 +10,7 @@ from bidsim import Market
 from bidsim.agents import MEOW, SEW, ContextShading, LinearShading, NonlinearShading
 from bidsim.agents.first_price import tree
 from bidsim.market.metrics.bid_functions import best_lipschitz
-from bidsim.market.values import Recorded
+from bidsim.market.values import Constant, Recorded, Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
 from bidsim.studies import learning
 
@@ -137,3 +137,13 @@ def test_meows_bins_partition_the_values(play, seed, power, bins):
 def test_meows_prices_close_in_on_the_best(play):
     # Her first prices are 0.05 apart, and the nearest that wins is 0.35.
     assert play(MEOW(), np.ones(20_000), 0.305).bids[-1000:].mean() < 0.32
+
+
+@pytest.mark.parametrize(
+    ("kind", "values", "price"),
+    [(ContextShading, Uniform(), 3 / 5), (LinearShading, Constant(1.0), 1)],
+)
+def test_copies_outbid_each_other_rather_than_tie(kind, values, price):
+    """Truthful bids are best at second price, which is then the second of four values."""
+    run = Market([kind()] * 4, SecondPrice(), values, rounds=10_000).run()
+    assert run.revenue / run.rounds == pytest.approx(price, rel=0.05)
