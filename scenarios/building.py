@@ -14,7 +14,7 @@ from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_at
 from bidsim.scenarios.bidder_names import check_have_bids
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed, with_scaled_budgets
-from bidsim.scenarios.consistency import check_budget_periods, check_currencies
+from bidsim.scenarios.consistency import check_budget_periods, check_cpa_targets, check_currencies
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
@@ -67,6 +67,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
             parts[key] = [with_scaled_budgets(each, scale) for each in parts[key]]
     market = Market(**parts)
     check_budget_periods(market, files)
+    check_cpa_targets(market, files)
     return market
 
 

@@ -8,6 +8,7 @@ from bidsim.market.market import Market
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import currencies
+from bidsim.scenarios.data.file import CPA_NEEDS
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import LIFETIME, RENEWED
 
@@ -30,6 +31,9 @@ def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:
                 f"[{key}]: column {header!r} would have to last the whole run, since the scenario "
                 'has no `period`; set one, such as period = "daily" or "1000 rounds"'
             )
+        is_longer = re.search("week|month", words) and "daily" not in words
+        if is_longer and parse(market.period or 0) == (24, "hours"):
+            raise InputError(f"[{key}]: column {header!r} would be renewed daily; change `period`")
         is_lifetime = re.search(rf"({LIFETIME}) ?budget", words) and market.period is not None
         if is_lifetime and not any(each.budget_type == "total" for each in market.bidders):
             raise InputError(
@@ -42,6 +46,15 @@ def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:
             '[campaigns] has daily budgets, which would not be renewed daily; set period = "daily"'
             ", or leave the column out with budget_type = false in `columns`"
         )
+
+
+def check_cpa_targets(market: Market, files: Mapping[str, Any]) -> None:
+    """Refuse CPA targets that would have a platform's bids read as conversions per click."""
+    data = files.get("values")
+    is_from_platform = data and data.by_bid.keys() & {"bid", "paid"}
+    has_targets = market.cvr is None and market.bidders[0].cpa_target  # then all have one
+    if is_from_platform and has_targets and files["values"].values.values.max() > 1:
+        raise InputError(f"[values] has amounts above 1, so they seem to be money. {CPA_NEEDS}")
 
 
 def _renews_daily(market: Market) -> bool:

@@ -1,9 +1,10 @@
 """A first scenario for a user's own log and campaign report, with the columns that it knows."""
 
 import json
+import logging
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,8 @@ from bidsim.scenarios.data.source import LIFETIME, Dataset
 from bidsim.scenarios.data.table import opened
 
 _BIDDER = (
-    "campaign name, campaign, campaign id, advertiser, advertiser name, advertiser id, bidder id, "
-    "bidder name, line item, line item id, ad set name, ad group, ad id, buyer, name"
+    "campaign name, campaign, campaigns, campaign id, advertiser, advertiser name, advertiser id, "
+    "bidder id, bidder name, line item, line item id, ad set name, ad group, ad id, buyer, name"
 )
 # What exports call each role, the likeliest first. The role's own name comes before them all.
 _HEADERS = {
@@ -37,18 +38,21 @@ _HEADERS = {
     "cvr": "conversion rate, true cvr",
     "pcvr": "predicted cvr, p cvr, predicted conversion rate",
     "budget": "daily budget, budget amount, campaign budget, campaign budget amount, average daily "
-    "budget, ad set budget, lifetime budget, total budget",
+    "budget, avg. daily budget, campaign daily budget, ad set budget, lifetime budget, "
+    "total budget",
     "budget_type": "ad set budget type, budget period",
     "total_budget": "campaign lifetime budget, campaign total budget",
     "roi_target": "target roas, roas target, troas, target roi, roas goal, target acos",
     "cpa_target": "target cpa, tcpa, cost per result goal",
-    "max_bid": "maximum bid, max cpc bid, default max. cpc, bid cap, default bid, bid",
+    "max_bid": "maximum bid, max cpc bid, maximum cpc bid limit, default max. cpc, bid cap, "
+    "default bid, bid",
     "quality": "quality factor",
-    "flight_start": "start date, campaign start date, starts, start",
-    "flight_end": "end date, campaign end date, ends, end",
-    "status": "ad set delivery, delivery",
+    "flight_start": "start date, campaign start date, start time, starts, start",
+    "flight_end": "end date, campaign end date, end time, stop time, ends, end",
+    "status": "ad set delivery, delivery, effective status",
     "strategy": "campaign bid strategy type, campaign bidding strategy",
 }
+_FLIGHT = ("flight_start", "flight_end")
 _AMOUNTS = ("value", "paid", "budget", "total_budget", "budget_per_round", "max_bid", "cpa_target")
 _SCALES = ("micros?", "cents|pence", "cpm", "000s?|thousands")  # how headers name other units
 _UNIX_UNITS = {10: "seconds", 13: "milliseconds", 16: "microseconds"}  # by their number of digits
@@ -81,12 +85,13 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
 
     data = _read(bids, keys["values"])
     lines = [*_market(bids, report, _billing(data)), "", "[values]", 'kind = "log"']
-    lines += _file_table("values", bids, keys["values"], folder)
+    lines += _file_table("values", bids, keys["values"], folder, ("budget",))
     if report:
         lines += ["", "[campaigns]"]
         if "strategy" in report.columns:
             lines.append('# strategies = { "Target CPA" = "pid" }  # kinds for its own words')
-        lines += _file_table("campaigns", report, keys["campaigns"], folder)
+        vital = ("budget", "total_budget", *(_FLIGHT if "time" in bids.columns else ()))
+        lines += _file_table("campaigns", report, keys["campaigns"], folder, vital)
     return "\n".join([*lines, "", *_bidders(bids, report, data), ""])
 
 
@@ -138,8 +143,11 @@ def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:
         keys.setdefault("time_unit", _UNIX_UNITS[len(whole)])
     if not report:
         return
+    has_bid_types = "bid type" in map(fold_header, report.header)
+    if has_bid_types and fold_header(report.columns.get("max_bid", "")) == "bid":
+        del report.columns["max_bid"]  # some of its bids may be targets
     if "time" not in bids.columns:
-        for role in ("flight_start", "flight_end"):
+        for role in _FLIGHT:
             report.columns.pop(role, None)
     # Where the log has campaigns' ids and the report names too, the ids are what they share.
     theirs = {fold_header(name): name for name in report.header}
@@ -205,7 +213,10 @@ def _market(bids: _File, report: _File | None, billing: _Billing) -> Iterator[st
     yield "# reserve = 0.1  # or by segment: { shoes = 0.3, default = 0.1 }"
 
 
-def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) -> Iterator[str]:
+def _file_table(
+    key: str, file: _File, keys: Mapping[str, Any], folder: Path, vital: Container[str]
+) -> Iterator[str]:
+    """A guess at a `vital` role is left open, so the scenario is refused until it is settled."""
     path = Path(file.reader.path).absolute()
     if path.drive == folder.absolute().drive:
         path = Path(os.path.relpath(path.resolve(), folder.resolve()))
@@ -217,7 +228,13 @@ def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) ->
     for role, column in file.reader.roles.items():
         if role in file.columns:
             yield tomli_w.dumps({role: file.columns[role]}).rstrip()
+            if role in ("budget", "status"):
+                for rival in (x for x in unused if _without_unit(x) in _names(role, column)):
+                    _note(file, f"{role} is read from {file.columns[role]!r}, and not {rival!r}")
+        elif role in guesses and role in vital:
+            yield f"# {role} = {_quoted(guesses[role])}  # needed: this, or false"
         elif role in guesses:
+            _note(file, f"{guesses[role]!r} is left out; map it if it holds the {role}")
             yield f"{role} = false  # or {_quoted(guesses[role])}, if that is what it holds"
         elif not column.if_present:
             yield f'# {role} = ""  # needed: which column holds it?'
@@ -229,11 +246,15 @@ def _file_table(key: str, file: _File, keys: Mapping[str, Any], folder: Path) ->
         yield f"# It may also have: {', '.join(others)}"
 
 
+def _note(file: _File, message: str) -> None:
+    logging.getLogger("bidsim").warning("%s: %s", file.reader.path, message)
+
+
 def _stop_at_targets(report: _File, data: Dataset | None) -> bool:
     """Whether the log's campaigns with an ROI target bid up to value / target, and never more."""
-    if data is None or "bid" not in data.by_bid or "roi_target" not in report.columns:
+    wanted = {role: report.columns.get(role) for role in ("bidder", "roi_target")}
+    if data is None or "bid" not in data.by_bid or None in wanted.values():
         return False
-    wanted = {role: report.columns.get(role, False) for role in ("bidder", "roi_target")}
     reader = report.reader.replace(columns=dict.fromkeys(report.reader.roles, False) | wanted)
     assert isinstance(reader, CampaignFile)
     try:

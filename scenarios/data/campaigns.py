@@ -63,7 +63,7 @@ _AUTOMATIC = (
 _ENDED = "(campaign |recently )?(ended|completed)"
 _OPEN_ENDED = ("no end date", "ongoing", "none", "never")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
-_LIKELY_PERCENTAGE = 50  # an ROI target this high may have lost its % sign
+_LIKELY_PERCENTAGE = {"roas": 50, "acos": 3}  # a target this high may have lost its % sign
 
 Campaigns = Mapping[str, dict[str, Any]]  # parameters by name
 
@@ -231,15 +231,17 @@ class CampaignFile(MappedFile):
 def _settle_targets(table: FileTable, rows: Mapping[int, dict[str, Any]]) -> None:
     """Make each `roi_target` a ratio of value to spend."""
     targets = {place: row["roi_target"] for place, row in rows.items() if "roi_target" in row}
-    if "acos" in fold(table.header_of("roi_target")):  # advertising cost of sales: spend / value
+    header = fold(table.header_of("roi_target"))
+    doubtful = next((x for word, x in _LIKELY_PERCENTAGE.items() if word in header), math.inf)
+    if max(targets.values(), default=0) >= doubtful and "%" not in header:
+        place = max(targets, key=targets.__getitem__)
+        if "%" not in (cell := table.row(place).cells[table.positions["roi_target"]]):
+            number = targets[place]
+            problem = f"{cell!r} may mean {number:g}% or {100 * number:g}%; write it with a % sign"
+            raise table.error(place, "roi_target", problem)
+    if "acos" in header:  # advertising cost of sales: spend / value
         for place, target in targets.items():
             rows[place]["roi_target"] = 1 / target
-    if max(targets.values(), default=0) >= _LIKELY_PERCENTAGE:
-        places = sorted(targets, key=targets.__getitem__)
-        low, high = (table.row(places[k]).cells[table.positions["roi_target"]] for k in (0, -1))
-        if "%" in low and "%" not in high:
-            problem = f"{high!r} stands beside percentages such as {low!r}; write it as one too"
-            raise table.error(places[-1], "roi_target", problem)
 
 
 def _choose_budgets(table: FileTable, campaigns: Campaigns) -> None:
@@ -280,7 +282,7 @@ def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: 
     whose flight ends on a date.
     """
     is_lifetime = re.search(_LIFETIME_BUDGET, fold_header(table.header_of("budget")))
-    cut = 0
+    cut = uncut = 0
     for name, campaign in campaigns.items():
         start, end = campaign.get("flight_start", 0.0), campaign.get("flight_end", 0.0)
         is_total = campaign.get("budget_type", "total" if is_lifetime else "") == "total"
@@ -289,11 +291,18 @@ def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: 
             if 0 < logged < end - start:
                 campaign["budget"] *= logged / (end - start)
                 cut += 1
+        elif is_total and "budget" in campaign and isinstance(start, float) and start < 0:
+            uncut += 1
         for role in _FLIGHT:
             if isinstance(campaign.get(role), float):
                 campaign[role] = max(campaign[role], 0.0)
     if cut:
         table.note(f"cut {cut:,} of the total budgets to the share of the flight that is logged")
+    if uncut:
+        table.note(
+            f"{uncut:,} of the total budgets began before the log and have no end date, so the "
+            "whole amount is free to spend in it; give them ends, or the amounts for these days"
+        )
 
 
 def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:

@@ -139,6 +139,27 @@ def test_a_draft_takes_amounts_only_in_one_unit(budget, tmp_path):
         assert f"'bid_micros' and {budget!r} are in different units" in result.output
 
 
+@pytest.mark.parametrize(
+    ("columns", "cells", "said", "loads"),
+    [
+        ("Budget for the day,Status", "5,on", "'Budget for the day' would be ignored", False),
+        ("Budget,Flight stop", "5,2024-03-20", "'Flight stop' would be ignored", False),
+        ("Budget (weekly)", "5", "would be renewed daily", False),
+        ("Budget,Target CPA", "5,20", "seem to be money", False),
+        ("Budget,Target ROAS", "5,200%", "It reads 1 auction", True),
+        ("Budget,Serving status", "5,on", "'Serving status' is left out", True),
+        ("Campaign budget,Ad set budget", ",5", "and not 'Ad set budget'", True),
+    ],
+)
+def test_a_draft_drops_no_parameter_in_silence(columns, cells, said, loads, tmp_path):
+    log, report = tmp_path / "log.csv", tmp_path / "report.csv"
+    log.write_text("id,campaign,bid,multiplier,time\n1,a,2,1,2024-03-14 09:00")
+    report.write_text(f"Campaigns,{columns}\na,{cells}")
+    written = command("new", "--from", log, report, tmp_path / "draft.toml")
+    assert said in written.stdout + written.stderr
+    assert ("Edit it before you run it" not in written.stdout) == loads
+
+
 def test_a_worked_example(worked, tmp_path):
     halved = ["--set", 'bidders=[{kind="fixed_multiplier", multiplier=0.5, budget=50}]']
     found = json.loads(command("validate", worked, *halved, "--json").stdout)

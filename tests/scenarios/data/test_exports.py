@@ -181,8 +181,17 @@ def test_targets_and_caps_as_platforms_write_them(save):
     assert campaigns == {"a": {"roi_target": 4}, "b": {"max_bid": 1.5}}
     with pytest.raises(InputError, match="'Target ACOS' would be ignored"):
         CampaignFile(path).read()
-    with pytest.raises(InputError, match="'400' stands beside percentages such as '250%'"):
-        CampaignFile(save("bidder,roi_target", "a,400", "b,250%")).read()
+
+
+@pytest.mark.parametrize(("header", "cell"), [("Target ROAS", "400"), ("Target ACOS", "25")])
+def test_a_percentage_without_its_sign_is_not_taken_for_a_ratio(save, header, cell):
+    def target(name, text):
+        file = CampaignFile(save(f"bidder,{name}", f"a,{text}"), columns={"roi_target": name})
+        return file.read().parameters["a"]["roi_target"]
+
+    assert target(header, f"{cell}%") == target(f"{header} (%)", cell) == 4
+    with pytest.raises(InputError, match=f"may mean {cell}% or {cell}00%"):
+        target(header, cell)
 
 
 @pytest.fixture
@@ -198,6 +207,12 @@ def four_days(tmp_path):
 def test_a_campaign_that_has_ended_ran_until_then(save, four_days):
     save("bidder,status,flight_end", "a,Ended,2024-03-02")
     assert four_days.run().revenue == 2
+
+
+def test_a_total_budget_that_cannot_be_cut_to_the_log_is_named(save, four_days, caplog):
+    save("bidder,total_budget,flight_start", "a,80,2024-01-01")
+    assert four_days.run().budgets.tolist() == [80]
+    assert "1 of the total budgets began before the log" in caplog.text
 
 
 def test_a_shortened_log_gets_its_share_of_a_total_budget(save, four_days):
