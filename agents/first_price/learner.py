@@ -121,8 +121,9 @@ def lost_tie(outcome: Outcome) -> float:
 
     A quote counts a tie as won. Copies of her who believed that would never outbid each other.
     """
-    is_tie = reaches(outcome.bid, outcome.threshold) and outcome.quotes[0].chance == 1
-    return outcome.bid if is_tie and not outcome.won else 0.0
+    if outcome.won or not reaches(outcome.bid, outcome.threshold):
+        return 0.0
+    return outcome.bid if outcome.quotes[0].chance == 1 else 0.0  # or it lost a lottery
 
 
 def best_step(chances: Floats, value: float) -> int:
