@@ -36,6 +36,7 @@ SPARSE = False  # whether an auction has entries for only some bidders
 SORTED = False  # whether positions differ from entries, since the kinds of bidder alternate
 VECTORISES = False  # whether the market is dense, and bidding and counting use only numbers
 SCATTERED = False  # whether it is compiled for tables that are laid out by row
+LANES = 4
 EVEN_PLAN = OWN_PLAN = False
 IDLES = False
 TWO_STEPS = False  # see `Bidder._learns_in_two_steps`
@@ -150,7 +151,7 @@ def _prefetch_rows(now: _Now, state: EngineState, bidders: Any, k: int) -> None:
 
 
 def bid(address: int) -> None:
-    narrow_vectors(4)
+    narrow_vectors(LANES)
     state, bidders = _open(address)
     now, first, last, none = _now(state), state.call.first, state.call.last, np.uint64(0)
     # The dense branches pass constants, without which their loops would not vectorise.
@@ -212,7 +213,7 @@ def _learn(
 
 
 def learn(address: int) -> None:
-    narrow_vectors(4)
+    narrow_vectors(LANES)
     state, bidders = _open(address)
     now, start, last, none = _now(state), state.call.first, state.call.last, np.uint64(0)
     while True:

@@ -93,6 +93,7 @@ class Participants:
         constants = {
             "SPARSE": state.sparse,
             "SORTED": self._sorted,
+            "LANES": 2 if self._sorted else 4,  # wider ones would gather and scatter, which is slow
             "fold": fold_in_turn if state.sparse else fold,
             "EVEN_PLAN": bidder.plan_followed() == "even" and len(state.times) > 0,
             "OWN_PLAN": own_plan,
