@@ -42,12 +42,12 @@ class ContextShading(GridLearner):
         clicks, payments = self.clicks[outcome.segment], self.payments[outcome.segment]
         offers, all_clicks, all_payments = self.offers, self.all_clicks, self.all_payments
         self.seen += 1
-        first = self.step_below(lost_tie(outcome)) + 1
+        beaten = lost_tie(outcome)
         for slot in range(outcome.slots):
             quote = outcome.quotes[slot]
             if quote.threshold <= self.unit:
-                for k in range(first, len(offers)):
-                    gained, paid = in_slot(quote, offers[k])
+                for k in range(len(offers)):
+                    gained, paid = in_slot(quote, offers[k] if offers[k] > beaten else 0.0)
                     clicks[k] += gained
                     payments[k] += paid
                     all_clicks[k] += gained
