@@ -10,7 +10,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import currencies
 from bidsim.scenarios.data.file import CPA_NEEDS
 from bidsim.scenarios.data.layout import fold_header
-from bidsim.scenarios.data.source import LIFETIME, RENEWED
+from bidsim.scenarios.data.source import LIFETIME_BUDGET, RENEWED
 
 
 def check_currencies(files: Mapping[str, Any]) -> None:
@@ -34,7 +34,7 @@ def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:
         is_longer = re.search("week|month", words) and "daily" not in words
         if is_longer and parse(market.period or 0) == (24, "hours"):
             raise InputError(f"[{key}]: column {header!r} would be renewed daily; change `period`")
-        is_lifetime = re.search(rf"({LIFETIME}) ?budget", words) and market.period is not None
+        is_lifetime = re.search(LIFETIME_BUDGET, words) and market.period is not None
         if is_lifetime and not any(each.budget_type == "total" for each in market.bidders):
             raise InputError(
                 f"[{key}]: column {header!r} would be renewed in every period; set budget_type = "

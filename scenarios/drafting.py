@@ -1,7 +1,6 @@
 """A first scenario for a user's own log and campaign report, with the columns that it knows."""
 
 import json
-import logging
 import os
 import re
 from collections.abc import Container, Iterator, Mapping
@@ -13,12 +12,13 @@ import tomli_w
 
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import CampaignFile, Log
+from bidsim.scenarios.data.campaigns import FLIGHT
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.currencies import CODES
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.source import LIFETIME, Dataset
-from bidsim.scenarios.data.table import opened
+from bidsim.scenarios.data.table import note_on, opened
 
 _BIDDER = (
     "campaign name, campaign, campaigns, campaign id, advertiser, advertiser name, advertiser id, "
@@ -52,7 +52,6 @@ _HEADERS = {
     "status": "ad set delivery, delivery, effective status",
     "strategy": "campaign bid strategy type, campaign bidding strategy",
 }
-_FLIGHT = ("flight_start", "flight_end")
 _AMOUNTS = ("value", "paid", "budget", "total_budget", "budget_per_round", "max_bid", "cpa_target")
 _SCALES = ("micros?", "cents|pence", "cpm", "000s?|thousands")  # how headers name other units
 _UNIX_UNITS = {10: "seconds", 13: "milliseconds", 16: "microseconds"}  # by their number of digits
@@ -90,7 +89,7 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
         lines += ["", "[campaigns]"]
         if "strategy" in report.columns:
             lines.append('# strategies = { "Target CPA" = "pid" }  # kinds for its own words')
-        vital = ("budget", "total_budget", *(_FLIGHT if "time" in bids.columns else ()))
+        vital = ("budget", "total_budget", *(FLIGHT if "time" in bids.columns else ()))
         lines += _file_table("campaigns", report, keys["campaigns"], folder, vital)
     return "\n".join([*lines, "", *_bidders(bids, report, data), ""])
 
@@ -147,7 +146,7 @@ def _settle(bids: _File, report: _File | None, keys: dict[str, Any]) -> None:
     if has_bid_types and fold_header(report.columns.get("max_bid", "")) == "bid":
         del report.columns["max_bid"]  # some of its bids may be targets
     if "time" not in bids.columns:
-        for role in _FLIGHT:
+        for role in FLIGHT:
             report.columns.pop(role, None)
     # Where the log has campaigns' ids and the report names too, the ids are what they share.
     theirs = {fold_header(name): name for name in report.header}
@@ -230,11 +229,16 @@ def _file_table(
             yield tomli_w.dumps({role: file.columns[role]}).rstrip()
             if role in ("budget", "status"):
                 for rival in (x for x in unused if _without_unit(x) in _names(role, column)):
-                    _note(file, f"{role} is read from {file.columns[role]!r}, and not {rival!r}")
+                    note_on(
+                        file.reader.path,
+                        f"{role} is read from {file.columns[role]!r}, and not {rival!r}",
+                    )
         elif role in guesses and role in vital:
             yield f"# {role} = {_quoted(guesses[role])}  # needed: this, or false"
         elif role in guesses:
-            _note(file, f"{guesses[role]!r} is left out; map it if it holds the {role}")
+            note_on(
+                file.reader.path, f"{guesses[role]!r} is left out; map it if it holds the {role}"
+            )
             yield f"{role} = false  # or {_quoted(guesses[role])}, if that is what it holds"
         elif not column.if_present:
             yield f'# {role} = ""  # needed: which column holds it?'
@@ -244,10 +248,6 @@ def _file_table(
     others = [role for role in file.reader.roles if role not in {*file.columns, *guesses}]
     if others := [role for role in others if file.reader.roles[role].if_present]:
         yield f"# It may also have: {', '.join(others)}"
-
-
-def _note(file: _File, message: str) -> None:
-    logging.getLogger("bidsim").warning("%s: %s", file.reader.path, message)
 
 
 def _stop_at_targets(report: _File, data: Dataset | None) -> bool:

@@ -18,17 +18,16 @@ from bidsim.scenarios.data.clock import hours_since
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.numbering import check_distinct
-from bidsim.scenarios.data.source import LIFETIME
+from bidsim.scenarios.data.source import LIFETIME_BUDGET
 from bidsim.scenarios.data.table import FileTable, opened
 
-_LIFETIME_BUDGET = rf"({LIFETIME}) ?budget"
 # A header that is not mapped is taken for the first of these that it is `like`.
 _PARAMETERS = (
     Column("budget_type", "text", aliases=("campaign budget type",), like="budget (type|period)"),
     Column("budget_per_round", like=r"budget.*(round|auction)"),
     Column("budget_name", "text", aliases=("shared budget",)),
-    Column("budget", like=rf"^(?!.*{_LIFETIME_BUDGET}).*budget|(daily|spend) (cap|limit)"),
-    Column("total_budget", aliases=("lifetime budget",), like=_LIFETIME_BUDGET),
+    Column("budget", like=rf"^(?!.*{LIFETIME_BUDGET}).*budget|(daily|spend) (cap|limit)"),
+    Column("total_budget", aliases=("lifetime budget",), like=LIFETIME_BUDGET),
     Column(
         "roi_target",
         is_ratio=True,
@@ -55,7 +54,7 @@ _PARAMETERS = (
         aliases=("bid strategy type", "bidding strategy type", "bidding strategy", "bid strategy"),
     ),
 )
-_FLIGHT = ("flight_start", "flight_end")
+FLIGHT = ("flight_start", "flight_end")
 _DURATION = r"(?!20\d{6}$)\d[\d_]*([.,]\d*)?(e[-+]?\d+)? *[a-z]*"
 _AUTOMATIC = (
     "target|maximi[sz]e|enhanced|dynamic|highest|lowest|cost (per|cap)|bid cap|roas|tcpa|troas"
@@ -171,7 +170,7 @@ class CampaignFile(MappedFile):
         """The dates among the flights' ends, by their text."""
         found: dict[str, tuple[int, str]] = {}
         for place, row in rows.items():
-            for role in _FLIGHT:
+            for role in FLIGHT:
                 if role in row and not re.fullmatch(_DURATION, row[role], re.IGNORECASE):
                     found.setdefault(row[role], (place, role))
         texts = list(found)
@@ -189,9 +188,9 @@ class CampaignFile(MappedFile):
         origin: datetime | None,
         decimal: str,
     ) -> Any:
-        if role in _FLIGHT and cell in days:
+        if role in FLIGHT and cell in days:
             return hours_since(origin, days[cell], cell, role == "flight_end")
-        if role in _FLIGHT:
+        if role in FLIGHT:
             return _duration(cell.replace(decimal, "."), origin)
         if role not in WORDS:
             return cell
@@ -281,7 +280,7 @@ def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: 
     Otherwise a budget for ten weeks would all be spent in a log of one. `dated` names the campaigns
     whose flight ends on a date.
     """
-    is_lifetime = re.search(_LIFETIME_BUDGET, fold_header(table.header_of("budget")))
+    is_lifetime = re.search(LIFETIME_BUDGET, fold_header(table.header_of("budget")))
     cut = uncut = 0
     for name, campaign in campaigns.items():
         start, end = campaign.get("flight_start", 0.0), campaign.get("flight_end", 0.0)
@@ -293,7 +292,7 @@ def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: 
                 cut += 1
         elif is_total and "budget" in campaign and isinstance(start, float) and start < 0:
             uncut += 1
-        for role in _FLIGHT:
+        for role in FLIGHT:
             if isinstance(campaign.get(role), float):
                 campaign[role] = max(campaign[role], 0.0)
     if cut:

@@ -15,6 +15,7 @@ from bidsim.scenarios.data.numbering import by_name
 from bidsim.scenarios.data.table import FileTable
 
 RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
+LIFETIME_BUDGET = rf"({LIFETIME}) ?budget"
 
 
 def optional(role: str, **traits: Any) -> Column:

@@ -48,6 +48,11 @@ def opened(path: Path, options: "DataFile") -> Iterator["FileTable"]:
             raise InputError(f"cannot read {path}: {problem:.300}") from None
 
 
+def note_on(path: Path | str, message: str) -> None:
+    """Tell the user something about her file."""
+    logging.getLogger("bidsim").warning("%s: %s", path, message)
+
+
 class FileTable:
     """After `load`, the view `data` has a column for each role, and `place`, the rows' order."""
 
@@ -134,7 +139,7 @@ class FileTable:
         self._check_currencies()
 
     def note(self, message: str) -> None:
-        logging.getLogger("bidsim").warning("%s: %s", self.path, message)
+        note_on(self.path, message)
 
     def note_totals(self, count: int) -> None:
         if count:

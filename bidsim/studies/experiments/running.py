@@ -73,7 +73,7 @@ def experiment(
     settings = asdict(fitting[0])
     study = Study(["side"], [base, other, *cells], chosen, False, None, warmup, settings)
     sweep = run_study(study, jobs, scheduler, out, progress)
-    markets = [cell.maker()(chosen[0]) for cell in (base, other)]
+    markets = [_with_drawn_clicks(each) if adds_draws else each for each in (control, treatment)]
     return Experiment(sweep, title, fitting, detect, markets, adds_draws)
 
 
