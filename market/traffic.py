@@ -1,6 +1,7 @@
 """One seed's auctions, in blocks that can be read as often as needed."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -40,9 +41,6 @@ class Traffic:
         if isinstance(self._outside, Values):
             self._read_outside = self._outside.reader(seed, 1, Stream.COMPETING_BIDS)
         self._length = market.block_length
-        periods = pairwise(campaigns.bounds.tolist())
-        self.auctions = np.array([self.count_auctions(*period) for period in periods])
-        self.forecasts = self._forecasts(market.forecast_error)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         """Its readers cannot be pickled, but they can be made again."""
@@ -54,17 +52,29 @@ class Traffic:
         return self.split.arms if self.split else [self.market]
 
     @property
+    def is_recorded(self) -> bool:
+        """Whether every seed meets the same values."""
+        return isinstance(self.source, Recorded) and not self.source.resample
+
+    @property
     def has_no_zeros(self) -> bool:
         """Whether that is certain. A value model's shares of eligible rounds may be estimates."""
-        counted = isinstance(self.source, Recorded) and not self.source.resample
-        return counted and bool(self.auctions.sum(axis=0).min() == self.campaigns.bounds[-1])
+        rounds = self.campaigns.bounds[-1]
+        return self.is_recorded and bool(self.auctions.sum(axis=0).min() == rounds)
 
-    def _forecasts(self, error: float) -> Floats:
+    @cached_property
+    def auctions(self) -> Floats:
+        """Periods × bidders: how many auctions she is eligible for."""
+        periods = pairwise(self.campaigns.bounds.tolist())
+        return np.array([self.count_auctions(*period) for period in periods])
+
+    @cached_property
+    def forecasts(self) -> Floats:
         """Periods × bidders: how many auctions she expects under her budget of that period."""
         forecasts, total = self.auctions, self.campaigns.is_total
         if self.campaigns.has_totals:
             forecasts = np.where(total, forecasts.sum(axis=0), forecasts)
-        if error:
+        if error := self.market.forecast_error:
             periods, bidders = forecasts.shape
             normals = NORMALS.read(self.seed, Stream.FORECASTS, 0, periods, bidders, None)
             forecasts = Noisy(sigma=error).predict(forecasts, np.where(total, normals[0], normals))

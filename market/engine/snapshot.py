@@ -38,7 +38,7 @@ class Snapshot:
     def _add_table(self, table: Record) -> None:
         self._tables.append(table._cells)
         self.add(self._tables[-1])
-        if not {float, int, bool}.issuperset(table._kinds.values()):
+        if table._held:
             self._dictionaries.append((table._held, table._held.copy()))
         for held in table._held.values():
             is_array = isinstance(held, np.ndarray)

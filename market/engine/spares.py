@@ -22,6 +22,7 @@ class Spare:
     def __init__(self, engine: Engine, traffic: Traffic, trace: TraceLength) -> None:
         self.engine, self.trace = engine, repr(trace)
         self._forecasts = traffic.forecasts.tobytes()
+        self._may_differ = not traffic.is_recorded or traffic.market.forecast_error > 0
         tables = [group.table for group in engine.groups()]
         state, book = engine.state, engine.auctioneer.arms[0].book
         overwritten = state.trace.paths, state.trace.path_clicks, state.trace.sales, book.tied
@@ -30,7 +31,7 @@ class Spare:
 
     def rewind(self, traffic: Traffic) -> bool:
         """Go back to before the first auction, unless this seed's bidders expect other traffic."""
-        if traffic.forecasts.tobytes() != self._forecasts:
+        if self._may_differ and traffic.forecasts.tobytes() != self._forecasts:
             return False
         self._start.restore()
         return True
