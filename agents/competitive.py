@@ -45,7 +45,7 @@ class CompetitiveLearner(SelfTuning):
         return "rounds" if self.theory and self.plan == "traffic" else self.plan
 
     def start(self, setting: Setting) -> None:
-        self.target = setting.roi_target
+        self.target, self.most_bid = setting.roi_target, self.max_bid or math.inf
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
         self.start_pacing(setting)
         self.table, self.leader = leader.empty_table(), 1.0
@@ -100,7 +100,7 @@ class CompetitiveLearner(SelfTuning):
         if not outcome.won:  # she may have lost a tie, and then her own multiplier earns nothing
             value *= 1 - 1e-6
         for slot in range(outcome.slots):
-            leader.enter(self.table, outcome.quotes[slot], value)
+            leader.enter(self.table, outcome.quotes[slot], value, self.most_bid)
         evidence = 1.0 if outcome.threshold > 0 else _UNCONTESTED
         self.seen += evidence
         self.fresh += evidence
@@ -146,7 +146,7 @@ class CompetitiveLearner(SelfTuning):
             quote = outcome.quotes[slot]
             if value >= quote.threshold:
                 for arm in range(len(arms)):
-                    clicks, payment = in_slot(quote, arms[arm] * value)
+                    clicks, payment = in_slot(quote, min(arms[arm] * value, self.most_bid))
                     scores[arm] += clicks * value - cost * payment
 
     def reprice(self, overspend: float) -> None:

@@ -34,16 +34,21 @@ def _row(bid: float, value: float) -> int:
     return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
 
 
-def enter(table: Floats, quote: Quote, value: float) -> None:
+def enter(table: Floats, quote: Quote, value: float, max_bid: float = np.inf) -> None:
     """Credit a slot to the multipliers that would have won it, and no better one."""
-    if quote.threshold <= value and quote.threshold < quote.ceiling:
+    top = value if value < max_bid else max_bid
+    if quote.threshold <= top and quote.threshold < quote.ceiling:
         gain, slope = quote.clicks * (value - quote.base), quote.clicks * quote.share * value
         row = _row(quote.threshold, value)
         table[2 * row + _GAIN] += gain
         table[2 * row + _SLOPE] += slope
-        if quote.ceiling <= value:
+        if quote.ceiling <= top:
             row = _row(quote.ceiling, value)
             table[2 * row + _GAIN] -= gain
+            table[2 * row + _SLOPE] -= slope
+        elif max_bid < value:  # higher multipliers keep this slot, and all bid `max_bid`
+            row = _row(max_bid, value)
+            table[2 * row + _GAIN] -= quote.clicks * quote.share * max_bid
             table[2 * row + _SLOPE] -= slope
 
 

@@ -33,14 +33,15 @@ amounts = st.integers(0, 64).map(lambda k: k / 32)
         st.tuples(amounts.filter(bool), st.lists(amounts, min_size=1, max_size=3)), max_size=5
     ),
     share=st.sampled_from([0, 0.5, 1]),
+    max_bid=st.sampled_from([0.25, 0.7, np.inf]),
 )
-def test_the_leader_is_the_best_of_all_multipliers_priced_one_by_one(auctions, share):
+def test_the_leader_is_the_best_of_all_multipliers_priced_one_by_one(auctions, share, max_bid):
     table, utilities = leader.empty_table(), np.zeros(len(leader.MULTIPLIERS))
     for value, thresholds in auctions:
         for quote in slots(thresholds, share):
-            leader.enter(table, quote, value)
+            leader.enter(table, quote, value, max_bid)
             clicks, payments = np.transpose(
-                [in_slot(quote, bid) for bid in leader.MULTIPLIERS * value]
+                [in_slot(quote, min(bid, max_bid)) for bid in leader.MULTIPLIERS * value]
             )
             utilities += clicks * value - payments
     best = leader.near_best(table, margin=0) == leader.MULTIPLIERS
