@@ -4,18 +4,19 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from bidsim.agents.self_tuning import SelfTuning
+from bidsim.agents.bid_range import RangedBidder
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import Positive
 
 
-class BudgetedBandit(SelfTuning):
+class BudgetedBandit(RangedBidder):
     """A primal-dual bandit over multipliers, for a utility maximiser who sees only her own wins.
 
     The price μ of her budget is a pacer's. An arm is one of `arms` even steps up to 1, and she bids
     that share of value / (1 + μ). Its reward is the Lagrangian, value won − (1 + μ) × payment. She
     plays the arm with the highest mean reward + `confidence` × s × √(ln t / plays), where t counts
-    her auctions and s is the root mean square of all her rewards.
+    her auctions and s is the root mean square of all her rewards. Given a `known_reserve`, the
+    steps start from it, and not from zero.
 
     This is the primal-dual scheme of bandits with knapsacks (Badanidiyuru, Kleinberg and Slivkins),
     with UCB as the primal learner. The constants and the dual are ours, so their bounds do not
@@ -32,12 +33,13 @@ class BudgetedBandit(SelfTuning):
 
     def start(self, setting: Setting) -> None:
         self.start_pacing(setting)
-        self.target = setting.roi_target
+        self.start_range(setting)
         self.plays, self.means = np.zeros((2, self.arms))
         self.widths = np.full(self.arms, math.inf)  # 1 / √plays
         # One imagined reward of the largest size keeps her exploring until she has won something.
         self.auctions = 2.0
-        self.squares = (setting.max_value * setting.clicks / self.target) ** 2
+        margin = setting.max_value - self.least_value
+        self.squares = (margin * setting.clicks / self.target) ** 2
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
     def bid(self, auction: Auction) -> float:
@@ -47,11 +49,12 @@ class BudgetedBandit(SelfTuning):
             bound = self.means[arm] + bonus * self.widths[arm]
             if bound >= highest:
                 self._played, highest = arm, bound
-        self.multiplier = (self._played + 1) / self.arms * self.affordable
+        share = (self._played + 1) / self.arms
+        self.multiplier = self.over_reserve(share, self.affordable, auction.value)
         return self.multiplier * (auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:
-        if self.affordable > 0:
+        if self.affordable > 0 and outcome.value >= self.least_value:
             arm = self._played
             reward = (
                 outcome.clicks * outcome.value / self.target - outcome.payment / self.affordable

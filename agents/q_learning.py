@@ -4,12 +4,12 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from bidsim.agents.self_tuning import SelfTuning
+from bidsim.agents.bid_range import RangedBidder
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import NonNegative, Share
 
 
-class QLearning(SelfTuning):
+class QLearning(RangedBidder):
     """ε-greedy Q-learning over multipliers, without states, as in studies of tacit collusion.
 
     Her `arms` multipliers are evenly spaced between 0 and 1, without the ends. In her t-th auction
@@ -19,7 +19,8 @@ class QLearning(SelfTuning):
 
     The defaults follow Banchio and Skrzypacz, "Artificial Intelligence and Auction Design", whose
     bidders have one constant value and no budget. They may need 500,000 auctions to settle.
-    Given a budget, she never bids more than a pacer would.
+    Given a budget, she never bids more than a pacer would. Given a `known_reserve`, her bids are
+    spaced between it and her value, and her Qs start at what winning at that price would be worth.
     """
 
     traits = ("common_name",)
@@ -36,9 +37,11 @@ class QLearning(SelfTuning):
 
     def start(self, setting: Setting) -> None:
         self.start_pacing(setting)
-        self.rng, self.target = setting.generator(), setting.roi_target
+        self.start_range(setting)
+        self.rng = setting.generator()
         self.multipliers = np.arange(1, self.arms + 1) / (self.arms + 1)
-        top_utility = setting.max_value * setting.clicks / self.target
+        margin = max(setting.max_value - self.least_value, 0.0)
+        top_utility = margin * setting.clicks / self.target
         self.q = np.full(self.arms, top_utility / (1 - self.discount))
         self.epsilon, self.cooling = self.exploration, math.exp(-self.decay)
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
@@ -50,11 +53,13 @@ class QLearning(SelfTuning):
             self._played = int(self.q.argmax())
         # Arithmetic on numbers next to zero is slow, and such a chance never comes up.
         self.epsilon = self.epsilon * self.cooling if self.epsilon > 1e-30 else 0.0
-        self.multiplier = min(self.multipliers[self._played], self.affordable)
+        chosen = self.over_reserve(self.multipliers[self._played], 1.0, auction.value)
+        self.multiplier = min(chosen, self.affordable)
         return self.multiplier * (auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:
-        utility = outcome.clicks * outcome.value / self.target - outcome.payment
-        estimate = utility + self.discount * self.q.max()
-        self.q[self._played] += self.learning_rate * (estimate - self.q[self._played])
+        if outcome.value >= self.least_value:
+            utility = outcome.clicks * outcome.value / self.target - outcome.payment
+            estimate = utility + self.discount * self.q.max()
+            self.q[self._played] += self.learning_rate * (estimate - self.q[self._played])
         self.pace(outcome)

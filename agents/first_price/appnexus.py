@@ -7,7 +7,8 @@ class AppNexus(BidLearner):
 
     A win takes off 10 points until she has lost once, and 4 from then on. A loss adds 8, or 10 if
     it follows another. The share stays between 0 and 99%. The white paper gives the 8 points for
-    the first loss only; we use them for every loss that follows a win.
+    the first loss only; we use them for every loss that follows a win. Given a `known_reserve`,
+    the share is of her margin over it.
     """
 
     kind = "appnexus"
@@ -20,13 +21,17 @@ class AppNexus(BidLearner):
         self.has_lost = self.just_lost = False
 
     def unpaced_bid(self, auction: Auction) -> float:
-        return self.percent / 100 * (auction.value / self.target)
+        multiplier = self.over_reserve(self.percent / 100, 1.0, auction.value)
+        return multiplier * (auction.value / self.target)
 
     def observe(self, outcome: Outcome) -> None:
+        if outcome.value < self.least_value:
+            return
         if outcome.won:
             self.percent = max(self.percent - (4 if self.has_lost else 10), 0.0)
         else:
             self.percent = min(self.percent + (10 if self.just_lost else 8), 99.0)
             self.has_lost = True
         self.just_lost = not outcome.won
-        self.multiplier = min(self.percent / 100, self.affordable)
+        multiplier = self.over_reserve(self.percent / 100, 1.0, outcome.value)
+        self.multiplier = min(multiplier, self.affordable)

@@ -22,7 +22,8 @@ class ContextShading(GridLearner):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
-        self.offers = np.arange(self._steps + 1) / self._steps * self.unit
+        self.offers = self.origin + np.arange(self._steps + 1) / self._steps * self.grid_span
+        self.offers[0] = 0.0
         self.clicks, self.payments = np.zeros((2, setting.segments, self._steps + 1))
         self.all_clicks, self.all_payments = np.zeros((2, self._steps + 1))
         self.seen = 0.0
@@ -45,7 +46,7 @@ class ContextShading(GridLearner):
         beaten = lost_tie(outcome)
         for slot in range(outcome.slots):
             quote = outcome.quotes[slot]
-            if quote.threshold <= self.unit:
+            if quote.threshold <= offers[-1]:
                 for k in range(len(offers)):
                     gained, paid = in_slot(quote, offers[k] if offers[k] > beaten else 0.0)
                     clicks[k] += gained

@@ -51,9 +51,12 @@ class EXP3CL(GridLearner):
         steps, rounds, log = self._steps, setting.horizon, math.log(self._steps)
         self.bin_shares = np.zeros(0)
         if self.value_histogram:
+            end = len(self.value_histogram)
             below = np.cumsum([0, *self.value_histogram]) / sum(self.value_histogram)
-            edges = np.linspace(0, len(below) - 1, steps + 1)
-            self.bin_shares = np.diff(np.interp(edges, np.arange(len(below)), below))
+            edges = np.linspace(self.least_value / self.top_value * end, end, self._bins + 1)
+            shares = np.diff(np.interp(edges, np.arange(end + 1), below))
+            if shares.any():  # else it says nothing of the values over the reserve
+                self.bin_shares = shares
             floor = rate = math.sqrt(log / (steps * rounds))
         elif self.cross_learning:
             floor = (log / (steps**2 * rounds)) ** (1 / 3)
@@ -62,20 +65,21 @@ class EXP3CL(GridLearner):
             floor = rate = math.sqrt(log / rounds)
         self.floor = min(floor, 1 / steps)
         self.rate = rate * (self.boost or (1.0 if self.theory else 50.0))
-        self.wins = np.zeros((1 if self.cross_learning else steps, steps))
+        self.wins = np.zeros((1 if self.cross_learning else self._bins, steps))
         self.scores, self.chances = np.zeros((2, steps))
         self.rng = setting.generator()
 
     def bin_of(self, value: float) -> int:
-        return min(int(self.scaled(value) * self._steps), self._steps - 1)
+        return min(int(self.scaled(value) * self._bins), self._bins - 1)
 
     def weigh(self, cell: int) -> None:
         """Fill `chances` with the probability of each bid in one bin of values."""
         steps, scores, chances = self._steps, self.scores, self.chances
         wins = self.wins[cell % len(self.wins)]
+        value = self.reserve_step + (cell + 0.5) * self.steps_per_bin
         for k in range(steps):
-            scores[k] = max(cell + 0.5 - k, 0.0) * wins[k]
-        exponential_weights(scores, self.rate / steps, chances)
+            scores[k] = max(value - k, 0.0) * wins[k]
+        exponential_weights(scores, self.rate / self.steps_per_unit, chances)
         total = 0.0
         for k in range(steps):
             total += chances[k]

@@ -32,7 +32,7 @@ class ExploreThenCommit(GridLearner):
     def unpaced_bid(self, auction: Auction) -> float:
         if self.unexplored > 0:
             return 0.0
-        return self.amount(best_step(self.wins, self.scaled(auction.value) * self._steps))
+        return self.amount(best_step(self.wins, self.in_steps(self.scaled(auction.value))))
 
     def observe(self, outcome: Outcome) -> None:
         if self.unexplored > 0:

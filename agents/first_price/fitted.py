@@ -7,7 +7,10 @@ from bidsim.protocol.bidder import Auction, Outcome, in_slot
 
 
 class FittedShading(BidLearner):
-    """Bids by the member of a family that would have earned the most so far. Ties go low."""
+    """Bids by the member of a family that would have earned the most so far. Ties go low.
+
+    Given a `known_reserve`, she bids that and a member's share of her margin over it.
+    """
 
     kind = ""
     feedback = "full"
@@ -23,16 +26,21 @@ class FittedShading(BidLearner):
         raise NotImplementedError
 
     def unpaced_bid(self, auction: Auction) -> float:
-        return self.shaded(self._leader, auction.value / self.target)
+        margin = max(auction.value / self.target - self.least_bid, 0.0)
+        return min(self.least_bid + self.shaded(self._leader, margin), self.most_bid)
 
     def observe(self, outcome: Outcome) -> None:
         scores, offers, value = self.scores, self.offers, outcome.value / self.target
-        if value < outcome.threshold:
+        least, most = self.least_bid, self.most_bid
+        if value < outcome.threshold or value < least:
             return
         beaten = lost_tie(outcome)
         for k in range(len(offers)):
-            offer = self.shaded(k, value)
-            offers[k] = offer if offer > beaten else 0.0
+            offers[k] = self.shaded(k, value - least)
+        if least > 0 or most < value or beaten > 0:  # most auctions need no second pass
+            for k in range(len(offers)):
+                offer = min(least + offers[k], most)
+                offers[k] = offer if offer > beaten else 0.0
         for slot in range(outcome.slots):
             quote = outcome.quotes[slot]
             if value >= quote.threshold:

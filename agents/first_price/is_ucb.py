@@ -72,7 +72,7 @@ class ISUCB(GridLearner):
         return self.width * (math.sqrt(self.spread * self.variances[k]) + self.spread / count)
 
     def unpaced_bid(self, auction: Auction) -> float:
-        value = self.scaled(auction.value) * self._steps
+        value = self.in_steps(self.scaled(auction.value))
         if self._stages > 0:
             step, stage = self.staged(value)
             self.stage_of[auction.round % len(self.stage_of)] = stage
@@ -99,8 +99,9 @@ class ISUCB(GridLearner):
             best = -math.inf
             for k in range(lowest, end):
                 best = max(best, (value - k) * chances[k] if candidates[k] else best)
+            enough = best - 2 * precision * self.steps_per_unit
             for k in range(lowest, end):
-                candidates[k] &= (value - k) * chances[k] >= best - 2 * precision * self._steps
+                candidates[k] &= (value - k) * chances[k] >= enough
             while not candidates[lowest]:
                 lowest += 1
         return lowest, _UNRECORDED

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import numpy as np
 import pydantic
 
-from bidsim.agents.self_tuning import SelfTuning
+from bidsim.agents.bid_range import RangedBidder
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import InputError
@@ -15,17 +15,20 @@ from bidsim.protocol.mechanism import reaches
 from bidsim.protocol.plugin import Floats, Positive
 
 MAX_GRID = 2**16
+NARROWEST = 1e-6  # share of the whole that a range keeps if a reserve leaves nothing of it
 
 HAN_CENSORED = "Han, Zhou and Weissman, arXiv:2003.09795"
 HAN_ADVERSARIAL = "Han, Zhou, Flores, Ordentlich and Weissman, arXiv:2007.04568"
 CROSS_LEARNING = "Balseiro, Golrezaei, Mahdian, Mirrokni and Schneider, arXiv:1809.09582"
 
 
-class BidLearner(SelfTuning):
+class BidLearner(RangedBidder):
     """A bidder who learns what to bid at each value.
 
-    The papers' values and bids lie in [0, 1]. Here a value of 1 is `max_value`, and a bid of 1 is
-    `unit`, which is that value over her ROI target.
+    The papers' values and bids lie in [0, 1]. Here a bid of 0 is her `known_reserve`, and a bid of
+    1 is `unit` more, which is `max_value` over her ROI target. Values are on the same scale, and
+    she abstains at those below it. Unlike the papers' bidders she may have a `max_bid`, and then
+    credits no bid with a win that would have taken more.
 
     The papers' bidders have no budget. Given one, she bids the lesser of what she has learned and
     what a pacer would bid, except under `theory=True`.
@@ -37,13 +40,19 @@ class BidLearner(SelfTuning):
 
     def start(self, setting: Setting) -> None:
         self.top_value = self.max_value or setting.max_value
-        self.target, self.top_clicks = setting.roi_target, setting.clicks
-        self.unit = self.top_value / self.target
+        self.start_range(setting)
+        self.top_clicks = setting.clicks
+        self.value_span = max(self.top_value - self.least_value, NARROWEST * self.top_value)
+        self.unit = self.value_span / self.target
+        self.scaled_reserve = self.least_bid / self.unit
+        self.scaled_max_bid = max(self.most_bid - self.least_bid, 0.0) / self.unit
         self.paces = not getattr(self, "theory", False)
         self.start_pacing(setting)
 
     def bid(self, auction: Auction) -> float:
         bid = self.unpaced_bid(auction)
+        if auction.value < self.least_value:
+            return 0.0
         if self.paces and self.affordable < 1:
             return min(bid, self.affordable * (auction.value / self.target))
         return bid
@@ -61,7 +70,14 @@ class BidLearner(SelfTuning):
         raise NotImplementedError
 
     def scaled(self, value: float) -> float:
-        return min(value / self.top_value, 1.0)
+        return min(max(value - self.least_value, 0.0) / self.value_span, 1.0)
+
+    def highest_bid(self, value: float) -> float:
+        """The most that she bids at a value, both scaled."""
+        return min(value, self.scaled_max_bid)
+
+    def unscaled(self, bid: float) -> float:
+        return self.least_bid + bid * self.unit
 
     def bid_function(self, values: Any, segment: int = 0) -> Floats:
         """What she would now bid at each of `values`; one draw each, if her bids are random.
@@ -80,12 +96,18 @@ class BidLearner(SelfTuning):
 
 
 class GridLearner(BidLearner):
-    """A learner whose bids are whole steps of `unit` / `grid`."""
+    """A learner whose bids are whole steps, `grid` of which lead from zero to her top value.
+
+    Step 0 abstains. Step 1 is her `known_reserve`, if she has one. Under a `max_bid` the steps
+    shrink just enough for one to fall on it, and end there. Values still have `grid` bins.
+    """
 
     kind = ""
 
     grid: Annotated[int, pydantic.Field(ge=2, le=MAX_GRID)] | None = None
     _steps: int = 0
+    _top_step: int = 0
+    _bins: int = 0
 
     def natural_grid(self, auctions: float) -> float:
         # Heavy-tailed values lie mostly in the lowest few of √T steps, so short runs get more.
@@ -94,18 +116,33 @@ class GridLearner(BidLearner):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         natural = math.ceil(self.natural_grid(setting.horizon) * (1 - TOLERANCE))
-        self._steps = self.grid or min(max(natural, 2), MAX_GRID)
+        self._bins = self.grid or min(max(natural, 2), MAX_GRID)
+        first, share = int(self.least_bid > 0), min(max(self.scaled_max_bid, NARROWEST), 1.0)
+        between = math.ceil((self._bins - first) * share * (1 - TOLERANCE))
+        self.reserve_step, self._top_step = float(first), first + between
+        # Most learners play the steps under `_steps`: a bid of her top value earns nothing.
+        self._steps = self._top_step + (share < 1)
+        self.steps_per_unit = between / share
+        self.steps_per_bin = self.steps_per_unit / self._bins
+        self.grid_span = self.unit * (self._steps / self.steps_per_unit)
+        self.steps_per_money = self.steps_per_unit / self.unit
+        self.origin = self.least_bid - first / self.steps_per_money
+
+    def in_steps(self, scaled: float) -> float:
+        return self.reserve_step + scaled * self.steps_per_unit
 
     def amount(self, step: int) -> float:
-        return step / self._steps * self.unit
+        return self.origin + step / self._steps * self.grid_span if step > 0 else 0.0
 
     def step_below(self, money: float) -> int:
         """The highest step that is at most `money`."""
-        return int(min(money / self.unit, 1.0) * self._steps * (1 + TOLERANCE))
+        steps = (money * (1 + TOLERANCE) - self.origin) * self.steps_per_money
+        return max(int(min(steps, self._top_step)), 0)
 
     def step_above(self, money: float) -> int:
         """The lowest step that is at least `money`; one past the grid if there is none."""
-        return math.ceil(min(money / self.unit * self._steps * (1 - TOLERANCE), self._steps + 1.0))
+        steps = (money * (1 - TOLERANCE) - self.origin) * self.steps_per_money
+        return max(math.ceil(min(steps, self._steps + 1.0)), 0) if money > 0 else 0
 
     def cheapest_win(self, outcome: Outcome) -> int:
         """The lowest step that an announced price and her own result do not rule out as a winner.

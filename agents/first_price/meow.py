@@ -57,17 +57,18 @@ class MEOW(BidLearner):
         rate = self.learning_rate / (row[_EDGE] * math.sqrt(row[_VISITS] + 1))
         exponential_weights(row[_SCORES:], rate, self.weights)
         price: float = row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random())
-        return min(price, value) * self.unit
+        return self.unscaled(min(price, self.highest_bid(value)))
 
     def observe(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
         row = self.table[self.bin_of(value)]
         row[_VISITS] += 1
         row[_FRESH] += 1
-        if value * self.unit >= outcome.threshold:
+        if self.unscaled(value) >= outcome.threshold:
+            worth, top = self.scaled_reserve + value, self.highest_bid(value)
             for k in range(_PRICES):
-                clicks, paid = what_if(outcome, min(row[_LOW] + row[_GAP] * k, value) * self.unit)
-                row[_SCORES + k] += (clicks * value - paid / self.unit) / self.top_clicks
+                clicks, paid = what_if(outcome, self.unscaled(min(row[_LOW] + row[_GAP] * k, top)))
+                row[_SCORES + k] += (clicks * worth - paid / self.unit) / self.top_clicks
         self.due -= 1
         if self.due == 0:
             self.due = self.interval

@@ -4,6 +4,7 @@ import numpy as np
 
 from bidsim.agents.first_price.learner import HAN_CENSORED, GridLearner
 from bidsim.protocol.bidder import Auction, Feedback, Outcome, Setting
+from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.plugin import Positive
 from bidsim.protocol.weights import largest
 
@@ -40,8 +41,10 @@ class MSE(GridLearner):
         hoeffding = math.sqrt(math.log(2 * steps * setting.horizon**2) / 2)
         self.width = self.confidence or (hoeffding if self.theory else 1.0)
         self._direction = -1 if self.mirror else 1
-        # By value: the step that she bids.
-        self.survivors = np.arange(steps + 1) if self.mirror else np.zeros(steps + 1, np.int64)
+        # By cell of values: its lowest value in steps, the highest step under that, and her bid.
+        self.values = self.reserve_step + np.arange(self._bins + 1) * self.steps_per_bin
+        self.highest = np.minimum(self.values, self._top_step).astype(np.int64)
+        self.survivors = self.highest.copy() if self.mirror else np.zeros_like(self.highest)
         self.counts, self.wins, self.floors = np.zeros((3, steps + 1))
 
     def bound(self, k: int, width: float) -> float:
@@ -50,17 +53,17 @@ class MSE(GridLearner):
         return float((self.wins[k] * root + width) * root)
 
     def unpaced_bid(self, auction: Auction) -> float:
-        cell = self.step_below(auction.value / self.target)
+        cell = int(self.scaled(auction.value) * self._bins * (1 + TOLERANCE))
         survivors, floors, direction = self.survivors, self.floors, self._direction
-        k = survivors[cell]
-        first, end = (k, cell + 1) if direction > 0 else (0, k + 1)
+        k, value = survivors[cell], self.values[cell]
+        first, end = (k, self.highest[cell] + 1) if direction > 0 else (0, k + 1)
         for j in range(first, end):
-            floors[j] = (cell - j) * self.bound(j, -self.width)
+            floors[j] = (value - j) * self.bound(j, -self.width)
         assured = largest(floors[first:end])
-        while (cell - k) * self.bound(k, self.width) < assured:
+        while (value - k) * self.bound(k, self.width) < assured:
             k += direction
         # The best bid rises with the value, so the same bids are out at the values beyond.
-        while 0 <= cell <= self._steps and (k - survivors[cell]) * direction > 0:
+        while 0 <= cell <= self._bins and (k - survivors[cell]) * direction > 0:
             survivors[cell] = k
             cell += direction
         return self.amount(k)

@@ -54,10 +54,12 @@ class SEW(BidLearner):
 
     def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
-        return min(tree.descend(self.experts(value), value, self.rng.random()), value) * self.unit
+        bid = tree.descend(self.experts(value), value, self.rng.random())
+        return self.unscaled(min(bid, self.highest_bid(value)))
 
     def observe(self, outcome: Outcome) -> None:
         value, most = self.scaled(outcome.value), self.unit * self.top_clicks
-        payoff = tree.Payoff(value / self.top_clicks, 1 / most, value, self.unit)
+        gain, safe = (self.scaled_reserve + value) / self.top_clicks, self.highest_bid(value)
+        payoff = tree.Payoff(gain, 1 / most, safe, self.unit, self.least_bid)
         reward = tree.update(self.experts(value), value, payoff, outcome, self.work)
         self.expected_utility += most * reward

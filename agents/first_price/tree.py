@@ -38,12 +38,13 @@ class Tree(NamedTuple):
 
 
 class Payoff(NamedTuple):
-    """A bid b in [0, 1] is placed as min(b, safe) × unit, and earns gain × clicks − cost × paid."""
+    """A bid b is placed as base + min(b, safe) × unit, and earns gain × clicks − cost × paid."""
 
     gain: float
     cost: float
     safe: float
     unit: float
+    base: float
 
 
 def tree_size(depth: int, cells: int) -> int:
@@ -106,7 +107,7 @@ def update(tree: Tree, value: float, payoff: Payoff, outcome: Outcome, work: Flo
     Rows 0 and 1 of `work` hold a level's expected rewards and its tops' rewards, node j in place
     j + 2, and rows 2 and 3 take turns with them.
     """
-    threshold, leaves = outcome.threshold / payoff.unit, 2 << tree.depth
+    threshold, leaves = (outcome.threshold - payoff.base) / payoff.unit, 2 << tree.depth
     winnable = threshold <= payoff.safe
     first = last = 0
     beyond = 0.0
@@ -139,7 +140,7 @@ def _price_leaves(
         quote = outcome.quotes[slot]
         if quote.threshold < math.inf:
             for k in range(len(middles)):
-                bid = min((first + k + 1) * (1 / leaves), payoff.safe) * payoff.unit
+                bid = payoff.base + min((first + k + 1) * (1 / leaves), payoff.safe) * payoff.unit
                 clicks, payment = in_slot(quote, bid)
                 middles[k] += payoff.gain * clicks - payoff.cost * payment
     for k in range(len(tops)):

@@ -33,7 +33,7 @@ class UCBCL(GridLearner):
         self.chances = np.ones(self._steps)
 
     def unpaced_bid(self, auction: Auction) -> float:
-        return self.amount(best_step(self.chances, self.scaled(auction.value) * self._steps))
+        return self.amount(best_step(self.chances, self.in_steps(self.scaled(auction.value))))
 
     def observe(self, outcome: Outcome) -> None:
         k = self.step_below(outcome.bid)

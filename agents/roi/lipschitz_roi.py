@@ -7,6 +7,8 @@ from bidsim.agents.roi.primal_dual import PrimalDual
 from bidsim.protocol.bidder import Outcome, Setting
 from bidsim.protocol.weights import draw, exponential_weights
 
+_MOST_REACH = 4.0  # beyond it, a lower `max_bid` gets no more cells of values, which cost memory
+
 
 class LipschitzROI(PrimalDual):
     """Maximises value or utility under a budget and an ROI target, over Lipschitz bid functions.
@@ -16,7 +18,8 @@ class LipschitzROI(PrimalDual):
     μ of her ROI constraint follow gradient steps. The tree of `SEW` learns the bid that earns the
     most, at first price, second price or anything between, and she never bids above the safe bid at
     which that reward could turn negative. She competes with functions that move by at most
-    `lipschitz` per unit of w and stay within `max_bid`.
+    `lipschitz` per unit of w and stay within `max_bid`. Unlike in the paper, a `max_bid` under
+    a quarter of the top w lowers that slope in proportion, which bounds her memory.
 
     Her spend never exceeds her value / `roi_target`, after any round of a budget period. While her
     slack is too small for the round's worst case, a second tree bids at most w, to rebuild it.
@@ -29,7 +32,8 @@ class LipschitzROI(PrimalDual):
     rates, divided by the largest reward range so far, μ's step 1 / √T, recovery whenever the slack
     is under one top payment, no bid once the budget is, and `max_bid` = the top w. The default is
     unproved and learns faster: `learning_rate` 10, all rates and μ's step scaled by the amounts
-    seen so far, bids up to the engine's cap, and `max_bid` = twice the top w.
+    seen so far, bids up to the engine's cap, and `max_bid` = twice the top w. Beyond the paper,
+    given a `known_reserve` her bids start there, and the doubling is of the top w's margin over it.
     """
 
     feedback = "full"
@@ -46,7 +50,7 @@ class LipschitzROI(PrimalDual):
         # Tree 0 is for recovery and tree 1 never restarts. The others do, every 2^k rounds.
         powers = [longest, longest, *(range(longest // 2, longest) if self.restarts else ())]
         self.lifetimes = 2 ** np.array([62, 62, *powers[2:]])
-        self._root_cells = math.ceil(4 * self.lipschitz * self.reach)
+        self._root_cells = math.ceil(4 * self.lipschitz * min(self.reach, _MOST_REACH))
         depths = np.array(powers) // 2 + max(math.ceil(-math.log2(self.reach)), 0)
         self.depths = np.clip(depths, 1, tree.DEFAULT_DEPTH_LIMIT)
         self.starts = np.cumsum(
@@ -64,7 +68,7 @@ class LipschitzROI(PrimalDual):
     def experts(self, index: int, payoff: tree.Payoff) -> tree.Tree:
         leads = self.leads[self.starts[index] : self.starts[index + 1]]
         span = self.reward_range if self.provable and index else 1.0
-        visit = tree.visit(self.provable, payoff.gain * self.top_clicks)
+        visit = tree.visit(self.provable, self.at_stake(payoff))
         shape = self.depths[index], self._root_cells
         return tree.Tree(leads, *shape, self.rate / span, self.cap / span, visit)
 
@@ -96,6 +100,6 @@ class LipschitzROI(PrimalDual):
         if self.provable:
             spread = self.reward_range * math.sqrt(self.squared_gains)
         else:
-            self.squared_gains += tree.visit(False, payoff.gain * self.top_clicks)
+            self.squared_gains += tree.visit(False, self.at_stake(payoff))
             spread = math.sqrt(self.squared_gains)
         exponential_weights(scores, self.mixing_rate / spread, weights)

@@ -23,7 +23,8 @@ class LipschitzROIBandit(PrimalDual):
 
     `theory=True` is as for `LipschitzROI`, and measures losses against the largest reward range so
     far; the default measures them against the most that the round could have earned. Her lowest
-    bid is a token amount where the paper's is zero, since here a zero bid abstains.
+    bid is a token amount where the paper's is zero, since here a zero bid abstains. Given a
+    `known_reserve`, her bids start there.
     """
 
     guarantee = "Exact budget and ROI; regret Õ(T^(3/4)) against the same mixtures"
@@ -51,7 +52,7 @@ class LipschitzROIBandit(PrimalDual):
         return max(self._played / (len(chances) - 1), _TOKEN)
 
     def teach(self, value: float, payoff: Payoff, outcome: Outcome) -> None:
-        chances, span = self.row(value), max(payoff.gain * self.top_clicks, 1e-300)
+        chances, span = self.row(value), max(self.at_stake(payoff), 1e-300)
         if self.provable:
             span = self.reach if self.recovering else self.reward_range
         loss = 1 - (payoff.gain * outcome.clicks - payoff.cost * outcome.payment) / span

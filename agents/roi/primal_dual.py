@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 import pydantic
 
-from bidsim.agents.first_price.learner import BidLearner
+from bidsim.agents.first_price.learner import NARROWEST, BidLearner
 from bidsim.agents.first_price.tree import Payoff
 from bidsim.agents.pacer import default_step, paced
 from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting
@@ -23,7 +23,7 @@ class PrimalDual(BidLearner):
     tolerates_delay = False  # the ROI constraint is exact only if she knows what she has paid
     source = "Aggarwal, Fikioris and Zhao, No-Regret Algorithms in non-Truthful Auctions"
 
-    headroom: ClassVar[float] = 1.0  # her default `max_bid`, over the most that a click is worth
+    headroom: ClassVar[float] = 1.0  # her default range of bids, over that of her values
 
     objective: Literal["value", "utility"] = "value"  # type: ignore[misc]
     lipschitz: Annotated[float, pydantic.Field(gt=0, le=8)] = 1.0
@@ -35,14 +35,20 @@ class PrimalDual(BidLearner):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
-        break_even = self.unit
-        self.unit = self.max_bid or break_even * (1 if self.theory else self.headroom)
+        # She may buy at a loss, so values under the reserve count too.
+        self.least_value, self.value_span = 0.0, self.top_value
+        break_even = self.top_value / self.target
+        extra = 0.0 if self.theory else (self.headroom - 1) * max(break_even - self.least_bid, 0.0)
+        self.unit = self.max_bid or break_even + extra
         self.reach = break_even / self.unit  # her top value over her target, as a share of `unit`
-        if not 2**-10 <= self.reach <= 4:
+        if self.reach < 2**-10:
             raise InputError(
-                f"{type(self).__name__}: max_bid is {self.unit:g}, but must be between ¼ and 1,024 "
+                f"{type(self).__name__}: max_bid is {self.unit:g}, but must be at most 1,024 "
                 f"times max_value / roi_target, which is {break_even:g}"
             )
+        self.scaled_reserve = self.least_bid / self.unit
+        self.room = max(1 - self.scaled_reserve, NARROWEST)  # the share of `unit` that she bids in
+        self.bid_span = max(self.unit - self.least_bid, NARROWEST * self.unit)
         self.top_payment = self.unit * self.top_clicks
         # Her objective is value_weight × value / target − payment_weight × payment.
         self.value_weight = self.target if self.objective == "utility" else 1.0
@@ -90,7 +96,15 @@ class PrimalDual(BidLearner):
             gain *= self.value_weight + self.roi_price
             cost = self.payment_weight + self.budget_price + self.roi_price
         safe = gain / cost if gain < cost else 1.0
-        return Payoff(gain / self.top_clicks, cost / self.top_payment, safe, self.unit)
+        if self.least_bid > 0:  # it is negative if the reserve is too much for this auction
+            safe = (safe - self.scaled_reserve) / self.room
+        return Payoff(
+            gain / self.top_clicks, cost / self.top_payment, safe, self.bid_span, self.least_bid
+        )
+
+    def at_stake(self, payoff: Payoff) -> float:
+        """The most that this round can earn."""
+        return max(payoff.gain - payoff.cost * payoff.base, 0.0) * self.top_clicks
 
     def can_pay(self, remaining: float) -> bool:
         return remaining >= self.top_payment if self.provable else remaining > 0
@@ -98,13 +112,16 @@ class PrimalDual(BidLearner):
     def bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         self.recovering = False  # to see what the main learner would put at risk
-        at_risk = 1.0 if self.provable else self.payoff(value).safe - value * self.reach
+        payoff = self.payoff(value)
+        highest = self.scaled_reserve + payoff.safe * self.room
+        at_risk = 1.0 if self.provable else highest - value * self.reach
         self.recovering = at_risk > 0 and self.slack < at_risk
         self.solvent = self.can_pay(auction.remaining)
-        if not self.solvent:
+        if self.recovering:
+            payoff = self.payoff(value)
+        if not self.solvent or payoff.safe < 0:
             return 0.0
-        payoff = self.payoff(value)
-        return min(self.choose(value, payoff), payoff.safe) * self.unit
+        return payoff.base + min(self.choose(value, payoff), payoff.safe) * payoff.unit
 
     def learn(self, outcome: Outcome) -> None:
         if self.solvent:  # else the theorem's price of her budget waits for the next period
@@ -114,7 +131,9 @@ class PrimalDual(BidLearner):
 
     def learn_from_bid(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
-        self.teach(value, self.payoff(value), outcome)
+        payoff = self.payoff(value)
+        if payoff.safe >= 0:
+            self.teach(value, payoff, outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
         self.slack += gained
         if not self.recovering:

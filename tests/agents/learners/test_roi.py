@@ -71,16 +71,19 @@ def test_the_safe_cap_never_lowers_a_reward_nor_lets_it_be_negative(
     budget=st.sampled_from([0.5, 30, None]),
     objective=st.sampled_from(["value", "utility"]),
     theory=st.booleans(),
+    reserve=st.sampled_from([0, 0.6]),
+    max_bid=st.sampled_from([None, 0.1, 1]),
 )
 @pytest.mark.parametrize("period", [600, 200])
 def test_both_constraints_hold_after_every_round(
-    play, period, learner, phases, mechanism, target, budget, objective, theory
+    play, period, learner, phases, mechanism, target, budget, objective, theory, reserve, max_bid
 ):
     # Sudden phases, such as cheap gems and then dear dross, exploit what she has just learned.
     values, rivals, spread = np.repeat(phases, 600 // len(phases), axis=0).T
     values = values * (1 - 0.99 * spread * np.random.default_rng(0).random(600))
     bidder = learner(budget, roi_target=target, objective=objective, theory=theory, max_value=2)
-    played = play(bidder, values, rivals, mechanism, period=period)
+    bidder = bidder.replace(known_reserve=reserve, max_bid=max_bid)
+    played = play(bidder, values, rivals, mechanism.replace(reserve=reserve), period=period)
     spend, value = np.reshape([played.payments, played.clicks * values], (2, -1, period)).cumsum(2)
     assert (spend <= (budget or np.inf) * (1 + 1e-12)).all()
     assert (spend <= value / target * (1 + 1e-12)).all()

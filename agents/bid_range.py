@@ -1,0 +1,32 @@
+"""The bids that are worth learning about: from a reserve that she knows of to her `max_bid`."""
+
+import math
+
+from bidsim.agents.self_tuning import SelfTuning
+from bidsim.protocol.bidder import Setting
+from bidsim.protocol.plugin import NonNegative
+
+
+class RangedBidder(SelfTuning):
+    """A learner who spreads her bids from `least_bid` up, and counts on none above `most_bid`.
+
+    A market tells no bidder its reserve, so `least_bid` is her own `known_reserve`. Taking it off
+    both value and bid leaves a win's surplus as it was, so a paper's rule applies to what is left.
+    """
+
+    kind = ""
+    money = (*SelfTuning.money, "known_reserve")
+
+    known_reserve: NonNegative = 0.0
+
+    def start_range(self, setting: Setting) -> None:
+        self.least_bid, self.most_bid = self.known_reserve, self.max_bid or math.inf
+        self.target = setting.roi_target
+        self.least_value = self.least_bid * self.target  # a loss under it says nothing of her bid
+
+    def over_reserve(self, share: float, top: float, value: float) -> float:
+        """The multiplier that lies a `share` of the way from the reserve's to `top`."""
+        if self.least_bid == 0:
+            return share * top
+        least = min(self.least_value / max(value, self.least_value), top)
+        return least + share * (top - least)
