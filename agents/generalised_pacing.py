@@ -11,6 +11,10 @@ class GeneralisedPacing(BGPacing):
     `BGPacing`. With the paper's update of μ, the guarantee of half the ex-ante optimum holds for
     any such rule (Gaitonde, Li, Light, Lucier and Slivkins, "Budget Pacing in Repeated Auctions:
     Regret and Efficiency without Convergence"), but the guarantee on her own regret does not.
+
+    She has no bid between `restraint` × value and her value. If a reserve or a rival lies in that
+    gap, she wins only by bidding her whole value, and at first price she pays it. Her budget then
+    buys as little as `restraint` times what `BGPacing` gets. The default of ½ is ours.
     """
 
     traits = ("gradient_pacer",)

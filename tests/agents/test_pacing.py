@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bidsim import Market
-from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner
+from bidsim.agents import AdaptivePacing, BGPacing, CompetitiveLearner, GeneralisedPacing
 from bidsim.market.values import Constant, Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
 
@@ -83,3 +83,11 @@ def test_one_pacer_can_take_everything_cheaply(pacer):
 def test_an_unlimited_budget_means_no_shading():
     run = Market([BGPacing(initial_multiplier=2)], FirstPrice(), Constant(1), rounds=10).run()
     assert run.revenue == 10
+
+
+@pytest.mark.parametrize(("restraint", "price"), [(0.5, 1.0), (0.8, 0.6), (1.0, 0.6)])
+def test_restraint_under_the_reserve_makes_her_pay_her_whole_value(restraint, price):
+    # She has no bid between restraint × value and her value.
+    bidder = GeneralisedPacing(budget=1000, restraint=restraint)
+    run = Market([bidder], FirstPrice(reserve=0.6), Constant(), rounds=20_000).run(1)
+    assert run.value[0] == pytest.approx(1000 / price, rel=0.03)
