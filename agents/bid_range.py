@@ -10,17 +10,22 @@ from bidsim.protocol.plugin import NonNegative
 class RangedBidder(SelfTuning):
     """A learner who spreads her bids from `least_bid` up, and counts on none above `most_bid`.
 
-    A market tells no bidder its reserve, so `least_bid` is her own `known_reserve`. Taking it off
-    both value and bid leaves a win's surplus as it was, so a paper's rule applies to what is left.
+    `least_bid` is her `known_reserve`. That is by default the lowest reserve that she will meet,
+    or zero with `theory`. Taking it off both value and bid leaves a win's surplus as it was, so a
+    paper's rule applies to what is left.
     """
 
     kind = ""
     money = (*SelfTuning.money, "known_reserve")
 
-    known_reserve: NonNegative = 0.0
+    known_reserve: NonNegative | None = None
+
+    def _relies_on_reserve(self) -> bool:
+        return self.known_reserve is None and not getattr(self, "theory", False)
 
     def start_range(self, setting: Setting) -> None:
-        self.least_bid, self.most_bid = self.known_reserve, self.max_bid or math.inf
+        self.least_bid = setting.reserve if self._relies_on_reserve() else self.known_reserve or 0.0
+        self.most_bid = self.max_bid or math.inf
         self.target = setting.roi_target
         self.least_value = self.least_bid * self.target  # a loss under it says nothing of her bid
 

@@ -15,8 +15,8 @@ class BudgetedBandit(RangedBidder):
     The price μ of her budget is a pacer's. An arm is one of `arms` even steps up to 1, and she bids
     that share of value / (1 + μ). Its reward is the Lagrangian, value won − (1 + μ) × payment. She
     plays the arm with the highest mean reward + `confidence` × s × √(ln t / plays), where t counts
-    her auctions and s is the root mean square of all her rewards. Given a `known_reserve`, the
-    steps start from it, and not from zero.
+    her auctions and s is the root mean square of all her rewards. Under a reserve, the steps
+    start from it, and not from zero.
 
     This is the primal-dual scheme of bandits with knapsacks (Badanidiyuru, Kleinberg and Slivkins),
     with UCB as the primal learner. The constants and the dual are ours, so their bounds do not

@@ -19,7 +19,7 @@ class QLearning(RangedBidder):
 
     The defaults follow Banchio and Skrzypacz, "Artificial Intelligence and Auction Design", whose
     bidders have one constant value and no budget. They may need 500,000 auctions to settle.
-    Given a budget, she never bids more than a pacer would. Given a `known_reserve`, her bids are
+    Given a budget, she never bids more than a pacer would. Under a reserve, her bids are
     spaced between it and her value, and her Qs start at what winning at that price would be worth.
     """
 

@@ -1,16 +1,19 @@
 """What happens at a time, rather than in every auction."""
 
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import simpy
 
 from bidsim.market.compatibility import check_fit
+from bidsim.market.levers import Levers
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.levers import Lever
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import Budget, Plugin
+from bidsim.protocol.plugin import Budget, Floats, Plugin
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -44,11 +47,13 @@ class Change(Event):
     reserve: Lever | None = None
     budgets: dict[int | str, Budget] | None = None
 
+    def mechanism_after(self, before: Mechanism) -> Mechanism:
+        mechanism = self.mechanism or before
+        return mechanism if self.reserve is None else mechanism.replace(reserve=self.reserve)
+
     def check(self, market: "Market") -> None:
-        if self.reserve is not None:
-            check_fit(market, (self.mechanism or market.mechanism).replace(reserve=self.reserve))
-        elif self.mechanism is not None:
-            check_fit(market, self.mechanism)
+        if self.reserve is not None or self.mechanism is not None:
+            check_fit(market, self.mechanism_after(market.mechanism))
         for bidder in self.budgets or ():
             bidder_index(market, bidder)
 
@@ -59,11 +64,20 @@ class Change(Event):
             raise InputError(f"the change at {self.at!r} comes after the run ends, at {end:g}")
         yield env.timeout(time)
         if self.mechanism is not None:
-            simulation.set_mechanism(self.mechanism)
-        if self.reserve is not None:
+            simulation.set_mechanism(self.mechanism_after(self.mechanism))
+        elif self.reserve is not None:
             simulation.set_reserve(self.reserve)
         for bidder, budget in (self.budgets or {}).items():
             simulation.set_budget(bidder, budget)
+
+
+def lowest_reserves(market: "Market") -> Floats:
+    """By bidder: the lowest reserve of the whole run, or zero if a process may set any."""
+    first, changes = market.mechanism, [x for x in market.events if type(x) is Change]
+    if not first.has_reserve or len(changes) < len(market.events):
+        return np.zeros(len(market.names))
+    mechanisms = [first, *(x.mechanism_after(first).for_bidders(market.names) for x in changes)]
+    return functools.reduce(np.minimum, (Levers(x, market).lowest_reserves for x in mechanisms))
 
 
 def bidder_index(market: "Market", bidder: int | str) -> int:

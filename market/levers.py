@@ -37,6 +37,11 @@ class Levers:
         self.signals_boosts = isinstance(boosts, Signal)
         self.vary = self._bid_reserves is not None or len(self.segment_reserves) > 0
 
+    @property
+    def lowest_reserves(self) -> Floats:
+        """By bidder, over all segments."""
+        return self.reserves + (self.segment_reserves.min() if len(self.segment_reserves) else 0.0)
+
     def read(self, values: Grid, numbers: ByBid) -> tuple[Floats, Floats]:
         """A block's reserves and boosts for each bid; empty unless they vary by bid."""
         reserves = _read(self._bid_reserves, Stream.RESERVES, values, numbers)

@@ -17,7 +17,8 @@ from bidsim.market.engine.runner import Engine, Progress
 from bidsim.market.engine.state import TICK
 from bidsim.market.engine.trace import TraceLength
 from bidsim.market.environment import Environment
-from bidsim.market.events import Event, bidder_index
+from bidsim.market.events import Event, bidder_index, lowest_reserves
+from bidsim.market.levers import Levers
 from bidsim.market.metrics.hindsight import Hindsight
 from bidsim.market.run import Run
 from bidsim.market.split import Split
@@ -68,7 +69,8 @@ class Simulation:
         if spare and spare.rewind(self._traffic):
             engine = spare.engine
         else:
-            engine = Engine(self._traffic, timeline, trace, notifies, quote_all)
+            reserves = functools.reduce(np.minimum, map(lowest_reserves, self._traffic.arms))
+            engine = Engine(self._traffic, timeline, trace, reserves, notifies, quote_all)
             spare = spares.make(engine, self._traffic, trace) if reuse else None
         # A bidder who learns from her quotes finds them by her entry, so none may be left out.
         if max_multiples is not None and all(x.feedback == "win_loss" for x in market.bidders):
@@ -169,15 +171,16 @@ class Simulation:
 
     def set_reserve(self, reserve: Any) -> None:
         """Change the reserve, and leave the mechanism's state as it is."""
-        mechanism = self.mechanism.replace(reserve=reserve)
-        check_fit(self.market, mechanism)
-        self._engine.set_mechanism(mechanism, levers_only=True)
+        self._install(self.mechanism.replace(reserve=reserve), levers_only=True)
 
     def set_mechanism(self, mechanism: Mechanism) -> None:
         """Hold the coming auctions under another mechanism, with its own reserve."""
-        mechanism = mechanism.for_bidders(self.market.names)
+        self._install(mechanism.for_bidders(self.market.names), levers_only=False)
+
+    def _install(self, mechanism: Mechanism, levers_only: bool) -> None:
         check_fit(self.market, mechanism)
-        self._engine.set_mechanism(mechanism)
+        self._engine.participants.check_reserves(Levers(mechanism, self.market).lowest_reserves)
+        self._engine.set_mechanism(mechanism, levers_only)
 
     def watch(self, observer: Observer) -> None:
         """From now on, call `observer` with the `Bids` of each batch of auctions."""

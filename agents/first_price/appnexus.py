@@ -7,8 +7,8 @@ class AppNexus(BidLearner):
 
     A win takes off 10 points until she has lost once, and 4 from then on. A loss adds 8, or 10 if
     it follows another. The share stays between 0 and 99%. The white paper gives the 8 points for
-    the first loss only; we use them for every loss that follows a win. Given a `known_reserve`,
-    the share is of her margin over it.
+    the first loss only; we use them for every loss that follows a win. Under a reserve, the share
+    is of her margin over it.
     """
 
     kind = "appnexus"

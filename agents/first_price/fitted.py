@@ -9,7 +9,7 @@ from bidsim.protocol.bidder import Auction, Outcome, in_slot
 class FittedShading(BidLearner):
     """Bids by the member of a family that would have earned the most so far. Ties go low.
 
-    Given a `known_reserve`, she bids that and a member's share of her margin over it.
+    Under a reserve, she bids that and a member's share of her margin over it.
     """
 
     kind = ""

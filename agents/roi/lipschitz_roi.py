@@ -33,7 +33,7 @@ class LipschitzROI(PrimalDual):
     is under one top payment, no bid once the budget is, and `max_bid` = the top w. The default is
     unproved and learns faster: `learning_rate` 10, all rates and μ's step scaled by the amounts
     seen so far, bids up to the engine's cap, and `max_bid` = twice the top w. Beyond the paper,
-    given a `known_reserve` her bids start there, and the doubling is of the top w's margin over it.
+    under a reserve her bids start there, and the doubling is of the top w's margin over it.
     """
 
     feedback = "full"

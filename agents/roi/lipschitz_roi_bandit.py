@@ -23,8 +23,8 @@ class LipschitzROIBandit(PrimalDual):
 
     `theory=True` is as for `LipschitzROI`, and measures losses against the largest reward range so
     far; the default measures them against the most that the round could have earned. Her lowest
-    bid is a token amount where the paper's is zero, since here a zero bid abstains. Given a
-    `known_reserve`, her bids start there.
+    bid is a token amount where the paper's is zero, since here a zero bid abstains. Under a
+    reserve, her bids start there.
     """
 
     guarantee = "Exact budget and ROI; regret Õ(T^(3/4)) against the same mixtures"

@@ -36,6 +36,7 @@ class Setting:
     conversions: bool = False  # whether the market has them, and so reports them to `convert`
     billing: str = "click"  # or "impression"
     forecast_error: float = 0.0  # the log-normal σ of `auctions`
+    reserve: float = 0.0  # the lowest that she will meet; zero if that is not known beforehand
 
     def generator(self) -> np.random.Generator:
         """Her own random stream. Keep it in `start`, and draw from nothing else."""
@@ -191,6 +192,10 @@ class Bidder(Plugin):
     def plan_followed(self) -> Plan:
         """Her `plan`, unless her rule calls for another."""
         return self.plan
+
+    def _relies_on_reserve(self) -> bool:
+        """Whether she makes no bid under `Setting.reserve`, and so would miss a lower one."""
+        return False
 
     def _learns_in_two_steps(self) -> bool:
         """Whether `learn` only calls `_count_outcome` and, if that says so, `_respond_to`.

@@ -16,7 +16,8 @@ from bidsim.market.engine.state import Cohort, EngineState, Role
 from bidsim.market.traffic import Traffic
 from bidsim.protocol import randomness
 from bidsim.protocol.bidder import Bidder, Setting
-from bidsim.protocol.plugin import Ints, is_built_in
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats, Ints, is_built_in
 
 if TYPE_CHECKING:
     from bidsim.market.market import Market
@@ -39,14 +40,21 @@ class Participants:
     """The bidders' cohorts are numbered from 0, and their valuations' from the bidder count."""
 
     def __init__(
-        self, state: EngineState, traffic: Traffic, notifies: bool, quote_all: bool
+        self,
+        state: EngineState,
+        traffic: Traffic,
+        reserves: Floats,
+        notifies: bool,
+        quote_all: bool,
     ) -> None:
         market, class_data = traffic.market, dict[type, Any]()
         self.state, self._notifies, self._has_conversions = state, notifies, market.cvr is not None
         self._bidders, self._names = market.bidders, market.names
         self._segment_count = len(market.segment_names)
         bidders = [bidder.copy_for_run(class_data) for bidder in market.bidders]
-        randomness.start(bidders, _with_budgets(bidders, _settings(state, market, traffic)))
+        self._reserves = reserves
+        settings = _settings(state, market, traffic, reserves)
+        randomness.start(bidders, _with_budgets(bidders, settings))
         shared, count = state.participants, len(bidders)
         shared.has_valuations = any(bidder.valuation is not None for bidder in bidders)
         shared.cohorts = Cohort(2 * count if shared.has_valuations else count)
@@ -142,6 +150,15 @@ class Participants:
     def groups(self) -> list[Group]:
         return list(dict.fromkeys(members.group for members in self._members.values()))
 
+    def check_reserves(self, lowest: Floats) -> None:
+        """Refuse reserves under those that bidders were told of, if they would not notice."""
+        for i in np.flatnonzero(lowest < self._reserves).tolist():
+            if self._bidders[i]._relies_on_reserve():
+                raise InputError(
+                    f"{self._names[i]} learns no bid under the reserve of {self._reserves[i]:g} "
+                    "that the run began with; to lower it by hand, give her known_reserve=0"
+                )
+
     def bad_bid(self) -> tuple[int, str] | None:
         """The cohort of the first bidder whose bid is not allowed, and what she did."""
         for k in range(self.state.auction.size):
@@ -215,7 +232,9 @@ def _with_budgets(bidders: list[Bidder], settings: Iterator[Setting]) -> Iterato
         yield setting
 
 
-def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterator[Setting]:
+def _settings(
+    state: EngineState, market: "Market", traffic: Traffic, reserves: Floats
+) -> Iterator[Setting]:
     campaigns = traffic.campaigns
     rounds = campaigns.end_rounds - campaigns.first_rounds
     first_live: Any = 0  # the first period of each bidder's flight
@@ -242,4 +261,5 @@ def _settings(state: EngineState, market: "Market", traffic: Traffic) -> Iterato
     kind_of_market = map(itertools.repeat, (*features, market.forecast_error))
     market_wide = map(itertools.repeat, (segments, traffic.seed))
     by_bidder = [part.tolist() for part in columns]
-    return map(Setting, itertools.count(), *by_bidder, *market_wide, delays, *kind_of_market)
+    optional = delays, *kind_of_market, reserves.tolist()
+    return map(Setting, itertools.count(), *by_bidder, *market_wide, *optional)

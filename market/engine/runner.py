@@ -42,14 +42,15 @@ _ROUNDS_WITH_QUEUES = 2**14  # the most in a batch, since each may add rows to t
 
 
 class Engine:
-    """`notifies` says whether bidders may be called between auctions; `quote_all` has the
-    mechanism quote every bid, for observers."""
+    """`reserves` are the lowest that the bidders will meet. `notifies` says whether they may be
+    called between auctions; `quote_all` has the mechanism quote every bid, for observers."""
 
     def __init__(
         self,
         traffic: Traffic,
         timeline: Timeline,
         trace: TraceLength,
+        reserves: Floats,
         notifies: bool,
         quote_all: bool,
     ) -> None:
@@ -69,7 +70,7 @@ class Engine:
         # A bidder cannot know of a payment before the engine does, nor of a conversion before both.
         self.log = AuctionLog(state, max(delay, billing_delay), quote_all)
         self.ledger = Ledger(state, traffic, market.bidders)
-        self.participants = Participants(state, traffic, notifies, quote_all)
+        self.participants = Participants(state, traffic, reserves, notifies, quote_all)
         self.auctioneer = Auctioneer(state, traffic)
         self.tracer = Tracer(state, timeline.rounds, trace, self.auctioneer.most_slots)
         if state.log.delay:
