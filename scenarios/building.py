@@ -14,7 +14,13 @@ from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_at
 from bidsim.scenarios.bidder_names import check_have_bids
 from bidsim.scenarios.bidders import Draws, build_bidders
 from bidsim.scenarios.changes import changed, with_scaled_budgets
-from bidsim.scenarios.consistency import check_budget_periods, check_cpa_targets, check_currencies
+from bidsim.scenarios.consistency import (
+    check_budget_periods,
+    check_cpa_targets,
+    check_currencies,
+    check_losers,
+    check_units,
+)
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
@@ -34,6 +40,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     files = read_files(table, cache)
     origin = files["values"].origin if "values" in files else None
     check_currencies(files)
+    check_units(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
     parts["values"], parts["bidders"] = _values_and_bidders(table, files, cache, draws)
@@ -68,6 +75,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     market = Market(**parts)
     check_budget_periods(market, files)
     check_cpa_targets(market, files)
+    check_losers(market, files)
     return market
 
 

@@ -4,13 +4,18 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from bidsim.market.market import Market
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import currencies
+from bidsim.scenarios.data.amounts import divisor
 from bidsim.scenarios.data.file import CPA_NEEDS
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import LIFETIME_BUDGET, RENEWED
+
+_MANY_CHARGES = 100  # fewer may lack rivals by chance
 
 
 def check_currencies(files: Mapping[str, Any]) -> None:
@@ -19,6 +24,46 @@ def check_currencies(files: Mapping[str, Any]) -> None:
     if pair := currencies.clash(keys):
         one, other = (f"[{keys[sign]}] is in {sign!r}" for sign in pair)
         raise InputError(f"{one}, but {other}; convert all amounts to one currency")
+
+
+def check_units(files: Mapping[str, Any]) -> None:
+    """Refuse money whose headers show different units, such as micros beside dollars."""
+    if "values" in files and files["values"].values.competing_bids is not None:
+        return  # logged prices, which have their values' unit
+    found = [
+        (key, role, header)
+        for key in ("values", "campaigns")
+        if key in files
+        for role, header in files[key].units.items()
+    ]
+    if len({divisor(header) for *_, header in found}) > 1:
+        key = next(key for key, _, header in found if divisor(header) != 1)
+        own = {role: x for each, role, x in found if each == key and divisor(x) != 1}
+        entries = ", ".join(f"{role} = {divisor(x):.10g}" for role, x in own.items())
+        raise InputError(
+            f"[{key}]: the unit of {', '.join(map(repr, own.values()))} is not that of all other "
+            f"amounts; to have whole money, add divide_by = {{ {entries} }}"
+        )
+
+
+def check_losers(market: Market, files: Mapping[str, Any]) -> None:
+    """Refuse a log of winners alone. A run would lack the bids that set their prices."""
+    data = files.get("values")
+    if not data or "paid" not in data.by_bid or market.has_outside_bids:
+        return
+    paid, bids = data.by_bid["paid"], data.values.values
+    charges, sizes = np.diff(paid.indptr), np.diff(bids.indptr)
+    if paid.nnz < _MANY_CHARGES or (sizes > charges)[charges > 0].any():
+        return
+    winners, segments, count = paid.tocoo(), data.values.segments, np.int64(paid.shape[1])
+    where = 0 if segments is None else segments[winners.row]
+    by_segment = np.bincount(np.unique(where * count + winners.col) // count)
+    if by_segment.max() > sizes.max():  # or else there may be a slot for everyone
+        raise InputError(
+            f"[values]: all bids are charged in the {np.count_nonzero(charges):,} auctions with a "
+            "charge, so the log seems to hold only winners. Export the losing bids too, with "
+            "nothing paid, since they set the prices; if none lost, add paid = false to `columns`"
+        )
 
 
 def check_budget_periods(market: Market, files: Mapping[str, Any]) -> None:

@@ -104,8 +104,8 @@ def _notes(validation: Validation) -> Iterator[str]:
     data, market = validation.scenario.dataset(), validation.run.own_market
     if data and "bid" not in data.by_bid:
         yield (
-            "The log has no `multiplier`, so its bids count as values. If they were paced, bidders "
-            "who pace will shade them a second time."
+            "The log has no `multiplier` or `bid`, so its numbers count as both bids and values. "
+            "If they were paced, bidders who pace will shade them a second time."
         )
     if market.clicks == "expected" and abs(validation.totals["gap"]["price"]) > 0.5:
         yield (

@@ -24,6 +24,7 @@ class Recorded(Values):
     are totalled over each bidder's wins. Columns with `names`, such as a DataFrame's, go to the
     bidders of those names. With `resample`, a run draws its rounds from these with replacement,
     each from the same hour. It has as many by default, and any number spreads over the same times.
+    `are_bids` says that the numbers are logged bids, which a study's finding then points out.
     """
 
     kind = ""
@@ -37,6 +38,7 @@ class Recorded(Values):
     outcomes: dict[str, Any] | None = None
     times: Any = None
     resample: bool = False
+    are_bids: bool = False
 
     def validate(self) -> None:
         self.names = self.names or column_names(self.values)

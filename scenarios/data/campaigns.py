@@ -13,13 +13,17 @@ from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.plugin import is_built_in
 from bidsim.scenarios.data import dates
-from bidsim.scenarios.data.cells import NONE, Column
+from bidsim.scenarios.data.cells import NONE, NULLS, Column
 from bidsim.scenarios.data.clock import hours_since
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.numbering import check_distinct
 from bidsim.scenarios.data.source import LIFETIME_BUDGET
 from bidsim.scenarios.data.table import FileTable, opened
+
+_FLAG_HEADER = "(?:is )?(active|enabled|paused)"
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
+_FLAGS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 
 # A header that is not mapped is taken for the first of these that it is `like`.
 _PARAMETERS = (
@@ -46,7 +50,7 @@ _PARAMETERS = (
         "status",
         "text",
         aliases=("campaign status", "campaign state", "campaign delivery", "state"),
-        like=r"status$|^delivery$|^(is )?(active|enabled|paused)$",
+        like=rf"status$|^delivery$|^{_FLAG_HEADER}$",
     ),
     Column(
         "strategy",
@@ -88,6 +92,7 @@ class CampaignTable(NamedTuple):
     parameters: dict[str, dict[str, Any]]  # by name, in the rows' order
     budget_header: str = ""
     currencies: tuple[str, ...] = ()
+    units: Mapping[str, str] = {}  # see `FileTable.units`
 
 
 class CampaignFile(MappedFile):
@@ -130,6 +135,7 @@ class CampaignFile(MappedFile):
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
             rows = _filled_cells(table)
             _settle_targets(table, rows)
+            self._read_flags(table, rows)
             days = self._dates(table, rows)
             self._name_kinds(table, rows)
             campaigns: dict[str, dict[str, Any]] = {}
@@ -158,13 +164,23 @@ class CampaignFile(MappedFile):
                 if role == "flight_end" and rows[place][role] in days
             }
             _fit_to_log(table, campaigns, dated, hours)
-        return CampaignTable(campaigns, table.header_of("budget"), tuple(table.currencies))
+        amounts = table.header_of("budget"), tuple(table.currencies), table.units
+        return CampaignTable(campaigns, *amounts)
 
     def _wanted(self) -> dict[str, Column]:
         wanted = super()._wanted()
         if "budget" not in wanted and "total_budget" not in self.columns:
             del wanted["total_budget"]  # `budget = false` leaves out budgets of either type
         return wanted
+
+    def _read_flags(self, table: FileTable, rows: Mapping[int, dict[str, Any]]) -> None:
+        """Put into words the statuses that answer a header such as `is_active`."""
+        if question := re.fullmatch(_FLAG_HEADER, fold_header(table.header_of("status"))):
+            own = set(map(fold, self.statuses))
+            for row in rows.values():
+                if (word := fold(row.get("status", ""))) in _FLAGS and word not in own:
+                    is_enabled = _FLAGS[word] != (question[1] == "paused")
+                    row["status"] = "enabled" if is_enabled else "paused"
 
     def _dates(self, table: FileTable, rows: Mapping[int, Any]) -> dict[str, datetime]:
         """The dates among the flights' ends, by their text."""
@@ -310,6 +326,7 @@ def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:
     found = table.rows(f"SELECT place, {', '.join(roles)} FROM data")
     for place, *cells in found:
         row = {r: cell for r, cell in zip(roles, cells, strict=True) if cell not in (None, *NONE)}
+        row = {role: cell for role, cell in row.items() if cell not in NULLS or role == "bidder"}
         for role in ("roi_target", "cpa_target", "max_bid", "total_budget"):  # 0 stands for none
             if row.get(role) == 0:
                 del row[role]

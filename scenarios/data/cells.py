@@ -22,6 +22,7 @@ PER_HOUR = {
 }
 
 NONE = ("", "-", "--", "–", "—")  # how reports write an empty cell
+NULLS = ("NULL", "null", r"\N")  # and how databases do; but an id may be any text
 SPACES = " \t\u00a0\u202f"
 _CODES = (
     "USD EUR GBP JPY CNY INR CAD AUD NZD CHF SEK NOK DKK PLN CZK BRL MXN SGD HKD KRW ZAR TRY AED"
@@ -124,7 +125,7 @@ class Notation(NamedTuple):
 
     def complaint(self, column: Column, text: str) -> str:
         """Why a cell is refused, and what to do about it."""
-        if text.strip(SPACES) in NONE:
+        if text.strip(SPACES) in NONE + NULLS:
             zero = ", with 0 for none" if column.holds == "number" else ""
             return f"the cell is empty; fill it in{zero}"
         shown = f"{text!r:.60}"
@@ -173,7 +174,8 @@ def trimmed(cell: str) -> str:
 
 def is_empty(cell: str) -> str:
     """SQL that is true if a cell says nothing. Trimming is slow, so most are spared it."""
-    return f"""CASE WHEN {cell} IS NULL OR {cell}::VARCHAR = '' THEN true
+    blanks = ", ".join(f"'{word}'" for word in ("", *NULLS))
+    return f"""CASE WHEN {cell} IS NULL OR {cell}::VARCHAR IN ({blanks}) THEN true
         WHEN {cell}::VARCHAR BETWEEN '0' AND '~' THEN false ELSE {trimmed(cell)} IN {NONE} END"""
 
 

@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import pydantic
 
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.plugin import Plugin
+from bidsim.protocol.plugin import Plugin, Positive
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.formats import parts
 from bidsim.scenarios.data.layout import fold_header
@@ -95,12 +95,14 @@ class MappedFile(DataFile):
     """A table whose `columns` each play a role.
 
     A role's own name is its default header. Mapping an optional one to `False` leaves it out.
+    `divide_by` converts the money of some roles, as `{"value": 1e6}` does micros.
     """
 
     kind = ""
     roles: ClassVar[dict[str, Column]]  # each with its default header
 
     columns: dict[str, KeyOrFalse] = {}  # noqa: RUF012 (pydantic copies it)
+    divide_by: dict[str, Positive] = {}  # noqa: RUF012
 
     def validate(self) -> None:
         for role, key in self.columns.items():
@@ -136,6 +138,7 @@ class MappedFile(DataFile):
     def _load(self, table: FileTable, more: Mapping[str, Column] | None = None) -> None:
         """Read the table, and ask about any column that seems to be meant for a missing role."""
         table.load({**self._wanted(), **(more or {})})
+        table.divide(self.divide_by)
         used = set(table.positions.values())
         unused = [name for k, name in enumerate(table.layout.header or ()) if k not in used]
         guesses = self.guesses(unused, table.columns)

@@ -12,6 +12,7 @@ from bidsim.market.values.base import csr
 from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import reuse
+from bidsim.scenarios.data.amounts import names_bids
 from bidsim.scenarios.data.cells import PER_HOUR, Column
 from bidsim.scenarios.data.numbering import by_name, check_unrounded, highest, places
 from bidsim.scenarios.data.source import (
@@ -31,14 +32,15 @@ class Log(TimedSource):
     """A log with a row for each bid, in any order.
 
     `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `segment`, `budget`,
-    `multiplier`, `paid`, and the rates `ctr`, `pctr`, `cvr` and `pcvr`. A bidder's highest value in
-    an auction counts. Auctions run in the order of their earliest times, then of their ids, shorter
-    ids first. Bidders are sorted by name, with b2 before b10. Where ids are reused, a pause of more
-    than `auction_gap` between an id's bids starts a new auction.
+    `multiplier`, `bid`, `paid`, and the rates `ctr`, `pctr`, `cvr` and `pcvr`. A bidder's highest
+    value in an auction counts. Auctions run in the order of their earliest times, then of their
+    ids, shorter ids first. Bidders are sorted by name, with b2 before b10. Where ids are reused, a
+    pause of more than `auction_gap` between an id's bids starts a new auction.
 
     Logged bids are not values: they were shaded and paced for the auction that was in force. Given
     the pacing `multiplier` of each, the `value` column holds bids, and value = bid / multiplier.
-    `paid` is what the real market charged for a bid, which `bidsim.validate` sets beside a run.
+    A log of values may have the `bid` too. `paid` is what the real market charged for a bid, which
+    `bidsim.validate` sets beside a run.
     """
 
     roles: ClassVar = {
@@ -49,6 +51,7 @@ class Log(TimedSource):
         "segment": SEGMENT,
         "budget": BUDGET,
         "multiplier": optional("multiplier", blanks=True, is_ratio=True, like="pacing (mult|fact)"),
+        "bid": optional("bid", blanks=True),
         "paid": optional("paid", blanks=True),
         **{rate: optional(rate, holds="probability", is_ratio=True) for rate in ("ctr", "cvr")},
         **{rate: optional(rate, is_ratio=True) for rate in ("pctr", "pcvr")},  # which may pass 1
@@ -83,12 +86,14 @@ class Log(TimedSource):
             segment_names, segments = segmented(table, "auctions")
             matrices = _matrices(table, rounds, bidders, (int(rounds.max()) + 1, len(names)))
             parameters = budgets(table, names)
+            are_bids = "bid" not in matrices and names_bids(table.header_of("value"))
         values = Recorded(
             values=matrices.pop("value"),
             segments=segments,
             segment_names=tuple(segment_names),
             times=times,
             resample=self.resample,
+            are_bids=are_bids,
         )
         return Dataset.of(table, values, names, parameters, origin)._replace(by_bid=matrices)
 
@@ -106,7 +111,9 @@ def _matrices(
         is_truth = rate in others and rate[1:] not in others  # for want of a true rate
         if is_truth and (wrong := table.rows(f"SELECT place FROM data WHERE {rate} > 1 LIMIT 1")):
             raise table.error(wrong[0][0], rate, "a rate is from 0 to 1, or written like 2.5%")
-    if "multiplier" in table.columns:
+    if "bid" in table.columns and not names_bids(table.header_of("value")):
+        others["bid"] = "coalesce(bid, 0)"
+    elif "multiplier" in table.columns:
         value, others["bid"] = "if(value > 0, value / coalesce(multiplier, 1), 0)", "value"
         if wrong := table.rows(f"SELECT place FROM data WHERE isinf({value}) LIMIT 1"):
             problem = "a bid above 0 needs a multiplier above 0, or an empty cell if it was unpaced"

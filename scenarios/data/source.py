@@ -38,13 +38,21 @@ class Dataset(NamedTuple):
     origin: datetime | None = None  # the midnight at which time is 0, if the auctions have dates
     budget_header: str = ""
     currencies: tuple[str, ...] = ()
+    units: Mapping[str, str] = {}  # see `FileTable.units`
     by_bid: Mapping[str, Any] = {}  # a log's rates, `bid` and `paid`, as matrices like the values
+
+    @property
+    def bids(self) -> Any:
+        """The bids that were made, as a matrix like the values; None if the file has only those."""
+        return self.by_bid.get("bid", self.values.values if self.values.are_bids else None)
 
     @classmethod
     def of(cls, table: FileTable, *contents: Any) -> "Dataset":
         """A dataset of these first fields, with what the `table` shows of its amounts."""
         header, currencies = table.header_of("budget"), tuple(table.currencies)
-        return cls(*contents)._replace(budget_header=header, currencies=currencies)
+        return cls(*contents)._replace(
+            budget_header=header, currencies=currencies, units=table.units
+        )
 
 
 class Source(DataFile):

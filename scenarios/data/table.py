@@ -15,6 +15,7 @@ import numpy as np
 
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.scenarios.data import cells, currencies, dates, formats, layout, scan
+from bidsim.scenarios.data.amounts import AMOUNTS
 from bidsim.scenarios.data.cells import Column, Notation
 from bidsim.scenarios.data.conversion import LIKELY_TOTALS, RAGGED, REMOVE_TOTALS, Conversion
 from bidsim.scenarios.data.layout import Row, TextFile, TextLayout, fold, fold_header
@@ -64,6 +65,7 @@ class FileTable:
         self.text = TextFile(source.paths[0], path, options.quoted is not False)
         self.positions: dict[str, int] = {}
         self.currencies: list[str] = []  # the signs and codes with which it writes its amounts
+        self.units: dict[str, str] = {}  # for each role of money, its header; empty if converted
         patterns = [glob.escape(str(each.absolute())) for each in source.paths]
         self.set("path", patterns[0])
         self.set("date_format", re.sub(" *%[zZ]$", "", options.date_format or ""))
@@ -137,6 +139,16 @@ class FileTable:
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
         self._check_currencies()
+
+    def divide(self, divisors: Mapping[str, float]) -> None:
+        """Convert the money of some roles, and note the `units` of all."""
+        amounts = [role for role in self.columns if role in AMOUNTS]
+        if others := sorted(divisors.keys() - amounts):
+            raise InputError(f"{self.path}: divide_by: {unknown('amount', others[0], amounts)}")
+        for role in amounts:
+            self.units[role] = "" if role in divisors else self.header_of(role)
+            if role in divisors:
+                self.rows(f"UPDATE file SET {role} = {role} / {float(divisors[role])!r}::DOUBLE")
 
     def note(self, message: str) -> None:
         note_on(self.path, message)

@@ -1,7 +1,10 @@
 """A finding says what recorded data cannot show."""
 
+import re
+
 import numpy as np
 import pytest
+from scipy import sparse
 
 import bidsim
 from bidsim.agents import BGPacing, Truthful
@@ -25,6 +28,36 @@ def test_replayed_bids_do_not_pace_again(bidder, is_limited, study):
     said = finding(market, 0.3, study)
     assert ("Budgets hold back 2 bidders" in said) == is_limited
     assert not (is_limited and "errs least" in said)
+
+
+@pytest.mark.parametrize("study", [bidsim.compare, bidsim.experiment])
+@pytest.mark.parametrize(("header", "is_limited"), [("Max CPC", True), ("worth", False)])
+def test_logged_bids_were_paced_whatever_the_scenarios_budgets(header, is_limited, study, tmp_path):
+    rows = (f"{t},b{i},{value}" for (t, i), value in np.ndenumerate(VALUES[:300]))
+    (tmp_path / "log.csv").write_text("\n".join([f"auction,bidder,{header}", *rows]))
+    table = {"mechanism": {"kind": "second_price"}, "bidders": [{"kind": "truthful"}]}
+    table["values"] = {"kind": "log", "path": "log.csv", "columns": {"value": header}}
+    said = finding(bidsim.Scenario(table, tmp_path), 0.3, study)
+    assert ("no bid rises above the logged one" in said) == is_limited
+    assert not (is_limited and "errs least" in said)
+
+
+def test_the_limit_gives_revenue_with_pacing():
+    """They bid 0.3 of their values, and so could spend as much under a reserve of 0.4."""
+    bids = Recorded(values=0.3 * VALUES, are_bids=True)
+    spend = bidsim.Market([Truthful()] * 3, SecondPrice(), bids).run().spend
+    said = finding(bidsim.Market(list(map(Truthful, spend)), SecondPrice(), bids), 0.4)
+    assert "Revenue falls by 100" in said
+    assert float(re.search(r"about (\S+)%", said)[1]) == pytest.approx(0, abs=1)
+    unpaced = bidsim.Market(list(map(Truthful, spend / 3)), SecondPrice(), bids)  # they run out
+    assert "whose pacing would answer the change; to see" in finding(unpaced, 0.4)
+
+
+def test_a_log_of_lone_bids_may_lack_the_losers():
+    for kept, is_limited in ((VALUES.max(axis=1)[:, None], True), (0, False)):
+        values = sparse.csr_array(VALUES * (kept <= VALUES))
+        market = bidsim.Market([Truthful()] * 3, SecondPrice(0.1), values)
+        assert ("No auction of the data has two bids" in finding(market, 0.3)) == is_limited
 
 
 def test_a_search_repeats_the_limit():

@@ -127,16 +127,86 @@ def test_a_draft_bids_past_a_target_only_if_the_log_does(bid, multiplier, kind, 
     assert bidsim.load(tmp_path / "s.toml").market().bidders[0].kind == kind
 
 
-@pytest.mark.parametrize("budget", ["budget_amount_micros", "Budget", "Budget (cents)"])
-def test_a_draft_takes_amounts_only_in_one_unit(budget, tmp_path):
-    log, report, file = (tmp_path / name for name in ("log.csv", "report.csv", "draft.toml"))
-    log.write_text("id,campaign,bid_micros\n1,a,500000")
-    report.write_text(f"campaign,{budget}\na,2000000")
-    result = CliRunner().invoke(app, ["new", "--from", str(log), str(report), str(file)])
-    if "micros" in budget:
-        assert bidsim.load(file).run().budgets.tolist() == [2_000_000]
+def drafted(folder, log, report):
+    """The scenario for files with these contents, and what the command said."""
+    paths = [folder / name for name in ("log.csv", "report.csv", "draft.toml")]
+    paths[0].write_text(log)
+    paths[1].write_text(report)
+    result = command("new", "--from", *paths)
+    return bidsim.load(paths[2]), result.stdout + result.stderr
+
+
+@pytest.mark.parametrize(
+    ("header", "value", "budget"),
+    [("budget_amount_micros", 500_000, 200), ("Budget", 0.5, 200), ("Budget (cents)", 0.5, 2)],
+)
+def test_a_draft_brings_amounts_to_one_unit(header, value, budget, tmp_path):
+    log = "id,campaign,bid_micros\n1,a,500000"
+    run = drafted(tmp_path, log, f"campaign,{header}\na,200")[0].run()
+    assert (run.welfare, run.budgets[0]) == (value, budget)
+
+
+def test_amounts_in_different_units_are_refused_until_converted(tmp_path):
+    log = "id,campaign,Bid (CPM)\n1,a,500"
+    scenario, said = drafted(tmp_path, log, "campaign,Budget\na,200")
+    assert "'Bid (CPM)' is not that of all other amounts" in said
+    with pytest.raises(bidsim.InputError, match=r"add divide_by = { value = 1000 }"):
+        scenario.market()
+    for divisor in (1, 1000):
+        converted = scenario.with_changes({"values.divide_by": {"value": divisor}})
+        assert converted.run().welfare == 500 / divisor
+    with pytest.raises(bidsim.InputError, match="divide_by: unknown amount 'time'"):
+        scenario.with_changes({"values.divide_by": {"time": 2}}).market()
+
+
+@pytest.mark.parametrize("null", ["NULL", "\\N", ""])
+@pytest.mark.parametrize(
+    ("flag", "on", "off"), [("is_active", "t", "f"), ("Enabled", "TRUE", "FALSE"), ("paused", 0, 1)]
+)
+def test_a_databases_dump_needs_no_editing(null, flag, on, off, tmp_path):
+    log = f"""auction_id,created_at,campaign_id,bid,price_paid
+1,2024-03-04 00:00:54+00,7,2,1\n1,2024-03-04 00:00:54+00,8,1,{null}
+1,2024-03-04 00:00:54+00,NULL,3,{null}"""
+    report = f"""campaign_id,{flag},daily_budget,lifetime_budget,starts_at,ends_at
+7,{on},5,{null},2024-01-01,{null}\n8,{on},{null},9,{null},{null}\nNULL,{off},4,{null},{null},{null}"""
+    run = drafted(tmp_path, log, report)[0].run()
+    assert (run.budgets.tolist(), run.spend.tolist()) == ([5, 9, 0], [1, 0, 0])
+
+
+@pytest.mark.parametrize("columns", ["Default bid,Status", "Bid,Bid type"])
+@pytest.mark.parametrize(("cell", "max_bid"), [(2, 2), (0.75, None)])
+def test_a_column_of_bids_is_a_cap_only_if_the_log_keeps_to_it(columns, cell, max_bid, tmp_path):
+    log = "id,campaign,bid,cost\n" + "".join(f"{k},a,2,1\n{k},b,1,0\n" for k in range(30))
+    scenario, said = drafted(tmp_path, log, f"campaign,budget,{columns}\na,99,{cell},on\nb,9,,on")
+    assert scenario.market().bidders[0].max_bid == max_bid
+    assert ("since logged bids exceed it" in said) == (max_bid is None)
+    capped = bidsim.validate(scenario.with_changes({"bidders.a.max_bid": cell}))
+    assert ("50% of the logged bids exceed the `max_bid`" in repr(capped)) == (max_bid is None)
+
+
+@pytest.mark.parametrize("more", ["", ",multiplier"])
+def test_prices_are_checked_on_the_bids_of_a_log_with_values(more, tmp_path):
+    half = ",0.5" if more else ""
+    log = f"auction,bidder,value,bid,paid{more}\n1,a,8,4,3{half}\n1,b,6,3,0{half}"
+    scenario = drafted(tmp_path, log, "campaign,budget\na,9\nb,9")[0]
+    for each in (scenario, scenario.with_changes({"values.columns": {}})):
+        assert each.market().values.values.toarray().tolist() == [[8, 6]]
+        assert bidsim.validate(each).prices["repriced"].tolist() == [3]
+
+
+@pytest.mark.parametrize("slots", [[1], [1, 0.5], [1, 0.5, 0.2, 0.1]])
+def test_a_log_of_winners_is_refused(slots, tmp_path):
+    bids = 1 + np.random.default_rng(0).random((200, 4))
+    real = bidsim.Market([Truthful()] * 4, GSP(slots, 1), bids).run()
+    scenario = logged(tmp_path, real, mechanism={"kind": "gsp", "click_rates": slots})
+    log = pd.read_csv(tmp_path / "log.csv")
+    log[log["paid"] > 0].to_csv(tmp_path / "winners.csv", index=False)
+    winners = scenario.with_changes({"values.path": "winners.csv"})
+    if len(slots) == 4:  # nobody loses
+        assert winners.run().welfare == pytest.approx(real.welfare)
     else:
-        assert f"'bid_micros' and {budget!r} are in different units" in result.output
+        with pytest.raises(bidsim.InputError, match="seems to hold only winners"):
+            winners.market()
 
 
 @pytest.mark.parametrize(

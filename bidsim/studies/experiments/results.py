@@ -11,9 +11,10 @@ from scipy import special
 from bidsim.market.market import Market
 from bidsim.market.tables import notebook_html
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
-from bidsim.studies.data_limits import reserve_under_data, unpaced_replay
+from bidsim.studies.data_limits import missing_rivals, reserve_under_data, unpaced_replay
 from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
@@ -23,6 +24,7 @@ from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
 
 POWER = 0.8
+_QUANTILES = special.ndtri([(1 + CONFIDENCE) / 2, POWER])
 SOUND = "no fault seen"
 _IN_BRIEF = {
     "biased": " (biased)",
@@ -91,8 +93,8 @@ class Experiment:
         if not self.metrics:
             raise InputError("nothing is sold without the change, so no effect is relative to it")
         self.bidders = _launch_by_bidder(launch, len(self.seeds))
-        self._unpaced = unpaced_replay(market, launch[launch["side"] == SIDES[0]])
-        self._under_data = reserve_under_data(*markets)
+        self._unpaced = unpaced_replay(markets, sweep, launch[launch["side"] == SIDES[0]])
+        self._limits = missing_rivals(market), reserve_under_data(*markets)
         parts = [self._readings(design.name, x) for design in designs for x in self.metrics]
         self.readings = pd.concat(parts, ignore_index=True).drop(columns="lasting")
         self.designs = pd.DataFrame(map(self._row, parts))
@@ -131,17 +133,23 @@ class Experiment:
                 "reported_error": math.sqrt(np.mean(errors**2)),
                 "coverage": covered.mean(),
             }
-        row["duration"] = self._duration(row, math.sqrt(np.mean(np.nan_to_num(lasting) ** 2)))
+            lasting = math.sqrt(np.mean(np.nan_to_num(lasting) ** 2))
+            row["duration"] = self._duration(row, margins, lasting)
         return row | {"verdict": _verdict(row, count)}
 
-    def _duration(self, row: dict[str, Any], lasting: float) -> float:
-        """The variance falls as 1 / duration, but for the part that is `lasting`."""
-        wanted = self.detect / special.ndtri([(1 + CONFIDENCE) / 2, POWER]).sum()
-        variance = row["standard_error"] ** 2
-        floor = variance * min(lasting / row["reported_error"], 1) ** 2 if lasting else 0.0
-        if floor >= wanted**2:
+    def _duration(self, row: dict[str, Any], margins: Floats, lasting: float) -> float:
+        """The variance falls as 1 / duration, but for the part that is `lasting`.
+
+        An effect is found when her own interval excludes zero, so too wide a one takes longer.
+        """
+        (for_confidence, for_power), spread = _QUANTILES, row["standard_error"]
+        margin = np.fmax(margins.mean(), for_confidence * spread)
+        # The square of the least effect that she finds often enough in a run of this length.
+        least = (margin + for_power * math.hypot(spread, np.nan_to_num(margins.std()))) ** 2
+        floor = least * min(lasting / row["reported_error"], 1) ** 2 if lasting else 0.0
+        if floor >= self.detect**2:
             return math.inf
-        return float(self.length * (variance - floor) / (wanted**2 - floor))
+        return float(self.length * (least - floor) / (self.detect**2 - floor))
 
     @property
     def finding(self) -> str:
@@ -162,7 +170,7 @@ class Experiment:
         if len(rows) > 1 and safe and not advice:
             best = min(safe, key=lambda row: math.hypot(row["bias"], row["standard_error"]))
             advice = f"Of those not seen to mislead, the {heading(best['design'])} errs least."
-        return " ".join(filter(None, [f"{launch}; {', '.join(reads)}.", advice, self._under_data]))
+        return " ".join(filter(None, [f"{launch}; {', '.join(reads)}.", advice, *self._limits]))
 
     @property
     def notes(self) -> list[str]:
@@ -174,8 +182,8 @@ class Experiment:
         ]
         notes.append(
             f"In each experiment {self._designs[0].share:.0%} gets the change. A duration gives "
-            f"{POWER:.0%} power to find an effect of {100 * self.detect:g}% with the design's true "
-            "spread; running longer does not remove a bias."
+            f"{POWER:.0%} power to find an effect of {100 * self.detect:g}% with the usual "
+            "interval, widened where it is too narrow; running longer does not remove a bias."
         )
         for design in self._designs:
             if isinstance(design, Switchback):

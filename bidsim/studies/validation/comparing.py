@@ -132,7 +132,11 @@ def validate(
     differences = list(_price_differences(charges, prices, tolerance))
     if of_spend := list(_spend_differences(total, tables, tolerance)):
         accounts = bids.assign(**spent).loc[budgets.index]
-        differences += [*_overspending(accounts, run, tolerance), *of_spend]
+        differences += [
+            *_overspending(accounts, run, tolerance),
+            *_overbidding(data, run, tolerance),
+        ]
+        differences += of_spend
     by_part = tables["campaign"], tables["hour"], tables["segment"]
     prices, unmatched = prices.reset_index(drop=True), _unmatched_campaigns(scenario, data)
     return Validation(scenario, run, tolerance, totals, *by_part, prices, differences, *unmatched)
@@ -256,6 +260,17 @@ def _overspending(accounts: pd.DataFrame, run: Run, tolerance: float) -> Iterato
             f"{counted(len(run.campaigns.period_times), 'budget period')}: check its dates, the "
             "`period`, and the budgets' amounts and types."
         )
+
+
+def _overbidding(data: Dataset, run: Run, tolerance: float) -> Iterator[str]:
+    if (bids := data.bids) is not None:
+        above = bids.data > (1 + tolerance) * run.campaigns.max_bids[bids.indices]
+        if above.mean() > tolerance:
+            campaigns = counted(len(np.unique(bids.indices[above])), "campaign")
+            yield (
+                f"{above.mean():.0%} of the logged bids exceed the `max_bid` of {campaigns}, and "
+                "no run can bid that. If it is only a default bid, leave it out."
+            )
 
 
 def _spend_differences(

@@ -82,6 +82,21 @@ def test_a_duration_rests_on_drawn_clicks():
     assert row["reported_error"] == pytest.approx(math.sqrt(4 * 19 / 5000), rel=0.06)
 
 
+def test_a_duration_is_for_the_interval_that_she_works_out():
+    """Each arm spends its budgets, so the true spread is far under the one that she reports."""
+
+    def market(rounds):
+        bidders = [BGPacing(budget_per_round=0.05)] * 5
+        return bidsim.Market(bidders, SecondPrice(), Uniform(), rounds=rounds)
+
+    change, options = {"bidders.budget_per_round": 0.051}, {"designs": "budget_split"}
+    duration = table(market(5000), change, 20, detect=0.02, **options)["duration"].item()
+    for share, is_enough in ((1.1, True), (0.7, False)):
+        test = bidsim.experiment(market(int(share * duration)), change, 20, jobs=1, **options)
+        found = test.readings.query("metric == 'revenue'").eval("estimate > margin")
+        assert (found.mean() >= 0.8) == is_enough
+
+
 def test_arms_may_differ_in_their_click_model():
     market = TRUTHFUL.replace(ctr=0.2, rounds=20_000)
     rows = table(market, {"ctr": 0.3}, 10, metric="clicks")

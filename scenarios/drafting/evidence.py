@@ -1,0 +1,94 @@
+"""What a log's own numbers show of the market."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
+from bidsim.scenarios.data import CampaignFile, Log
+from bidsim.scenarios.data.layout import fold_header
+from bidsim.scenarios.data.source import Dataset
+from bidsim.scenarios.data.table import note_on
+from bidsim.scenarios.drafting.columns import File
+
+
+class Billing(NamedTuple):
+    by_click: bool = False  # the charges are for clicks that came, and not for each impression
+    first_price: bool = False
+
+
+def read_log(bids: File, keys: Mapping[str, Any], has_caps: bool) -> Dataset | None:
+    """The log, if there is something to learn from it and it can be read as it stands."""
+    if not (has_caps or bids.columns.keys() & {"paid", "multiplier", "bid"}):
+        return None
+    try:
+        return Log(path=bids.reader.path, columns=dict(bids.columns), **keys).read()
+    except InputError:
+        return None
+
+
+def billing_of(data: Dataset | None) -> Billing:
+    """What the log's charges show, if it has any."""
+    if data is None or "paid" not in data.by_bid:
+        return Billing()
+    paid = data.by_bid["paid"].tocoo()
+    if not paid.nnz:
+        return Billing()
+    offered = data.by_bid.get("bid", data.values.values)[paid.row, paid.col]
+    rates = data.by_bid.get("pctr", data.by_bid.get("ctr"))
+    # An impression costs at most the bid × its click rate, give or take the bidder's quality.
+    by_click = (
+        rates is not None and np.mean(paid.data > 2 * offered * rates[paid.row, paid.col]) > 0.5
+    )
+    return Billing(by_click, bool(np.isclose(paid.data, offered, rtol=0.005).mean() > 0.9))
+
+
+def _by_bid(report: File, role: str, data: Dataset) -> Floats | None:
+    """For each bid of the log, its campaign's `role` or 0. None if the report cannot be read."""
+    wanted = {each: report.columns.get(each) for each in ("bidder", role)}
+    if None in wanted.values():
+        return None
+    reader = report.reader.replace(
+        columns=dict.fromkeys(report.reader.roles, False) | wanted,
+        divide_by={each: x for each, x in report.reader.divide_by.items() if each == role},
+    )
+    assert isinstance(reader, CampaignFile)
+    try:
+        campaigns = reader.read(Path.cwd()).parameters
+    except InputError:
+        return None
+    numbers = np.array([campaigns.get(name, {}).get(role, 0.0) for name in data.names or []])
+    return np.asarray(numbers[data.values.values.indices])
+
+
+def drop_false_caps(report: File, data: Dataset | None) -> None:
+    """A campaign's default bid is no cap if her keywords override it, nor is a target."""
+    header = report.columns.get("max_bid")
+    if header is None:
+        return
+    bids = data.bids if data else None
+    caps = None if data is None or bids is None else _by_bid(report, "max_bid", data)
+    if bids is not None and caps is not None:
+        above = np.count_nonzero((caps > 0) & (bids.data > 1.01 * caps + 0.005))  # past rounding
+        doubt = "logged bids exceed it" if above > 0.05 * np.count_nonzero(caps) else ""
+    else:
+        is_mixed = fold_header(header) == "bid" and "bid type" in map(fold_header, report.header)
+        doubt = "some of its bids may be targets" if is_mixed else ""
+    if doubt:
+        note_on(report.reader.path, f"{header!r} is not read as the max_bid, since {doubt}")
+        report.left_out["max_bid"] = report.columns.pop("max_bid")
+
+
+def stop_at_targets(report: File, data: Dataset | None) -> bool:
+    """Whether the log's campaigns with an ROI target bid up to value / target, and never more."""
+    if data is None or "bid" not in data.by_bid:
+        return False
+    if (own := _by_bid(report, "roi_target", data)) is None:
+        return False
+    bids, values = data.by_bid["bid"], data.values.values  # they have the same entries
+    shares = bids.data * own / values.data
+    rounding = 0.02 + 0.005 * own * (1 + 1 / values.data)  # of multipliers and bids, to two places
+    return bool(shares.max(initial=0) > 0.98 and (shares <= 1 + rounding).all())
