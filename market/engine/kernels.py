@@ -20,6 +20,7 @@ from bidsim.market.engine.state import (
     MechanismState,
     Role,
     Terms,
+    time_of,
 )
 from bidsim.market.engine.terms import check_bids, submit
 from bidsim.protocol.bidder import Auction, Bidder, Clock, Conversions, Gap, Outcome
@@ -89,6 +90,14 @@ def _now(state: EngineState) -> _Now:
     values = items_from(auction.values, auction.offset)
     now, time, segment, slots = auction.round, auction.time, auction.segment, auction.slots
     return _Now(*tables, order, values, now, time, segment, slots, auction.first_gap)
+
+
+def _following(state: EngineState) -> _Now:
+    """The next auction of a dense block."""
+    now, block = _now(state), state.block
+    later, values = now.round + 1, items_from(block.values, state.auction.next_cell)
+    segment = block.segments[later - block.start] if len(block.segments) else now.segment
+    return _Now(*now[:7], values, later, time_of(state, later), segment, now.slots, now.first_gap)
 
 
 def _find(now: _Now, j: int) -> tuple[int, int, int]:
@@ -229,6 +238,35 @@ def learn(address: int) -> None:
         if stop == last:
             return
         start = stop
+
+
+def _learn_and_bid(
+    k: int,
+    faults: np.uint64,
+    plain: bool,
+    now: _Now,
+    following: _Now,
+    state: EngineState,
+    bidders: Any,
+) -> np.uint64:
+    _learn(k, np.uint64(0), 0, True, now, state, bidders)
+    return _bid(k, faults, True, plain, following, state, bidders)
+
+
+def learn_and_bid(address: int) -> None:
+    """`learn`, and `bid` in the next auction, for a lone cohort that is eligible for both.
+
+    In one pass, what she has learned stays in a register until she bids.
+    """
+    narrow_vectors(LANES)
+    state, bidders = _open(address)
+    now, count, none = _now(state), state.bidder_count, np.uint64(0)
+    following = _following(state)
+    if state.scores_are_bids:
+        faults = fold(_learn_and_bid, 0, count, none, True, now, following, state, bidders)
+    else:
+        faults = fold(_learn_and_bid, 0, count, none, False, now, following, state, bidders)
+    check_bids(faults)
 
 
 def notify(address: int) -> None:

@@ -31,6 +31,7 @@ from bidsim.market.engine.state import (
     Win,
     mechanism_opener,
     state_opener,
+    time_of,
 )
 from bidsim.market.engine.terms import check_bids, submit
 from bidsim.market.engine.terms_by_bid import add_boosts, set_terms_by_bid
@@ -69,28 +70,34 @@ def run_auctions(address: int) -> None:
     if PLAIN:  # every auction has the same shape
         state.call.first, state.call.last = 0, state.bidder_count
         _set_shape(state, mechanism, state.bidder_count)
+    have_bid = False
     for now in range(block.next_round, block.stop_round):
-        time = state.times[now] if len(state.times) else float(now)
+        time = time_of(state, now)
         if EXTRAS:
             _deliver(state, time, now)
         if RATES and len(block.arms):
             state.auction.arm = block.arms[now - block.start]
             mechanism = open_mechanism(state.mechanisms[state.auction.arm], 1)
-        offset = _open_auction(state, mechanism, now, time)
+        offset = _open_auction(state, mechanism, now, time, have_bid)
         if RATES and mechanism.terms_vary:
             set_terms_by_bid(state, mechanism, offset)
         if RATES and len(mechanism.model.cvr):
             show_predicted_values(state, mechanism.model, offset)
         if EXTRAS and state.participants.has_valuations:
             _appraise(state, mechanism)
-        _ask_bidders(state, BID)
+        if not have_bid:
+            _ask_bidders(state, BID)
         if not PLAIN and not state.sparse and len(state.participants.order):
             _submit_all(state)
         if RATES and mechanism.boosted:
             add_boosts(state)
         _clear(state, mechanism)
         _settle(state, mechanism, offset)
-        if not EXTRAS or state.log.delay == 0:
+        have_bid = PLAIN and not WIDE and _may_bid_ahead(state, now)
+        if have_bid:
+            state.call.cohort = 0
+            call(state.participants.cohorts[0].learn_and_bid, state.address)
+        elif not EXTRAS or state.log.delay == 0:
             _ask_bidders(state, LEARN)
         if unlikely(now == state.trace.next_mark):
             trace_auction(state, mechanism)
@@ -112,7 +119,9 @@ def notify_bidders(address: int, bidders: Ints) -> None:
             call(cohort.notify, address)
 
 
-def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time: float) -> int:
+def _open_auction(
+    state: EngineState, mechanism: MechanismState, now: int, time: float, have_bid: bool
+) -> int:
     """Give each eligible bidder an entry. Returns where their values lie in the block."""
     auction, block, row = state.auction, state.block, now - state.block.start
     auction.round = mechanism.round = now
@@ -128,8 +137,7 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
         fold(_copy_value, 0, size, 0, entries, values, offset)
     else:
         auction.offset = offset
-    may_be_first_gap = auction.first_gap == NEVER and not block.has_no_zeros
-    if may_be_first_gap and fold(_is_zero, offset, offset + size, False, values):
+    if not have_bid and auction.first_gap == NEVER and _has_zero(state, offset, size):
         note_gap(auction)
     auction.next_cell = offset + size
     if not WIDE and size <= 256:
@@ -141,6 +149,21 @@ def _open_auction(state: EngineState, mechanism: MechanismState, now: int, time:
             prefetch(bidders, offset + size + 256 + k)
         _sort_entries(state)
     return offset
+
+
+def _has_zero(state: EngineState, offset: int, size: int) -> bool:
+    block = state.block
+    return not block.has_no_zeros and fold(_is_zero, offset, offset + size, False, block.values)
+
+
+def _may_bid_ahead(state: EngineState, now: int) -> bool:
+    """Whether the lone cohort can bid in the next auction as it learns from this one."""
+    auction = state.auction
+    if not state.participants.cohorts[0].learn_and_bid or auction.first_gap != NEVER:
+        return False
+    if now == state.trace.next_mark or now + 1 == state.block.stop_round:
+        return False
+    return not _has_zero(state, auction.next_cell, state.bidder_count)
 
 
 def _prefetch_row(values: Floats, start: int, size: int) -> None:

@@ -50,6 +50,7 @@ class Participants:
         market, class_data = traffic.market, dict[type, Any]()
         self.state, self._notifies, self._has_conversions = state, notifies, market.cvr is not None
         self._bidders, self._names = market.bidders, market.names
+        self._may_be_plain = not (state.sparse or state.log.delay or quote_all or market.has_rates)
         self._segment_count = len(market.segment_names)
         bidders = [bidder.copy_for_run(class_data) for bidder in market.bidders]
         self._reserves = reserves
@@ -108,6 +109,7 @@ class Participants:
             # Built-in bidders only count the plan of the rounds that they miss, which is then none.
             "IDLES": overrides(cls, "idle") and not (own_plan and is_built_in(cls)),
             "TWO_STEPS": bidder._learns_in_two_steps(),
+            "ALONE": self._may_be_plain and len(bidders) == state.bidder_count,
             bidder.feedback.upper(): True,
         }
         return Group(state, bidders, rules, tuple(kernels), constants)
@@ -135,7 +137,14 @@ class Participants:
         cohort = self.state.participants.cohorts[number]
         cohort.first, cohort.end = members.first, members.end
         cohort.states, cohort.stride = location(members.group.table[members.row - members.first])
-        members.group.bind(cohort, bid=bid, learn=learn, notify="notify", convert="convert")
+        members.group.bind(
+            cohort,
+            bid=bid,
+            learn=learn,
+            learn_and_bid="learn_and_bid",
+            notify="notify",
+            convert="convert",
+        )
 
     def group(self, cohort: int) -> Group:
         return self._members[cohort].group

@@ -200,6 +200,9 @@ def _compile(
         scope["VECTORISES"] = not scope.get("SPARSE")
     elif not is_built_in(cls):
         scope["fold"] = fold_in_turn  # her bidders may share an array or a generator
+    is_quick = numbers and is_built_in(cls) and "learn" in wanted and not scope.get("TWO_STEPS")
+    if is_quick and scope.get("ALONE") and scope["LAYOUT"] is Layout.SMALL:
+        wanted = (*wanted, "learn_and_bid")
     scope["SCATTERED"] = scope["LAYOUT"] is Layout.ROWS
     options = {} if is_built_in(cls) else {"pipeline": pipeline.CallingCode}
     entry_points = {}

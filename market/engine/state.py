@@ -105,6 +105,7 @@ class Cohort(Record):
     # Kernels, as `native.call` takes them, or zero. For valuations, `appraise` and `acquire`.
     bid: int
     learn: int
+    learn_and_bid: int
     notify: int
     convert: int
 
@@ -368,6 +369,10 @@ class EngineState(Record):
     trace: TraceState
     bills: Queue
     reports: Queue
+
+
+def time_of(state: EngineState, now: int) -> float:
+    return float(state.times[now]) if len(state.times) else float(now)
 
 
 def layout_of(state: EngineState) -> Layout:

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bidsim import Market
-from bidsim.agents import BGPacing, CompetitiveLearner
+from bidsim import Change, Market
+from bidsim.agents import PID, AppNexus, BGPacing, CompetitiveLearner
 from bidsim.mechanisms import FirstPrice, SecondPrice
 
 ROUNDS, BIDDERS = 120, 6
@@ -61,6 +61,24 @@ def test_scores_and_quotes_without_weights(seed):
     bidders = [CompetitiveLearner(rng.choice([0, 1, 10, np.inf])) for _ in range(BIDDERS)]
     outside = rng.integers(0, 6, ROUNDS) / 5
     both_ways(bidders, values, FirstPrice(), competing_bids=outside)
+
+
+@pytest.mark.parametrize("bidder", [BGPacing(4, step=0.3), PID(4, kp=0.1), AppNexus(4)], ids=repr)
+@given(seed=st.integers(0, 10**6), reserve=st.sampled_from([0.0, 0.3]))
+def test_bidding_as_she_learns(bidder, seed, reserve):
+    """Bids that are made ahead must not outlive a gap, a change or a new period."""
+    rng = np.random.default_rng(seed)
+    values = rng.uniform(0.1, 1, (ROUNDS, BIDDERS))
+    values *= rng.random(values.shape) >= 0.002
+    events = [Change(70, mechanism=FirstPrice(0.2), budgets={0: 1.0})]
+    market = Market([bidder] * BIDDERS, SecondPrice(reserve), values, period=50, events=events)
+    watched = market.start(trace=30)
+    watched.watch(lambda bids: None)  # which rules out the short cut
+    short, general = market.run(trace=30), watched.finish()
+    for name, amounts in short.by_period.items():
+        np.testing.assert_array_equal(amounts, general.by_period[name], name)
+    np.testing.assert_array_equal(short.trace.multipliers, general.trace.multipliers)
+    np.testing.assert_equal(short.trace.sales, general.trace.sales)
 
 
 @pytest.mark.parametrize(
