@@ -10,9 +10,9 @@ from bidsim.protocol.plugin import NonNegative
 class RangedBidder(SelfTuning):
     """A learner who spreads her bids from `least_bid` up, and counts on none above `most_bid`.
 
-    `least_bid` is her `known_reserve`. That is by default the lowest reserve that she will meet,
-    or zero with `theory`. Taking it off both value and bid leaves a win's surplus as it was, so a
-    paper's rule applies to what is left.
+    `least_bid` is her `known_reserve`. That is by default the reserve of the auction at hand, or
+    zero with `theory`. Taking it off both value and bid leaves a win's surplus as it was, so a
+    paper's rule applies to what is left. Call `follow_reserve` first in each rule.
     """
 
     kind = ""
@@ -24,10 +24,20 @@ class RangedBidder(SelfTuning):
         return self.known_reserve is None and not getattr(self, "theory", False)
 
     def start_range(self, setting: Setting) -> None:
-        self.least_bid = setting.reserve if self._relies_on_reserve() else self.known_reserve or 0.0
-        self.most_bid = self.max_bid or math.inf
+        """Her range of bids is as wide as it must be under the lowest reserve of the run."""
+        self.is_told = self._relies_on_reserve()
+        self.lowest_reserve = setting.reserve if self.is_told else self.known_reserve or 0.0
+        self.least_bid, self.most_bid = self.lowest_reserve, self.max_bid or math.inf
         self.target = setting.roi_target
-        self.least_value = self.least_bid * self.target  # a loss under it says nothing of her bid
+
+    def follow_reserve(self, reserve: float) -> None:
+        if self.is_told:
+            self.least_bid = max(reserve, self.lowest_reserve)
+
+    @property
+    def least_value(self) -> float:
+        """A loss at a lower value says nothing of her bid."""
+        return self.least_bid * self.target
 
     def over_reserve(self, share: float, top: float, value: float) -> float:
         """The multiplier that lies a `share` of the way from the reserve's to `top`."""

@@ -16,7 +16,7 @@ class BudgetedBandit(RangedBidder):
     that share of value / (1 + μ). Its reward is the Lagrangian, value won − (1 + μ) × payment. She
     plays the arm with the highest mean reward + `confidence` × s × √(ln t / plays), where t counts
     her auctions and s is the root mean square of all her rewards. Under a reserve, the steps
-    start from it, and not from zero.
+    start from it, and not from zero. In a truthful auction she takes the top one.
 
     This is the primal-dual scheme of bandits with knapsacks (Badanidiyuru, Kleinberg and Slivkins),
     with UCB as the primal learner. The constants and the dual are ours, so their bounds do not
@@ -43,6 +43,10 @@ class BudgetedBandit(RangedBidder):
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
     def bid(self, auction: Auction) -> float:
+        self.follow_reserve(auction.reserve)
+        if auction.truthful:
+            self.multiplier = self.affordable
+            return self.multiplier * (auction.value / self.target)
         bonus = self.confidence * math.sqrt(self.squares / self.auctions * math.log(self.auctions))
         highest = -math.inf
         for arm in range(self.arms):
@@ -54,7 +58,7 @@ class BudgetedBandit(RangedBidder):
         return self.multiplier * (auction.value / self.target)
 
     def learn(self, outcome: Outcome) -> None:
-        if self.affordable > 0 and outcome.value >= self.least_value:
+        if self.affordable > 0 and outcome.value >= self.least_value and not outcome.truthful:
             arm = self._played
             reward = (
                 outcome.clicks * outcome.value / self.target - outcome.payment / self.affordable

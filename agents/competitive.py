@@ -3,6 +3,7 @@ import math
 import numpy as np
 
 from bidsim.agents import leader
+from bidsim.agents.first_price.learner import lost_tie
 from bidsim.agents.pacer import default_step, paced
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting, in_slot
@@ -20,9 +21,9 @@ class CompetitiveLearner(SelfTuning):
 
     She bids λ × value, where λ is the lesser of two multipliers. One is the highest that her budget
     affords, as `BGPacing` finds it. The other is the leader: the one of 178 that would have earned
-    the most utility lately, or the middle of those that are too close to tell apart. At second
-    price the leader is always 1. This default is ours and has no proof: a rival who knows it can
-    mislead her.
+    the most utility lately, or the middle of those that are too close to tell apart. Where it would
+    miss the reserve, she bids the reserve. In a truthful auction it is 1, and she learns nothing.
+    This default is ours and has no proof: a rival who knows it can mislead her.
 
     `theory=True` earns at least 1 / γ of the best fixed multiplier's utility against any rivals,
     with γ = rounds × `max_value` / budget, less Õ(√T) (Fikioris and Tardos, "Liquid Welfare
@@ -60,11 +61,12 @@ class CompetitiveLearner(SelfTuning):
             self.renew_pacing(clock)
 
     def bid(self, auction: Auction) -> float:
-        if not self.theory:
-            self.multiplier = min(self.leader, self.affordable)
-        elif not self.draw_arm(auction.remaining):
-            return 0.0
-        return self.multiplier * (auction.value / self.target)
+        value = auction.value / self.target
+        if self.theory:
+            return self.multiplier * value if self.draw_arm(auction.remaining) else 0.0
+        self.multiplier = min(1.0 if auction.truthful else self.leader, self.affordable)
+        reserve = auction.reserve if auction.reserve <= self.affordable * value else 0.0
+        return max(self.multiplier * value, reserve)
 
     def learn(self, outcome: Outcome) -> None:
         if self.theory:
@@ -87,7 +89,7 @@ class CompetitiveLearner(SelfTuning):
             self.take_step(outcome)
 
     def _could_have_won(self, outcome: Outcome) -> bool:
-        return outcome.threshold <= outcome.value / self.target
+        return (outcome.threshold <= outcome.value / self.target) & (not outcome.truthful)
 
     def idle(self, gap: Gap) -> None:
         if self.theory:
@@ -101,7 +103,9 @@ class CompetitiveLearner(SelfTuning):
             value *= 1 - 1e-6
         for slot in range(outcome.slots):
             leader.enter(self.table, outcome.quotes[slot], value, self.most_bid)
-        evidence = 1.0 if outcome.threshold > 0 else _UNCONTESTED
+            if 0 < outcome.reserve <= min(value, self.most_bid) and not lost_tie(outcome):
+                leader.enter_reserve(self.table, outcome.quotes[slot], value, outcome.reserve)
+        evidence = 1.0 if outcome.threshold > outcome.reserve else _UNCONTESTED
         self.seen += evidence
         self.fresh += evidence
         memory = min(1 + self.seen, _LONGEST_MEMORY)

@@ -47,6 +47,7 @@ class QLearning(RangedBidder):
         self.multiplier, self.multiplier_unit = math.nan, 1 / self.target
 
     def bid(self, auction: Auction) -> float:
+        self.follow_reserve(auction.reserve)
         if self.rng.random() < self.epsilon:
             self._played = int(self.rng.random() * self.arms)
         else:

@@ -19,6 +19,7 @@ class AppNexus(BidLearner):
         self.percent = 80.0  # whole percents add up without rounding
         self.multiplier, self.multiplier_unit = min(0.8, self.affordable), 1 / self.target
         self.has_lost = self.just_lost = False
+        self.knows_truthful = False  # the rule is the same in any auction
 
     def unpaced_bid(self, auction: Auction) -> float:
         multiplier = self.over_reserve(self.percent / 100, 1.0, auction.value)

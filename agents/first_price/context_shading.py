@@ -32,12 +32,12 @@ class ContextShading(GridLearner):
         clicks, payments = self.clicks[auction.segment], self.payments[auction.segment]
         value, weight = auction.value / self.target, self.prior / max(self.seen, 1.0)
         best, most = 0, 0.0
-        for k in range(self.step_below(value) + 1):
+        for k in range(self.step_above(self.higher_reserve), self.step_below(value) + 1):
             pooled = value * self.all_clicks[k] - self.all_payments[k]
             surplus = value * clicks[k] - payments[k] + weight * pooled
             if surplus > most:
                 best, most = k, surplus
-        return self.amount(best)
+        return self.at_least_reserve(self.amount(best), auction.value)
 
     def observe(self, outcome: Outcome) -> None:
         clicks, payments = self.clicks[outcome.segment], self.payments[outcome.segment]

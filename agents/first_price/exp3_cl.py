@@ -89,10 +89,11 @@ class EXP3CL(GridLearner):
     def unpaced_bid(self, auction: Auction) -> float:
         self.weigh(self.bin_of(auction.value))
         self._played = draw(self.chances, self.rng.random())
-        return min(self.amount(self._played), auction.value / self.target)
+        bid = min(self.amount(self._played), auction.value / self.target)
+        return self.at_least_reserve(bid, auction.value)
 
     def observe(self, outcome: Outcome) -> None:
-        if outcome.won:
+        if outcome.won and self._played >= self.step_above(self.higher_reserve):
             chance = 0.0 if len(self.bin_shares) else self.chances[self._played]
             for cell in range(len(self.bin_shares)):
                 self.weigh(cell)

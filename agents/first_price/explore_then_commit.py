@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from bidsim.agents.first_price.learner import HAN_CENSORED, GridLearner, best_step
+from bidsim.agents.first_price.learner import HAN_CENSORED, GridLearner
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import Count
 
@@ -32,7 +32,7 @@ class ExploreThenCommit(GridLearner):
     def unpaced_bid(self, auction: Auction) -> float:
         if self.unexplored > 0:
             return 0.0
-        return self.amount(best_step(self.wins, self.in_steps(self.scaled(auction.value))))
+        return self.best_bid(self.wins, auction.value)
 
     def observe(self, outcome: Outcome) -> None:
         if self.unexplored > 0:

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from bidsim.agents.first_price.learner import HAN_CENSORED, GridLearner, best_step
+from bidsim.agents.first_price.learner import HAN_CENSORED, GridLearner
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import Positive
 
@@ -76,12 +76,12 @@ class ISUCB(GridLearner):
         if self._stages > 0:
             step, stage = self.staged(value)
             self.stage_of[auction.round % len(self.stage_of)] = stage
-            return self.amount(step)
+            return self.at_least_reserve(self.amount(step), auction.value)
         self.estimate(0, 0)
         chances = self.chances
         for k in range(min(int(value) + 1, self._steps)):
             chances[k] = min(chances[k] + self.margin(0, k), 1.0)
-        return self.amount(best_step(chances, value))
+        return self.best_bid(chances, auction.value)
 
     def staged(self, value: float) -> tuple[int, int]:
         """The step to bid at a value given in steps, and the table that its result goes to."""
@@ -109,7 +109,8 @@ class ISUCB(GridLearner):
     def observe(self, outcome: Outcome) -> None:
         stage = self.stage_of[outcome.round % len(self.stage_of)]
         if stage != _UNRECORDED:
-            counts, hits, first = self.counts[stage], self.hits[stage], self.step_above(outcome.bid)
+            counts, hits = self.counts[stage], self.hits[stage]
+            first = self.step_above(max(outcome.bid, self.higher_reserve))  # each hides lower bids
             # The last interval also takes the rival bids beyond the grid.
             interval = min(self.cheapest_win(outcome), self._steps) - 1
             if not outcome.won and interval >= first:

@@ -31,7 +31,8 @@ class BidLearner(RangedBidder):
     credits no bid with a win that would have taken more.
 
     The papers' bidders have no budget. Given one, she bids the lesser of what she has learned and
-    what a pacer would bid, except under `theory=True`.
+    what a pacer would bid. In a truthful auction she bids as a pacer, and learns nothing. Neither
+    holds under `theory=True`.
     """
 
     kind = ""
@@ -44,12 +45,13 @@ class BidLearner(RangedBidder):
         self.top_clicks = setting.clicks
         self.value_span = max(self.top_value - self.least_value, NARROWEST * self.top_value)
         self.unit = self.value_span / self.target
-        self.scaled_reserve = self.least_bid / self.unit
-        self.scaled_max_bid = max(self.most_bid - self.least_bid, 0.0) / self.unit
-        self.paces = not getattr(self, "theory", False)
+        self.paces = self.knows_truthful = not getattr(self, "theory", False)
         self.start_pacing(setting)
 
     def bid(self, auction: Auction) -> float:
+        self.follow_reserve(auction.reserve)
+        if self.knows_truthful and auction.truthful:
+            return self.affordable * (auction.value / self.target)
         bid = self.unpaced_bid(auction)
         if auction.value < self.least_value:
             return 0.0
@@ -59,7 +61,9 @@ class BidLearner(RangedBidder):
 
     def learn(self, outcome: Outcome) -> None:
         self.pace(outcome)
-        self.observe(outcome)
+        if not (self.knows_truthful and outcome.truthful):
+            self.follow_reserve(outcome.reserve)
+            self.observe(outcome)
 
     def unpaced_bid(self, auction: Auction) -> float:
         """What she would bid if she had no budget."""
@@ -68,6 +72,14 @@ class BidLearner(RangedBidder):
     def observe(self, outcome: Outcome) -> None:
         """Learn about the rivals' bids. Her budget may have lowered her own."""
         raise NotImplementedError
+
+    @property
+    def scaled_reserve(self) -> float:
+        return self.least_bid / self.unit
+
+    @property
+    def scaled_max_bid(self) -> float:
+        return max(self.most_bid - self.least_bid, 0.0) / self.unit
 
     def scaled(self, value: float) -> float:
         return min(max(value - self.least_value, 0.0) / self.value_span, 1.0)
@@ -79,10 +91,11 @@ class BidLearner(RangedBidder):
     def unscaled(self, bid: float) -> float:
         return self.least_bid + bid * self.unit
 
-    def bid_function(self, values: Any, segment: int = 0) -> Floats:
+    def bid_function(self, values: Any, segment: int = 0, reserve: float = 0.0) -> Floats:
         """What she would now bid at each of `values`; one draw each, if her bids are random.
 
-        Call it on `simulation.state(bidder)`. It leaves the run as it was.
+        It is what she has learned, for an auction that is not truthful and has that `reserve`, or
+        the run's lowest. Call it on `simulation.state(bidder)`. It leaves the run as it was.
         """
         if not hasattr(self, "unit"):
             raise InputError(
@@ -91,15 +104,17 @@ class BidLearner(RangedBidder):
             )
         twin = copy.deepcopy(self)
         amounts = np.asarray(values, dtype=np.float64)
-        bids = [twin.bid(Auction(value, 0, 0.0, segment, math.inf, 1)) for value in amounts.flat]
+        auction = Auction(0.0, 0, 0.0, segment, math.inf, 1, reserve=reserve)
+        bids = [twin.bid(auction._replace(value=value)) for value in amounts.flat]
         return np.reshape(bids, amounts.shape)
 
 
 class GridLearner(BidLearner):
     """A learner whose bids are whole steps, `grid` of which lead from zero to her top value.
 
-    Step 0 abstains. Step 1 is her `known_reserve`, if she has one. Under a `max_bid` the steps
-    shrink just enough for one to fall on it, and end there. Values still have `grid` bins.
+    Step 0 abstains. Step 1 is the lowest reserve of the run, if there is one. Under a higher one
+    she bids at least that. Under a `max_bid` the steps shrink just enough for one to fall on it,
+    and end there. Values still have `grid` bins.
     """
 
     kind = ""
@@ -127,6 +142,14 @@ class GridLearner(BidLearner):
         self.grid_span = self.unit * (self._steps / self.steps_per_unit)
         self.steps_per_money = self.steps_per_unit / self.unit
         self.origin = self.least_bid - first / self.steps_per_money
+        self.higher_reserve = 0.0  # that of the auction at hand, if it is over `least_bid`
+
+    def follow_reserve(self, reserve: float) -> None:
+        """Her grid stays where it is, since she learns how often each amount wins."""
+        self.higher_reserve = reserve if self.is_told and reserve > self.least_bid else 0.0
+
+    def at_least_reserve(self, bid: float, value: float) -> float:
+        return max(bid, self.higher_reserve) if self.higher_reserve * self.target <= value else bid
 
     def in_steps(self, scaled: float) -> float:
         return self.reserve_step + scaled * self.steps_per_unit
@@ -143,6 +166,15 @@ class GridLearner(BidLearner):
         """The lowest step that is at least `money`; one past the grid if there is none."""
         steps = (money * (1 - TOLERANCE) - self.origin) * self.steps_per_money
         return max(math.ceil(min(steps, self._steps + 1.0)), 0) if money > 0 else 0
+
+    def best_bid(self, chances: Floats, value: float) -> float:
+        """The bid with the most expected surplus, by each step's chance of a win. Ties go low."""
+        steps, best, most = self.in_steps(self.scaled(value)), 0, 0.0
+        for k in range(self.step_above(self.higher_reserve), min(int(steps) + 1, len(chances))):
+            surplus = (steps - k) * chances[k]
+            if surplus > most:
+                best, most = k, surplus
+        return self.at_least_reserve(self.amount(best), value)
 
     def cheapest_win(self, outcome: Outcome) -> int:
         """The lowest step that an announced price and her own result do not rule out as a winner.
@@ -161,13 +193,3 @@ def lost_tie(outcome: Outcome) -> float:
     if outcome.won or not reaches(outcome.bid, outcome.threshold):
         return 0.0
     return outcome.bid if outcome.quotes[0].chance == 1 else 0.0  # or it lost a lottery
-
-
-def best_step(chances: Floats, value: float) -> int:
-    """The step k that maximises (value − k) × chances[k], with `value` in steps. Ties go low."""
-    best, most = 0, 0.0
-    for k in range(min(int(value) + 1, len(chances))):
-        surplus = (value - k) * chances[k]
-        if surplus > most:
-            best, most = k, surplus
-    return best

@@ -66,7 +66,7 @@ class MSE(GridLearner):
         while 0 <= cell <= self._bins and (k - survivors[cell]) * direction > 0:
             survivors[cell] = k
             cell += direction
-        return self.amount(k)
+        return self.at_least_reserve(self.amount(k), auction.value)
 
     def observe(self, outcome: Outcome) -> None:
         # Only bids that either result would reveal are counted. The others would be biased.
@@ -75,6 +75,6 @@ class MSE(GridLearner):
         else:
             first, end = 0, self.step_below(outcome.bid) + 1
         counts, wins, cheapest = self.counts, self.wins, self.cheapest_win(outcome)
-        for j in range(max(first, 0), end):
+        for j in range(max(first, self.step_above(self.higher_reserve)), end):
             counts[j] += 1
             wins[j] += j >= cheapest

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 
-from bidsim.agents.first_price.learner import CROSS_LEARNING, GridLearner, best_step
+from bidsim.agents.first_price.learner import CROSS_LEARNING, GridLearner
 from bidsim.protocol.bidder import Auction, Outcome, Setting
 from bidsim.protocol.plugin import Positive
 
@@ -33,7 +33,7 @@ class UCBCL(GridLearner):
         self.chances = np.ones(self._steps)
 
     def unpaced_bid(self, auction: Auction) -> float:
-        return self.amount(best_step(self.chances, self.in_steps(self.scaled(auction.value))))
+        return self.best_bid(self.chances, auction.value)
 
     def observe(self, outcome: Outcome) -> None:
         k = self.step_below(outcome.bid)

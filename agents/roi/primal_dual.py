@@ -35,8 +35,6 @@ class PrimalDual(BidLearner):
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
-        # She may buy at a loss, so values under the reserve count too.
-        self.least_value, self.value_span = 0.0, self.top_value
         break_even = self.top_value / self.target
         extra = 0.0 if self.theory else (self.headroom - 1) * max(break_even - self.least_bid, 0.0)
         self.unit = self.max_bid or break_even + extra
@@ -46,9 +44,6 @@ class PrimalDual(BidLearner):
                 f"{type(self).__name__}: max_bid is {self.unit:g}, but must be at most 1,024 "
                 f"times max_value / roi_target, which is {break_even:g}"
             )
-        self.scaled_reserve = self.least_bid / self.unit
-        self.room = max(1 - self.scaled_reserve, NARROWEST)  # the share of `unit` that she bids in
-        self.bid_span = max(self.unit - self.least_bid, NARROWEST * self.unit)
         self.top_payment = self.unit * self.top_clicks
         # Her objective is value_weight × value / target − payment_weight × payment.
         self.value_weight = self.target if self.objective == "utility" else 1.0
@@ -61,6 +56,15 @@ class PrimalDual(BidLearner):
         self.recovering = self.solvent = True
         self.eligible = setting.auctions / setting.rounds
         self.tune(setting.budget, setting.rounds)
+
+    def scaled(self, value: float) -> float:
+        """She may buy at a loss, so values under the reserve count too."""
+        return min(value / self.top_value, 1.0)
+
+    @property
+    def room(self) -> float:
+        """The share of `unit` that she bids in."""
+        return max(1 - self.scaled_reserve, NARROWEST)
 
     def renew(self, clock: Clock) -> None:
         if clock.rounds_left == clock.rounds:  # each period must meet the target by itself
@@ -98,9 +102,8 @@ class PrimalDual(BidLearner):
         safe = gain / cost if gain < cost else 1.0
         if self.least_bid > 0:  # it is negative if the reserve is too much for this auction
             safe = (safe - self.scaled_reserve) / self.room
-        return Payoff(
-            gain / self.top_clicks, cost / self.top_payment, safe, self.bid_span, self.least_bid
-        )
+        span = max(self.unit - self.least_bid, NARROWEST * self.unit)
+        return Payoff(gain / self.top_clicks, cost / self.top_payment, safe, span, self.least_bid)
 
     def at_stake(self, payoff: Payoff) -> float:
         """The most that this round can earn."""
@@ -110,6 +113,7 @@ class PrimalDual(BidLearner):
         return remaining >= self.top_payment if self.provable else remaining > 0
 
     def bid(self, auction: Auction) -> float:
+        self.follow_reserve(auction.reserve)
         value = self.scaled(auction.value)
         self.recovering = False  # to see what the main learner would put at risk
         payoff = self.payoff(value)
@@ -121,6 +125,8 @@ class PrimalDual(BidLearner):
             payoff = self.payoff(value)
         if not self.solvent or payoff.safe < 0:
             return 0.0
+        if self.knows_truthful and auction.truthful:
+            return payoff.base + payoff.safe * payoff.unit
         return payoff.base + min(self.choose(value, payoff), payoff.safe) * payoff.unit
 
     def learn(self, outcome: Outcome) -> None:
@@ -132,7 +138,7 @@ class PrimalDual(BidLearner):
     def learn_from_bid(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
         payoff = self.payoff(value)
-        if payoff.safe >= 0:
+        if payoff.safe >= 0 and not (self.knows_truthful and outcome.truthful):
             self.teach(value, payoff, outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
         self.slack += gained

@@ -54,6 +54,8 @@ class Auction(NamedTuple):
     rounds_left: int  # in this period, this one included
     pctr: float = 1.0  # her predicted click rate
     pcvr: float = math.nan  # her predicted conversions per click
+    reserve: float = 0.0  # hers in this auction
+    truthful: bool = False  # whether no bid earns her more here than her value
 
 
 class Outcome(NamedTuple):
@@ -72,6 +74,8 @@ class Outcome(NamedTuple):
     slots: int  # how many `quotes` she is shown: none without full feedback
     quotes: Quote  # quotes[slot] says what that slot would have taken and given
     rounds_left: int = 1  # in her period, this one included
+    reserve: float = 0.0  # these two are as in the `Auction`
+    truthful: bool = False
 
 
 class Conversions(NamedTuple):

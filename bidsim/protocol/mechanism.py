@@ -11,7 +11,7 @@ from bidsim.compiler.vectors import at_most
 from bidsim.protocol.book import TOLERANCE, Book, find_thresholds, rank
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.levers import Lever, is_by_bid
-from bidsim.protocol.plugin import Floats, Plugin, Positive
+from bidsim.protocol.plugin import Floats, Plugin, Positive, is_built_in
 
 
 def check_click_rates(rates: Sequence[float]) -> Sequence[float]:
@@ -110,6 +110,13 @@ class Mechanism(Plugin):
     def quotes(self) -> bool:
         """Whether it can say what another bid would have won and paid."""
         return type(self).clear is Mechanism.clear or type(self).quote is not Mechanism.quote
+
+    @property
+    def known_truthful(self) -> bool:
+        """`truthful`, unless that is only inherited by a class that may have changed the rules."""
+        if self.declares("second_price"):
+            return len(self.click_rates) == 1
+        return self.truthful and (is_built_in(type(self)) or "truthful" in vars(type(self)))
 
     def for_bidders(self, names: Sequence[str]) -> Self:
         """The same, with whatever it holds by name put in these bidders' order."""

@@ -8,8 +8,6 @@ from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
 from bidsim.market.events import Change
 from bidsim.market.market import Market
-from bidsim.mechanisms import GSP
-from bidsim.protocol.mechanism import Mechanism
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -105,15 +103,10 @@ def shading_notes(base: Market, other: Market) -> list[str]:
     """A warning, if the auction changes to or from one that rewards shading, and some never do."""
     old, new = base.mechanism, other.mechanism
     kinds = {each.kind for each in other.bidders if isinstance(each, _NOT_SHADING)}
-    if not kinds or repr(old) == repr(new) or (_is_truthful(old) and _is_truthful(new)):
+    if not kinds or repr(old) == repr(new) or (old.known_truthful and new.known_truthful):
         return []
     return [
         f"The bidders decide this result: under any auction, {', '.join(sorted(kinds))} bidders "
         "shade at most to keep a budget or target. Repeat it with some who learn to shade, such "
         "as linear_shading."
     ]
-
-
-def _is_truthful(mechanism: Mechanism) -> bool:
-    """With one slot, GSP is the second-price auction."""
-    return mechanism.truthful or (type(mechanism) is GSP and len(mechanism.click_rates) == 1)

@@ -78,6 +78,9 @@ class Arm:
             "RANKS_ALONE": by_rank and places == 1,
         }
         self.group = Group(state, [started], rules_of(type(started)), kernels, constants, book)
+        # A bill for mispredicted clicks is not the price that a bid set.
+        misbilled = self._model.by_impression and self.market.pctr is not None
+        book.truthful = mechanism.known_truthful and not misbilled
         book.states, book.stride = location(self.group.table)
         self.group.bind(book, clear="clear", quote="quote")
         self.set_levers(mechanism)

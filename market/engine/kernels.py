@@ -80,7 +80,9 @@ class _Now(NamedTuple):
     time: float
     segment: int
     slots: int
+    truthful: bool
     first_gap: int
+    late: bool  # whether feedback is
 
 
 def _now(state: EngineState) -> _Now:
@@ -89,7 +91,8 @@ def _now(state: EngineState) -> _Now:
     order = items_from(state.participants.order, 0)
     values = items_from(auction.values, auction.offset)
     now, time, segment, slots = auction.round, auction.time, auction.segment, auction.slots
-    return _Now(*tables, order, values, now, time, segment, slots, auction.first_gap)
+    flags = auction.truthful, auction.first_gap, state.log.delay > 0
+    return _Now(*tables, order, values, now, time, segment, slots, *flags)
 
 
 def _following(state: EngineState) -> _Now:
@@ -97,7 +100,7 @@ def _following(state: EngineState) -> _Now:
     now, block = _now(state), state.block
     later, values = now.round + 1, items_from(block.values, state.auction.next_cell)
     segment = block.segments[later - block.start] if len(block.segments) else now.segment
-    return _Now(*now[:7], values, later, time_of(state, later), segment, now.slots, now.first_gap)
+    return _Now(*now[:7], values, later, time_of(state, later), segment, *now[11:])
 
 
 def _find(now: _Now, j: int) -> tuple[int, int, int]:
@@ -137,9 +140,8 @@ def _bid(
         if IDLES and not everyone:
             account.seen = now.round + 1
         left = account.end_round - now.round
-        auction = Auction(
-            value, now.round, now.time, now.segment, account.remaining, left, entry.pctr, entry.pcvr
-        )
+        rules = entry.pctr, entry.pcvr, now.terms[i].reserve, now.truthful
+        auction = Auction(value, now.round, now.time, now.segment, account.remaining, left, *rules)
         offer = bidder.bid(auction)
     if SORTED and not SPARSE:  # the loop submits them all at once, which vectorises
         entry.bid = offer
@@ -177,7 +179,8 @@ def bid(address: int) -> None:
     check_bids(faults)
 
 
-def _outcome(now: _Now, state: EngineState, k: int, account: Account) -> Outcome:
+def _outcome(now: _Now, state: EngineState, k: int, i: int) -> Outcome:
+    account = now.accounts[i]
     entry, quotes = now.entries[k], rows(now.quotes, k * now.slots, now.slots)
     price = threshold = math.nan
     if FULL:
@@ -203,6 +206,8 @@ def _outcome(now: _Now, state: EngineState, k: int, account: Account) -> Outcome
         now.slots if FULL else 0,
         quotes if FULL else rows(now.no_quotes, 0, now.slots),
         account.end_round - now.round,
+        entry.reserve if now.late else now.terms[i].reserve,
+        now.truthful,
     )
 
 
@@ -212,7 +217,7 @@ def _learn(
     """`due` has a bit for each bid from `start` on, which is set if its bidder must respond."""
     k, i, position = _find(now, j)
     if everyone or now.values[k] > 0:
-        outcome = _outcome(now, state, k, now.accounts[i])
+        outcome = _outcome(now, state, k, i)
         if TWO_STEPS:
             return due | np.uint64(bidders[position]._count_outcome(outcome)) << np.uint64(
                 j - start
@@ -233,7 +238,7 @@ def learn(address: int) -> None:
             due = fold(_learn, start, stop, none, start, False, now, state, bidders)
         while TWO_STEPS and due:
             k, i, position = _find(now, start + lowest_bit(due))
-            bidders[position]._respond_to(_outcome(now, state, k, now.accounts[i]))
+            bidders[position]._respond_to(_outcome(now, state, k, i))
             due &= due - np.uint64(1)
         if stop == last:
             return

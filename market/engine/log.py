@@ -69,6 +69,10 @@ def log_auction(state: EngineState, outside_bid: float) -> None:
     kept.round, kept.time, kept.segment = auction.round, auction.time, auction.segment
     kept.size, kept.slots, kept.outside_bid = auction.size, auction.slots, outside_bid
     kept.start, kept.first_quote = log.entry_count, log.quote_count
+    if log.delay:
+        kept.truthful = auction.truthful
+        for k in range(kept.size):
+            log.reserves[kept.start + k] = state.terms[state.entries[k].bidder].reserve
     copy_rows(state.entries, log.entries[kept.start], kept.size)
     copy_rows(state.quotes, log.quotes[kept.first_quote], _quote_count(state))
     log.auction_count += 1
@@ -90,6 +94,9 @@ def restore_auction(state: EngineState) -> None:
     auction.size, auction.quoted, auction.slots = kept.size, kept.size, kept.slots
     copy_rows(log.entries[kept.start], state.entries, kept.size)
     copy_rows(log.quotes[kept.first_quote], state.quotes, _quote_count(state))
+    auction.truthful = kept.truthful
+    for k in range(kept.size):
+        state.entries[k].reserve = log.reserves[kept.start + k]
     log.delivered += 1
     while log.delivered_wins < log.win_count and log.wins[log.delivered_wins].round == kept.round:
         win = log.wins[log.delivered_wins]
@@ -136,7 +143,7 @@ class AuctionLog:
             log.active = True
             log.auctions, log.entries, log.quotes = LoggedAuction(), Bid(), Quote()
             log.auction_count = log.entry_count = log.quote_count = log.win_count = 0
-            self._quote_room = 0
+            self._quote_room, log.reserves = 0, np.empty(0)
         done = log.delivered if log.delay else log.auction_count
         waiting = done < log.auction_count
         entry = log.auctions[done].start if waiting else log.entry_count
@@ -156,6 +163,8 @@ class AuctionLog:
 
         log.auctions = regrown(log.auctions, done, log.auction_count, auctions)
         log.entries = regrown(log.entries, entry, log.entry_count, entries)
+        if log.delay:
+            log.reserves = np.append(log.reserves[entry : log.entry_count], np.empty(entries))
         if waiting or quotes > self._quote_room:  # else the old table serves: it is slow to clear
             log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
             self._quote_room = quotes

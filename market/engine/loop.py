@@ -176,7 +176,7 @@ def _prefetch_row(values: Floats, start: int, size: int) -> None:
 
 def _set_shape(state: EngineState, mechanism: MechanismState, size: int) -> None:
     state.auction.size = mechanism.size = size
-    state.auction.slots = len(mechanism.click_rates)
+    state.auction.slots, state.auction.truthful = len(mechanism.click_rates), mechanism.truthful
 
 
 def _copy_value(k: int, nothing: int, entries: Entry, values: Floats, offset: int) -> int:

@@ -127,6 +127,7 @@ class Entry(Bid):
     won: bool
     clicks: float
     payment: float
+    reserve: float  # only in late feedback, by when her `Terms` are another auction's
 
 
 class Win(Record):
@@ -173,6 +174,7 @@ class LoggedAuction(Record):
     size: int
     first_quote: int
     slots: int
+    truthful: bool
     outside_bid: float
 
 
@@ -215,6 +217,7 @@ class MechanismState(Book):
     """A mechanism in force: its book, its levers, and how to call it. Owner: `auctioneer`."""
 
     model: ClickState
+    truthful: bool
     terms_vary: bool  # whether they must be worked out for each bid
     only_rates_vary: bool  # by given click rates, without boosts, squashing or reserves by bid
     limits_vary: bool  # whether those rates also change how high a budget lets her bid
@@ -243,6 +246,7 @@ class AuctionState(Part):
     segment: int
     size: int  # its number of entries
     slots: int
+    truthful: bool
     quoted: int  # how many entries have rows in `EngineState.quotes`
     # Entry k is shown `values[offset + k]`. They are the block's own, unless they must be copied
     # to the entries to be changed or logged.
@@ -300,6 +304,7 @@ class LogState(Part):
     delay: float
     auctions: LoggedAuction
     entries: Bid
+    reserves: Vector  # by entry, under a delay
     quotes: Quote
     wins: Win  # the row after the last is the loop's to work in, even if no log is kept
     auction_count: int

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from bidsim import Market
 from bidsim.agents import CompetitiveLearner, Truthful, leader
 from bidsim.market.values import LogNormal, Uniform
-from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.mechanisms import FirstPrice, Hybrid, SecondPrice
 from bidsim.protocol.bidder import in_slot
 
 
@@ -57,9 +57,10 @@ def test_the_leader_is_never_in_the_valley_between_two_peaks():
     assert (1 - chosen) * ((chosen >= 0.2 - 1e-9) + (chosen >= 0.6 - 1e-9)) > 0.72
 
 
-def test_without_a_budget_she_bids_her_value_at_second_price():
+@pytest.mark.parametrize("mechanism", [SecondPrice(), Hybrid(0)], ids=["told", "learned"])
+def test_without_a_budget_she_bids_her_value_at_second_price(mechanism):
     learning, truthful = (
-        Market([bidder] * 20, SecondPrice(), Uniform(), rounds=1000).run(1)
+        Market([bidder] * 20, mechanism, Uniform(), rounds=1000).run(1)
         for bidder in (CompetitiveLearner(), Truthful())
     )
     assert learning.spend.tolist() == truthful.spend.tolist()

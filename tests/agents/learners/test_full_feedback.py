@@ -11,7 +11,7 @@ from bidsim.agents import MEOW, SEW, ContextShading, LinearShading, NonlinearSha
 from bidsim.agents.first_price import tree
 from bidsim.market.metrics.bid_functions import best_lipschitz
 from bidsim.market.values import Constant, Recorded, Uniform
-from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.mechanisms import FirstPrice, Hybrid, SecondPrice
 from bidsim.studies import learning
 
 
@@ -144,6 +144,6 @@ def test_meows_prices_close_in_on_the_best(play):
     [(ContextShading, Uniform(), 3 / 5), (LinearShading, Constant(1.0), 1)],
 )
 def test_copies_outbid_each_other_rather_than_tie(kind, values, price):
-    """Truthful bids are best at second price, which is then the second of four values."""
-    run = Market([kind()] * 4, SecondPrice(), values, rounds=10_000).run()
+    """They must learn that truthful bids are best here. The price is the second of four values."""
+    run = Market([kind()] * 4, Hybrid(0), values, rounds=10_000).run()
     assert run.revenue / run.rounds == pytest.approx(price, rel=0.05)
