@@ -83,6 +83,7 @@ class _Now(NamedTuple):
     truthful: bool
     first_gap: int
     late: bool  # whether feedback is
+    late_reserves: Floats
 
 
 def _now(state: EngineState) -> _Now:
@@ -91,8 +92,9 @@ def _now(state: EngineState) -> _Now:
     order = items_from(state.participants.order, 0)
     values = items_from(auction.values, auction.offset)
     now, time, segment, slots = auction.round, auction.time, auction.segment, auction.slots
-    flags = auction.truthful, auction.first_gap, state.log.delay > 0
-    return _Now(*tables, order, values, now, time, segment, slots, *flags)
+    late = state.log.delay > 0, items_from(state.log.reserves, state.log.first_reserve)
+    flags = auction.truthful, auction.first_gap
+    return _Now(*tables, order, values, now, time, segment, slots, *flags, *late)
 
 
 def _following(state: EngineState) -> _Now:
@@ -140,7 +142,7 @@ def _bid(
         if IDLES and not everyone:
             account.seen = now.round + 1
         left = account.end_round - now.round
-        rules = entry.pctr, entry.pcvr, now.terms[i].reserve, now.truthful
+        rules = entry.pctr, entry.pcvr, 0.0 if plain else now.terms[i].reserve, now.truthful
         auction = Auction(value, now.round, now.time, now.segment, account.remaining, left, *rules)
         offer = bidder.bid(auction)
     if SORTED and not SPARSE:  # the loop submits them all at once, which vectorises
@@ -206,7 +208,7 @@ def _outcome(now: _Now, state: EngineState, k: int, i: int) -> Outcome:
         now.slots if FULL else 0,
         quotes if FULL else rows(now.no_quotes, 0, now.slots),
         account.end_round - now.round,
-        entry.reserve if now.late else now.terms[i].reserve,
+        float(now.late_reserves[k]) if now.late else now.terms[i].reserve,
         now.truthful,
     )
 

@@ -69,8 +69,8 @@ def log_auction(state: EngineState, outside_bid: float) -> None:
     kept.round, kept.time, kept.segment = auction.round, auction.time, auction.segment
     kept.size, kept.slots, kept.outside_bid = auction.size, auction.slots, outside_bid
     kept.start, kept.first_quote = log.entry_count, log.quote_count
-    if log.delay:
-        kept.truthful = auction.truthful
+    kept.truthful = auction.truthful
+    if log.delay and not state.scores_are_bids:
         for k in range(kept.size):
             log.reserves[kept.start + k] = state.terms[state.entries[k].bidder].reserve
     copy_rows(state.entries, log.entries[kept.start], kept.size)
@@ -94,9 +94,7 @@ def restore_auction(state: EngineState) -> None:
     auction.size, auction.quoted, auction.slots = kept.size, kept.size, kept.slots
     copy_rows(log.entries[kept.start], state.entries, kept.size)
     copy_rows(log.quotes[kept.first_quote], state.quotes, _quote_count(state))
-    auction.truthful = kept.truthful
-    for k in range(kept.size):
-        state.entries[k].reserve = log.reserves[kept.start + k]
+    auction.truthful, log.first_reserve = kept.truthful, kept.start
     log.delivered += 1
     while log.delivered_wins < log.win_count and log.wins[log.delivered_wins].round == kept.round:
         win = log.wins[log.delivered_wins]
@@ -114,7 +112,7 @@ class AuctionLog:
         self.state, self._show_quotes = state, show_quotes
         self.observers: list[Observer] = []
         self._quote_room, state.log.max_multiples = 0, np.empty(0)
-        state.log.delay, state.log.wins = delay, Win()
+        state.log.delay, state.log.wins, state.log.reserves = delay, Win(), np.empty(0)
 
     def check_size(self, waiting_bids: float, slots: int) -> None:
         """Refuse a delay during which so many bids would wait, if they take too much memory."""
@@ -143,7 +141,7 @@ class AuctionLog:
             log.active = True
             log.auctions, log.entries, log.quotes = LoggedAuction(), Bid(), Quote()
             log.auction_count = log.entry_count = log.quote_count = log.win_count = 0
-            self._quote_room, log.reserves = 0, np.empty(0)
+            self._quote_room = 0
         done = log.delivered if log.delay else log.auction_count
         waiting = done < log.auction_count
         entry = log.auctions[done].start if waiting else log.entry_count
@@ -164,7 +162,9 @@ class AuctionLog:
         log.auctions = regrown(log.auctions, done, log.auction_count, auctions)
         log.entries = regrown(log.entries, entry, log.entry_count, entries)
         if log.delay:
-            log.reserves = np.append(log.reserves[entry : log.entry_count], np.empty(entries))
+            kept = log.reserves[entry : log.entry_count]
+            log.reserves = np.zeros(len(kept) + entries)
+            log.reserves[: len(kept)] = kept
         if waiting or quotes > self._quote_room:  # else the old table serves: it is slow to clear
             log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
             self._quote_room = quotes

@@ -127,7 +127,6 @@ class Entry(Bid):
     won: bool
     clicks: float
     payment: float
-    reserve: float  # only in late feedback, by when her `Terms` are another auction's
 
 
 class Win(Record):
@@ -304,7 +303,8 @@ class LogState(Part):
     delay: float
     auctions: LoggedAuction
     entries: Bid
-    reserves: Vector  # by entry, under a delay
+    reserves: Vector  # by entry, under a delay: by then her `Terms` are another auction's
+    first_reserve: int  # of the auction that bidders are learning from
     quotes: Quote
     wins: Win  # the row after the last is the loop's to work in, even if no log is kept
     auction_count: int
