@@ -59,7 +59,7 @@ class Knapsack(TargetPacer):
 
     memory: Share = 0.9
 
-    _solved = False
+    _solved = _target_binds = False
     _past_auctions = _past_plan = 0.0
 
     def start(self, setting: Setting) -> None:
@@ -70,7 +70,9 @@ class Knapsack(TargetPacer):
 
     def bid(self, auction: Auction) -> float:
         break_even = self.break_even(auction)
-        return self.within_surplus(self.multiplier * break_even, break_even)
+        bid = self.within_surplus(self.multiplier * break_even, break_even)
+        is_affordable = self._target_binds & (auction.reserve <= self.affordable * break_even)
+        return self.at_least_reserve(bid, break_even, auction.reserve if is_affordable else 0.0)
 
     def learn(self, outcome: Outcome) -> None:
         value = outcome.value * self.multiplier_unit
@@ -129,7 +131,8 @@ class Knapsack(TargetPacer):
             share = 1.0  # of the way from the last multiplier to this one
             if spend > most_spend and not rounds_up:
                 share = (most_spend - last_spend) / (spend - last_spend)
-            if multiplier > worth and loss > most_loss:
+            self._target_binds = multiplier > worth and loss > most_loss
+            if self._target_binds:
                 room = most_loss - last_loss
                 share = min(share, room / (loss - last_loss) if room > 0 else 0.0)
             if share < 1 or spend > most_spend or multiplier >= top:

@@ -1,5 +1,7 @@
 """The account that a bidder keeps of her ROI or CPA target, in order to reach it."""
 
+import math
+
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.protocol.bidder import Auction, Clock, Conversions, Outcome, Setting
 
@@ -8,6 +10,7 @@ from bidsim.protocol.bidder import Auction, Clock, Conversions, Outcome, Setting
 _PRIOR_CONVERSIONS = 60.0  # she trusts her predictions as much as this many drawn conversions
 _LEAST_CONVERSIONS = 10.0  # that she counts on still getting
 _MOST_MARGIN = 0.25
+_BAD_LUCK = 3.0  # standard deviations of her conversions
 
 
 class TargetPacer(SelfTuning):
@@ -21,7 +24,7 @@ class TargetPacer(SelfTuning):
     kind = ""
     objective = "value"
 
-    calibration = 1.0
+    calibration = _best_case = 1.0
     _won = _cost = _auctions_seen = _account_auctions = _account_start = 0.0
     _reported = _predicted = _conversion_value = _top_clicks = 0.0
     _has_target = _drawn = False
@@ -51,6 +54,14 @@ class TargetPacer(SelfTuning):
         safe = self.calibration * break_even + max(self.surplus(), 0.0) / self._top_clicks
         return bid if self._drawn else min(bid, safe)
 
+    def at_least_reserve(self, bid: float, break_even: float, reserve: float) -> float:
+        """`bid`, raised to a reserve that only bad luck may have made look too high.
+
+        Otherwise she would never win again, and so never find out.
+        """
+        is_worth_it = self._drawn & self._has_target & (reserve <= self._best_case * break_even)
+        return max(bid, reserve) if is_worth_it else bid
+
     def count(self, outcome: Outcome) -> None:
         self._top_clicks = max(self._top_clicks, outcome.clicks)
         current = outcome.round >= self._account_start  # late feedback can be of an earlier one
@@ -64,6 +75,8 @@ class TargetPacer(SelfTuning):
         if self._has_target and self._predicted > 0:
             prior = _PRIOR_CONVERSIONS * self._conversion_value
             self.calibration = (self._reported + prior) / (self._predicted + prior)
+            error = math.sqrt(self._predicted * self._conversion_value) / (self._predicted + prior)
+            self._best_case = max(min(self.calibration + _BAD_LUCK * error, 1.0), self.calibration)
 
     def surplus(self) -> float:
         luck = self._reported - self.calibration * self._predicted if self._drawn else 0.0

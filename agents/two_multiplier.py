@@ -20,7 +20,9 @@ class TwoMultiplier(TargetPacer):
     for her payments, and so at second price she bids above value / target until the target binds.
     She overbids by no more than the surplus that she has earned, so with prompt feedback the target
     holds after every round. With drawn clicks she aims at it over the whole run instead, and
-    corrects her predicted values by her conversions. Without a target she bids at most her value.
+    corrects her predicted values by her conversions. While her budget is slack, she keeps bidding
+    a reserve that only bad luck may have put out of reach. Without a target she bids at most her
+    value.
 
     `theory=True` is the rule of Lucier, Pattathil, Slivkins and Zhang, which we reconstructed, and
     which their welfare theorem covers. With a target τ she bids value / (1 + max(μ_R, μ_B, 0)). μ_R
@@ -67,7 +69,9 @@ class TwoMultiplier(TargetPacer):
         if self.theory:
             return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
         break_even = self.break_even(auction)
-        return self.within_surplus(break_even / (1 + self.pacing_multiplier), break_even)
+        bid = self.within_surplus(break_even / (1 + self.pacing_multiplier), break_even)
+        reserve = 0.0 if self._level < self.top_multiplier else auction.reserve
+        return self.at_least_reserve(bid, break_even, reserve)
 
     def learn(self, outcome: Outcome) -> None:
         won = outcome.value * self.multiplier_unit * outcome.clicks
@@ -76,8 +80,10 @@ class TwoMultiplier(TargetPacer):
             self.reprice(outcome.payment - outcome.planned)
         else:
             self.count(outcome)
+            top = self.top_multiplier
             self.follow_target(self.calibration * won, outcome)
-            if not self.pace(outcome) and won > 0:  # a free win raises her top too
+            # A free win raises her top too, and so may a report of conversions.
+            if not self.pace(outcome) and (won > 0 or (self._drawn and self.top_multiplier > top)):
                 self.take_step(outcome)
             self.pacing_multiplier = as_pacing_multiplier(self.affordable)
 

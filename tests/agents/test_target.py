@@ -97,6 +97,37 @@ def test_a_cautious_start_does_not_keep_her_under_the_reserve(cls):
     assert run.spend[0] > 18
 
 
+def near_the_reserve(bidder, mechanism, cvr=0.1, **options):
+    """She can buy 2,000 clicks at 0.47. Her predictions make one worth 0.5 at her target."""
+    options |= {"rounds": 40_000, "ctr": 0.05, "cvr": cvr, "clicks": "drawn", "tick": 500}
+    return Market([bidder], mechanism(0.47), Constant(10 * cvr), **options)
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize("mechanism", [SecondPrice, FirstPrice])
+@pytest.mark.parametrize("budget", [None, 5000])
+def test_bad_luck_does_not_keep_her_under_the_reserve(cls, mechanism, budget):
+    market = near_the_reserve(cls(budget, roi_target=2), mechanism)
+    assert min(market.run(seed).clicks[0] for seed in range(8)) > 1800
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_she_gives_up_a_reserve_that_her_conversions_do_not_repay(cls):
+    market = near_the_reserve(cls(roi_target=2), SecondPrice, cvr=0.05, pcvr=0.1)
+    # Half of her conversions are missing, which passes 3σ once she has expected about 60.
+    assert all(100 < market.run(seed).clicks[0] < 1200 for seed in range(8))
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_bidding_the_reserve_does_not_burn_a_tight_budget(cls):
+    market = near_the_reserve(cls(300, roi_target=2), FirstPrice)
+    for seed in range(4):
+        simulation, wins = market.start(seed), []
+        simulation.watch(lambda bids, wins=wins: wins.append(bids.payments.copy()))
+        simulation.finish()
+        assert np.concatenate(wins)[:20_000].sum() == pytest.approx(150, rel=0.15)
+
+
 @pytest.mark.parametrize(("cls", "share"), [(TwoMultiplier, 0.9), (Knapsack, 0.85)])
 @pytest.mark.parametrize(
     ("mechanism", "bias"), [(SecondPrice(), 1), (FirstPrice(), 1), (SecondPrice(), 0.75)]
