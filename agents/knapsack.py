@@ -15,6 +15,8 @@ _MULTIPLIERS = (np.arange(_LOWEST, _HIGHEST + 1) << _SHIFT).view(np.float64)
 _VALUE, _BASE, _SLOPE = range(3)
 # With so much money left for her plan, she takes a whole step: all of its prices may be at its top.
 _UNDERSPENT = 1.1
+# Any bid over all past prices looks free, but copies who leap there together pay each other's bids.
+_BEYOND_SEEN = 1.05
 
 
 def _row(multiplier: float) -> int:
@@ -50,7 +52,8 @@ class Knapsack(TargetPacer):
     `memory`, since rivals' bids move. Multipliers are interpolated between steps of 3% or less,
     or rounded up while she underspends. And she never bids more than the self-tuning rule allows,
     which is all that she goes by before her first tick: copies of her who only answered each other
-    would overspend together. Likewise she overbids by no more than the surplus that she has earned.
+    would overspend together. Likewise she overbids by no more than 5% beyond the prices that she
+    has seen and, unless clicks are drawn, than the surplus that she has earned.
     """
 
     traits = ("common_name",)
@@ -109,6 +112,13 @@ class Knapsack(TargetPacer):
         self.multiplier = min(solution, self.affordable)
         self.top_multiplier = max(2 * solution, 1.0)
 
+    def highest_price(self) -> float:
+        """The highest that she has seen, as a multiple of value / target."""
+        row = len(_MULTIPLIERS) - 1
+        while row > 0 and self.table[row, _VALUE] == 0:
+            row -= 1
+        return float(_MULTIPLIERS[row])
+
     def solve(self) -> float:
         """The highest multiplier whose purchases, scaled to the auctions left, keep both limits."""
         most_spend, rounds_up = np.inf, False
@@ -121,6 +131,7 @@ class Knapsack(TargetPacer):
             top = _MULTIPLIERS[-1]
             if self._drawn:
                 most_loss, worth = 0.0, worth * (1 - self.margin())
+        top = min(top, max(_BEYOND_SEEN * self.highest_price(), worth))
         value = base = slope = last = last_spend = last_loss = 0.0
         for row, multiplier in enumerate(_MULTIPLIERS):
             value += self.table[row, _VALUE]

@@ -6,7 +6,6 @@ multiplier that wins it, so a multiplier's utility is a sum over the rows up to 
 
 import numpy as np
 
-from bidsim.protocol.bidder import in_slot
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.mechanism import Quote
 from bidsim.protocol.plugin import Floats
@@ -51,13 +50,6 @@ def enter(table: Floats, quote: Quote, value: float, max_bid: float = np.inf) ->
             row = _row(max_bid, value)
             table[2 * row + _GAIN] -= quote.clicks * quote.share * max_bid
             table[2 * row + _SLOPE] -= slope
-
-
-def enter_reserve(table: Floats, quote: Quote, value: float, reserve: float) -> None:
-    """Credit what a bid of the reserve earns in a slot to the multipliers that fall short of it."""
-    clicks, payment = in_slot(quote, reserve)
-    table[_GAIN] += clicks * value - payment
-    table[2 * _row(reserve, value) + _GAIN] -= clicks * value - payment
 
 
 def near_best(table: Floats, margin: float) -> float:

@@ -13,7 +13,7 @@ from bidsim.agents import (
     TwoMultiplier,
 )
 from bidsim.market.values import Constant, LogNormal, Uniform
-from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.mechanisms import GSP, FirstPrice, SecondPrice
 
 KINDS = [TwoMultiplier, Knapsack]
 
@@ -126,6 +126,14 @@ def test_bidding_the_reserve_does_not_burn_a_tight_budget(cls):
         simulation.watch(lambda bids, wins=wins: wins.append(bids.payments.copy()))
         simulation.finish()
         assert np.concatenate(wins)[:20_000].sum() == pytest.approx(150, rel=0.15)
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize("mechanism", [SecondPrice(), GSP([1, 0.5])], ids=repr)
+def test_copies_with_equal_values_keep_their_cpa_target(cls, mechanism):
+    options = {"rounds": 20_000, "ctr": 0.3, "cvr": 0.1, "clicks": "drawn"}
+    market = Market([cls(cpa_target=5)] * 10, mechanism, Uniform(), **options)
+    assert max(run.revenue / run.conversions.sum() for run in map(market.run, range(5))) < 5.6
 
 
 @pytest.mark.parametrize(("cls", "share"), [(TwoMultiplier, 0.9), (Knapsack, 0.85)])
