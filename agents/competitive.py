@@ -3,7 +3,6 @@ import math
 import numpy as np
 
 from bidsim.agents import leader
-from bidsim.agents.first_price.learner import lost_tie
 from bidsim.agents.pacer import default_step, paced
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.protocol.bidder import Auction, Clock, Gap, Outcome, Plan, Setting, in_slot
@@ -21,9 +20,9 @@ class CompetitiveLearner(SelfTuning):
 
     She bids λ × value, where λ is the lesser of two multipliers. One is the highest that her budget
     affords, as `BGPacing` finds it. The other is the leader: the one of 178 that would have earned
-    the most utility lately, or the middle of those that are too close to tell apart. Where it would
-    miss the reserve, she bids the reserve. In a truthful auction it is 1, and she learns nothing.
-    This default is ours and has no proof: a rival who knows it can mislead her.
+    the most utility lately, or the middle of those that are too close to tell apart. She bids any
+    reserve, and that share of her margin over it. In a truthful auction the leader is 1, and she
+    learns nothing. This default is ours and has no proof: a rival who knows it can mislead her.
 
     `theory=True` earns at least 1 / γ of the best fixed multiplier's utility against any rivals,
     with γ = rounds × `max_value` / budget, less Õ(√T) (Fikioris and Tardos, "Liquid Welfare
@@ -64,9 +63,11 @@ class CompetitiveLearner(SelfTuning):
         value = auction.value / self.target
         if self.theory:
             return self.multiplier * value if self.draw_arm(auction.remaining) else 0.0
-        self.multiplier = min(1.0 if auction.truthful else self.leader, self.affordable)
-        reserve = auction.reserve if auction.reserve <= self.affordable * value else 0.0
-        return max(self.multiplier * value, reserve)
+        share = 1.0 if auction.truthful else self.leader
+        if auction.reserve > 0:
+            share += (1 - share) * (auction.reserve / max(value, auction.reserve))
+        self.multiplier = min(share, self.affordable)
+        return self.multiplier * value
 
     def learn(self, outcome: Outcome) -> None:
         if self.theory:
@@ -102,9 +103,7 @@ class CompetitiveLearner(SelfTuning):
         if not outcome.won:  # she may have lost a tie, and then her own multiplier earns nothing
             value *= 1 - 1e-6
         for slot in range(outcome.slots):
-            leader.enter(self.table, outcome.quotes[slot], value, self.most_bid)
-            if 0 < outcome.reserve <= min(value, self.most_bid) and not lost_tie(outcome):
-                leader.enter_reserve(self.table, outcome.quotes[slot], value, outcome.reserve)
+            leader.enter(self.table, outcome.quotes[slot], value, self.most_bid, outcome.reserve)
         evidence = 1.0 if outcome.threshold > outcome.reserve else _UNCONTESTED
         self.seen += evidence
         self.fresh += evidence

@@ -34,21 +34,25 @@ def _row(bid: float, value: float) -> int:
     return int(min(max(step, _LOWEST), _HIGHEST + 1) - _LOWEST)
 
 
-def enter(table: Floats, quote: Quote, value: float, max_bid: float = np.inf) -> None:
-    """Credit a slot to the multipliers that would have won it, and no better one."""
-    top = value if value < max_bid else max_bid
-    if quote.threshold <= top and quote.threshold < quote.ceiling:
-        gain, slope = quote.clicks * (value - quote.base), quote.clicks * quote.share * value
-        row = _row(quote.threshold, value)
+def enter(table: Floats, quote: Quote, value: float, max_bid: float, reserve: float) -> None:
+    """Credit a slot to the multipliers that would have won it, and no better one.
+
+    The multiplier λ bids the reserve and λ × the margin of her value over it.
+    """
+    top, margin = value if value < max_bid else max_bid, value - reserve
+    if quote.threshold <= top and quote.threshold < quote.ceiling and margin > 0:
+        gain = quote.clicks * (value - quote.base - quote.share * reserve)
+        slope = quote.clicks * quote.share * margin
+        row = _row(quote.threshold - reserve, margin)
         table[2 * row + _GAIN] += gain
         table[2 * row + _SLOPE] += slope
         if quote.ceiling <= top:
-            row = _row(quote.ceiling, value)
+            row = _row(quote.ceiling - reserve, margin)
             table[2 * row + _GAIN] -= gain
             table[2 * row + _SLOPE] -= slope
         elif max_bid < value:  # higher multipliers keep this slot, and all bid `max_bid`
-            row = _row(max_bid, value)
-            table[2 * row + _GAIN] -= quote.clicks * quote.share * max_bid
+            row = _row(max_bid - reserve, margin)
+            table[2 * row + _GAIN] -= quote.clicks * quote.share * (max_bid - reserve)
             table[2 * row + _SLOPE] -= slope
 
 

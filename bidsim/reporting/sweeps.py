@@ -102,7 +102,7 @@ def _notes(sweep: Sweep) -> list[str]:
     if "mechanism.kind" in sweep.runs:
         notes.append(
             "Pacers shade only to keep a budget or target. With bidders who learn to shade, such "
-            "as linear_shading, the auctions can rank differently."
+            "as meow, the auctions can rank differently."
         )
     return notes
 

@@ -108,5 +108,5 @@ def shading_notes(base: Market, other: Market) -> list[str]:
     return [
         f"The bidders decide this result: under any auction, {', '.join(sorted(kinds))} bidders "
         "shade at most to keep a budget or target. Repeat it with some who learn to shade, such "
-        "as linear_shading."
+        "as meow."
     ]

@@ -34,15 +34,17 @@ amounts = st.integers(0, 64).map(lambda k: k / 32)
     ),
     share=st.sampled_from([0, 0.5, 1]),
     max_bid=st.sampled_from([0.25, 0.7, np.inf]),
+    reserve=st.sampled_from([0, 0.125, 0.5]),
 )
-def test_the_leader_is_the_best_of_all_multipliers_priced_one_by_one(auctions, share, max_bid):
+def test_the_leader_is_the_best_of_all_multipliers_priced_one_by_one(
+    auctions, share, max_bid, reserve
+):
     table, utilities = leader.empty_table(), np.zeros(len(leader.MULTIPLIERS))
     for value, thresholds in auctions:
-        for quote in slots(thresholds, share):
-            leader.enter(table, quote, value, max_bid)
-            clicks, payments = np.transpose(
-                [in_slot(quote, min(bid, max_bid)) for bid in leader.MULTIPLIERS * value]
-            )
+        for quote in slots(np.maximum(thresholds, reserve), share):
+            leader.enter(table, quote, value, max_bid, reserve)
+            bids = np.minimum(reserve + leader.MULTIPLIERS * (value - reserve), value)
+            clicks, payments = np.transpose([in_slot(quote, min(bid, max_bid)) for bid in bids])
             utilities += clicks * value - payments
     best = leader.near_best(table, margin=0) == leader.MULTIPLIERS
     assert utilities[best] == pytest.approx(utilities.max(), abs=1e-12)
@@ -52,7 +54,7 @@ def test_the_leader_is_never_in_the_valley_between_two_peaks():
     # 0.2 earns 0.8, and 0.6 earns 2 × 0.4. In between, 0.4 earns only 0.6.
     table = leader.empty_table()
     for rival in (0.2, 0.6):
-        leader.enter(table, *slots([rival], share=1), 1.0)
+        leader.enter(table, *slots([rival], share=1), 1.0, np.inf, 0.0)
     chosen = leader.near_best(table, margin=0.1)
     assert (1 - chosen) * ((chosen >= 0.2 - 1e-9) + (chosen >= 0.6 - 1e-9)) > 0.72
 

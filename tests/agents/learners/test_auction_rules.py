@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from bidsim import Bidder, Change, Market, agents
-from bidsim.market.values import Recorded, Uniform
+from bidsim.market.values import LogNormal, Recorded, Uniform
 from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, Randomised, SecondPrice
 
 ROUNDS = 20_000
@@ -65,10 +65,21 @@ def test_each_segments_reserve_earns_what_it_does_in_equilibrium(learner):
 def test_competitive_learners_bid_a_reserve_that_their_multiplier_would_miss(reserve):
     paid = payments(agents.CompetitiveLearner(), FirstPrice(reserve))
     assert np.array_equal(paid > 0, VALUES.max(axis=1) >= reserve)
-    assert paid.mean() == pytest.approx(equilibrium(reserve), rel=0.1)
+    assert paid.mean() == pytest.approx(equilibrium(reserve), rel=0.04)
 
 
-def test_a_competitive_learner_counts_what_bidding_the_reserve_earns(play):
+@pytest.mark.parametrize("count", [2, 3, 5])
+@pytest.mark.parametrize("reserve", [0, 0.7, 1.5])
+def test_the_learner_that_reports_recommend_keeps_revenue_equivalence(count, reserve):
+    def revenue(bidder, auction):
+        market = Market([bidder] * count, auction(reserve), LogNormal(0, 0.5), rounds=50_000)
+        return market.run(1).revenue
+
+    expected = revenue(agents.Truthful(), SecondPrice)
+    assert revenue(agents.MEOW(), FirstPrice) == pytest.approx(expected, rel=0.05)
+
+
+def test_a_lone_competitive_learner_bids_the_reserve(play):
     # Alone, she does best to bid the reserve, and no one multiplier does that at all her values.
     played = play(agents.CompetitiveLearner(), VALUES[:, 0], 0.0, FirstPrice(0.3))
     assert played.bids[SECOND_HALF & (VALUES[:, 0] >= 0.3)] == pytest.approx(0.3, abs=0.005)
