@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from bidsim import Bidder, Change, Market, agents
 from bidsim.market.values import LogNormal, Recorded, Uniform
@@ -95,6 +97,32 @@ def test_learners_pay_the_second_value_after_a_change_to_second_price(learner):
 def test_second_price_does_not_teach_them_to_overbid_at_first_price(learner):
     paid = payments(learner, SecondPrice(), events=[Change(ROUNDS // 2, mechanism=FirstPrice())])
     assert paid[SECOND_HALF].mean() < 1.12 * equilibrium(0)
+
+
+@given(
+    learner=st.sampled_from([*LEARNERS, agents.LipschitzROI(), agents.LipschitzROIBandit()]),
+    auction=st.sampled_from([FirstPrice, SecondPrice]),
+    reserves=st.lists(st.sampled_from([0, 0.1, 0.45, 0.9, 3]), min_size=2, max_size=2),
+    terms=st.fixed_dictionaries(
+        {"budget": st.sampled_from([None, 3]), "max_bid": st.sampled_from([None, 0.3])}
+    ),
+    target=st.sampled_from([1, 2]),
+)
+def test_she_keeps_her_limits_whatever_the_reserves(learner, auction, reserves, terms, target):
+    values = VALUES[:300, :1]
+    market = Market(
+        [learner.replace(roi_target=target, **terms)],
+        auction(np.take(reserves, SEGMENTS[:300, None])),
+        values,
+        competing_bids=VALUES[:300, 1] / 4,
+        feedback=learner.feedback,
+    )
+    simulation, seen = market.start(), []
+    simulation.watch(lambda bids: seen.append([bids.bids.copy(), bids.clicks, bids.payments]))
+    simulation.finish()
+    bids, clicks, paid = np.hstack(seen)
+    assert ((clicks * values[:, 0] / target - paid).cumsum() > -1e-9).all()
+    assert bids.max() <= (terms["max_bid"] or np.inf)
 
 
 class Listener(Bidder):
