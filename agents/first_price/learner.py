@@ -46,11 +46,16 @@ class BidLearner(RangedBidder):
         self.value_span = max(self.top_value - self.least_value, NARROWEST * self.top_value)
         self.unit = self.value_span / self.target
         self.paces = self.knows_truthful = not getattr(self, "theory", False)
+        self.is_truthful = False  # the auction at hand, as far as she knows
         self.start_pacing(setting)
 
+    def follow_rules(self, reserve: float, truthful: bool) -> None:
+        self.follow_reserve(reserve)
+        self.is_truthful = self.knows_truthful and truthful
+
     def bid(self, auction: Auction) -> float:
-        self.follow_reserve(auction.reserve)
-        if self.knows_truthful and auction.truthful:
+        self.follow_rules(auction.reserve, auction.truthful)
+        if self.is_truthful:
             return self.affordable * (auction.value / self.target)
         bid = self.unpaced_bid(auction)
         if auction.value < self.least_value:
@@ -61,8 +66,8 @@ class BidLearner(RangedBidder):
 
     def learn(self, outcome: Outcome) -> None:
         self.pace(outcome)
-        if not (self.knows_truthful and outcome.truthful):
-            self.follow_reserve(outcome.reserve)
+        self.follow_rules(outcome.reserve, outcome.truthful)
+        if not self.is_truthful:
             self.observe(outcome)
 
     def unpaced_bid(self, auction: Auction) -> float:
@@ -94,8 +99,8 @@ class BidLearner(RangedBidder):
     def bid_function(self, values: Any, segment: int = 0, reserve: float = 0.0) -> Floats:
         """What she would now bid at each of `values`; one draw each, if her bids are random.
 
-        It is what she has learned, for an auction that is not truthful and has that `reserve`, or
-        the run's lowest. Call it on `simulation.state(bidder)`. It leaves the run as it was.
+        The auction is truthful if her last one was, and has that `reserve`, or else the lowest of
+        the run. Call it on `simulation.state(bidder)`. It leaves the run as it was.
         """
         if not hasattr(self, "unit"):
             raise InputError(
@@ -104,7 +109,9 @@ class BidLearner(RangedBidder):
             )
         twin = copy.deepcopy(self)
         amounts = np.asarray(values, dtype=np.float64)
-        auction = Auction(0.0, 0, 0.0, segment, math.inf, 1, reserve=reserve)
+        auction = Auction(
+            0.0, 0, 0.0, segment, math.inf, 1, reserve=reserve, truthful=self.is_truthful
+        )
         bids = [twin.bid(auction._replace(value=value)) for value in amounts.flat]
         return np.reshape(bids, amounts.shape)
 

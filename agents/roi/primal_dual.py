@@ -113,7 +113,7 @@ class PrimalDual(BidLearner):
         return remaining >= self.top_payment if self.provable else remaining > 0
 
     def bid(self, auction: Auction) -> float:
-        self.follow_reserve(auction.reserve)
+        self.follow_rules(auction.reserve, auction.truthful)
         value = self.scaled(auction.value)
         self.recovering = False  # to see what the main learner would put at risk
         payoff = self.payoff(value)
@@ -125,7 +125,7 @@ class PrimalDual(BidLearner):
             payoff = self.payoff(value)
         if not self.solvent or payoff.safe < 0:
             return 0.0
-        if self.knows_truthful and auction.truthful:
+        if self.is_truthful:
             return payoff.base + payoff.safe * payoff.unit
         return payoff.base + min(self.choose(value, payoff), payoff.safe) * payoff.unit
 
@@ -138,7 +138,7 @@ class PrimalDual(BidLearner):
     def learn_from_bid(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
         payoff = self.payoff(value)
-        if payoff.safe >= 0 and not (self.knows_truthful and outcome.truthful):
+        if payoff.safe >= 0 and not self.is_truthful:
             self.teach(value, payoff, outcome)
         gained = (outcome.clicks * outcome.value / self.target - outcome.payment) / self.top_payment
         self.slack += gained

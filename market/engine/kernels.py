@@ -82,7 +82,7 @@ class _Now(NamedTuple):
     slots: int
     truthful: bool
     first_gap: int
-    late: bool  # whether feedback is
+    late: bool  # whether feedback is delayed
     late_reserves: Floats
 
 

@@ -99,6 +99,15 @@ def test_second_price_does_not_teach_them_to_overbid_at_first_price(learner):
     assert paid[SECOND_HALF].mean() < 1.12 * equilibrium(0)
 
 
+@pytest.mark.parametrize("learner", [agents.SEW(), agents.LipschitzROI(objective="utility")])
+def test_her_bid_function_is_for_the_kind_of_auction_that_she_last_met(play, learner):
+    second = play(learner, VALUES[:, 0], VALUES[:, 1], SecondPrice()).state
+    assert second.bid_function([0.4, 0.8]) == pytest.approx([0.4, 0.8], abs=0.01)
+    first = play(learner, VALUES[:, 0], VALUES[:, 1]).state
+    assert first.bid_function([0.8] * 200).mean() == pytest.approx(0.4, abs=0.1)
+    assert first.bid_function([0.8] * 200, reserve=0.7).min() >= 0.7
+
+
 @given(
     learner=st.sampled_from([*LEARNERS, agents.LipschitzROI(), agents.LipschitzROIBandit()]),
     auction=st.sampled_from([FirstPrice, SecondPrice]),
