@@ -41,11 +41,11 @@ benchmark: .venv/.dev
 	$(BIN)/python -m benchmarks
 
 .venv/.base: setup.cfg
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q -e .
 	touch $@
 
 .venv/.dev: setup.cfg
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install -q $(PIP_OPTIONS) -e ".[dev,dask,rl]"
 	touch $@ .venv/.base
