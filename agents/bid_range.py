@@ -12,7 +12,8 @@ class RangedBidder(SelfTuning):
 
     `least_bid` is her `known_reserve`. That is by default the reserve of the auction at hand, or
     zero with `theory`. Taking it off both value and bid leaves a win's surplus as it was, so a
-    paper's rule applies to what is left. Call `follow_reserve` first in each rule.
+    paper's rule applies to what is left. Call `follow_reserve` first in `bid`, and in `learn` too
+    if she tolerates delay.
     """
 
     kind = ""

@@ -128,10 +128,9 @@ class Knapsack(TargetPacer):
         most_loss, top, worth = np.inf, 1.0, self.calibration
         if self._has_target:
             most_loss = self.surplus() * self._past_auctions / self.auctions_left()
-            top = _MULTIPLIERS[-1]
             if self._drawn:
                 most_loss, worth = 0.0, worth * (1 - self.margin())
-        top = min(top, max(_BEYOND_SEEN * self.highest_price(), worth))
+            top = max(_BEYOND_SEEN * self.highest_price(), worth)
         value = base = slope = last = last_spend = last_loss = 0.0
         for row, multiplier in enumerate(_MULTIPLIERS):
             value += self.table[row, _VALUE]
