@@ -30,15 +30,14 @@ class LipschitzROI(PrimalDual):
 
     `theory=True` takes the provable constants: a cap of ¼ and the factor √(ln 4) on the trees'
     rates, divided by the largest reward range so far, μ's step 1 / √T, recovery whenever the slack
-    is under one top payment, no bid once the budget is, and `max_bid` = the top w. The default is
-    unproved and learns faster: `learning_rate` 10, all rates and μ's step scaled by the amounts
-    seen so far, bids up to the engine's cap, and `max_bid` = twice the top w. Beyond the paper,
+    is under one top payment, no bid once the budget is, and bids up to `max_bid` or else the top w.
+    The default is unproved and learns faster: `learning_rate` 10, all rates and μ's step scaled by
+    the amounts seen so far, and bids up to the engine's cap or twice the top w. Beyond the paper,
     under a reserve her bids start there, and the doubling is of the top w's margin over it.
     """
 
     feedback = "full"
     guarantee = "Exact budget and ROI; regret Õ(√T) against mixtures of Lipschitz bid functions"
-    headroom = 2.0
 
     restarts: bool = True
     _root_cells: int = 0

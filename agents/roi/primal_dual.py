@@ -1,7 +1,7 @@
 """The prices of the budget and the ROI constraint, and the switch that keeps the latter exact."""
 
 import math
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 import pydantic
 
@@ -23,8 +23,6 @@ class PrimalDual(BidLearner):
     tolerates_delay = False  # the ROI constraint is exact only if she knows what she has paid
     source = "Aggarwal, Fikioris and Zhao, No-Regret Algorithms in non-Truthful Auctions"
 
-    headroom: ClassVar[float] = 1.0  # her default range of bids, over that of her values
-
     objective: Literal["value", "utility"] = "value"  # type: ignore[misc]
     lipschitz: Annotated[float, pydantic.Field(gt=0, le=8)] = 1.0
     learning_rate: Positive | None = None
@@ -36,8 +34,10 @@ class PrimalDual(BidLearner):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         break_even = self.top_value / self.target
-        extra = 0.0 if self.theory else (self.headroom - 1) * max(break_even - self.least_bid, 0.0)
-        self.unit = self.max_bid or break_even + extra
+        if self.theory:
+            self.unit = self.max_bid or break_even
+        else:
+            self.unit = min(self.most_bid, break_even + max(break_even - self.least_bid, 0.0))
         self.reach = break_even / self.unit  # her top value over her target, as a share of `unit`
         if self.reach < 2**-10:
             raise InputError(

@@ -117,7 +117,8 @@ class AuctionLog:
     def check_size(self, waiting_bids: float, slots: int) -> None:
         """Refuse a delay during which so many bids would wait, if they take too much memory."""
         quoted = slots * Quote._width if self.state.participants.needs_prices else 0
-        most = MAX_WAITING_NUMBERS // (Bid._width + quoted)
+        reserves = 0 if self.state.scores_are_bids else 1
+        most = MAX_WAITING_NUMBERS // (Bid._width + quoted + reserves)
         if waiting_bids > most:
             raise InputError(
                 f"the feedback on about {waiting_bids:,.0f} bids would be on its way at once, and "

@@ -143,5 +143,5 @@ def _rates(ax: Axes) -> list[Claim]:
             hidden,
             3 / 4 + MARGIN,
             (RANDOM[0], hidden_random),
-        ).noting("Her regret is still nearly linear at two million rounds.", True),
+        ).noting("Her regret still grows a little too fast at two million rounds.", True),
     ]

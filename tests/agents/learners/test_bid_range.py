@@ -36,9 +36,7 @@ SHADERS = [
     each.replace(objective="utility") if each.objective == "value" else each for each in LEARNERS
 ]
 # The others cycle or explore for most of a run of this length, whatever its range of bids.
-QUICK = [
-    each for each in SHADERS if not isinstance(each, AppNexus | QLearning | LipschitzROIBandit)
-]
+QUICK = [each for each in SHADERS if not isinstance(each, AppNexus | QLearning)]
 
 
 @pytest.mark.parametrize("learner", SHADERS, ids=repr)
@@ -82,12 +80,18 @@ def test_she_bids_her_max_bid_where_nothing_less_wins(play, learner):
     assert run.utility[0] > 0.8 * np.maximum(VALUES - 0.31, 0).sum()
 
 
+@pytest.mark.parametrize("learner", [*LEARNERS, CompetitiveLearner()], ids=repr)
+def test_a_max_bid_that_is_never_reached_changes_nothing(play, learner):
+    free, capped = (play(learner.replace(max_bid=x), VALUES[:2000], 0.3) for x in (None, 50))
+    np.testing.assert_array_equal(capped.bids, free.bids)
+
+
 @pytest.mark.parametrize("cls", [LipschitzROI, LipschitzROIBandit])
 @pytest.mark.parametrize("max_bid", [0.001, 0.1])
 def test_a_low_max_bid_buys_what_it_can(play, cls, max_bid):
     rivals = DRAWS * max_bid
     run = play(cls(max_bid=max_bid), VALUES, rivals).run
-    assert run.value[0] > (0.97 if cls is LipschitzROI else 0.65) * VALUES[rivals <= VALUES].sum()
+    assert run.value[0] > (0.97 if cls is LipschitzROI else 0.9) * VALUES[rivals <= VALUES].sum()
     assert run.roi_violation[0] == 0
 
 

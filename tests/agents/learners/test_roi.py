@@ -41,11 +41,25 @@ def test_a_single_tree_on_the_posters_example(budget, theory, expected):
     assert price == pytest.approx(0 if budget == 1 else 1, abs=0.2)
 
 
-def test_the_bandit_form_learns_slowly():
+def test_the_bandit_form_beats_the_best_linear_rule_in_time():
     learner = LipschitzROIBandit(budget_per_round=0.25)
     short, long = (posters_example(learner, rounds)[0] for rounds in (4096, 65_536))
     assert short < long
-    assert 0.29 < long < 3 / 8
+    assert (5**0.5 - 1) / 4 + 0.02 < long < 3 / 8
+
+
+def test_the_bandit_form_learns_to_shade():
+    # Against a uniform rival it is best to bid half of the value, which earns 1 / 12 a round.
+    learner = LipschitzROIBandit(objective="utility")
+    run = Market([learner], FirstPrice(), Uniform(), rounds=ROUNDS, competing_bids=Uniform()).run()
+    assert run.utility[0] / ROUNDS > 0.85 / 12
+
+
+def test_the_bandit_form_survives_a_rare_click():
+    market = Market([LipschitzROIBandit()], FirstPrice(), Uniform(), rounds=50_000)
+    simulation = market.replace(ctr=2e-4, clicks="drawn", competing_bids=2e-5).start()
+    assert simulation.finish().clicks[0] > 0
+    assert np.isfinite(simulation.state(0).chances).all()
 
 
 @given(value=unit, bid=unit, rival=unit, share=unit, prices=st.tuples(*[st.floats(0, 9)] * 2))
@@ -135,4 +149,4 @@ def test_restarts_cut_her_regret_after_a_change(play):
 
 def test_a_max_bid_in_the_wrong_unit_is_refused():
     with pytest.raises(InputError, match="max_bid is 5000"):
-        Market([LipschitzROI(max_bid=5000)], FirstPrice(), [[1.0]]).run()
+        Market([LipschitzROI(max_bid=5000, theory=True)], FirstPrice(), [[1.0]]).run()
