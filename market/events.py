@@ -11,7 +11,7 @@ from bidsim.market.compatibility import check_fit
 from bidsim.market.levers import Levers
 from bidsim.protocol.durations import Duration
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.protocol.levers import Lever
+from bidsim.protocol.levers import Lever, updated
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Budget, Floats, Plugin
 
@@ -36,8 +36,9 @@ class Event(Plugin):
 class Change(Event):
     """At time `at`, change the `mechanism`, its `reserve`, or some `budgets` by name or index.
 
-    Auctions at that very time see the change. A new mechanism brings its own reserve. A new budget
-    holds for the current period and the later ones.
+    Auctions at that very time see the change. A new mechanism brings its own reserve. Reserves for
+    some segments leave the others as they were. A new budget holds for the current period and the
+    later ones.
     """
 
     positional = ("at",)
@@ -49,7 +50,9 @@ class Change(Event):
 
     def mechanism_after(self, before: Mechanism) -> Mechanism:
         mechanism = self.mechanism or before
-        return mechanism if self.reserve is None else mechanism.replace(reserve=self.reserve)
+        if self.reserve is None:
+            return mechanism
+        return mechanism.replace(reserve=updated(mechanism.reserve, self.reserve))
 
     def check(self, market: "Market") -> None:
         if self.reserve is not None or self.mechanism is not None:

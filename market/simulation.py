@@ -27,6 +27,7 @@ from bidsim.market.traffic import Traffic
 from bidsim.market.values.base import read_only
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.levers import updated
 from bidsim.protocol.mechanism import Mechanism
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.protocol.seeds import check_seed
@@ -170,7 +171,8 @@ class Simulation:
         self._engine.set_budget(bidder_index(self.market, bidder), budget)
 
     def set_reserve(self, reserve: Any) -> None:
-        """Change the reserve, and leave the mechanism's state as it is."""
+        """Change the reserve, or that of some segments, and leave the mechanism's state alone."""
+        reserve = updated(self.mechanism.reserve, reserve)
         self._install(self.mechanism.replace(reserve=reserve), levers_only=True)
 
     def set_mechanism(self, mechanism: Mechanism) -> None:

@@ -13,13 +13,14 @@ import numpy as np
 from bidsim.market.events import Change
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.protocol.levers import updated
 from bidsim.protocol.plugin import AnyPlugin, Plugin, schema
 from bidsim.scenarios.sections import KEYS, LISTS, UNSET, Table, kinds, listed_keys, within
 
 # Two ways to say one thing: giving either replaces the other.
 ALTERNATIVES = {"budget": "budget_per_round", "roi_target": "cpa_target"}
 ALTERNATIVES |= {second: first for first, second in ALTERNATIVES.items()}
-
+_LEVERS = ("reserve", "boosts")
 
 MAX_DEPTH = 32
 TOO_DEEP = f"its tables and lists are nested beyond the limit of {MAX_DEPTH} levels"
@@ -204,6 +205,8 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
         )
     elif rest:
         node.setdefault(key, [] if key in LISTS and not holder else {})
+        if key in _LEVERS and isinstance(node[key], int | float):
+            node[key] = updated(node[key], {})
         if isinstance(node, _Parameters):
             if node.copies.get(key) is not node[key]:
                 node[key] = node.copies[key] = _editable(node[key])
@@ -218,7 +221,7 @@ def _change(node: Any, holder: str, path: list[str], value: Any) -> None:
         if counts and not listed_keys(node):
             node.setdefault("count", counts[0])  # a list that is gone gave their number
     else:
-        _set(node, holder, key, value)
+        _set(node, holder, key, updated(node.get(key), value) if key in _LEVERS else value)
 
 
 def _set(table: Table, holder: str, key: str, value: Any) -> None:

@@ -29,8 +29,21 @@ def is_by_bid(lever: object) -> bool:
     return isinstance(lever, Plugin) or getattr(lever, "ndim", 0) == 2
 
 
+def updated(old: Any, new: Any) -> Any:
+    """A lever after a change. A table without a "default" leaves the others as they were."""
+    if not _is_by_name(new) or "default" in new:
+        return new
+    if _is_by_name(old):
+        return {**old, **new}
+    return {"default": old, **new} if isinstance(old, int | float) and old else new
+
+
+def _is_by_name(lever: object) -> bool:
+    return isinstance(lever, Mapping) and not isinstance(lever.get("kind"), str)
+
+
 def _as_lever(given: Any) -> Any:
-    if isinstance(given, Mapping) and isinstance(given.get("kind"), str):
+    if isinstance(given, Mapping) and not _is_by_name(given):
         return Plugin.build(given)
     if is_by_bid(given):
         return given
