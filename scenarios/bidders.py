@@ -4,7 +4,6 @@ import difflib
 import re
 import zlib
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from typing import Any
 
 from bidsim.market.values import Cells, Generated
@@ -15,8 +14,9 @@ from bidsim.protocol.plugin import class_named, schema
 from bidsim.scenarios.bidder_names import check_have_bids, place_bidders
 from bidsim.scenarios.changes import ALTERNATIVES
 from bidsim.scenarios.data import Dataset
-from bidsim.scenarios.data.clock import hours_at
+from bidsim.scenarios.data.campaigns import CampaignTable
 from bidsim.scenarios.data.layout import fold
+from bidsim.scenarios.dated_flights import DatedFlights
 from bidsim.scenarios.sections import UNSET, Table, is_single, kinds, within
 
 _NOT_PARAMETERS = ("kind", "status", "strategy")
@@ -45,15 +45,16 @@ def build_bidders(
     scenario: Table,
     width: int | None,
     data: Dataset | None,
-    campaigns: Mapping[str, Table],
+    file: CampaignTable,
+    flights: DatedFlights,
     draws: Draws,
 ) -> list[Bidder]:
     """The bidders, in the order of the values' columns, of which there may be a fixed `width`.
 
-    A bidder's parameters come from the values' `data`, then her row of `campaigns`, then her table,
-    then the scenario's `by_name`. Each takes precedence over those before it.
+    A bidder's parameters come from the values' `data`, then her row of the campaigns' `file`, then
+    her table, then the scenario's `by_name`. Each takes precedence over those before it.
     """
-    tables, by_name = scenario["bidders"], scenario.get("by_name", {})
+    tables, by_name, campaigns = scenario["bidders"], scenario.get("by_name", {}), file.parameters
     names, logged = (data.names or (), data.parameters) if data else ((), {})
     classes, known = [], kinds("bidders")
     for index, table in enumerate(tables):
@@ -70,9 +71,10 @@ def build_bidders(
         with within(label):
             shared, varying = _split(table, cls, len(group), draws, label)
         for k, (place, name) in enumerate(group):
+            row = names[place] if names else name
             parameters = _merged(
                 {key: column[place] for key, column in logged.items()},
-                campaigns.get(names[place] if names else name, {}),
+                campaigns.get(row, {}) | file.dates.get(row, {}),
                 shared | {key: column[k] for key, column in varying.items()},
                 own := by_name.get(name, {}),
             )
@@ -83,8 +85,7 @@ def build_bidders(
                     hers = class_named({"kind": kind}, known)
                     dropped = table.keys() - own.keys() - schema(hers).model_fields.keys()
                     parameters = {key: parameters[key] for key in parameters.keys() - dropped}
-                origin = data.origin if data else None
-                bidders[place] = _bidder(hers, parameters | {"name": name}, origin)
+                bidders[place] = _bidder(hers, parameters | {"name": name}, flights)
             except InputError as error:
                 raise InputError(f"{label} ({name}): {error}") from None
     ordered = [bidders[place] for place in range(len(bidders))]
@@ -99,16 +100,13 @@ def _strategy(parameters: Table, table: Table) -> str | None:
     return None if "name" in table or (kind == "manual" and "max_bid" not in parameters) else kind
 
 
-def _bidder(cls: type[Bidder], parameters: Table, origin: datetime | None) -> Bidder:
+def _bidder(cls: type[Bidder], parameters: Table, flights: DatedFlights) -> Bidder:
     status = parameters.get("status", "enabled")
     if status not in ("enabled", "paused"):
         raise InputError(unknown("status", status, ("enabled", "paused")))
     if status == "paused":
         parameters |= {"flight_start": 0, "flight_end": 0}
-    for key in parameters.keys() & {"flight_start", "flight_end"}:
-        if isinstance(text := parameters[key], str):
-            time = hours_at(text, origin, is_end=key == "flight_end")
-            parameters[key] = text if time is None else max(time, 0.0)
+    parameters = flights.fitted(parameters)
     return cls(**{key: parameters[key] for key in parameters if key not in _NOT_PARAMETERS})
 
 

@@ -8,7 +8,6 @@ from typing import Any
 from bidsim.market.market import Market
 from bidsim.market.rates import RATES
 from bidsim.market.values import Recorded, Values
-from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_attributes
 from bidsim.scenarios.bidder_names import check_have_bids
@@ -22,9 +21,11 @@ from bidsim.scenarios.consistency import (
     check_units,
 )
 from bidsim.scenarios.data import Dataset
+from bidsim.scenarios.data.campaigns import CampaignTable
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data_cache import BuiltBidders, DataCache, readers
+from bidsim.scenarios.dated_flights import DatedFlights, hours_in
 from bidsim.scenarios.sections import Table, build, within
 
 
@@ -43,9 +44,9 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     check_units(files)
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
-    parts["values"], parts["bidders"] = _values_and_bidders(table, files, cache, draws)
-    names = files["values"].names if "values" in files else None
-    names = names or [bidder.name for bidder in parts["bidders"]]
+    parts["values"], built = _values_and_bidders(table, files, cache, draws)
+    parts["bidders"], own_names = list(built.bidders), [str(each.name) for each in built.bidders]
+    names = (files["values"].names if "values" in files else None) or own_names
     parts |= _rates(table, files, names, draws)
     with within("[mechanism]"):
         parts["mechanism"] = build("mechanism", _with_samples(table, "", files, names)["mechanism"])
@@ -53,13 +54,13 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     for index, event in enumerate(table.get("events", ())):
         with within(f"events.{index}"):
             event = _with_samples(event, f"events.{index}.", files, names)
-            parts["events"].append(build("events", _dated(event, origin)))
+            event = build("events", _dated(event, origin))
+            parts["events"].append(built.flights.fitted_event(event, own_names))
     if "campaigns" in files:
         for holder in (parts["mechanism"], *parts["events"]):
             for by_bidder in (getattr(holder, key, None) for key in ("boosts", "budgets")):
                 if isinstance(by_bidder, dict):
-                    known = [*names, *(bidder.name for bidder in parts["bidders"])]
-                    check_have_bids(by_bidder, known, files["campaigns"].parameters)
+                    check_have_bids(by_bidder, [*names, *own_names], files["campaigns"].parameters)
 
     if "arrivals.curve" in files:
         parts["arrivals"] = parts["arrivals"] | {"curve": files["arrivals.curve"]}
@@ -82,58 +83,65 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
 def read_files(table: Table, cache: DataCache) -> dict[str, Any]:
     """What each of its data files holds, by the key that names it."""
     files: dict[str, Any] = {}
-    origin, hours = None, math.inf
-    for key, reader in readers(table).items():
+    for key, reader in readers(table).items():  # the values come first, and give dates their origin
+        origin = files["values"].origin if "values" in files else None
         with within(f"[{key}]"):
-            files[key] = cache.read(reader, *((origin, hours) if key == "campaigns" else ()))
-            if key == "values":  # which come first, so that dates can count from their first day
-                origin, times = files[key].origin, files[key].values.times
-                if times is not None:
-                    hours = 24 * (float(times[_rounds_replayed(table, files[key]) - 1]) // 24 + 1)
+            files[key] = cache.read(reader, *([origin] if key == "campaigns" else []))
     return files
 
 
-def _rounds_replayed(table: Table, data: Dataset) -> int:
-    """How many of the data's rounds a run spans. `Market` refuses a wrong `rounds` later."""
+def _hours(table: Table, data: Dataset | None) -> float:
+    """The length of a run on data with times: that of its arrivals, or the days that it replays."""
+    if data is None or data.values.times is None:
+        return math.inf
+    if isinstance(arrivals := table.get("arrivals"), dict) and "duration" in arrivals:
+        with within("[arrivals]"):
+            return hours_in(arrivals["duration"])
     rounds, whole = table.get("rounds"), data.values.values.shape[0]
+    # `Market` refuses a wrong `rounds` later.
     is_cut = isinstance(rounds, int | float) and 1 <= rounds < whole and not data.values.resample
-    return int(table["rounds"] if is_cut else whole)
+    return 24 * (float(data.values.times[int(table["rounds"] if is_cut else whole) - 1]) // 24 + 1)
 
 
 def _values_and_bidders(
     table: Table, files: dict[str, Any], cache: DataCache, draws: Draws
-) -> tuple[Values, list[Bidder]]:
+) -> tuple[Values, BuiltBidders]:
     model, data = table["values"], files.get("values")
     drawn = isinstance(model, dict) and isinstance(model.get("scales"), dict)
     with within("[values]"):
         values = data.values if data else build("values", model | {"scales": 1} if drawn else model)
-    bidders = _bidders(table, values.shape[1], files, cache, draws)
+    built = _bidders(table, values.shape[1], files, cache, draws)
     if drawn:
         with within("[values]: scales"):
-            values = values.replace(scales=draws.numbers(model["scales"], len(bidders), "scales"))
-    return values, bidders
+            scales = draws.numbers(model["scales"], len(built.bidders), "scales")
+            values = values.replace(scales=scales)
+    return values, built
 
 
 def _bidders(
     table: Table, width: int | None, files: dict[str, Any], cache: DataCache, draws: Draws
-) -> list[Bidder]:
+) -> BuiltBidders:
     """Most cells of a study have the bidders of the last one, and thousands are slow to build."""
     read = data, campaigns = files.get("values"), files.get("campaigns")
+    length = _hours(table, data)
     text = repr((table["bidders"], table.get("by_name"), width))  # unlike ==, it tells 1 from true
-    source, last = (text, id(data), id(campaigns), users_definitions()), cache.bidders
+    source, last = (text, length, id(data), id(campaigns), users_definitions()), cache.bidders
     if (
         last is None
         or last.source != source
         or last.seed not in (None, draws.seed)
         or not are_equal(last.attributes, with_attributes(last.bidders))
     ):
-        own = Draws(draws.seed)
-        bidders = build_bidders(table, width, data, campaigns.parameters if campaigns else {}, own)
+        own, file = Draws(draws.seed), campaigns or CampaignTable({})
+        flights = DatedFlights(data.origin if data else None, length, file.budget_header)
+        bidders = build_bidders(table, width, data, file, flights, own)
+        if last is None:
+            flights.note()
         seed = own.seed if own.used else None
-        last = BuiltBidders(tuple(bidders), source, read, seed, with_attributes(bidders))
+        last = BuiltBidders(tuple(bidders), flights, source, read, seed, with_attributes(bidders))
         cache.bidders = last
     draws.used |= last.seed is not None
-    return list(last.bidders)
+    return last
 
 
 def _rates(table: Table, files: dict[str, Any], names: Sequence[str], draws: Draws) -> Table:

@@ -11,6 +11,7 @@ from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import class_named
 from bidsim.scenarios.data import CampaignFile, Source, TrafficFile
+from bidsim.scenarios.dated_flights import DatedFlights
 from bidsim.scenarios.sections import Table, kinds, within
 
 _KEPT = 8  # readings in the cache, so that a sweep over many files does not hold them all
@@ -53,6 +54,7 @@ def _entries(part: Any) -> Table:
 
 class BuiltBidders(NamedTuple):
     bidders: tuple[Bidder, ...]
+    flights: DatedFlights
     source: object  # equal only if all that they were built from is the same
     files: object  # held so that nothing else takes their `id`
     seed: int | None  # if some of their parameters were drawn

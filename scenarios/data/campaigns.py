@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
@@ -93,6 +93,7 @@ class CampaignTable(NamedTuple):
     budget_header: str = ""
     currencies: tuple[str, ...] = ()
     units: Mapping[str, str] = {}  # see `FileTable.units`
+    dates: Mapping[str, dict[str, str]] = {}  # by name: those ends of her flight that are dates
 
 
 class CampaignFile(MappedFile):
@@ -102,8 +103,7 @@ class CampaignFile(MappedFile):
     `budget_name`, `roi_target`, `cpa_target`, `max_bid`, `quality`, `flight_start`, `flight_end`,
     `status` and `strategy`; a column with one of these names needs no mapping. An empty cell leaves
     the parameter alone. A flight's ends are numbers in the market's unit of time, text such as
-    "3 days", or dates. A `flight_end` without a time of day includes that day. A total budget whose
-    dated flight is longer than the log is cut to the share of the flight that the log's days cover.
+    "3 days", or dates. A `flight_end` without a time of day includes that day.
 
     `strategies` maps the words of the `strategy` column to kinds of bidder. `statuses` maps words
     of the `status` column that bidsim does not know to "enabled" or "paused".
@@ -121,13 +121,8 @@ class CampaignFile(MappedFile):
             if kind not in Bidder.kinds():
                 raise InputError(f"strategies: {unknown('kind', kind, Bidder.kinds())}")
 
-    def read(
-        self, folder: Path = Path(), origin: datetime | None = None, hours: float = math.inf
-    ) -> CampaignTable:
-        """The campaigns, with `path` relative to `folder`.
-
-        Dates count from the `origin` of a log that lasts so many `hours`.
-        """
+    def read(self, folder: Path = Path(), origin: datetime | None = None) -> CampaignTable:
+        """The campaigns, with `path` relative to `folder`. Dates count from a log's `origin`."""
         with opened(folder / self.path, self) as table:
             self._load(table)
             if len(table.columns) == 1:
@@ -158,14 +153,14 @@ class CampaignFile(MappedFile):
             check_distinct(table, "bidder", list(campaigns))
             _choose_budgets(table, campaigns)
             _check_unshared(table, campaigns, first)
-            dated = {
-                name
-                for (name, role), place in first.items()
-                if role == "flight_end" and rows[place][role] in days
-            }
-            _fit_to_log(table, campaigns, dated, hours)
+        flights: dict[str, dict[str, str]] = {}
+        for (name, role), place in first.items():
+            if origin and role in FLIGHT and rows[place][role] in days:
+                time = campaigns[name][role]
+                flights.setdefault(name, {})[role] = (origin + timedelta(hours=time)).isoformat()
+                campaigns[name][role] = max(time, 0.0)
         amounts = table.header_of("budget"), tuple(table.currencies), table.units
-        return CampaignTable(campaigns, *amounts)
+        return CampaignTable(campaigns, *amounts, flights)
 
     def _wanted(self) -> dict[str, Column]:
         wanted = super()._wanted()
@@ -288,36 +283,6 @@ def _check_unshared(
                     "own; write each one's part of it, and set budget_name = false in `columns`"
                 )
                 raise table.error(places[name, "budget_name"], "budget_name", problem)
-
-
-def _fit_to_log(table: FileTable, campaigns: Campaigns, dated: set[str], hours: float) -> None:
-    """Start no flight before the log. Of a total budget, keep the share that is for the log's days.
-
-    Otherwise a budget for ten weeks would all be spent in a log of one. `dated` names the campaigns
-    whose flight ends on a date.
-    """
-    is_lifetime = re.search(LIFETIME_BUDGET, fold_header(table.header_of("budget")))
-    cut = uncut = 0
-    for name, campaign in campaigns.items():
-        start, end = campaign.get("flight_start", 0.0), campaign.get("flight_end", 0.0)
-        is_total = campaign.get("budget_type", "total" if is_lifetime else "") == "total"
-        if name in dated and is_total and "budget" in campaign and isinstance(start, float):
-            logged = min(end, hours) - max(start, 0.0)
-            if 0 < logged < end - start:
-                campaign["budget"] *= logged / (end - start)
-                cut += 1
-        elif is_total and "budget" in campaign and isinstance(start, float) and start < 0:
-            uncut += 1
-        for role in FLIGHT:
-            if isinstance(campaign.get(role), float):
-                campaign[role] = max(campaign[role], 0.0)
-    if cut:
-        table.note(f"cut {cut:,} of the total budgets to the share of the flight that is logged")
-    if uncut:
-        table.note(
-            f"{uncut:,} of the total budgets began before the log and have no end date, so the "
-            "whole amount is free to spend in it; give them ends, or the amounts for these days"
-        )
 
 
 def _filled_cells(table: FileTable) -> dict[int, dict[str, Any]]:

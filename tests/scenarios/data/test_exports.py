@@ -215,10 +215,31 @@ def test_a_total_budget_that_cannot_be_cut_to_the_log_is_named(save, four_days, 
     assert "1 of the total budgets began before the log" in caplog.text
 
 
-def test_a_shortened_log_gets_its_share_of_a_total_budget(save, four_days):
-    save("bidder,total_budget,flight_start,flight_end", "a,80,2024-03-01,2024-03-08")
-    assert four_days.run().budgets.tolist() == [40]
-    assert four_days.with_changes({"rounds": 1}).run().budgets.tolist() == [10]
+@pytest.mark.parametrize(
+    ("changes", "budget"),
+    [
+        ({}, 40),
+        ({"rounds": 1}, 10),
+        ({"arrivals": {"kind": "poisson", "duration": "2 days"}}, 20),
+        ({"bidders.a.budget": 80}, 40),
+        ({"bidders.a.budget": 60}, 30),
+        ({"bidders.0.budget": 60}, 30),
+        ({"bidders.a.flight_end": "2024-03-14"}, 20),
+        ({"bidders.a.flight_start": "2024-03-02"}, 48),
+        ({"bidders.a.flight_start": "1 day"}, 48),
+        ({"bidders.a.flight_end": None}, 80),
+        ({"bidders.a.budget_type": "daily"}, 80),
+        ({"events": [{"kind": "change", "at": 1, "budgets": {"a": 60}}]}, 30),
+        ({"events": [{"kind": "change", "at": 1, "budgets": {"0": 60}}]}, 30),
+    ],
+    ids=repr,
+)
+def test_a_run_gets_its_share_of_a_total_budget_however_it_is_changed(
+    save, four_days, changes, budget
+):
+    save("bidder,total_budget,flight_start,flight_end", "a,80,2024-02-28,2024-03-06")  # 8 days
+    four_days.run()
+    assert four_days.with_changes(changes).run().budgets.tolist() == [pytest.approx(budget)]
 
 
 def test_totals_in_a_log_are_skipped_but_a_bidder_called_total_is_not(save):
