@@ -26,6 +26,7 @@ from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data_cache import BuiltBidders, DataCache, readers
 from bidsim.scenarios.dated_flights import DatedFlights, hours_in
+from bidsim.scenarios.imputation import imputed
 from bidsim.scenarios.sections import Table, build, within
 
 
@@ -42,6 +43,10 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     origin = files["values"].origin if "values" in files else None
     check_currencies(files)
     check_units(files)
+
+    logged = files
+    if "values" in files:
+        files = files | {"values": imputed(readers(table)["values"], files, cache)}
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
     parts["values"], built = _values_and_bidders(table, files, cache, draws)
@@ -75,8 +80,8 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
             parts[key] = [with_scaled_budgets(each, scale) for each in parts[key]]
     market = Market(**parts)
     check_budget_periods(market, files)
-    check_cpa_targets(market, files)
-    check_losers(market, files)
+    check_cpa_targets(market, logged)
+    check_losers(market, logged)
     return market
 
 

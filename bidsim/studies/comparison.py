@@ -13,7 +13,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
-from bidsim.studies.data_limits import missing_rivals, reserve_under_data, unpaced_replay
+from bidsim.studies.data_limits import limits_of_data, unpaced_replay
 from bidsim.studies.formatting import amount, counted, heading, percentage, shortened
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, in_reading_order, metric_names
 from bidsim.studies.notes import (
@@ -194,8 +194,7 @@ class Comparison:
     def limits(self) -> list[str]:
         """What recorded data cannot show of this change."""
         base = self.sweep.bidders[self.sweep.bidders["side"] == SIDES[0]]
-        found = [unpaced_replay(self.markets, self.sweep, base), missing_rivals(self.markets[0])]
-        found.append(reserve_under_data(*self.markets))
+        found = [unpaced_replay(self.markets, self.sweep, base), *limits_of_data(*self.markets)]
         return list(filter(None, found))
 
     @property

@@ -81,7 +81,7 @@ def _repaced_revenue(market: Market, names: Container[str], sweep: Sweep) -> flo
     return Checkpoint(simulation, start).after(simulation.finish()).revenue
 
 
-def missing_rivals(market: Market) -> str:
+def _missing_rivals(market: Market) -> str:
     """What to say if the data has several bidders, of whom no two ever meet."""
     data = market.recorded
     if not data or not data.is_sparse or len(market.bidders) < 2 or market.has_outside_bids:
@@ -91,7 +91,27 @@ def missing_rivals(market: Market) -> str:
     return "No auction of the data has two bids. If it holds only winners, this lacks their rivals."
 
 
-def reserve_under_data(base: Market, other: Market) -> str:
+def limits_of_data(base: Market, other: Market) -> list[str]:
+    """What to say of rivals, reserves and caps that the data lacks."""
+    found = _missing_rivals(base), _reserve_under_data(base, other), _raised_caps(base, other)
+    return list(filter(None, found))
+
+
+def _raised_caps(base: Market, other: Market) -> str:
+    """What to say if `other` raises a `max_bid` that hid values from the log."""
+    if not (base.recorded and other.recorded and base.recorded.capped):
+        return ""
+    old, new = ({x.name: x.max_bid or np.inf for x in side.bidders} for side in (base, other))
+    raised = {name for name in base.recorded.capped if new.get(name, 0) > old.get(name, np.inf)}
+    if not raised:
+        return ""
+    said = "The log's bids at the old `max_bid` hide how far those campaigns would go"
+    if raised <= set(other.recorded.capped):
+        return f"{said}, so this rests on an estimate from their lower bids."
+    return f"{said}, so this misses it. For an estimate, change `max_bid` by key, not in the file."
+
+
+def _reserve_under_data(base: Market, other: Market) -> str:
     """What to say if `other` lowers a reserve at which the data was cut off."""
     data = base.recorded
     if not data or base.names != other.names or base.segment_names != other.segment_names:

@@ -41,6 +41,9 @@ class Log(TimedSource):
     the pacing `multiplier` of each, the `value` column holds bids, and value = bid / multiplier.
     A log of values may have the `bid` too. `paid` is what the real market charged for a bid, which
     `bidsim.validate` sets beside a run.
+
+    With `impute`, a scenario estimates the values behind bids at a `max_bid`, and the bids that
+    campaigns would have made after their budgets ran out.
     """
 
     roles: ClassVar = {
@@ -58,6 +61,7 @@ class Log(TimedSource):
     }
 
     auction_gap: Duration | None = None
+    impute: bool = True
 
     def read(self, folder: Path = Path()) -> Dataset:
         per_hour = PER_HOUR[self.time_unit or "microseconds"]
@@ -87,6 +91,7 @@ class Log(TimedSource):
             matrices = _matrices(table, rounds, bidders, (int(rounds.max()) + 1, len(names)))
             parameters = budgets(table, names)
             are_bids = "bid" not in matrices and names_bids(table.header_of("value"))
+            from_multipliers = "bid" in matrices and not _has_values(table)
         values = Recorded(
             values=matrices.pop("value"),
             segments=segments,
@@ -95,7 +100,13 @@ class Log(TimedSource):
             resample=self.resample,
             are_bids=are_bids,
         )
-        return Dataset.of(table, values, names, parameters, origin)._replace(by_bid=matrices)
+        data = Dataset.of(table, values, names, parameters, origin)
+        return data._replace(by_bid=matrices, from_multipliers=from_multipliers)
+
+
+def _has_values(table: FileTable) -> bool:
+    """Whether the log has values beside its bids."""
+    return "bid" in table.columns and not names_bids(table.header_of("value"))
 
 
 def _matrices(
@@ -111,7 +122,7 @@ def _matrices(
         is_truth = rate in others and rate[1:] not in others  # for want of a true rate
         if is_truth and (wrong := table.rows(f"SELECT place FROM data WHERE {rate} > 1 LIMIT 1")):
             raise table.error(wrong[0][0], rate, "a rate is from 0 to 1, or written like 2.5%")
-    if "bid" in table.columns and not names_bids(table.header_of("value")):
+    if _has_values(table):
         others["bid"] = "coalesce(bid, 0)"
     elif "multiplier" in table.columns:
         value, others["bid"] = "if(value > 0, value / coalesce(multiplier, 1), 0)", "value"

@@ -40,6 +40,7 @@ class Dataset(NamedTuple):
     currencies: tuple[str, ...] = ()
     units: Mapping[str, str] = {}  # see `FileTable.units`
     by_bid: Mapping[str, Any] = {}  # a log's rates, `bid` and `paid`, as matrices like the values
+    from_multipliers: bool = False  # whether its values are bid / multiplier
 
     @property
     def bids(self) -> Any:
