@@ -6,23 +6,28 @@ import pydantic
 
 from bidsim.agents.first_price.learner import BidLearner
 from bidsim.protocol.bidder import Auction, Outcome, Setting, what_if
+from bidsim.protocol.mechanism import reaches
 from bidsim.protocol.plugin import Count, Positive
 from bidsim.protocol.weights import draw, exponential_weights
 
 _PRICES = 20
-# A bin is one row: the top of its values, its lowest price, the gap between its prices, its
-# discounted visits, its visits since the prices last moved, and then each price's score.
-_EDGE, _LOW, _GAP, _VISITS, _FRESH, _SCORES = range(6)
+# A bin is one row: the top of its values, the logarithms of its lowest price and of the ratio
+# between neighbours, its discounted visits, its visits since the prices last moved, those in a row
+# at which only a higher price would have won, and then each price's score.
+_EDGE, _LOW, _GAP, _VISITS, _FRESH, _MISSED, _SCORES = range(7)
 _SETTLED = 50  # visits that a bin's prices get before they move again
+_OUTBID = 30  # so many missed in a row show that her rivals have moved
+_WIDEST, _DEEPEST = 0.3, 12.0  # in logarithms: the gap, and how far a price lies under the top
 
 
 class MEOW(BidLearner):
     """Exponential weights over a few prices in each of a few adaptive bins of values.
 
-    Each bin has 20 evenly spaced prices, weighted by their past surplus at the rate `learning_rate`
-    / (the bin's top value × √visits). Every `interval` auctions she multiplies the past by
-    `discount`, centres each bin's prices on its best, splits the busiest bin, and merges the
-    quietest neighbours. She has at most `bins` of them, so time and memory do not grow with T.
+    Each bin has 20 prices in equal ratios, so that a rare high value can get a low bid. They are
+    weighted by their past surplus at the rate `learning_rate` / (the top price × √visits). Every
+    `interval` auctions she multiplies the past by `discount`, centres each bin's prices on its
+    best, splits the busiest bin, and merges the quietest neighbours. A bin whose prices have
+    stopped winning starts again. She has at most `bins`, so time and memory do not grow with T.
 
     This is in the style of MEOW, and not a copy: we had only an outline of that algorithm, and the
     rules for splitting, merging and moving prices are ours.
@@ -40,7 +45,7 @@ class MEOW(BidLearner):
     def start(self, setting: Setting) -> None:
         super().start(setting)
         self.table = np.zeros((self.bins, _SCORES + _PRICES))
-        self.table[0, [_EDGE, _LOW, _GAP]] = 1.0, 1 / _PRICES, 1 / _PRICES
+        self.table[0, [_EDGE, _LOW, _GAP]] = 1.0, -_WIDEST * (_PRICES - 1), _WIDEST
         self.weights = np.zeros(_PRICES)
         self.rng = setting.generator()
         self.due = float(self.interval)
@@ -54,9 +59,10 @@ class MEOW(BidLearner):
     def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
         row = self.table[self.bin_of(value)]
-        rate = self.learning_rate / (row[_EDGE] * math.sqrt(row[_VISITS] + 1))
+        scale = min(row[_EDGE], math.exp(row[_LOW] + row[_GAP] * (_PRICES - 1)))
+        rate = self.learning_rate / (scale * math.sqrt(row[_VISITS] + 1))
         exponential_weights(row[_SCORES:], rate, self.weights)
-        price: float = row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random())
+        price = math.exp(row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random()))
         return self.unscaled(min(price, self.highest_bid(value)))
 
     def observe(self, outcome: Outcome) -> None:
@@ -64,11 +70,14 @@ class MEOW(BidLearner):
         row = self.table[self.bin_of(value)]
         row[_VISITS] += 1
         row[_FRESH] += 1
-        if self.unscaled(value) >= outcome.threshold:
-            worth, top = self.scaled_reserve + value, self.highest_bid(value)
+        worth, top = self.scaled_reserve + value, self.highest_bid(value)
+        if reaches(self.unscaled(top), outcome.threshold):
+            price, ratio, clicks = math.exp(row[_LOW]), math.exp(row[_GAP]), 0.0
             for k in range(_PRICES):
-                clicks, paid = what_if(outcome, self.unscaled(min(row[_LOW] + row[_GAP] * k, top)))
+                clicks, paid = what_if(outcome, self.unscaled(min(price, top)))
                 row[_SCORES + k] += (clicks * worth - paid / self.unit) / self.top_clicks
+                price *= ratio
+            row[_MISSED] = 0.0 if clicks > 0 else row[_MISSED] + 1
         self.due -= 1
         if self.due == 0:
             self.due = self.interval
@@ -84,14 +93,17 @@ class MEOW(BidLearner):
             old[k] = row[_SCORES + k] = row[_SCORES + k] * self.discount
         if row[_FRESH] < _SETTLED:
             return
-        best = old.argmax()
-        # The prices span more while the evidence is thin, and all the values if none has won.
-        widest = row[_EDGE] / _PRICES
-        finest = widest * min(1.0, 8 / math.sqrt(row[_VISITS]))
-        central = old[best] > 0 and _PRICES // 4 <= best < _PRICES - _PRICES // 4
-        gap = min(max(row[_GAP] * (0.8 if central else 1.5), finest), widest)
+        best, highest = old.argmax(), math.log(row[_EDGE])
+        if old[best] <= 0 or row[_MISSED] >= _OUTBID:  # start again, from the top of its values
+            row[_VISITS:] = 0.0
+            row[_LOW], row[_GAP] = highest - _WIDEST * (_PRICES - 1), _WIDEST
+            return
+        can_rise = row[_LOW] + row[_GAP] * _PRICES < highest
+        central = best >= _PRICES // 4 and (best < _PRICES - _PRICES // 4 or not can_rise)
+        finest = 1 / math.sqrt(row[_VISITS])  # the prices span more while the evidence is thin
+        gap = min(max(row[_GAP] * (0.8 if central else 1.5), finest), _WIDEST)
         low = row[_LOW] + row[_GAP] * best - gap * (_PRICES // 2)
-        low = max(min(low, row[_EDGE] - gap * (_PRICES - 1)), gap / 2)
+        low = min(max(low, highest - _DEEPEST), highest - gap * (_PRICES - 1))
         for k in range(_PRICES):  # a new price inherits from the old ones on either side of it
             place = min(max((low + gap * k - row[_LOW]) / row[_GAP], 0.0), _PRICES - 1.0)
             left = min(int(place), _PRICES - 2)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from bidsim import Bidder, Change, Market, agents
 from bidsim.market.values import LogNormal, Recorded, Uniform
@@ -79,6 +80,16 @@ def test_the_learner_that_reports_recommend_keeps_revenue_equivalence(count, res
 
     expected = revenue(agents.Truthful(), SecondPrice)
     assert revenue(agents.MEOW(), FirstPrice) == pytest.approx(expected, rel=0.05)
+
+
+@pytest.mark.parametrize("count", [2, 10])
+@pytest.mark.parametrize("values", [LogNormal(0, 2), stats.pareto(2)], ids=["lognormal", "pareto"])
+def test_she_keeps_it_on_heavy_tails(count, values):
+    first, second = (
+        Market([agents.MEOW()] * count, auction, values, rounds=200_000).run(1).revenue
+        for auction in (FirstPrice(), SecondPrice())
+    )
+    assert first == pytest.approx(second, rel=0.1)
 
 
 def test_a_lone_competitive_learner_bids_the_reserve(play):

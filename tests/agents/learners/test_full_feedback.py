@@ -135,8 +135,13 @@ def test_meows_bins_partition_the_values(play, seed, power, bins):
 
 
 def test_meows_prices_close_in_on_the_best(play):
-    # Her first prices are 0.05 apart, and the nearest that wins is 0.35.
+    # The lowest of her first prices that wins is exp(−0.9) = 0.41.
     assert play(MEOW(), np.ones(20_000), 0.305).bids[-1000:].mean() < 0.32
+
+
+def test_meow_follows_rivals_who_leave_her_prices_behind(play):
+    run = play(MEOW(), np.ones(21_000), np.repeat([0.01, 0.5], [20_000, 1000])).run
+    assert run.wins[0] > 20_000 + 700
 
 
 @pytest.mark.parametrize(
