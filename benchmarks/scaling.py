@@ -55,6 +55,11 @@ def concave(rounds: int) -> Market:
     return market(rounds, terms=lambda i: {"valuation": Concave(scale=rounds / 30)})
 
 
+def with_a_total(rounds: int) -> Market:
+    changes = {"values": stats.randint(1, 4), "period": 300}
+    return market(rounds, 10, lambda i: {"budget_type": "daily" if i else "total"}, **changes)
+
+
 def crowd(rounds: int) -> Market:
     return market(100, rounds // 3)
 
@@ -137,6 +142,9 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "`ex_ante_optimum()`": metric("ex_ante_optimum"),
     "`ex_ante_optimum()`, 4,000 bidders × 5,000 rounds": lambda t: partial(
         market(5000, t // 75).run().ex_ante_optimum, samples=80_000
+    ),
+    "`ex_ante_optimum()`, discrete values, 1,000 periods and a total budget": lambda t: (
+        with_a_total(t).run().ex_ante_optimum
     ),
     "`settling()`": metric("settling"),
     "`LearnedReserve`, 1,000 bidders × 5,000 samples": learning(LearnedReserve),

@@ -125,37 +125,36 @@ def _exact(hindsight: "Hindsight", expected: Grid) -> ExAnte:
     first, end = campaigns.flights
     weights = campaigns.qualities / campaigns.roi_targets
 
-    # Periods with the same budgets, slots and bidders in flight are solved once.
-    problems: Counter[Any] = Counter()
-    groups = {}
-    for group in hindsight.groups():
+    # Some optimum treats periods with the same budgets, slots and bidders in flight alike, so they
+    # are solved as one that is so many times as long.
+    alike: Counter[Any] = Counter()
+    ends = np.unique(campaigns.flights)
+    for period, budgets in enumerate(hindsight.budgets):
         intervals = []
-        for period in group.periods:
-            for start, stop, rates in hindsight.intervals(period):
-                cuts = np.unique(np.clip([start, stop, *np.unique(campaigns.flights)], start, stop))
-                for low, high in itertools.pairwise(cuts):
-                    live = ((first <= low) & (low < end)).tobytes()
-                    intervals.append((period - group.periods[0], live, tuple(rates * (high - low))))
-        key = group.budgets.tobytes(), tuple(intervals)
-        problems[key] += 1
-        groups[key] = group
-    size = expected.size * sum(len(intervals) for _, intervals in problems)
+        for start, stop, rates in hindsight.intervals(period):
+            for low, high in itertools.pairwise(np.unique([start, stop, *ends.clip(start, stop)])):
+                live = ((first <= low) & (low < end)).tobytes()
+                intervals.append((live, tuple(rates * (high - low))))
+        alike[budgets.tobytes(), tuple(intervals)] += 1
+    merged = list(alike.items())
+    size = expected.size * sum(len(intervals) for _, intervals in alike)
     if size > max(_MAX_VALUES, expected.size):
         raise InputError(
             f"the ex-ante optimum repeats the data for each set of bidders in flight, which makes "
             f"{size:,} values, above the limit of {_MAX_VALUES:,}; use run.optimum"
         )
 
-    def blocks(group: "BudgetGroup", intervals: Any) -> Iterator[tuple[Grid, Floats]]:
-        for period, live, rates in intervals:
-            values = scaled(expected, weights * np.frombuffer(live, bool))
-            yield group.by_budget(values, period), np.array(rates)
+    def blocks(group: "BudgetGroup") -> Iterator[tuple[Grid, Floats]]:
+        for period in group.periods:
+            (_, intervals), count = merged[period]
+            for live, rates in intervals:
+                values = scaled(expected, weights * np.frombuffer(live, bool))
+                yield group.by_budget(values, period), count * np.array(rates)
 
-    lower = upper = 0.0
-    for key, count in problems.items():
-        best = solve(partial(blocks, groups[key], key[1]), groups[key].budgets)
-        lower, upper = lower + count * best.lower, upper + count * best.upper
-    return ExAnte(lower, upper)
+    longer = [np.frombuffer(x) * np.where(campaigns.is_total, 1, count) for (x, _), count in merged]
+    groups = replace(hindsight, budgets=np.array(longer)).groups()
+    found = [solve(partial(blocks, group), group.budgets) for group in groups]
+    return ExAnte(sum(best.lower for best in found), sum(best.upper for best in found))
 
 
 def _sampled(hindsight: "Hindsight", seed: int, samples: int) -> ExAnte:

@@ -107,3 +107,14 @@ def test_batches_too_large_to_hold_are_drawn_little_more_than_once(monkeypatch):
     found = run.ex_ante_optimum()
     assert found.lower < 4000 * 2 / 3 < found.upper < 1.01 * found.lower
     assert sum(drawn) < 1.25 * found.samples
+
+
+def test_many_like_periods_beside_a_total_budget_are_solved_as_one():
+    # The first fills her total after the second's flight, in which that one gets 6 a period.
+    bidders = [{"budget": 4500, "budget_type": "total"}, {"budget": 6, "flight_end": 7500}]
+    run = run_of(Constant(scales=(3, 1)), bidders, rounds=10_000, period=10)
+    assert_exactly(run.ex_ante_optimum(), 4500 + 750 * 6)
+    # With 9 a period she could use 6,750 of her 7,500, but the first needs 3,500 in all.
+    bidders = [{"budget": 10_500, "budget_type": "total"}, {"budget": 9, "flight_end": 7500}]
+    run = run_of(Constant(scales=(3, 1)), bidders, rounds=10_000, period=10)
+    assert_exactly(run.ex_ante_optimum(), 10_500 + 6500)
