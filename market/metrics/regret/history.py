@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bidsim.compiler.functions import borrowing_kernel
+from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.log import Bids
 from bidsim.market.metrics.regret.gather import (
     AUCTION,
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(AUCTION + 1, 6)
 TERMS = ("threshold", "clicks", "base", "share")
 _SAME = -np.inf  # stored for a true value that is the value, and for a base that is the threshold
+_OVER_A_TIE = 1 + 8 * TOLERANCE
 
 _Terms = tuple[Floats, Floats, Floats, Floats, Floats]  # the quoted TERMS, and the chances
 
@@ -44,7 +46,7 @@ class History:
 
     A bid b takes the first slot whose threshold it reaches, and in expectation pays clicks × (base
     + share × b). The threshold is infinite for a slot that was not offered, or that her `max_bid`
-    rules out. The four terms are auctions × slots.
+    rules out, and a hair over her bid if she lost it in a tie. The four terms are auctions × slots.
 
     `values` are per click, as she was shown them but before any valuation, and `true_values` as
     her target counts them. She can bid b only with EXPOSURE × b of her budget left. `segments` are
@@ -120,7 +122,13 @@ def histories(
             values = true_values if market.pcvr is None else values
         segments = bids.segments * marginal  # zeros take no room
         auctions: Any = bids.rounds, segments, bids.starts, bids.quoted
-        entries: Any = bids.bidders, values, true_values
+        entries: Any = (
+            bids.bidders,
+            values,
+            true_values,
+            bids.bids,
+            bids.by_entry("expected_clicks"),
+        )
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
         _check_prices(bids, terms)
         second_price &= _extract(auctions, entries, terms, limits, billing, slab)
@@ -189,7 +197,7 @@ def _first_misquoted(
 @borrowing_kernel
 def _extract(
     auctions: tuple[Ints, Ints, Ints, Ints],
-    entries: tuple[Ints, Floats, Floats],
+    entries: tuple[Ints, Floats, Floats, Floats, Floats],
     terms: _Terms,
     limits: tuple[Floats, Floats],
     billing: tuple[bool, bool],
@@ -197,7 +205,7 @@ def _extract(
 ) -> bool:
     """Returns whether one slot was offered, at its threshold."""
     rounds, segments, starts, listed = auctions
-    bidders, values, true_values = entries
+    bidders, values, true_values, bids, won = entries
     thresholds, clicks, bases, shares, chances = terms
     (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
     wanted, slots = slab.wanted, thresholds.shape[1]
@@ -225,9 +233,12 @@ def _extract(
         billed = 0.0 if by_impression else 1.0
         for slot in range((slab.latest.shape[1] - FIRST_TERM) // len(TERMS)):
             at = FIRST_TERM + len(TERMS) * slot
-            offered = slot < slots and reaches(max_bids[i], thresholds[q, slot])
-            offered = offered and thresholds[q, slot] < np.inf
-            threshold = thresholds[q, slot] if offered else np.inf
+            threshold = thresholds[q, slot] if slot < slots else np.inf
+            is_tie = abs(bids[k] - threshold) < 2 * TOLERANCE * threshold
+            if unlikely(is_tie) and won[k] < clicks[q, slot] and chances[q, slot] == 1:
+                threshold *= _OVER_A_TIE  # she lost it, and would again with the same bid
+            offered = threshold < np.inf and reaches(max_bids[i], threshold)
+            threshold = threshold if offered else np.inf
             base = bases[q, slot] if offered else 0.0
             put(slab, i, at, threshold)
             put(slab, i, at + 1, clicks[q, slot] if slot < slots else 0.0)

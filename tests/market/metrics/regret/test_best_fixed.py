@@ -421,3 +421,20 @@ def test_a_mechanism_that_cannot_price_other_bids_is_refused(mechanism, why):
 def test_an_unknown_benchmark_is_refused():
     with pytest.raises(bidsim.InputError, match="benchmark"):
         against([0.4], Truthful()).audit(benchmarks=["nonsense"])
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS, ids=repr)
+@pytest.mark.parametrize("max_bid", [None, 2])
+def test_a_tie_that_she_lost_with_her_highest_bid_is_no_regret(mechanism, max_bid):
+    values = np.random.default_rng(0).integers(1, 4, (500, 6))
+    run = bidsim.Market([Truthful(max_bid=max_bid)] * 6, mechanism, values).run(seed=1)
+    table = run.audit()
+    np.testing.assert_allclose(table["best_fixed_value"], run.value)
+
+
+def test_a_tie_that_she_lost_under_her_value_can_be_won():
+    bidders = [Truthful(), FixedMultiplier(multiplier=0.5)]
+    table = bidsim.Market(bidders, SecondPrice(ties="first"), [[1, 2]]).run().audit()
+    assert table["value"].tolist() == [1, 0]
+    assert table["best_fixed_value"][1] == 2
+    assert 0.5 < table["value_multiplier"][1] <= 1
