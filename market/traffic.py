@@ -21,6 +21,10 @@ from bidsim.protocol.seeds import Stream
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
+# Once glibc has freed an array of 16 MiB, it keeps smaller ones' memory for reuse. Without this,
+# each block of drawn values gets fresh pages from the system, which is a third of a run's time.
+np.empty(2**21)
+
 
 class Traffic:
     """The values as bidders meet them: targeted, and zero outside their flights."""
