@@ -61,9 +61,9 @@ class Campaigns:
         self.rounds = rounds  # that each budget is for
         self.budgets = np.empty(rounds.shape)
         self.budgets[:] = [np.inf if each.budget is None else each.budget for each in bidders]
-        for i, bidder in enumerate(bidders):
-            if bidder.budget_per_round is not None:
-                self.budgets[:, i] = bidder.budget_per_round * np.maximum(rounds[:, i], 1)
+        if any(each.budget_per_round is not None for each in bidders):
+            rates = np.array([each.budget_per_round for each in bidders], float)  # None is NaN
+            np.multiply(rates, np.maximum(rounds, 1), out=self.budgets, where=~np.isnan(rates))
 
     def budget_rounds(self, period: int) -> tuple[Ints, Ints]:
         """By bidder: the first round that her budget of this period is for, and the one after."""

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import simpy
 
+from bidsim.compiler import collector_paused
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.compatibility import check_fit
 from bidsim.market.engine import spares
@@ -71,7 +72,8 @@ class Simulation:
             engine = spare.engine
         else:
             reserves = functools.reduce(np.minimum, map(lowest_reserves, self._traffic.arms))
-            engine = Engine(self._traffic, timeline, trace, reserves, notifies, quote_all)
+            with collector_paused():
+                engine = Engine(self._traffic, timeline, trace, reserves, notifies, quote_all)
             spare = spares.make(engine, self._traffic, trace) if reuse else None
         # A bidder who learns from her quotes finds them by her entry, so none may be left out.
         if max_multiples is not None and all(x.feedback == "win_loss" for x in market.bidders):

@@ -1,7 +1,9 @@
 """The only code that knows numba's internals. It knows nothing of auctions."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -14,3 +16,16 @@ def memoised(function: Function) -> Function:
 
 class Inlined:
     """A class whose functions compiled code may call by name, as in `BGPacing.learn(self, …)`."""
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """For work that makes many lasting objects. The garbage collector would visit them again and
+    again, which takes a tenth of the time and frees little."""
+    collects = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collects:
+            gc.enable()

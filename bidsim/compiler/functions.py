@@ -7,7 +7,6 @@ decorator: they are compiled along with their caller, and stay plain functions f
 
 import contextlib
 import functools
-import gc
 from collections.abc import Callable, Mapping, Sequence
 from types import CellType, FunctionType, ModuleType
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -16,7 +15,7 @@ import numba
 import numpy as np
 from numba.core import caching, compiler_lock, registry
 
-from bidsim.compiler import Inlined
+from bidsim.compiler import Inlined, collector_paused
 from bidsim.compiler.bytecode import globals_in, mentions, names_in
 from bidsim.compiler.cache import Cache
 from bidsim.compiler.digest import closure_of, fingerprint, is_users, source_digest
@@ -98,16 +97,12 @@ class _Dispatcher(registry.CPUDispatcher):  # type: ignore[misc]
 
     def compile(self, signature: Any) -> Any:
         """Also under NUMBA_DISABLE_JIT: the engine works on addresses, and has no Python form."""
-        with compiler_lock.global_compiler_lock:
+        with compiler_lock.global_compiler_lock, collector_paused():
             before, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
-            collects = gc.isenabled()
-            gc.disable()  # it would take a tenth of the time, and free little
             try:
                 return super().compile(signature)
             finally:
                 numba.config.DISABLE_JIT = before
-                if collects:
-                    gc.enable()
 
 
 def _package(value: FunctionType | ModuleType) -> str:

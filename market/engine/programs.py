@@ -21,6 +21,7 @@ from bidsim.protocol.randomness import RULES
 
 TRACED = ("pacing_multiplier", "multiplier")
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
+_IN_CACHE = 256  # plug-ins whose attributes are read together
 _SHORT_TUPLE = 4  # the most items in one that rules may replace, such as an index
 
 Kinds = tuple[tuple[str, Any], ...]  # by name
@@ -82,21 +83,25 @@ def state_of(plugins: Sequence[Plugin], rules: Rules) -> dict[str, tuple[Any, li
 
     A number that all take from their class is listed once.
     """
-    state, own = {}, set().union(*map(vars, plugins))
+    first, own = plugins[0], set().union(*map(vars, plugins))
     # What `start` has set comes first, so that what a rule uses lies in few cache lines.
-    for name in sorted(rules.attributes, key=own.__contains__, reverse=True):
-        if hasattr(plugins[0], name):
-            values: list[Any] = [getattr(plugins[0], name)]
-            if name in rules.switches:
-                state[name] = Constant(values[0]), values
-                continue
-            if name in own or type(values[0]) is not float:  # else it is her class's, and all alike
-                values = list(map(getattr, plugins, repeat(name), repeat(None)))
-                kind = _kind(plugins[0], name, values)
-            else:
-                kind = float
-            if kind is not None:
-                state[name] = kind, values
+    names = sorted(rules.attributes, key=own.__contains__, reverse=True)
+    firsts = {name: getattr(first, name) for name in names if hasattr(first, name)}
+    varying: dict[str, list[Any]] = {
+        name: []
+        for name, value in firsts.items()
+        if name not in rules.switches and (name in own or type(value) is not float)
+    }
+    for start in range(0, len(plugins), _IN_CACHE):
+        some = plugins[start : start + _IN_CACHE]
+        for name, values in varying.items():
+            values += map(getattr, some, repeat(name), repeat(None))
+    state = {}
+    for name, value in firsts.items():
+        if name not in varying:
+            state[name] = Constant(value) if name in rules.switches else float, [value]
+        elif (kind := _kind(first, name, varying[name])) is not None:
+            state[name] = kind, varying[name]
     return state
 
 
