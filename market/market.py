@@ -75,7 +75,8 @@ class Market(Plugin):
       one for each bidder, an array or sparse matrix like the values, or a value model.
     - `pctr`, `pcvr`: their predictions, which are the truth by default. They take the same forms,
       or are `Noisy` or `Learned`.
-    - `clicks`: whether clicks and conversions are `"expected"` or `"drawn"`.
+    - `clicks`: whether clicks and conversions are `"expected"` or `"drawn"`. If it is not given
+      they are expected, except that an experiment may draw them.
     - `billing`: by `"click"`, or by `"impression"` at the price × the predicted clicks.
     - `conversion_delay`, `billing_delay`: how late conversions are reported, and spend is known.
     - `forecast_error`: the log-normal σ of each bidder's forecast of her own traffic.
@@ -109,7 +110,7 @@ class Market(Plugin):
     pctr: Any = None
     cvr: Any = None
     pcvr: Any = None
-    clicks: Literal["expected", "drawn"] = "expected"
+    clicks: Literal["expected", "drawn"] | None = None
     billing: Literal["click", "impression"] = "click"
     conversion_delay: Delay = 0.0
     billing_delay: Delay = 0.0

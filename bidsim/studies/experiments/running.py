@@ -8,7 +8,6 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.comparison import resampled_sides, two_sides
 from bidsim.studies.experiments.designs import DESIGNS, Design
 from bidsim.studies.experiments.results import Experiment
@@ -65,8 +64,7 @@ def experiment(
     wanted = [DESIGNS[name](share, warmup, block, washout) for name in names]
     fitting = _fitting(wanted, control, treatment, chosen[0], strict=designs is not None)
 
-    is_set = isinstance(base.source, Scenario) and "clicks" in base.source.table
-    if adds_draws := not is_set and _should_draw_clicks(control, treatment):
+    if adds_draws := _should_draw_clicks(control, treatment):
         base, other = (cell._replace(prepare=_with_drawn_clicks) for cell in (base, other))
     cells = [base._replace(labels=(x.name,), simulate=_Trial(x, other)) for x in fitting]
     cells += resampled_sides([base, other], [control, treatment])
@@ -96,7 +94,7 @@ def _fitting(
 
 def _should_draw_clicks(*markets: Market) -> bool:
     """Expected clicks hide most of a real experiment's noise."""
-    if any(market.clicks == "drawn" for market in markets):
+    if any(market.clicks for market in markets):
         return False
     if any(market.ctr is not None or market.cvr is not None for market in markets):
         return True

@@ -189,3 +189,9 @@ def test_clicks_are_drawn_unless_the_scenario_says(given, used):
     test = bidsim.experiment(scenario, RESERVE, 2, designs="traffic_split", jobs=1)
     assert test.market.clicks == used
     assert ("with clicks drawn" in test.finding) == (used == "drawn")
+
+
+def test_a_market_that_asks_for_expected_clicks_keeps_them():
+    market = bidsim.load("search_ads").market().replace(rounds=500, clicks="expected")
+    test = bidsim.experiment(market, {"mechanism.reserve": 0.3}, seeds=2, jobs=1)
+    assert test.market.clicks == "expected"
