@@ -4,7 +4,7 @@ from typing import Annotated
 import numpy as np
 import pydantic
 
-from bidsim.agents.first_price.learner import BidLearner
+from bidsim.agents.first_price.learner import BidLearner, lost_tie
 from bidsim.protocol.bidder import Auction, Outcome, Setting, what_if
 from bidsim.protocol.mechanism import reaches
 from bidsim.protocol.plugin import Count, Positive
@@ -73,8 +73,10 @@ class MEOW(BidLearner):
         worth, top = self.scaled_reserve + value, self.highest_bid(value)
         if reaches(self.unscaled(top), outcome.threshold):
             price, ratio, clicks = math.exp(row[_LOW]), math.exp(row[_GAP]), 0.0
+            beaten = lost_tie(outcome)
             for k in range(_PRICES):
-                clicks, paid = what_if(outcome, self.unscaled(min(price, top)))
+                bid = self.unscaled(min(price, top))
+                clicks, paid = (0.0, 0.0) if reaches(beaten, bid) else what_if(outcome, bid)
                 row[_SCORES + k] += (clicks * worth - paid / self.unit) / self.top_clicks
                 price *= ratio
             row[_MISSED] = 0.0 if clicks > 0 else row[_MISSED] + 1
@@ -93,16 +95,19 @@ class MEOW(BidLearner):
             old[k] = row[_SCORES + k] = row[_SCORES + k] * self.discount
         if row[_FRESH] < _SETTLED:
             return
-        best, highest = old.argmax(), math.log(row[_EDGE])
-        if old[best] <= 0 or row[_MISSED] >= _OUTBID:  # start again, from the top of its values
+        # If none has earned anything, only a price near her value can.
+        best, highest = old.argmax() if old.max() > 0 else _PRICES - 1, math.log(row[_EDGE])
+        if row[_MISSED] >= _OUTBID:  # start again, from the top of its values
             row[_VISITS:] = 0.0
             row[_LOW], row[_GAP] = highest - _WIDEST * (_PRICES - 1), _WIDEST
             return
         can_rise = row[_LOW] + row[_GAP] * _PRICES < highest
         central = best >= _PRICES // 4 and (best < _PRICES - _PRICES // 4 or not can_rise)
-        finest = 1 / math.sqrt(row[_VISITS])  # the prices span more while the evidence is thin
+        # The prices span more while the evidence is thin, and less where her margin is.
+        price = row[_LOW] + row[_GAP] * best
+        finest = min(max(3 * (highest - price), 0.1), 1.0) / math.sqrt(row[_VISITS])
         gap = min(max(row[_GAP] * (0.8 if central else 1.5), finest), _WIDEST)
-        low = row[_LOW] + row[_GAP] * best - gap * (_PRICES // 2)
+        low = price - gap * (_PRICES // 2)
         low = min(max(low, highest - _DEEPEST), highest - gap * (_PRICES - 1))
         for k in range(_PRICES):  # a new price inherits from the old ones on either side of it
             place = min(max((low + gap * k - row[_LOW]) / row[_GAP], 0.0), _PRICES - 1.0)

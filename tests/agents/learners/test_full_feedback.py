@@ -139,6 +139,17 @@ def test_meows_prices_close_in_on_the_best(play):
     assert play(MEOW(), np.ones(20_000), 0.305).bids[-1000:].mean() < 0.32
 
 
+@pytest.mark.parametrize("rival", [0.75, 0.9, 0.97])
+def test_meow_finds_a_thin_margin(play, rival):
+    assert play(MEOW(), np.ones(20_000), rival).run.utility[0] > 0.8 * 20_000 * (1 - rival)
+
+
+@pytest.mark.parametrize("count", [2, 5])
+def test_copies_of_meow_with_one_value_bid_it_away(count):
+    market = Market([MEOW()] * count, FirstPrice(), np.ones((20_000, count)))
+    assert market.run(1).revenue > 0.97 * 20_000
+
+
 def test_meow_follows_rivals_who_leave_her_prices_behind(play):
     run = play(MEOW(), np.ones(21_000), np.repeat([0.01, 0.5], [20_000, 1000])).run
     assert run.wins[0] > 20_000 + 700
