@@ -43,10 +43,11 @@ class DatedFlights:
                     times[key] = time
         fitted = parameters | {key: max(time, 0.0) for key, time in times.items()}
         is_total = parameters.get("budget_type", self._usual_type) == "total"
-        if not (times and is_total and type(parameters.get("budget")) in (int, float)):
+        if not (times and is_total):
             return fitted
+        has_budget = type(parameters.get("budget")) in (int, float)
         if "flight_end" not in times:
-            self._uncut += times["flight_start"] < 0
+            self._uncut += has_budget and times["flight_start"] < 0
             return fitted
         start, end = times.get("flight_start"), times["flight_end"]
         if start is None:
@@ -54,7 +55,8 @@ class DatedFlights:
         covered = min(end, self._hours) - max(start, 0.0)
         if 0 < covered < end - start:
             share = self._shares[parameters["name"]] = covered / (end - start)
-            fitted["budget"] *= share
+            if has_budget:
+                fitted["budget"] *= share
         return fitted
 
     def fitted_event(self, event: Any, names: list[str]) -> Any:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import pydantic
 
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import NonNegative, Plugin, Share
 
 
@@ -35,7 +36,9 @@ def updated(old: Any, new: Any) -> Any:
         return new
     if _is_by_name(old):
         return {**old, **new}
-    return {"default": old, **new} if isinstance(old, int | float) and old else new
+    if not isinstance(old, int | float | None):
+        raise InputError('the others have no one amount to keep, so give the table a "default"')
+    return {"default": old, **new} if old else new
 
 
 def _is_by_name(lever: object) -> bool:

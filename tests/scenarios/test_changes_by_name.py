@@ -48,3 +48,11 @@ def test_a_scenario_keeps_the_other_boosts(change):
 def test_a_signal_replaces_a_table():
     signal = {"kind": "signal", "accuracy": 1, "scale": 0.5}
     assert replaced(market({"feed": 1}), {"mechanism.reserve": signal}).run().revenue == 750
+
+
+@pytest.mark.parametrize("old", [[1], bidsim.Signal(0.5)])
+def test_a_table_needs_a_default_to_replace_reserves_of_another_form(old):
+    with pytest.raises(bidsim.InputError, match='give the table a "default"'):
+        replaced(market(old), {"mechanism.reserve": {"search": 10}})
+    new = {"search": 10, "default": 1}
+    assert replaced(market(old), {"mechanism.reserve": new}).run().revenue == 12

@@ -231,6 +231,11 @@ def test_a_total_budget_that_cannot_be_cut_to_the_log_is_named(save, four_days, 
         ({"bidders.a.budget_type": "daily"}, 80),
         ({"events": [{"kind": "change", "at": 1, "budgets": {"a": 60}}]}, 30),
         ({"events": [{"kind": "change", "at": 1, "budgets": {"0": 60}}]}, 30),
+        (
+            {"events": [{"kind": "change", "at": 1, "budgets": {"a": 60}}]}
+            | {"bidders.a.budget": None},
+            30,
+        ),
     ],
     ids=repr,
 )
