@@ -46,7 +46,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
 
     logged = files
     if "values" in files:
-        files = files | {"values": imputed(readers(table)["values"], files, cache)}
+        files = files | {"values": imputed(readers(table), files, cache)}
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
     parts["values"], built = _values_and_bidders(table, files, cache, draws)

@@ -17,7 +17,7 @@ from bidsim.reporting import audits, segments
 from bidsim.reporting.summary import Chart, Row, Summary, Table, headed
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.formatting import amount, counted, heading, significant
-from bidsim.studies.notes import RECORDED, poa_note, whole_slots_matter
+from bidsim.studies.notes import poa_note, recorded_notes, whole_slots_matter
 
 FORMAT = "bidsim run"
 FORMAT_VERSION = 1
@@ -43,7 +43,7 @@ def summarise(run: Run, scenario: Scenario | None = None, audit: bool = False) -
         _finding(data),
         tables=tables,
         facts=facts,
-        notes=[RECORDED] if run.own_market.recorded else [],
+        notes=recorded_notes(run.own_market),
         charts=_charts(run),
         page_tables=segments.of_run(run),
         sources=[scenario.to_toml() if scenario else repr(run.own_market)],

@@ -18,9 +18,9 @@ from bidsim.studies.formatting import amount, counted, heading, percentage, shor
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, in_reading_order, metric_names
 from bidsim.studies.notes import (
     BOOTSTRAPPED,
-    RECORDED,
     RESAMPLED,
     event_notes,
+    recorded_notes,
     shading_notes,
     warmup_notes,
 )
@@ -229,8 +229,7 @@ class Comparison:
         rows = self.metrics
         if len(self.seeds) > 1 and (rows["low"].isna() & np.isfinite(rows["difference"])).any():
             notes.append("A difference that is the same in every run has no interval or verdict.")
-        if set(self.sweep.record["traffic"]) - {"drawn"}:
-            notes.append(RECORDED)
+        notes += dict.fromkeys(note for each in self.markets for note in recorded_notes(each))
         notes += warmup_notes(self.sweep.record) + event_notes(*self.markets)
         return [*notes, self._audit[1], *shading_notes(*self.markets)]
 

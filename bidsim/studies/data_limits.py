@@ -93,22 +93,25 @@ def _missing_rivals(market: Market) -> str:
 
 def limits_of_data(base: Market, other: Market) -> list[str]:
     """What to say of rivals, reserves and caps that the data lacks."""
-    found = _missing_rivals(base), _reserve_under_data(base, other), _raised_caps(base, other)
+    found = _missing_rivals(base), _reserve_under_data(base, other), _estimates(base, other)
     return list(filter(None, found))
 
 
-def _raised_caps(base: Market, other: Market) -> str:
-    """What to say if `other` raises a `max_bid` that hid values from the log."""
-    if not (base.recorded and other.recorded and base.recorded.capped):
+def _estimates(base: Market, other: Market) -> str:
+    """What to say if the change reaches into what was estimated of a log."""
+    first, second = base.recorded, other.recorded
+    if not (first and second and first.values.shape == second.values.shape):
         return ""
+    if (first.capped, first.exhausted) != (second.capped, second.exhausted):
+        return (
+            "The two sides differ in the bids that were estimated for the log, which may be what "
+            "this shows. Keep the files as they were when it was made, and change budgets and caps "
+            "by key, as in bidders.NAME.budget."
+        )
     old, new = ({x.name: x.max_bid or np.inf for x in side.bidders} for side in (base, other))
-    raised = {name for name in base.recorded.capped if new.get(name, 0) > old.get(name, np.inf)}
-    if not raised:
-        return ""
-    said = "The log's bids at the old `max_bid` hide how far those campaigns would go"
-    if raised <= set(other.recorded.capped):
-        return f"{said}, so this rests on an estimate from their lower bids."
-    return f"{said}, so this misses it. For an estimate, change `max_bid` by key, not in the file."
+    if any(new.get(name, 0) > old.get(name, np.inf) for name in first.capped):
+        return "Bids at the old `max_bid` hide how far they would go, so this is rough at best."
+    return ""
 
 
 def _reserve_under_data(base: Market, other: Market) -> str:

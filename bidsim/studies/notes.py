@@ -8,6 +8,7 @@ from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
 from bidsim.market.events import Change
 from bidsim.market.market import Market
+from bidsim.scenarios.imputation import imputation_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -79,6 +80,10 @@ def data_notes(record: Mapping[str, Any]) -> list[str]:
     if only_replays(record):
         return [REPLAYED, RECORDED]
     return [RECORDED] if set(record.get("traffic", ())) - {"drawn"} else []
+
+
+def recorded_notes(market: Market) -> list[str]:
+    return [RECORDED, *imputation_notes(market.recorded)] if market.recorded else []
 
 
 def warmup_notes(record: Mapping[str, Any]) -> list[str]:

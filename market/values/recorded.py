@@ -25,7 +25,8 @@ class Recorded(Values):
     bidders of those names. With `resample`, a run draws its rounds from these with replacement,
     each from the same hour. It has as many by default, and any number spreads over the same times.
     `are_bids` says that the numbers are logged bids, which a study's finding then points out.
-    Likewise `capped` names the bidders whose `max_bid` hid some of their values.
+    Likewise `capped` names the bidders whose `max_bid` hid some of their values, and `exhausted`
+    those for whom bids were added after their budgets ran out.
     """
 
     kind = ""
@@ -41,6 +42,7 @@ class Recorded(Values):
     resample: bool = False
     are_bids: bool = False
     capped: tuple[str, ...] = ()
+    exhausted: tuple[str, ...] = ()
 
     def validate(self) -> None:
         self.names = self.names or column_names(self.values)

@@ -2,8 +2,6 @@
 
 Without them a larger budget, or a lower price, would find nothing more to buy. They are drawn from
 her own bids in the same segment, and added to as many of its auctions as she usually enters.
-
-Only the log is read, so that both sides of a comparison get the same bids whatever their budgets.
 """
 
 from collections.abc import Iterator
@@ -15,7 +13,7 @@ from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
 from bidsim.scenarios.data.source import Dataset
 
-_NEARLY = 0.9  # of her highest spend in a day, on one that ends with a charge
+_OVERSPENT = 1.2  # late bills can take a day this far; beyond it, no budget stopped her
 _FEWEST_A_DAY = 4  # fewer bids do not tell how often she makes them
 _SIGNIFICANT = 3  # standard deviations of a count of bids
 _BY_CHANCE = 5  # so many of her usual bids may fail to come
@@ -49,31 +47,31 @@ class _Gap(NamedTuple):
     present: float
 
 
-def with_missing_bids(data: Dataset) -> Dataset:
-    """A log that has `paid`, with bids added after each day on which a campaign ran out."""
-    values, auctions, rng = data.values.values, _Auctions(data), np.random.default_rng(0)
+def with_missing_bids(data: Dataset, budgets: Floats) -> Dataset:
+    """A log that has `paid`, with bids added on the days when campaigns spent these `budgets`."""
+    values, auctions = data.values.values, _Auctions(data)
     rounds = np.repeat(np.arange(auctions.count), np.diff(values.indptr))
     paid = data.by_bid["paid"][rounds, values.indices]
-    entries = csr(np.arange(values.nnz), values.indices, values.indptr, values.shape[1]).tocsc()
-    added, sources = [], []
-    for own in np.split(entries.data, entries.indptr[1:-1]):
-        if paid[own].any():
-            for new, source in _missing(auctions, rounds[own], paid[own], rng):
-                added.append(new)
-                sources.append(own[source])
-    if not added:
+    entries = csr(np.arange(values.nnz), values.indices, values.indptr, len(budgets)).tocsc()
+    added, sources, names = [rounds], [np.arange(values.nnz)], []
+    for i in np.flatnonzero(np.bincount(values.indices, paid, len(budgets)) > budgets / 2):
+        own = entries.data[entries.indptr[i] : entries.indptr[i + 1]]
+        for new, source in _missing(auctions, rounds[own], paid[own], budgets[i], seed=int(i)):
+            added.append(new)
+            sources.append(own[source])
+            names.append((data.names or [])[i])
+    if not names:
         return data
-    sources.insert(0, np.arange(values.nnz))
-    return _with_entries(data, np.concatenate([rounds, *added]), np.concatenate(sources))
+    return _with_entries(data, np.concatenate(added), np.concatenate(sources), names)
 
 
 def _missing(
-    auctions: _Auctions, rounds: Ints, paid: Floats, rng: np.random.Generator
+    auctions: _Auctions, rounds: Ints, paid: Floats, budget: float, seed: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """For one campaign's bids, the rounds of those to add and which of hers each one repeats."""
     firsts = np.flatnonzero(np.diff(auctions.days[rounds], prepend=-1))
     lasts = np.append(firsts[1:], len(rounds)) - 1
-    ran_out, is_usual = _spending(paid, firsts, lasts)
+    ran_out, is_usual = _spending(paid, budget, firsts, lasts)
     usual, late = np.flatnonzero(is_usual), np.add.reduceat(~is_usual, firsts, dtype=int)
     if not ran_out.any() or len(usual) < _FEWEST_A_DAY * len(firsts):
         return
@@ -84,6 +82,7 @@ def _missing(
 
     ran_out &= ~_ends_on_schedule(auctions, segments, rates, ends)
     midnights = auctions.days.searchsorted(auctions.days[ends - 1], "right")
+    rng = np.random.default_rng(seed)
     for starts, stops, made in ((usual_ends, ends, late), (ends, midnights, 0 * late)):
         starts, stops, made = starts[ran_out], stops[ran_out], made[ran_out].sum()
         due = (rates @ auctions.between(segments, starts, stops)).sum()
@@ -92,19 +91,16 @@ def _missing(
             yield new, usual[(np.cumsum(counts) - counts)[segment] + rng.integers(counts[segment])]
 
 
-def _spending(paid: Floats, firsts: Ints, lasts: Ints) -> tuple[Any, Any]:
-    """By day, whether she seems to have spent her budget. By bid, whether she had plenty left.
+def _spending(paid: Floats, budget: float, firsts: Ints, lasts: Ints) -> tuple[Any, Any]:
+    """By day, whether she spent her budget. By bid, whether she had plenty of it left.
 
     Some platforms drop the bids that she could not pay for, well before her money is gone.
     """
     spend, earlier = np.add.reduceat(paid, firsts), np.cumsum(paid) - paid
-    little = 2 * min(paid.max(), spend.max() / 4)
-    at_the_top = spend >= spend.max() - little
-    ran_out = (paid[lasts] > 0) & (spend >= _NEARLY * spend.max())
-    ran_out |= at_the_top & (at_the_top.sum() > 1)
+    little = min(2 * paid.max(), budget / 2)
+    ran_out = (budget - little <= spend) & (spend <= _OVERSPENT * budget + little)
     day = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
-    has_plenty = (earlier - earlier[firsts][day] < spend[day] - little) | ~ran_out[day]
-    has_plenty[firsts] = True
+    has_plenty = (earlier - earlier[firsts][day] < budget - little) | ~ran_out[day]
     return ran_out, has_plenty
 
 
@@ -138,7 +134,7 @@ def _spread(
     return auctions.keys[places] % auctions.count, stretch // len(gap.starts)
 
 
-def _with_entries(data: Dataset, rounds: Ints, sources: Ints) -> Dataset:
+def _with_entries(data: Dataset, rounds: Ints, sources: Ints, names: list[str]) -> Dataset:
     """The log with a copy of each of its entries `sources` in `rounds`. Of two, the first stays."""
     values, (count, width) = data.values.values, data.values.values.shape
     cells, kept = np.unique(rounds * width + values.indices[sources], return_index=True)
@@ -148,4 +144,5 @@ def _with_entries(data: Dataset, rounds: Ints, sources: Ints) -> Dataset:
         return csr(matrix.data[sources[kept]], cells % width, starts, width)
 
     rates = {name: copied(x) for name, x in data.by_bid.items() if name not in ("bid", "paid")}
-    return data._replace(values=data.values.replace(values=copied(values)), by_bid=rates)
+    recorded = data.values.replace(values=copied(values), exhausted=tuple(dict.fromkeys(names)))
+    return data._replace(values=recorded, by_bid=rates)

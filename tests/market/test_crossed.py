@@ -373,6 +373,6 @@ def check_rules(run):
     assert not sales.duplicated(["round", "winner"]).any()
     assert sales["payment"].sum() == pytest.approx(run.revenue)
     assert (run.conversions <= run.clicks).all()
-    assert market.clicks == "expected" or sales["clicks"].isin([0, 1]).all()
+    assert market.clicks != "drawn" or sales["clicks"].isin([0, 1]).all()
     assert run.liquid_welfare <= run.optimum.upper * (1 + 1e-9)
     assert run.optimum.converged

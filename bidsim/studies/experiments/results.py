@@ -19,7 +19,7 @@ from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
 from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate, t_quantile
-from bidsim.studies.notes import RECORDED, warmup_notes
+from bidsim.studies.notes import recorded_notes, warmup_notes
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
 
@@ -200,9 +200,7 @@ class Experiment:
             notes.append(f"Seeds left out because a run failed: {dropped:,}.")
         if self._shared:
             notes.append("The true effect's interval covers the data's own sampling error.")
-        if self.market.recorded:
-            notes.append(RECORDED)
-        return [*notes, *warmup_notes(self.sweep.record)]
+        return [*notes, *recorded_notes(self.market), *warmup_notes(self.sweep.record)]
 
     def __repr__(self) -> str:
         return "\n".join([self.finding, self.designs.to_string(index=False), *self.notes])

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
 import bidsim
 
@@ -51,20 +52,29 @@ def bids_in(scenario):
 
 @pytest.mark.parametrize("needs_bid", [False, True])
 def test_a_higher_budget_buys_what_it_would_have(tmp_path, needs_bid):
-    budgets = np.array([100, 200, np.inf, np.inf])
-    scenario = scenario_of(tmp_path, platform(budgets, needs_bid=needs_bid), budgets)
+    budgets, ratios = np.array([100, 200, np.inf, np.inf]), []
+    for seed in range(5):
+        scenario = scenario_of(tmp_path, platform(budgets, needs_bid=needs_bid, seed=seed), budgets)
+        truth = spend(platform(4 * budgets, needs_bid=needs_bid, seed=seed))
+        raised = scenario.with_changes({"budget_scale": 4})
+        ratios.append(raised.run().spend / truth)
+    # One log's ratios have a standard deviation of up to 0.045, and a bias of up to 0.035.
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.08)
     assert bidsim.validate(scenario).matches
-    truth = spend(platform(4 * budgets, needs_bid=needs_bid))
-    raised = scenario.with_changes({"budget_scale": 4})
-    assert raised.run().spend == pytest.approx(truth, rel=0.13)  # three standard deviations
     assert raised.with_changes({"values.impute": False}).run().spend[0] < 0.3 * truth[0]
 
 
-def test_the_added_bids_do_not_depend_on_the_table_of_budgets(tmp_path):
-    log = platform(np.array([100, 200, np.inf, np.inf]))
-    first, second = (scenario_of(tmp_path, log, x).market() for x in (NONE, np.full(4, 100)))
-    assert first.recorded.values.nnz > len(log)
-    assert (first.recorded.values != second.recorded.values).nnz == 0
+def test_a_comparison_says_who_got_more_bids_and_whether_its_sides_agree(tmp_path):
+    budgets = np.array([100, 200, np.inf, np.inf])
+    scenario = scenario_of(tmp_path, platform(budgets), budgets)
+    (tmp_path / "other.csv").write_text("bidder,budget\na,400\nb,200\nc,\nd,\n")
+    by_key, by_file = (
+        bidsim.compare(scenario, change, seeds=2, poa=False, audit=False, jobs=1)
+        for change in ({"bidders.a.budget": 400}, {"campaigns.path": "other.csv"})
+    )
+    assert "Bids are added for a, b," in " ".join(by_key.notes)
+    assert "sides differ" not in by_key.finding
+    assert "sides differ" in by_file.finding
 
 
 def test_validation_names_those_whom_the_platform_did_not_pace(tmp_path):
@@ -76,25 +86,27 @@ def test_validation_names_those_whom_the_platform_did_not_pace(tmp_path):
     assert "auctions of campaign a (" in said
 
 
-@pytest.mark.parametrize("last_hours", [(24, 24, 24), (18, 18, 22), (17.5,) * 3, (24, 24, 7.4)])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_schedule_or_a_pause_is_not_taken_for_a_spent_budget(tmp_path, last_hours, seed):
-    log = platform(last_hours=last_hours, seed=seed)
-    assert bids_in(scenario_of(tmp_path, log)) == len(log)
+@pytest.mark.parametrize("last_hours", [(24, 24, 24), (17.25,) * 3, (13.1, 9.7, 7.4)])
+@pytest.mark.parametrize("room", [1.1, 10, np.inf])
+def test_bids_that_stop_under_a_slack_budget_get_no_more(tmp_path, last_hours, room):
+    log = platform(last_hours=last_hours)
+    most = log.groupby(["bidder", log["time"] // 24])["paid"].sum().groupby("bidder").max()
+    assert bids_in(scenario_of(tmp_path, log, room * most.to_numpy())) == len(log)
 
 
-def test_a_paced_budget_that_ends_with_her_schedule_gets_no_more_bids(tmp_path):
-    log = platform(last_hours=(18, 18, 18))
-    days = log["time"] // 24
-    log["paid"] *= 500 / log.groupby(["bidder", days])["paid"].transform("sum")
-    assert bids_in(scenario_of(tmp_path, log)) == len(log)
+@pytest.mark.parametrize("last_hours", [(24, 24, 24), (18, 18, 22), (17.5,) * 3])
+def test_a_paced_budget_that_ends_with_her_schedule_gets_no_more_bids(tmp_path, last_hours):
+    log = platform(last_hours=last_hours)
+    log["paid"] *= 500 / log.groupby(["bidder", log["time"] // 24])["paid"].transform("sum")
+    assert bids_in(scenario_of(tmp_path, log, np.full(4, 500))) == len(log)
 
 
 @settings(max_examples=8)
 @given(budget=st.floats(0.5, 600), needs_bid=st.booleans(), seed=st.integers(0, 99))
 def test_logged_bids_stay_and_added_ones_are_her_own(tmp_path_factory, budget, needs_bid, seed):
-    log = platform(np.array([budget, 50, np.inf, np.inf]), needs_bid=needs_bid, seed=seed)
-    scenario = scenario_of(tmp_path_factory.mktemp("log"), log)
+    budgets = np.array([budget, 50, np.inf, np.inf])
+    log = platform(budgets, needs_bid=needs_bid, seed=seed)
+    scenario = scenario_of(tmp_path_factory.mktemp("log"), log, budgets)
     logged, held = scenario.dataset().values, scenario.market().recorded.values.toarray()
     seen = logged.values.toarray()
     np.testing.assert_array_equal(held[seen > 0], seen[seen > 0])
@@ -114,18 +126,25 @@ def test_a_higher_max_bid_buys_what_it_would_have(tmp_path):
     def limits(against):
         return " ".join(bidsim.compare(scenario, against, seeds=2, poa=False, jobs=1).limits)
 
-    assert "rests on an estimate" in limits(change)
+    assert "rough at best" in limits(change)
     assert "max_bid" not in limits({"bidders.a.max_bid": 1})
-    (tmp_path / "other.csv").write_text("bidder,max_bid\na,3.6\nb,\nc,\nd,\n")
-    assert "by key" in limits({"campaigns.path": "other.csv"})
 
 
-def test_the_fit_recovers_the_values_over_a_cap(tmp_path):
-    caps = np.array([0.9, np.inf, np.inf, np.inf])
-    log = platform(caps=caps).query("segment == 's0'")  # there, logarithms are N(0, 0.5²)
-    values = scenario_of(tmp_path, log, caps=caps).market().recorded.values.toarray()[:, 0]
-    logs = np.log(values[values > 0])
-    assert (logs.mean(), logs.std()) == pytest.approx((0, 0.5), abs=0.04)  # three standard errors
+@pytest.mark.parametrize(
+    ("values", "error"),
+    [
+        (stats.expon(), 0.05),
+        (stats.gamma(2, scale=0.5), 0.1),
+        (stats.lognorm(0.5), 0.1),
+        (stats.uniform(0, 2), 0.4),
+        (stats.rv_discrete(values=([0.05, 1], [0.3, 0.7])), 0.02),  # the cap hides nothing
+    ],
+)
+def test_values_over_a_cap_come_out_near_their_true_mean(tmp_path, values, error):
+    bids = np.minimum(values.ppf(np.random.default_rng(0).random(10_000)), 1)
+    log = pd.DataFrame({"auction": range(len(bids)), "bidder": "a", "value": bids, "multiplier": 1})
+    scenario = scenario_of(tmp_path, log, caps=np.ones(4)).with_changes({"period": None})
+    assert scenario.market().recorded.values.mean() == pytest.approx(values.mean(), rel=error)
 
 
 @pytest.mark.parametrize("cap", [0.05, 1e6])
