@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import logging
 import math
 import time
 from collections import deque
@@ -161,6 +162,8 @@ def _on_pool(pool: pools.Pool, backlog: Backlog, save: Save) -> bool:
             for future in sorted(done, key=lambda each: each.exception() is not None):
                 backlog.put_back(future.result())
                 results += future.result().results
+                for note in future.result().notes:
+                    logging.getLogger("bidsim").warning(note)
                 del running[future]
     except pool.crash:
         results += backlog.lose([*itertools.chain(*running.values()), *tasks])

@@ -4,10 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import json
+import logging
 import pickle
 import sys
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,6 +59,7 @@ class Batch(NamedTuple):
     results: list[Result]
     rest: list[Task]  # what there was no time for
     optima: Optima  # those that hold under every seed
+    notes: Sequence[str] = ()  # on the user's files, which a worker leaves to her own process
 
 
 class Worker:
@@ -187,8 +190,16 @@ _ONE_AT_A_TIME = threading.Lock()  # kinds are looked up process-wide
 
 
 def work_remotely(payload: bytes, tasks: list[Task], optima: Optima) -> Batch:
-    with _ONE_AT_A_TIME:
+    notes, logger = list[str](), logging.getLogger("bidsim")
+
+    def hold_back(record: logging.LogRecord) -> bool:
+        notes.append(record.getMessage())
+        return False
+
+    with _ONE_AT_A_TIME, contextlib.ExitStack() as stack:
+        logger.addFilter(hold_back)
+        stack.callback(logger.removeFilter, hold_back)
         worker, classes = _unpack(payload)
         for cls in classes:
             cls.register()  # a long-lived worker may have namesakes from earlier studies
-        return worker.work(tasks, optima, [])
+        return worker.work(tasks, optima, [])._replace(notes=notes)

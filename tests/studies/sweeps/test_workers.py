@@ -68,6 +68,18 @@ def test_two_jobs(small, define):
     assert_same_rows(small, jobs=2)
 
 
+def test_workers_leave_their_notes_on_files_to_this_process(small, tmp_path, caplog, capfd):
+    def market(seed):
+        path = tmp_path / f"{seed}.csv"
+        path.write_text("bidder,budget\na,10\nb,20\nTotal,30\n")
+        changes = {"campaigns": {"path": str(path)}, "bidders": [{"kind": "bg_pacing"}]}
+        return small.with_changes(changes).market()
+
+    bidsim.sweep(market, seeds=[1, 2, 3], jobs=2, poa=False)
+    assert all(f"{seed}.csv: skipped 1" in caplog.text for seed in (1, 2, 3))
+    assert "skipped" not in capfd.readouterr().err
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     dask, distributed = map(pytest.importorskip, ("dask", "distributed"))
