@@ -1,5 +1,6 @@
 import gc
 import os
+import re
 from pathlib import Path
 
 import hypothesis
@@ -48,3 +49,22 @@ def data():
     if "BIDSIM_DATA" not in os.environ:
         pytest.skip("set BIDSIM_DATA to the folder of public data sets")
     return Path(os.environ["BIDSIM_DATA"]).resolve()
+
+
+@pytest.fixture
+def is_printed():
+    """Each number may be off by two in its last digit, since processors round differently."""
+    number = re.compile(r"\d[\d,]*(?:\.(\d+))?")
+
+    def words(text):
+        return number.sub("0", text).split()
+
+    def is_close(shown, found):
+        gap = float(shown[0].replace(",", "")) - float(found[0].replace(",", ""))
+        return abs(gap) < 2.5 * 10.0 ** -len(shown[1] or "")
+
+    return lambda line, output: any(
+        all(map(is_close, number.finditer(line), number.finditer(each)))
+        for each in output.splitlines()
+        if words(each) == words(line)
+    )

@@ -20,28 +20,10 @@ from bidsim.cli import app
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 FENCE = re.compile(r'^```([\w ]+?)(?: title="(.+?)")?\n((?s:.*?))^```', re.MULTILINE)
-NUMBER = re.compile(r"\d[\d,]*(?:\.(\d+))?")
-
-
-def is_printed(line, output):
-    """Each number may be off by two in its last digit, since processors round differently."""
-
-    def words(text):
-        return NUMBER.sub("0", text).split()
-
-    def is_close(shown, found):
-        gap = float(shown[0].replace(",", "")) - float(found[0].replace(",", ""))
-        return abs(gap) < 2.5 * 10.0 ** -len(shown[1] or "")
-
-    return any(
-        all(map(is_close, NUMBER.finditer(line), NUMBER.finditer(each)))
-        for each in output.splitlines()
-        if words(each) == words(line)
-    )
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_examples_run(page, tmp_path, monkeypatch, capsys, is_printed):
     """A `text output` block holds lines that the last block printed. An indent continues a line."""
     monkeypatch.chdir(tmp_path)
     module = types.ModuleType("example")

@@ -19,6 +19,11 @@ def check_outputs(notebook):
     assert [each for each in outputs if each.get("name") == "stderr" or "ename" in each] == []
 
 
+def printed(cell):
+    outputs = cell.get("outputs", ())
+    return "".join(each.get("text") or each.data.get("text/plain", "") + "\n" for each in outputs)
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     """One kernel for all, since its imports take as long as a notebook does."""
@@ -31,12 +36,15 @@ def client(tmp_path_factory):
 
 
 @each_notebook
-def test_it_runs(path, client):
+def test_it_runs_and_prints_what_is_stored(path, client, is_printed):
     client.nb = notebook = nbformat.read(path, as_version=4)
     notebook.cells.insert(0, nbformat.v4.new_code_cell("%reset -f"))  # forget the last one's names
     client.reset_execution_trackers()
     for index, cell in enumerate(notebook.cells):
+        stored = printed(cell)
         client.execute_cell(cell, index)
+        for line in stored.splitlines():
+            assert is_printed(line, printed(cell)), f"{line}\nis not in\n{printed(cell)}"
     check_outputs(notebook)
 
 
