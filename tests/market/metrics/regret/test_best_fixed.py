@@ -444,10 +444,7 @@ def test_a_tie_that_she_lost_under_her_value_can_be_won():
 @given(st.integers(0, 10**6), st.integers(10, 150))
 def test_no_real_multiplier_does_better_if_it_wins_its_ties(mechanism, seed, budget):
     values = np.random.default_rng(seed).integers(1, 5, (100, 4))
-
-    def run(multiplier):
-        bidders = [FixedMultiplier(budget, multiplier=multiplier), *[Truthful()] * 3]
-        return bidsim.Market(bidders, mechanism(ties="first", click_rates=(1, 0.5)), values).run()
-
-    best = max(run(each).value[0] for each in (1 / 4, 1 / 3, 0.4, 1 / 2, 2 / 3, 3 / 4, 0.9, 1))
-    assert best <= run(0.7).audit()["best_fixed_value"][0] * (1 + 1e-6)
+    bidders = [FixedMultiplier(budget, 0.7), *[Truthful()] * 3]
+    run = bidsim.Market(bidders, mechanism(ties="first", click_rates=(1, 0.5)), values).run()
+    _, reached = rerun(run, [1 / 4, 1 / 3, 0.4, 1 / 2, 2 / 3, 3 / 4, 0.9, 1])
+    assert reached.max() <= run.audit()["best_fixed_value"][0] * (1 + 1e-6)
