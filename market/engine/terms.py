@@ -11,6 +11,7 @@ from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.errors import PluginError
 
 BUDGET_EPSILON = 1e-9  # a remainder under this share of the budget is zero
+_ROUNDING = 2.0**-14  # the share of that by which a remainder may be off, as its sum is compensated
 _FEWEST_CLICKS = 1e-100  # stands in for none, so that an empty budget still affords no bid
 
 
@@ -76,7 +77,8 @@ def set_limits(terms: Terms, account: Account) -> bool:
     has_money, reserve, max_bid = account.remaining != 0, terms.reserve, account.max_bid
     affordable, limit = bid_limits(account.remaining, account.epsilon, terms.bid_per_money)
     affordable = choose(has_money, affordable, 0.0)
-    buys = has_money & (affordable >= reserve)
+    at_most, _ = bid_limits(account.remaining, _ROUNDING * account.epsilon, terms.bid_per_money)
+    buys = has_money & (at_most >= terms.too_low)
     limit = choose(buys, max(limit, reserve), limit)  # then only rounding keeps her under it
     at_max_bid = (max_bid < math.inf) & (max_bid <= affordable)
     limit = choose(at_max_bid, max_bid, choose(account.caps, limit, 0.0))

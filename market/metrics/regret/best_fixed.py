@@ -9,9 +9,9 @@ from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.afforded import best_afforded
 from bidsim.market.metrics.regret.history import History, may_overbid
-from bidsim.market.metrics.regret.replay import replay
+from bidsim.market.metrics.regret.replay import Budgets, budgets_of, replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
-from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots, rounded
+from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots
 from bidsim.protocol.plugin import Floats, Ints
 
 # A range is settled at a relative gap of _FINE or, once a tenth of the work allowed is done, of
@@ -69,7 +69,7 @@ def best_fixed(history: History, slots: Slots, memory: Memory) -> Best:
     table, starts = slots
     room = memory.table(len(table) + len(starts))
     work = max(_PASSES * len(table), _WORK // len(history.run.names), _LEAST_WORK)
-    terms = history.budgets, bidder.when_short == "cap", may_overbid(bidder)
+    terms = budgets_of(history, slots), may_overbid(bidder)
     return Best(*_search(table, starts, room, *terms, work))
 
 
@@ -78,8 +78,7 @@ def _search(
     table: Floats,
     starts: Ints,
     room: Floats,
-    budgets: Floats,
-    caps: bool,
+    budgets: Budgets,
     has_target: bool,
     work: int,
 ) -> tuple[float, float, float, float, float]:
@@ -105,7 +104,7 @@ def _search(
             if is_loose and (done > work // 4 or not _is_near(multipliers, low, high)):
                 enough = math.inf
             if _gap(bounds, best, rounding) > enough:
-                utility, value, keeps, afforded = replay(slots, budgets, caps, low, high, shorter)
+                utility, value, keeps, afforded = replay(slots, budgets, low, high, shorter)
                 done += len(slots.table) + _WORK_OF_A_RANGE
                 bounds = _Pair(
                     utility if low <= 1 else 0.0, value if keeps or not has_target else 0.0
@@ -143,7 +142,8 @@ def _extent(table: Floats) -> tuple[float, float, float, float]:
         ratio = table[row, RATIO]
         top, last = max(top, ratio), max(last, ratio if ratio <= 1 else 0.0)
         ratios, total = ratios + min(ratio, 1.0), total + table[row, GAIN]
-    return top, last, max(rounded(ratios / max(len(table), 1)), LEAST), total
+    mean = float(np.float32(ratios / max(len(table), 1)))  # and not a rounding short of a ratio
+    return top, last, max(mean, LEAST), total
 
 
 def _gap(bounds: _Pair, best: _Pair, rounding: float) -> float:

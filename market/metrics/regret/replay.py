@@ -15,6 +15,7 @@ import numpy as np
 
 from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
+from bidsim.market.metrics.regret.history import History
 from bidsim.market.metrics.regret.winnable import (
     AMPLE,
     BASE,
@@ -44,8 +45,22 @@ class _Bounds(NamedTuple):
     value: float
 
 
+class Budgets(NamedTuple):
+    """Her budget in each period, and how a bid fares that she cannot afford."""
+
+    amounts: Floats
+    caps: bool  # whether it is capped, and not skipped
+    rounding: float  # the share of a budget's epsilon by which the replay's own sums may be off
+
+
+def budgets_of(history: History, slots: Slots) -> Budgets:
+    additions = int(np.diff(slots.starts).max()) + 32
+    rounding = min(additions * 2.0**-53 / BUDGET_EPSILON, 1.0)
+    return Budgets(history.budgets, history.bidder.when_short == "cap", rounding)
+
+
 def replay(
-    slots: Slots, budgets: Floats, caps: bool, low: float, high: float, shorter: Slots
+    slots: Slots, budgets: Budgets, low: float, high: float, shorter: Slots
 ) -> tuple[float, float, bool, bool]:
     """Bounds on the utility and the value of the multipliers from `low` to `high`, whether one of
     them may keep her ROI target in every period, and whether all can afford all of `shorter`.
@@ -54,13 +69,14 @@ def replay(
     """
     table, room = slots.table, shorter.table
     utility = value = 0.0
-    keeps_target, afforded, spread = True, True, 1.0 if caps else low / high
+    keeps_target, afforded, spread = True, True, 1.0 if budgets.caps else low / high
     count = np.uint64(0)
-    for period, budget in enumerate(budgets):
+    for period, budget in enumerate(budgets.amounts):
         row, stop = np.uint64(slots.starts[period]), np.uint64(slots.starts[period + 1])
         row, free, bounds = _afford(table, row, stop, budget, low, high, spread, room, count)
         row, count, bounds = _run_apart(table, row, stop, low, high, spread, bounds, room, free)
-        count, bounds = _run_short(table, row, stop, budget, caps, low, high, bounds, room, count)
+        terms = budget_epsilon(budget), budgets.rounding, budgets.caps
+        count, bounds = _run_short(table, row, stop, *terms, low, high, bounds, room, count)
         shorter.starts[period + 1] = count
         afforded &= count == free
         gained = bounds.utility
@@ -160,7 +176,8 @@ def _run_short(
     table: Floats,
     row: np.uint64,
     stop: np.uint64,
-    budget: float,
+    epsilon: float,
+    rounding_share: float,
     caps: bool,
     low: float,
     high: float,
@@ -168,9 +185,13 @@ def _run_short(
     room: Floats,
     count: np.uint64,
 ) -> tuple[np.uint64, _Bounds]:
-    """Replay the rest of a period auction by auction, and keep the slots that she may take."""
+    """Replay the rest of a period auction by auction, and keep the slots that she may take.
+
+    As in the engine, a bid stands if she is short of it by `epsilon`, but a capped bid is only the
+    money that is left. That is known to within `rounding`.
+    """
     least, most, utility, value = bounds
-    epsilon, spread = budget_epsilon(budget), 1.0 if caps else low / high
+    rounding, spread = rounding_share * epsilon, 1.0 if caps else low / high
     # Of the wins that are sure to use up the budget she can have only one, so only the best counts.
     final_profit = final_gain = 0.0
     # Whether she skips a bid at her `max_bid` depends on money alone, so that has its own bound.
@@ -188,8 +209,13 @@ def _run_short(
         per_required = 1 / required
         sure = bid_limits(least, epsilon, per_required)[0] if least > epsilon else -1.0
         reach = bid_limits(most, epsilon, per_required)[0]
-        lowest = _min(low, sure) if caps else low
-        highest = _min(high, reach) if caps else (high if (low <= reach) | may_afford_max else -1.0)
+        if caps:
+            capped = _min((least + rounding) * per_required, sure)
+            lowest = low if high <= sure else _min(low, capped)
+            highest = _min(high, reach) if low <= reach else (most + rounding) * per_required
+            needed = _short_of(ratio * required, high * required, epsilon, rounding)
+        else:
+            lowest, highest = low, high if (low <= reach) | may_afford_max else -1.0
         may_skip = (not caps) & (high > sure) & ((ample > least + epsilon) | (least <= epsilon))
         # More money raises a capped bid, but not its price by as much, so the least leaves least.
         poorest_bid = _min(high, sure) if low <= reach else least * per_required
@@ -211,7 +237,7 @@ def _run_short(
                 count, kept_gain, kept_base, kept_slope = count + _ONE, gain, base, slope
 
                 # If she would rather have had a better slot, she is here for want of money.
-                short_of_better = ceiling * required * _JUST_UNDER - epsilon
+                short_of_better = _short_of(ceiling * required, high * required, epsilon, rounding)
                 money = most if low < ceiling else _min(most, short_of_better)
                 bid = _max(_capped(low, money, epsilon, per_required), ratio) if caps else low
                 left = money - _min(base, base * spread) - slope * bid
@@ -248,6 +274,11 @@ def _write(
     table[row, ROUND], table[row, RATIO] = now, ratio
     table[row, REQUIRED], table[row, AMPLE] = required, ample
     table[row, GAIN], table[row, BASE], table[row, SLOPE] = gain, base, slope
+
+
+def _short_of(threshold: float, bid: float, epsilon: float, rounding: float) -> float:
+    """The most money with which a bid is capped, and to less than a threshold."""
+    return _min(bid * _JUST_UNDER - epsilon, threshold * _JUST_UNDER - rounding)
 
 
 def _capped(multiplier: float, money: float, epsilon: float, per_required: float) -> float:

@@ -66,10 +66,13 @@ def winnable_slots(history: History, memory: Memory) -> Slots:
     return Slots(table, table[:, ROUND].searchsorted(history.bounds))
 
 
-def rounded(ratio: float) -> float:
-    """To 44 bits, so that no multiplier parts ratios that an auction ties, as 1/3 and 0.1/0.3."""
-    scaled = ratio * (2**9 + 1)
-    return scaled - (scaled - ratio) if scaled < math.inf else ratio
+def _rounded(ratio: float) -> float:
+    """To 44 bits, so that no multiplier parts ratios that an auction ties, as 1/3 and 0.1/0.3.
+
+    It rounds down, since a multiplier that is a hair too high can leave too little for a later tie.
+    """
+    bits = np.float64(ratio * (1 + 2.0**-49)).view(np.int64)
+    return float(np.int64(bits & -(2**9)).view(np.float64))
 
 
 @kernel
@@ -92,7 +95,7 @@ def _tabulate(
                 within = bid <= value * (1 + TOLERANCE)
                 if not (within or overbid):
                     continue
-                ratio = rounded(max(bid / value, LEAST))
+                ratio = _rounded(max(bid / value, LEAST))
                 ratio = min(ratio, 1.0) if within else ratio
                 if ratio < ceiling:
                     found[count, RATIO], found[count, GAIN] = ratio, clicks * worth

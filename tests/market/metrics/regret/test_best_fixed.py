@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -11,7 +11,7 @@ from bidsim.agents import BGPacing, FixedMultiplier, Scripted, Truthful
 from bidsim.market.metrics.regret import gather
 from bidsim.market.metrics.regret.best_fixed import best_fixed
 from bidsim.market.metrics.regret.history import histories
-from bidsim.market.metrics.regret.replay import replay
+from bidsim.market.metrics.regret.replay import budgets_of, replay
 from bidsim.market.metrics.regret.winnable import Memory, Slots, winnable_slots
 from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, SecondPrice
 from bidsim.protocol.valuation import Valuation
@@ -235,9 +235,9 @@ def test_a_bidder_among_thousands_gets_a_fine_accuracy():
 
 def value_bound(run, low, high):
     (history,) = histories(run, [0])
-    slots, caps = winnable_slots(history, Memory()), history.bidder.when_short == "cap"
+    slots = winnable_slots(history, Memory())
     shorter = Slots(np.empty((len(slots.table) + 1, 7)), np.zeros(2, int))
-    return replay(slots, history.budgets, caps, low, high, shorter)[1]
+    return replay(slots, budgets_of(history, slots), low, high, shorter)[1]
 
 
 def test_capped_bids_do_not_widen_the_bounds_on_her_money():
@@ -441,10 +441,28 @@ def test_a_tie_that_she_lost_under_her_value_can_be_won():
 
 
 @pytest.mark.parametrize("mechanism", [GSP, FirstPrice, VCG])
-@given(st.integers(0, 10**6), st.integers(10, 150))
-def test_no_real_multiplier_does_better_if_it_wins_its_ties(mechanism, seed, budget):
+@given(st.integers(0, 10**6), st.integers(10, 150), st.sampled_from([0, 1, 2]))
+@example(88, 23, 0)  # a capped bid falls short of a tie by less than her budget's epsilon
+@example(195, 34, 0)  # the best multiplier is 2/3, and a hair more leaves too little for a tie
+def test_with_her_ties_won_it_is_reached_and_never_beaten(mechanism, seed, budget, reserve):
     values = np.random.default_rng(seed).integers(1, 5, (100, 4))
     bidders = [FixedMultiplier(budget, 0.7), *[Truthful()] * 3]
-    run = bidsim.Market(bidders, mechanism(ties="first", click_rates=(1, 0.5)), values).run()
-    _, reached = rerun(run, [1 / 4, 1 / 3, 0.4, 1 / 2, 2 / 3, 3 / 4, 0.9, 1])
-    assert reached.max() <= run.audit()["best_fixed_value"][0] * (1 + 1e-6)
+    auction = mechanism(ties="first", click_rates=(1, 0.5), reserve=reserve)
+    run = bidsim.Market(bidders, auction, values).run()
+    row, others = run.audit().iloc[0], [1 / 4, 1 / 3, 0.4, 1 / 2, 2 / 3, 3 / 4, 0.9, 1]
+    reached = rerun(run, [row.utility_multiplier, row.value_multiplier, *others])
+    found = [row.best_fixed_utility, row.best_fixed_value]
+    assert reached.diagonal() == pytest.approx(found)
+    assert reached.max(axis=1) == pytest.approx(found)
+
+
+@pytest.mark.parametrize(("short_by", "value"), [(1e-16, 2), (1e-10, 1)])
+def test_only_rounding_lifts_a_capped_bid_to_the_reserve(short_by, value):
+    mechanism = SecondPrice(reserve=0.25)
+    run = bidsim.Market([Truthful(0.5 - short_by)], mechanism, np.ones((3, 1))).run()
+    assert run.value[0] == value
+
+
+def test_many_purchases_at_the_reserve_leave_enough_for_the_last():
+    run = bidsim.Market([Truthful(10_000)], SecondPrice(reserve=0.1), np.ones((100_005, 1))).run()
+    assert run.value[0] == run.audit().best_fixed_value[0] == 100_000
