@@ -65,7 +65,8 @@ def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
     is printed meanwhile goes to standard error.
     """
     files = {str(path.absolute()): path for path in plugins or ()}
-    logging.getLogger("bidsim").handlers = [_Notes()]
+    logger, notes = logging.getLogger("bidsim"), _Notes()
+    logger.addHandler(notes)
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(sys.stderr):
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
@@ -81,6 +82,8 @@ def guarded(plugins: Sequence[Path] | None = None) -> Iterator[None]:
             raise
         tell(f"error: {message}")
         raise typer.Exit(BAD_INPUT) from None
+    finally:
+        logger.removeHandler(notes)
 
 
 def _explain(error: Exception, plugins: Mapping[str, Path]) -> str | None:

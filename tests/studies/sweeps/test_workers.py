@@ -1,7 +1,6 @@
 """The same rows from one process, from two, and from a Dask cluster."""
 
 import contextlib
-import logging
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -69,9 +68,7 @@ def test_two_jobs(small, define):
     assert_same_rows(small, jobs=2)
 
 
-def test_workers_leave_their_notes_to_this_process(small, tmp_path, caplog, capfd, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("bidsim"), "handlers", [])  # a command may have left one
-
+def test_workers_leave_their_notes_to_this_process(small, tmp_path, caplog, capfd):
     def market(seed):
         path = tmp_path / f"{seed}.csv"
         path.write_text("bidder,budget\na,10\nb,20\nTotal,30\n")
