@@ -26,7 +26,7 @@ from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data_cache import BuiltBidders, DataCache, readers
 from bidsim.scenarios.dated_flights import DatedFlights, hours_in
-from bidsim.scenarios.imputation import imputed
+from bidsim.scenarios.imputation import imputed, with_added_auctions
 from bidsim.scenarios.sections import Table, build, within
 
 
@@ -46,7 +46,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
 
     logged = files
     if "values" in files:
-        files = files | {"values": imputed(readers(table), files, cache)}
+        table, files = with_added_auctions(table, files, imputed(table, files, cache))
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
     parts["values"], built = _values_and_bidders(table, files, cache, draws)

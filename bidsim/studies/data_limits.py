@@ -100,7 +100,9 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
 def _estimates(base: Market, other: Market) -> str:
     """What to say if the change reaches into what was estimated of a log."""
     first, second = base.recorded, other.recorded
-    if not (first and second and first.values.shape == second.values.shape):
+    if not (first and second) or first.bids is None or second.bids is None:
+        return ""
+    if first.bids.nnz != second.bids.nnz:  # they are different logs
         return ""
     if (first.capped, first.exhausted) != (second.capped, second.exhausted):
         return (

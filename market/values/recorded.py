@@ -26,7 +26,8 @@ class Recorded(Values):
     each from the same hour. It has as many by default, and any number spreads over the same times.
     `are_bids` says that the numbers are logged bids, which a study's finding then points out.
     Likewise `capped` names the bidders whose `max_bid` hid some of their values, and `exhausted`
-    those for whom bids were added after their budgets ran out.
+    those for whom bids were added after their budgets ran out. `bids` and `paid` are a log's own
+    bids and charges, as sparse matrices of the values' shape.
     """
 
     kind = ""
@@ -43,6 +44,8 @@ class Recorded(Values):
     are_bids: bool = False
     capped: tuple[str, ...] = ()
     exhausted: tuple[str, ...] = ()
+    bids: Any = None
+    paid: Any = None
 
     def validate(self) -> None:
         self.names = self.names or column_names(self.values)

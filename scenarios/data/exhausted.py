@@ -1,35 +1,47 @@
-"""The bids that a log lacks because their campaign had spent her budget.
+"""The bids and the auctions that a log lacks because campaigns had spent their budgets.
 
-Without them a larger budget, or a lower price, would find nothing more to buy. They are drawn from
-her own bids in the same segment, and added to as many of its auctions as she usually enters.
+Without them a larger budget, or a lower price, would find nothing more to buy. A campaign's own
+bids in a segment are added to as many of her rivals' auctions there as she usually enters. An
+auction whose bidders all run out is repeated afterwards, when the like of it went unlogged.
 """
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
+from bidsim.market.values import Recorded
 from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
+from bidsim.scenarios.data.budget_gaps import Absence, Budget, Gap, absences, spending_of
+from bidsim.scenarios.data.hourly_traffic import HourlyTraffic
 from bidsim.scenarios.data.source import Dataset
 
-_OVERSPENT = 1.2  # late bills can take a day this far; beyond it, no budget stopped her
-_FEWEST_A_DAY = 4  # fewer bids do not tell how often she makes them
-_SIGNIFICANT = 3  # standard deviations of a count of bids
-_BY_CHANCE = 5  # so many of her usual bids may fail to come
+_MOST_COPIES = 32  # of one auction
 
 
 class _Auctions:
-    """The log's auctions by day and by segment. Without times, it is all one day."""
+    """The log's auctions by time and by segment. Those that share a time are spread evenly until
+    the next tick of the log's clock or, if it has no times, over one day."""
 
-    def __init__(self, data: Dataset) -> None:
-        recorded, self.count = data.values, data.values.values.shape[0]
-        self.times = recorded.times
-        self.days = np.zeros(self.count) if self.times is None else self.times // 24
+    def __init__(self, recorded: Recorded) -> None:
+        self.count, self.sizes = recorded.values.shape[0], np.diff(recorded.values.indptr)
+        self.has_times = recorded.times is not None
+        self._logged = recorded.times if self.has_times else np.zeros(self.count)
+        ticks, firsts, sharing = np.unique(self._logged, return_index=True, return_counts=True)
+        self.tick = np.diff(ticks).min(initial=24)
+        ranks = np.arange(self.count) - firsts.repeat(sharing)
+        self.times = self._logged + self.tick * ranks / sharing.repeat(sharing)
         self.segments = (
             np.zeros(self.count, int) if recorded.segments is None else recorded.segments
         )
         self.keys = np.sort(self.segments * self.count + np.arange(self.count))
+
+    def logged_times(self, added: Floats) -> Floats:
+        """Those of its own auctions and then of some `added` ones, as its clock shows them."""
+        after = self.times.searchsorted(added, "right")
+        neighbours = self._logged[after - 1], np.append(self._logged, np.inf)[after]
+        return np.append(self._logged, np.clip(added - added % self.tick, *neighbours))
 
     def places(self, segments: Ints, rounds: Ints) -> Ints:
         """Segments × rounds: where in `keys` each segment's auctions from that round on begin."""
@@ -39,110 +51,135 @@ class _Auctions:
         return self.places(segments, stops) - self.places(segments, starts)
 
 
-class _Gap(NamedTuple):
-    """Stretches of rounds, and the share of her usual bids that she still made in them."""
-
-    starts: Ints
-    stops: Ints
-    present: float
-
-
-def with_missing_bids(data: Dataset, budgets: Floats) -> Dataset:
-    """A log that has `paid`, with bids added on the days when campaigns spent these `budgets`."""
-    values, auctions = data.values.values, _Auctions(data)
-    rounds = np.repeat(np.arange(auctions.count), np.diff(values.indptr))
-    paid = data.by_bid["paid"][rounds, values.indices]
-    entries = csr(np.arange(values.nnz), values.indices, values.indptr, len(budgets)).tocsc()
-    added, sources, names = [rounds], [np.arange(values.nnz)], []
-    for i in np.flatnonzero(np.bincount(values.indices, paid, len(budgets)) > budgets / 2):
-        own = entries.data[entries.indptr[i] : entries.indptr[i + 1]]
-        for new, source in _missing(auctions, rounds[own], paid[own], budgets[i], seed=int(i)):
-            added.append(new)
-            sources.append(own[source])
-            names.append((data.names or [])[i])
-    if not names:
+def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
+    """A log that has `paid`, with what it lacks where campaigns had spent these `budgets`."""
+    values, auctions = data.values.values, _Auctions(data.values)
+    rounds = np.repeat(np.arange(auctions.count), auctions.sizes)
+    paid, times = data.by_bid["paid"][rounds, values.indices], auctions.times[rounds]
+    by_bidder = csr(np.arange(values.nnz), values.indices, values.indptr, len(budgets)).tocsc()
+    own = np.split(by_bidder.data, by_bidder.indptr[1:-1])
+    spend = np.bincount(values.indices, paid, len(budgets))
+    spendings = {
+        i: found
+        for i, budget in enumerate(budgets)
+        if spend[i] > budget.amount / 2
+        and (found := spending_of(times[own[i]], paid[own[i]], budget, auctions.tick <= 1))
+    }
+    start, end = auctions.times[[0, -1]]
+    last_bidders = values.indices[rounds == rounds[-1]].tolist()
+    if auctions.has_times and all(
+        i in spendings and spendings[i].ran_out[-1] for i in last_bidders
+    ):
+        end = (end // 24 + 1) * 24  # the log ends early because the money did
+    others = times[~np.isin(values.indices, list(spendings))]
+    absent, traffic = absences(spendings, others, start, end)
+    if not absent:
         return data
-    return _with_entries(data, np.concatenate(added), np.concatenate(sources), names)
+
+    added, sources = [rounds], [np.arange(values.nnz)]
+    for i, absence in absent.items():
+        for new, source in _beside_rivals(auctions, rounds[own[i]], absence, seed=i):
+            added.append(new)
+            sources.append(own[i][source])
+    entries = _entries(values, np.concatenate(added), np.concatenate(sources))
+    copied, at = np.empty(0, int), np.empty(0)
+    if auctions.has_times:
+        copied, at = _unlogged(auctions, entries, absent, traffic)
+    order = np.append(auctions.times, at).argsort(kind="stable")
+    rows = np.append(np.arange(auctions.count), copied)[order]
+    entries = entries[rows]
+
+    def taken(matrix: Any) -> Any:
+        return csr(matrix.data[entries.data], entries.indices, entries.indptr, len(budgets))
+
+    recorded = data.values.replace(
+        values=taken(values),
+        segments=None if data.values.segments is None else auctions.segments[rows],
+        times=auctions.logged_times(at)[order] if auctions.has_times else None,
+        exhausted=tuple((data.names or [])[i] for i in absent),
+    )
+    by_bid = {name: taken(x) for name, x in data.by_bid.items() if name not in ("bid", "paid")}
+    return data._replace(values=recorded, by_bid=by_bid, logged_rows=rows)
 
 
-def _missing(
-    auctions: _Auctions, rounds: Ints, paid: Floats, budget: float, seed: int
+def _beside_rivals(
+    auctions: _Auctions, rounds: Ints, absence: Absence, seed: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """For one campaign's bids, the rounds of those to add and which of hers each one repeats."""
-    firsts = np.flatnonzero(np.diff(auctions.days[rounds], prepend=-1))
-    lasts = np.append(firsts[1:], len(rounds)) - 1
-    ran_out, is_usual = _spending(paid, budget, firsts, lasts)
-    usual, late = np.flatnonzero(is_usual), np.add.reduceat(~is_usual, firsts, dtype=int)
-    if not ran_out.any() or len(usual) < _FEWEST_A_DAY * len(firsts):
-        return
+    spending, usual = absence.spending, np.flatnonzero(absence.spending.is_usual)
     usual = usual[np.argsort(auctions.segments[rounds[usual]], kind="stable")]
-    segments, counts = np.unique(auctions.segments[rounds[usual]], return_counts=True)
-    usual_ends, ends = rounds[lasts - late] + 1, rounds[lasts] + 1
-    rates = counts / auctions.between(segments, rounds[firsts], usual_ends).sum(axis=1)
-
-    ran_out &= ~_ends_on_schedule(auctions, segments, rates, ends)
-    midnights = auctions.days.searchsorted(auctions.days[ends - 1], "right")
+    segments, firsts, counts = np.unique(
+        auctions.segments[rounds[usual]], return_index=True, return_counts=True
+    )
+    held = auctions.between(segments, rounds[spending.firsts], rounds[spending.last_usuals] + 1)
+    # Auctions that she had to herself are left to `_unlogged`, which needs times.
+    alone = np.add.reduceat(auctions.sizes[rounds[usual]] == 1, firsts, dtype=int)
+    alone *= auctions.has_times
+    rates = (counts - alone) / np.maximum(held.sum(axis=1) - alone, 1)
     rng = np.random.default_rng(seed)
-    for starts, stops, made in ((usual_ends, ends, late), (ends, midnights, 0 * late)):
-        starts, stops, made = starts[ran_out], stops[ran_out], made[ran_out].sum()
-        due = (rates @ auctions.between(segments, starts, stops)).sum()
-        if due - made - len(starts) > _SIGNIFICANT * np.sqrt(due + due**2 / len(usual)):
-            new, segment = _spread(auctions, segments, rates, _Gap(starts, stops, made / due), rng)
-            yield new, usual[(np.cumsum(counts) - counts)[segment] + rng.integers(counts[segment])]
-
-
-def _spending(paid: Floats, budget: float, firsts: Ints, lasts: Ints) -> tuple[Any, Any]:
-    """By day, whether she spent her budget. By bid, whether she had plenty of it left.
-
-    Some platforms drop the bids that she could not pay for, well before her money is gone.
-    """
-    spend, earlier = np.add.reduceat(paid, firsts), np.cumsum(paid) - paid
-    little = min(2 * paid.max(), budget / 2)
-    ran_out = (budget - little <= spend) & (spend <= _OVERSPENT * budget + little)
-    day = np.repeat(np.arange(len(firsts)), lasts - firsts + 1)
-    has_plenty = (earlier - earlier[firsts][day] < budget - little) | ~ran_out[day]
-    return ran_out, has_plenty
-
-
-def _ends_on_schedule(auctions: _Auctions, segments: Ints, rates: Floats, ends: Ints) -> Any:
-    """By day, whether her bids stop just before a full or half hour. It counts only if most of her
-    days end at the same one, which chance would seldom bring about."""
-    found = np.zeros(len(ends), bool)
-    if auctions.times is None:
-        return found
-    for step in (1, 0.5):
-        marks = (auctions.times[ends - 1] // step + 1) * step
-        unmade = rates @ auctions.between(segments, ends, auctions.times.searchsorted(marks))
-        is_close = (unmade < _BY_CHANCE) & (marks % 24 > 0)
-        counts = np.unique(marks[is_close] % 24, return_counts=True)[1]
-        found |= is_close & (counts.max(initial=0) > len(ends) / 2)
-    return found
+    for gap in absence.gaps:
+        new, segment = _spread(auctions, segments, rates, gap, rng)
+        yield new, usual[firsts[segment] + rng.integers(counts[segment])]
 
 
 def _spread(
-    auctions: _Auctions, segments: Ints, rates: Floats, gap: _Gap, rng: np.random.Generator
+    auctions: _Auctions, segments: Ints, rates: Floats, gap: Gap, rng: np.random.Generator
 ) -> tuple[Ints, Ints]:
     """Evenly spaced rounds that bring her `rates` in a gap up to the usual, and their segments."""
-    sizes = auctions.between(segments, gap.starts, gap.stops).ravel()
-    shares = np.repeat(rates * (1 - gap.present) / (1 - rates * gap.present), len(gap.starts))
+    starts = auctions.times.searchsorted(gap.starts, "right")
+    stops = np.maximum(auctions.times.searchsorted(gap.stops), starts)
+    sizes = auctions.between(segments, starts, stops).ravel()
+    shares = np.repeat(rates * (1 - gap.present) / (1 - rates * gap.present), len(starts))
     offsets = rng.random(len(sizes))
     counts = np.ceil(sizes * shares - offsets).astype(int)
     stretch = np.repeat(np.arange(len(sizes)), counts)
     steps = np.arange(len(stretch)) - (np.cumsum(counts) - counts)[stretch]
-    places = auctions.places(segments, gap.starts).ravel()[stretch]
+    places = auctions.places(segments, starts).ravel()[stretch]
     places += ((steps + offsets[stretch]) / shares[stretch]).astype(int)
-    return auctions.keys[places] % auctions.count, stretch // len(gap.starts)
+    return auctions.keys[places] % auctions.count, stretch // len(starts)
 
 
-def _with_entries(data: Dataset, rounds: Ints, sources: Ints, names: list[str]) -> Dataset:
-    """The log with a copy of each of its entries `sources` in `rounds`. Of two, the first stays."""
-    values, (count, width) = data.values.values, data.values.values.shape
+def _entries(values: Any, rounds: Ints, sources: Ints) -> Any:
+    """A matrix with the number of each of the entries `sources` in `rounds`. Of two, the first."""
+    count, width = values.shape
     cells, kept = np.unique(rounds * width + values.indices[sources], return_index=True)
-    starts = np.searchsorted(cells, np.arange(count + 1) * width)
+    return csr(
+        sources[kept], cells % width, cells.searchsorted(np.arange(count + 1) * width), width
+    )
 
-    def copied(matrix: Any) -> Any:
-        return csr(matrix.data[sources[kept]], cells % width, starts, width)
 
-    rates = {name: copied(x) for name, x in data.by_bid.items() if name not in ("bid", "paid")}
-    recorded = data.values.replace(values=copied(values), exhausted=tuple(dict.fromkeys(names)))
-    return data._replace(values=recorded, by_bid=rates)
+def _unlogged(
+    auctions: _Auctions, entries: Any, absent: dict[int, Absence], traffic: HourlyTraffic
+) -> tuple[Ints, Floats]:
+    """The rounds to repeat, and when.
+
+    The like of an auction is logged from when all its bidders have begun until all have run out,
+    and not from then until one has money again. So it stands for as many more as the traffic of the
+    second stretch is to that of the first (Horvitz and Thompson's weights).
+    """
+    count = np.int64(auctions.count)
+    rounds = np.repeat(np.arange(count), np.diff(entries.indptr))
+    spans = np.concatenate([_spans(absence) for absence in absent.values()], axis=1)
+    owners = np.repeat(list(absent), [len(absence.first_bids) for absence in absent.values()])
+    keys = owners * count + auctions.times.searchsorted(spans[0])
+    span = keys.searchsorted(entries.indices * count + rounds, "right") - 1
+    has_span = (span >= 0) & (owners[span] == entries.indices)
+    inside = (np.bincount(rounds, ~has_span, count) == 0)[rounds]
+    rounds, firsts = np.unique(rounds[inside], return_index=True)
+    begun, out = np.maximum.reduceat(spans[:2, span[inside]], firsts, axis=1)
+    back = np.minimum.reduceat(spans[2, span[inside]], firsts)
+    # The bids that mark the ends of a stretch do not count in it, or they would raise its rate.
+    kept = (begun < auctions.times[rounds]) & (auctions.times[rounds] < out) & (out < back)
+    rounds, begun, out, back = (each[kept] for each in (rounds, begun, out, back))
+    hidden, rng = traffic.between(out, back), np.random.default_rng(0)
+    weights = np.minimum(hidden / traffic.between(begun, out), _MOST_COPIES)
+    copies = np.diff(np.floor(weights.cumsum() + rng.random()), prepend=0).astype(int)
+    amounts = traffic.until(out).repeat(copies) + hidden.repeat(copies) * rng.random(copies.sum())
+    return rounds.repeat(copies), traffic.time_of(amounts)
+
+
+def _spans(absence: Absence) -> Floats:
+    """By period: when her bids began, from when they are missing, and until when."""
+    first, last = absence.gaps[0], absence.gaps[-1]
+    out = first.starts + first.present * (first.stops - first.starts)
+    return np.array([absence.first_bids, out, last.stops])

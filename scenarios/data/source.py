@@ -41,6 +41,9 @@ class Dataset(NamedTuple):
     units: Mapping[str, str] = {}  # see `FileTable.units`
     by_bid: Mapping[str, Any] = {}  # a log's rates, `bid` and `paid`, as matrices like the values
     from_multipliers: bool = False  # whether its values are bid / multiplier
+    logged_rows: Any = (
+        None  # if auctions were added: for each, the logged one that it is or repeats
+    )
 
     @property
     def bids(self) -> Any:

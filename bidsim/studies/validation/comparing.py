@@ -97,7 +97,8 @@ def validate(
         raise InputError(f"{scenario.name}: validate the log as it was, with values.resample=false")
     market = scenario.market(seed)
     run, wins = run_with_wins(market.start(seed, trace=1))
-    paid = data.by_bid["paid"][: run.rounds].tocoo()
+    assert market.recorded
+    paid = market.recorded.paid[: run.rounds].tocoo()
     if not paid.nnz:
         raise InputError(f"{scenario.name}: the log's `paid` column has no charge above 0")
 
@@ -112,8 +113,7 @@ def validate(
     is_last = ~charges.duplicated(["bidder", "budget_period"], keep="last")
     if not (is_cut := is_last & held_back["real"][charges.index]).all():
         charges = charges[~is_cut]
-    logged = data.by_bid.get("bid", data.values.values)
-    again = repriced(market, logged, charges, seed, tolerance)
+    again = repriced(market, market.recorded.bids, charges, seed, tolerance)
     charges = charges.assign(repriced=again.charge, clicks=again.clicks, bid=again.bid)
     charges["mispriced"] = (charges["repriced"] / charges["real"] - 1).abs() > tolerance
 

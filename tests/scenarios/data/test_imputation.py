@@ -13,29 +13,29 @@ AUCTIONS, DAYS, NAMES = 6000, 3, "abcd"
 NONE = np.full(len(NAMES), np.inf)
 
 
-def platform(budgets=NONE, caps=NONE, last_hours=(24,) * DAYS, needs_bid=False, seed=0):
+def platform(budgets=NONE, caps=NONE, last_hours=(24,) * DAYS, needs_bid=False, seed=0, period=24):
     """The log of unpaced campaigns at second price. The first may have a schedule."""
-    rng = np.random.default_rng(seed)
-    times, segments = np.sort(rng.uniform(0, 24 * DAYS, AUCTIONS)), rng.integers(2, size=AUCTIONS)
+    rng, days = np.random.default_rng(seed), len(last_hours)
+    times, segments = np.sort(rng.uniform(0, 24 * days, AUCTIONS)), rng.integers(2, size=AUCTIONS)
     values = rng.lognormal(0, 0.5, (AUCTIONS, len(NAMES))) * (1 + segments[:, None])
     enters = rng.random(values.shape) < np.array([0.8, 0.3])[segments, None]
     enters[:, 0] &= times % 24 < np.array(last_hours)[(times // 24).astype(int)]
-    rows, spent = [], np.zeros((DAYS, len(NAMES)))
+    rows, spent = [], np.zeros((days, len(NAMES)))
     for t, bids in enumerate(np.minimum(values, caps)):
-        left = budgets - spent[day := int(times[t] // 24)]
+        left = budgets - spent[now := int(times[t] // period)]
         own = sorted(np.flatnonzero(enters[t] & (left > needs_bid * bids)), key=lambda i: -bids[i])
         for i in own:
             paid = min(max([0.1, *bids[own[1:]]]), left[i]) if i == own[0] else 0.0
-            spent[day, i] += paid
+            spent[now, i] += paid
             rows.append((t, times[t], f"s{segments[t]}", NAMES[i], bids[i], 1, paid))
     return pd.DataFrame(
         rows, columns=["auction", "time", "segment", "bidder", "value", "multiplier", "paid"]
     )
 
 
-def scenario_of(folder, log, budgets=NONE, caps=NONE):
+def scenario_of(folder, log, budgets=NONE, caps=NONE, **columns):
     log.to_csv(folder / "log.csv", index=False)
-    table = pd.DataFrame({"bidder": list(NAMES), "budget": budgets, "max_bid": caps})
+    table = pd.DataFrame({"bidder": list(NAMES), "budget": budgets, "max_bid": caps} | columns)
     table.replace(np.inf, np.nan).to_csv(folder / "campaigns.csv", index=False)
     parts = {"values": {"kind": "log", "path": "log.csv", "time_unit": "hours"}, "period": "daily"}
     parts |= {"campaigns": {"path": "campaigns.csv"}, "bidders": [{"kind": "truthful"}]}
@@ -58,10 +58,91 @@ def test_a_higher_budget_buys_what_it_would_have(tmp_path, needs_bid):
         truth = spend(platform(4 * budgets, needs_bid=needs_bid, seed=seed))
         raised = scenario.with_changes({"budget_scale": 4})
         ratios.append(raised.run().spend / truth)
-    # One log's ratios have a standard deviation of up to 0.045, and a bias of up to 0.035.
-    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.08)
+    # One log's ratios have a standard deviation of up to 0.045.
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.04)
     assert bidsim.validate(scenario).matches
     assert raised.with_changes({"values.impute": False}).run().spend[0] < 0.3 * truth[0]
+
+
+@pytest.mark.parametrize(
+    ("budget", "hours", "period", "columns"),
+    [
+        (200, 168, "weekly", {}),
+        (500, np.inf, None, {}),
+        (500, np.inf, "daily", {"budget_type": "total"}),
+        (100, np.inf, "daily", {"budget_type": "total"}),  # it is gone within a day
+    ],
+)
+def test_so_does_a_higher_weekly_or_total_budget(tmp_path, budget, hours, period, columns):
+    budgets, ratios = np.array([budget, np.inf, np.inf, np.inf]), []
+    for seed in range(5):
+        terms = {"last_hours": (24,) * 14, "period": hours, "seed": seed}
+        scenario = scenario_of(tmp_path, platform(budgets, **terms), budgets, **columns)
+        raised = scenario.with_changes({"period": period, "budget_scale": 100})
+        ratios.append(raised.run().spend / spend(platform(100 * budgets, **terms)))
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.1)
+
+
+def lone_campaign(times, budget):
+    """Nobody else bids, and she pays the reserve until her money is gone."""
+    log = pd.DataFrame({"auction": range(len(times)), "time": times, "bidder": "a", "value": 1})
+    kept = log.groupby(log["time"] // 24).cumcount() < round(budget / 0.1)
+    return log[kept].assign(multiplier=1, paid=0.1)
+
+
+def test_auctions_that_nobody_could_enter_are_added(tmp_path):
+    log = lone_campaign((np.arange(7200) + 0.5) / 100, 102)
+    scenario = scenario_of(tmp_path, log, [102, *NONE[1:]])
+    assert scenario.run().revenue == pytest.approx(306)
+    assert bidsim.validate(scenario).matches
+    assert scenario.with_changes({"budget_scale": 3}).run().revenue == pytest.approx(720, rel=0.01)
+
+
+def test_added_auctions_follow_the_traffic_of_those_with_money(tmp_path):
+    times = np.append(np.arange(0, 12, 12 / 1000), np.arange(12, 24, 12 / 4000))
+    other = lone_campaign(times, 1000).assign(bidder="b", auction=lambda x: x["auction"] + 5000)
+    loser = other.assign(bidder="c", value=0.05, paid=0.0)
+    log = pd.concat([lone_campaign(times, 81), other, loser])
+    raised = scenario_of(tmp_path, log, [81, *NONE[1:]]).with_changes({"budget_scale": 10})
+    assert raised.run().spend == pytest.approx([500, 500, 0], rel=0.05)
+
+
+@pytest.mark.parametrize("tick", [1 / 60, 1, 24])
+def test_a_coarse_clock_keeps_its_ticks_and_gives_the_same_answer(tmp_path, tick):
+    budgets = np.array([100, np.inf, np.inf, np.inf])
+    log = platform(budgets).assign(time=lambda x: x["time"] // tick * tick)
+    raised = scenario_of(tmp_path, log, budgets).with_changes({"budget_scale": 10})
+    assert raised.run().spend == pytest.approx(spend(platform(10 * budgets)), rel=0.1)
+    ticks = raised.market().recorded.times / tick
+    np.testing.assert_allclose(ticks, ticks.round(), atol=1e-4)
+
+
+def test_a_market_where_all_run_out_grows_with_its_budgets(tmp_path):
+    budgets = np.array([100, 150, 200, 250])
+    raised = scenario_of(tmp_path, platform(budgets), budgets).with_changes({"budget_scale": 10})
+    assert raised.run().revenue == pytest.approx(spend(platform(10 * budgets)).sum(), rel=0.08)
+
+
+def test_rounds_and_other_files_count_the_logged_auctions(tmp_path):
+    log = lone_campaign((np.arange(4800) + 0.5) / 100, 102)
+    scenario = scenario_of(tmp_path, log, [102, *NONE[1:]]).with_changes({"budget_scale": 3})
+    (tmp_path / "rival.csv").write_text("bid\n" + "0.12\n" * 1020 + "2\n" * 1020)
+    rival = {"competing_bids": {"kind": "matrix", "path": "rival.csv"}}
+    for change, revenue in [
+        ({"rounds": 500}, 50),
+        ({"rounds": 1020}, 240),
+        ({"rounds": 2040}, 480),
+        ({"rounds": 1020, "values.resample": True}, 240),
+        (rival, 288),
+    ]:
+        assert scenario.with_changes(change).run().revenue == pytest.approx(revenue, rel=0.01)
+
+
+def test_a_total_budget_that_ends_with_her_flight_gets_no_more_bids(tmp_path):
+    log = platform(last_hours=(24, 24, 0))
+    budgets, ends = [spend(log)[0], np.inf, np.inf, np.inf], ["2 days", "", "", ""]
+    assert bids_in(scenario_of(tmp_path, log, budgets, flight_end=ends)) == len(log)
+    assert bids_in(scenario_of(tmp_path, log, budgets)) > len(log)
 
 
 def test_a_comparison_says_who_got_more_bids_and_whether_its_sides_agree(tmp_path):
@@ -107,11 +188,14 @@ def test_logged_bids_stay_and_added_ones_are_her_own(tmp_path_factory, budget, n
     budgets = np.array([budget, 50, np.inf, np.inf])
     log = platform(budgets, needs_bid=needs_bid, seed=seed)
     scenario = scenario_of(tmp_path_factory.mktemp("log"), log, budgets)
-    logged, held = scenario.dataset().values, scenario.market().recorded.values.toarray()
-    seen = logged.values.toarray()
+    logged, recorded = scenario.dataset().values, scenario.market().recorded
+    held, seen = recorded.values.toarray(), recorded.bids.toarray()
+    np.testing.assert_array_equal(seen[seen.any(axis=1)], logged.values.toarray())
+    np.testing.assert_array_equal(recorded.times[seen.any(axis=1)], logged.times)
     np.testing.assert_array_equal(held[seen > 0], seen[seen > 0])
     np.testing.assert_array_equal(held[:, 2:], seen[:, 2:])
-    for segment in (logged.segments == 0, logged.segments == 1):
+    assert (np.diff(recorded.times) >= 0).all()
+    for segment in (recorded.segments == 0, recorded.segments == 1):
         assert np.isin(held[segment, 0], [0, *seen[segment, 0]]).all()
 
 

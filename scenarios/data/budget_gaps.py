@@ -1,0 +1,136 @@
+"""When a log's campaigns made too few bids, or none, because they had spent their budgets."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bidsim.protocol.plugin import Floats, Ints
+from bidsim.scenarios.data.hourly_traffic import HourlyTraffic, count_by_hour, time_by_hour
+
+_PERIOD_HOURS = (24, 168, math.inf)  # what a budget may be for
+_OVERSPENT = 0.2  # late bills can add this share of a day's spend; beyond it, no budget stopped her
+_FEWEST_A_PERIOD = 4  # fewer bids do not tell how often she makes them
+_SIGNIFICANT = 3  # standard deviations of a count of bids
+_BY_CHANCE = 5  # so many of her usual bids may fail to come
+_LEAST_ODDS = 10
+
+
+class Budget(NamedTuple):
+    """A campaign's budget as the files give it. They seldom say what period it is for."""
+
+    amount: float
+    is_total: bool
+    flight_end: float  # in hours
+
+
+class Spending(NamedTuple):
+    """A campaign's bids in each budget period that has some.
+
+    Those that she made with plenty of money left are her *usual* ones. Some platforms drop the bids
+    that she could not pay for, well before her money is gone.
+    """
+
+    times: Floats  # by bid
+    is_usual: Any
+    firsts: Ints  # by period: her first bid, her last usual one, and her last
+    last_usuals: Ints
+    lasts: Ints
+    renewals: Floats  # or when her flight or the log ends
+    ran_out: Any
+    may_end_on_schedule: bool  # a schedule can end a day's bids, but not a week's
+
+
+class Gap(NamedTuple):
+    """Stretches of time, and the share of her usual bids that she still made in them."""
+
+    starts: Floats
+    stops: Floats
+    present: float
+
+
+class Absence(NamedTuple):
+    """A campaign's gaps. Each has a stretch for each period in which she ran out."""
+
+    spending: Spending
+    first_bids: Floats  # when those periods' bids began
+    gaps: list[Gap]
+
+
+def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) -> Spending | None:
+    """From one campaign's bids. None unless she ran out, and made enough bids to go by."""
+    amount, little = budget.amount, min(2 * paid.max(), budget.amount / 2)
+    is_total = budget.is_total and paid.sum() <= (1 + _OVERSPENT) * amount + little
+    for length in _PERIOD_HOURS[-1:] if is_total else _PERIOD_HOURS:
+        firsts = np.flatnonzero(np.diff(times // length, prepend=-1))
+        if (spend := np.add.reduceat(paid, firsts)).max() >= amount - little:
+            break  # the shortest period in which she can spend it
+    lasts = np.append(firsts[1:], len(times)) - 1
+    days = times[lasts] // 24 - times[firsts] // 24 + 1
+    ran_out = (amount - little <= spend) & (spend <= amount * (1 + _OVERSPENT / days) + little)
+    period, earlier = np.repeat(np.arange(len(firsts)), lasts - firsts + 1), np.cumsum(paid) - paid
+    is_usual = (earlier - earlier[firsts][period] < amount - little) | ~ran_out[period]
+    if not ran_out.any() or is_usual.sum() < _FEWEST_A_PERIOD * len(firsts):
+        return None
+    last_usuals = firsts + np.add.reduceat(is_usual, firsts, dtype=int) - 1
+    renewals = np.minimum((times[lasts] // length + 1) * length, budget.flight_end)
+    renewals = np.maximum(renewals, times[lasts])
+    periods = firsts, last_usuals, lasts, renewals, ran_out
+    return Spending(times, is_usual, *periods, has_hours and length == 24)
+
+
+def absences(
+    spendings: Mapping[int, Spending], other_times: Floats, start: float, end: float
+) -> tuple[dict[int, Absence], HourlyTraffic]:
+    """Those who have gaps in a log from `start` to `end`, beside bids at `other_times`."""
+    cut = {i: x._replace(renewals=np.minimum(x.renewals, end)) for i, x in spendings.items()}
+    whole = time_by_hour(np.array([start]), np.array([end]))
+    bids, times = [count_by_hour(other_times)], [whole * (len(other_times) > 0)]
+    for each in cut.values():
+        starts, stops = _usual_times(each)
+        bids.append(count_by_hour(each.times[each.is_usual]) - count_by_hour(starts))
+        times.append(time_by_hour(starts, stops))
+    traffic = HourlyTraffic(np.array(bids), np.array(times))
+    return {i: found for i, x in cut.items() for found in _absence(x, traffic)}, traffic
+
+
+def _usual_times(spending: Spending) -> tuple[Floats, Floats]:
+    times, stops = spending.times, spending.times[spending.last_usuals]
+    return times[spending.firsts], np.where(spending.ran_out, stops, spending.renewals)
+
+
+def _absence(spending: Spending, traffic: HourlyTraffic) -> Iterator[Absence]:
+    times, is_usual, firsts, last_usuals, lasts, renewals, ran_out, may_end_on_schedule = spending
+    count = is_usual.sum() - len(firsts)
+    if not (span := traffic.between(times[firsts], times[last_usuals]).sum()) > 0:
+        return
+    if may_end_on_schedule:
+        ran_out = ran_out & ~_ends_on_schedule(times[lasts], count / span, traffic)
+    late, gaps = (lasts - last_usuals)[ran_out].sum(), []
+    for starts, stops, made in (
+        (times[last_usuals], times[lasts], late),
+        (times[lasts], renewals, 0),
+    ):
+        starts, stops = starts[ran_out], stops[ran_out]
+        due = count / span * traffic.between(starts, stops).sum()
+        if due - made - len(starts) > _SIGNIFICANT * np.sqrt(due + due**2 / count):
+            gaps.append(Gap(starts, stops, made / due))
+    if gaps:
+        yield Absence(spending, times[firsts][ran_out], gaps)
+
+
+def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic) -> Any:
+    """By day, whether her bids stop just before a full or half hour. It counts only if most of her
+    days end at the same one, and closer to it than chance would have them."""
+    found = np.zeros(len(ends), bool)
+    for step in (1, 0.5):
+        marks = (ends // step + 1) * step
+        unmade, usual = (rate * traffic.between(start, marks) for start in (ends, marks - step))
+        is_close = (unmade < _BY_CHANCE) & (marks % 24 > 0)
+        hours = (marks % 24 / step).astype(int)
+        same = is_close & (hours == np.bincount(hours, is_close).argmax())
+        # The wait for a schedule's end is exponential, and otherwise it is uniform over the step.
+        log_odds = (np.log(usual) - unmade)[same].sum()
+        found |= is_close & (same.sum() > len(ends) / 2) & (log_odds > math.log(_LEAST_ODDS))
+    return found
