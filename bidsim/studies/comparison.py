@@ -13,7 +13,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.best_responses import best_response_note, best_responses, is_cheap
-from bidsim.studies.data_limits import limits_of_data, unpaced_replay
+from bidsim.studies.data_limits import limits_of_data
 from bidsim.studies.formatting import amount, counted, heading, percentage, shortened
 from bidsim.studies.intervals import ROUNDING, discoveries, estimate, in_reading_order, metric_names
 from bidsim.studies.notes import (
@@ -24,6 +24,7 @@ from bidsim.studies.notes import (
     shading_notes,
     warmup_notes,
 )
+from bidsim.studies.paced_bids import unpaced_replay
 from bidsim.studies.sweeps import Sweep, sources
 from bidsim.studies.sweeps.grid import Cell, Seeds, seed_list
 from bidsim.studies.sweeps.running import Progress, run_study

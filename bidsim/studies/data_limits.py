@@ -1,100 +1,61 @@
-"""Questions that recorded data cannot answer. A study's finding says so itself."""
+"""Questions that recorded data cannot answer for the bids that it lacks. A finding says so."""
 
-from collections.abc import Container, Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from bidsim.agents import BGPacing, Truthful
+from bidsim.market.campaigns import Campaigns
 from bidsim.market.levers import Levers
 from bidsim.market.market import Market
 from bidsim.market.values import Recorded
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.plugin import Floats, Ints, schema
+from bidsim.protocol.plugin import Floats, Ints
 from bidsim.studies.formatting import counted
-from bidsim.studies.sweeps import Sweep
-from bidsim.studies.sweeps.warmup import Checkpoint, warmup_time
 
-if TYPE_CHECKING:
-    import pandas as pd
-
-_SOME_SPEND = 0.05  # a smaller share of it cannot change a finding much
-_MOST_RISE = 10  # how many times her logged bids a pacer may bid, where her values are unknown
-_EVEN = 0.25  # the furthest that a pacer strays from even spending, as a share of her budget
 _NEAR = 1.05  # data that comes this close to a reserve, and never under it, was cut off there
-
-
-def unpaced_replay(markets: Sequence[Market], sweep: Sweep, base: "pd.DataFrame") -> str:
-    """What to say if the data's bids were paced, or if budgets hold back those who repeat it.
-
-    `base` has the sweep's bidders in the first of the two `markets`.
-    """
-    data = markets[0].recorded
-    if not data:
-        return ""
-    pairs = zip(markets[0].names, markets[0].bidders, strict=True)
-    replaying = [name for name, bidder in pairs if type(bidder) is Truthful]
-    held = base[base["name"].isin(replaying) & (base["budget_bound"] >= 0.5)]
-    hint = "give pacers their values or logged multipliers"
-    if held["spend"].sum() <= _SOME_SPEND * base["spend"].sum():
-        if not data.are_bids:
-            return ""
-        return (  # their real budgets may bind, though those given here do not
-            "This holds only if no bid rises above the logged one. Real pacers would answer the "
-            f"change, which can undo it; to see that, {hint}."
-        )
-    names = set(held["name"])
-    said = (
-        "This holds only if all bids stay as recorded. Budgets hold back "
-        f"{counted(len(names), 'bidder')}, whose pacing would answer the change"
-    )
-    pacers = names & _even_spenders(markets[0], sweep.complete_seeds[0]) if data.are_bids else ()
-    if not pacers:
-        return f"{said}; to see that, {hint}."
-    before, after = (_repaced_revenue(market, pacers, sweep) for market in markets)
-    return (
-        f"{said}. If those who spend evenly raise their bids as far as it takes, revenue moves by "
-        f"about {after / before - 1:+.1%}. The log cannot say how far they would go; {hint}."
-    )
-
-
-def _even_spenders(market: Market, seed: int) -> set[str]:
-    """Those who seem to have paced. The others bid until their money ran out."""
-    bidders = [each.replace(plan="rounds") for each in market.bidders]
-    pacing = market.replace(bidders=bidders).run(seed).pacing()
-    distances = pacing.groupby("bidder", observed=True)["plan_distance"].mean()
-    return set(distances.index[distances <= _EVEN])
-
-
-def _repaced_revenue(market: Market, names: Container[str], sweep: Sweep) -> float:
-    """In the sweep's first seed, if these bidders pace and may bid above their logged bids."""
-    room = {"roi_target": 1 / _MOST_RISE, "cpa_target": None}
-    bidders = [
-        BGPacing(**{key: getattr(each, key) for key in schema(Truthful).model_fields} | room)
-        if name in names and type(each) is Truthful
-        else each
-        for name, each in zip(market.names, market.bidders, strict=True)
-    ]
-    simulation = market.replace(bidders=bidders).start(sweep.complete_seeds[0], trace=1)
-    start = warmup_time(sweep.record.get("warmup"), simulation.timeline)
-    return Checkpoint(simulation, start).after(simulation.finish()).revenue
-
-
-def _missing_rivals(market: Market) -> str:
-    """What to say if the data has several bidders, of whom no two ever meet."""
-    data = market.recorded
-    if not data or not data.is_sparse or len(market.bidders) < 2 or market.has_outside_bids:
-        return ""
-    if np.diff(data.values.indptr).max() > 1:
-        return ""
-    return "No auction of the data has two bids. If it holds only winners, this lacks their rivals."
+_MANY_NEAR = 0.05  # with this share of its bids so close, many more lie just under the reserve
+_SPARE_BIDS = 3  # with so many more bids than slots, those further down seldom count
+_SPENT = 0.97  # of a budget
+_SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding can make
+_MUCH_SPEND = 0.2  # a smaller share may belong to pacers whose budgets only just bind
 
 
 def limits_of_data(base: Market, other: Market) -> list[str]:
-    """What to say of rivals, reserves and caps that the data lacks."""
-    found = _missing_rivals(base), _reserve_under_data(base, other), _estimates(base, other)
+    """What to say of rivals, reserves, caps and skipped auctions that the data lacks."""
+    if not (data := base.recorded):
+        return []
+    found = [_missing_rivals(data, base, other), _estimates(base, other)]
+    found.append(_reserve_under_data(data, base, other) or _throttled(data, base))
     return list(filter(None, found))
+
+
+def _bids(data: Recorded) -> Any:
+    return data.values if data.bids is None else data.bids
+
+
+def _missing_rivals(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if the data seems to hold only the best few bids of each auction."""
+    if not data.is_sparse or base.has_outside_bids:
+        return ""
+    bids, count = _bids(data), np.int64(len(base.bidders))
+    sizes = np.diff(bids.indptr)
+    if (most := sizes.max()) == 1 and count > 1:
+        return (
+            "No auction of the data has two bids. If it holds only winners, this lacks their "
+            "rivals."
+        )
+    slots = max(len(side.mechanism.click_rates) for side in (base, other))
+    if most >= slots + _SPARE_BIDS or np.mean(sizes[sizes > 0] == most) < 0.5:
+        return ""
+    segments = np.zeros(len(sizes), int) if data.segments is None else data.segments
+    by_segment = np.bincount(np.unique(segments.repeat(sizes) * count + bids.indices) // count)
+    if np.mean(by_segment[segments] > most) < 0.5:
+        return ""
+    return (
+        f"Most auctions of the data have {most} bids, and none has more. If it holds only the best "
+        f"{most}, this lacks the bidders who would move up."
+    )
 
 
 def _estimates(base: Market, other: Market) -> str:
@@ -116,21 +77,58 @@ def _estimates(base: Market, other: Market) -> str:
     return ""
 
 
-def _reserve_under_data(base: Market, other: Market) -> str:
-    """What to say if `other` lowers a reserve at which the data was cut off."""
-    data = base.recorded
-    if not data or base.names != other.names or base.segment_names != other.segment_names:
+def _reserve_under_data(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if the data was cut off at a reserve that `other` lowers, or that pacers would
+    pass by raising their bids."""
+    if base.names != other.names or base.segment_names != other.segment_names:
         return ""
     old, new = (Levers(market.mechanism, market) for market in (base, other))
-    if _range(new)[0] >= _range(old)[1]:  # which spares a pass over the data
+    is_paced = data.bids is not None and not data.are_bids
+    if _range(old)[1] <= (0 if is_paced else _range(new)[0]):  # which spares a pass over the data
         return ""
-    values = sparse.coo_array(data.values)
-    before, after = (_reserves(each, data, values.row, values.col) for each in (old, new))
-    lowered = (after < before) & (values.data > 0)
-    least = (values.data[lowered] / before[lowered]).min(initial=np.inf)
-    if not 1 - TOLERANCE <= least <= _NEAR:
+    bids = sparse.coo_array(_bids(data))
+    before, after = (_reserves(each, data, bids.row, bids.col) for each in (old, new))
+    counts = (before > 0) & (bids.data > 0)
+    ratios, lowered = bids.data[counts] / before[counts], (after < before)[counts]
+    if 1 - TOLERANCE <= ratios[lowered].min(initial=np.inf) <= _NEAR:
+        return (
+            "The data has no bids under the old reserve, so this misses what a lower one would "
+            "sell."
+        )
+    is_cut = is_paced and len(ratios) and ratios.min() >= 1 - TOLERANCE
+    if is_cut and np.mean(ratios <= _NEAR) > _MANY_NEAR and _shades(data).any():
+        return (
+            "The log has no bids under the reserve, so this misses what pacers would buy by "
+            "raising their bids. That can change it greatly."
+        )
+    return ""
+
+
+def _shades(data: Recorded) -> Any:
+    """By bidder, whether her logged bids are under her values."""
+    return data.bids.sum(axis=0) < 0.99 * data.values.multiply(data.bids > 0).sum(axis=0)
+
+
+def _throttled(data: Recorded, market: Market) -> str:
+    """What to say if campaigns spent their budgets though the data has nothing more for them."""
+    if data.paid is None or data.are_bids or data.resample:
         return ""
-    return "The data has no bids under the old reserve, so this misses what a lower one would sell."
+    campaigns = Campaigns(market, timeline := market.timeline(0))
+    budgets = np.where(campaigns.rounds > 0, campaigns.budgets, 0)
+    budgets = np.where(campaigns.is_total, budgets[0], budgets.sum(axis=0))
+    real = data.paid[: timeline.rounds].sum(axis=0)
+    held = (real > _SPENT * budgets) & (budgets > 0) & ~_shades(data)
+    if real[held].sum() > _MUCH_SPEND * real.sum():
+        pairs = zip(market.bidders, held, strict=True)
+        free = [x.replace(budget=None, budget_per_round=None) if own else x for x, own in pairs]
+        spend = market.replace(bidders=free).run(trace=1).spend
+        held &= abs(spend - real) < _SAME_SPEND * real
+    if real[held].sum() <= _MUCH_SPEND * real.sum():
+        return ""
+    return (
+        f"The log has just enough auctions for the budgets of {counted(held.sum(), 'campaign')}. "
+        "If the platform paces by skipping auctions, this misses all that they would buy in those."
+    )
 
 
 def _range(levers: Levers) -> tuple[float, float]:

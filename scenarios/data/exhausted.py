@@ -139,7 +139,7 @@ def _spread(
     return auctions.keys[places] % auctions.count, stretch // len(starts)
 
 
-def _entries(values: Any, rounds: Ints, sources: Ints) -> Any:
+def _entries(values: Any, rounds: Ints, sources: Any) -> Any:
     """A matrix with the number of each of the entries `sources` in `rounds`. Of two, the first."""
     count, width = values.shape
     cells, kept = np.unique(rounds * width + values.indices[sources], return_index=True)

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import sparse
 
@@ -82,3 +83,46 @@ def test_a_log_of_eligible_bids_lacks_what_a_lower_reserve_sells(cuts, old, new,
     data = Recorded(values=kept, segments=SEGMENTS, segment_names=("a", "b"))
     market = bidsim.Market([Truthful()] * 3, SecondPrice(old), data)
     assert ("no bids under the old reserve" in finding(market, new)) == is_limited
+
+
+def limits_of_log(folder, values, multiplier=1.0, reserve=0.0, spends=0.0):
+    """Of a first-price log, in which each campaign `spends` that share of her budget."""
+    bids = multiplier * values
+    rounds, bidders = np.nonzero(bids)
+    paid = bids * (bids == bids.max(axis=1, keepdims=True)) * (bids >= reserve)
+    log = pd.DataFrame({"auction": rounds, "bidder": bidders, "multiplier": multiplier})
+    log = log.assign(value=bids[rounds, bidders], paid=paid[rounds, bidders])
+    if spends:
+        log["budget"] = paid.sum(axis=0)[bidders] / spends
+    log.to_csv(folder / "log.csv", index=False)
+    table = {"values": {"kind": "log", "path": "log.csv"}, "bidders": [{"kind": "bg_pacing"}]}
+    table["mechanism"] = {"kind": "first_price", "reserve": reserve}
+    scenario, options = bidsim.Scenario(table, folder), {"seeds": 2, "jobs": 1, "poa": False}
+    return " ".join(bidsim.compare(scenario, {"budget_scale": 2}, **options).limits)
+
+
+@pytest.mark.parametrize(("best", "is_limited"), [(2, True), (3, True), (5, False), (8, False)])
+def test_a_log_of_the_best_bids_lacks_those_who_would_move_up(tmp_path, best, is_limited):
+    values = np.random.default_rng(1).random((500, 8))
+    kept = values * (values >= np.sort(values)[:, [-best]])
+    assert ("would move up" in limits_of_log(tmp_path, kept)) == is_limited
+
+
+def test_a_log_of_all_its_few_bidders_lacks_nobody(tmp_path):
+    assert not limits_of_log(tmp_path, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("multiplier", "cut", "is_limited"), [(0.5, 0.8, True), (0.5, 0, False), (1, 0.4, False)]
+)
+def test_pacers_would_lift_unlogged_bids_over_the_reserve(tmp_path, multiplier, cut, is_limited):
+    said = limits_of_log(tmp_path, VALUES * (cut <= VALUES), multiplier, reserve=0.4)
+    assert ("by raising their bids" in said) == is_limited
+
+
+@pytest.mark.parametrize(
+    ("multiplier", "spends", "is_limited"), [(1, 1, True), (1, 0.8, False), (0.5, 1, False)]
+)
+def test_a_throttled_log_has_nothing_for_more_budget(tmp_path, multiplier, spends, is_limited):
+    said = limits_of_log(tmp_path, VALUES, multiplier, spends=spends)
+    assert ("skipping auctions" in said) == is_limited

@@ -14,12 +14,13 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
-from bidsim.studies.data_limits import limits_of_data, unpaced_replay
+from bidsim.studies.data_limits import limits_of_data
 from bidsim.studies.experiments.designs import Design, Switchback
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
 from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate, t_quantile
 from bidsim.studies.notes import recorded_notes, warmup_notes
+from bidsim.studies.paced_bids import unpaced_replay
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import warmup_time
 
