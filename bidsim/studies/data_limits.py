@@ -127,7 +127,7 @@ def _throttled(data: Recorded, market: Market) -> str:
         return ""
     return (
         f"The log has just enough auctions for the budgets of {counted(held.sum(), 'campaign')}. "
-        "If the platform paces by skipping auctions, this misses all that they would buy in those."
+        "If they kept to them by skipping auctions, this misses all that they would buy in those."
     )
 
 

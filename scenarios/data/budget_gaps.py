@@ -126,7 +126,7 @@ def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic) -> Any:
     found = np.zeros(len(ends), bool)
     for step in (1, 0.5):
         marks = (ends // step + 1) * step
-        unmade, usual = (rate * traffic.between(start, marks) for start in (ends, marks - step))
+        unmade, usual = rate * traffic.between(np.array([ends, marks - step]), marks)
         is_close = (unmade < _BY_CHANCE) & (marks % 24 > 0)
         hours = (marks % 24 / step).astype(int)
         same = is_close & (hours == np.bincount(hours, is_close).argmax())

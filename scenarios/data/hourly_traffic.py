@@ -9,7 +9,7 @@ import numpy as np
 
 from bidsim.protocol.plugin import Floats
 
-_HOURS = np.arange(24)
+_HOURS = np.arange(25.0)  # their bounds
 _PRIOR_BIDS = 5  # so that an hour in which nobody could bid has the mean traffic
 _STEPS = 50
 
@@ -17,12 +17,13 @@ _STEPS = 50
 def time_by_hour(starts: Floats, stops: Floats) -> Floats:
     """How much of these stretches of time lies in each hour of the day."""
     ends = np.array([starts, stops])[..., None]
-    before, after = (ends // 24 + (ends % 24 - _HOURS).clip(0, 1)).sum(axis=1)
+    days = np.floor(ends / 24)
+    before, after = (days + (ends - 24 * days - _HOURS[:-1]).clip(0, 1)).sum(axis=1)
     return np.asarray(after - before)
 
 
 def count_by_hour(times: Floats) -> Floats:
-    return np.bincount((times % 24).astype(int), minlength=24).astype(float)
+    return np.bincount(times.astype(int) % 24, minlength=24).astype(float)
 
 
 class HourlyTraffic:
@@ -43,11 +44,16 @@ class HourlyTraffic:
 
     def until(self, times: Floats) -> Any:
         """The traffic before each time, in mean hours' worth."""
-        return times // 24 * 24 + np.interp(times % 24, np.arange(25), self._by)
+        return _each_day(times, _HOURS, self._by)
 
     def between(self, starts: Floats, stops: Floats) -> Any:
         return self.until(stops) - self.until(starts)
 
     def time_of(self, amounts: Floats) -> Any:
         """The inverse of `until`."""
-        return amounts // 24 * 24 + np.interp(amounts % 24, self._by, np.arange(25))
+        return _each_day(amounts, self._by, _HOURS)
+
+
+def _each_day(points: Floats, knots: Floats, heights: Floats) -> Any:
+    midnights = 24 * np.floor(points / 24)
+    return midnights + np.interp(points - midnights, knots, heights)
