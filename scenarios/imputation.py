@@ -47,7 +47,8 @@ def with_added_auctions(
     for key, file in files.items():
         if key.rpartition(".")[2] in _BY_ROUND and file.values.shape[0] == logged:
             files[key] = file._replace(values=file.values.replace(values=file.values.values[rows]))
-    if isinstance(rounds := table.get("rounds"), int | float) and 1 <= rounds < np.inf:
+    rounds: Any = table.get("rounds")
+    if type(rounds) in (int, float) and rounds >= 1 and rounds % 1 == 0:  # `Market` refuses others
         if data.values.resample:
             rounds = round(rounds * len(rows) / logged)
         elif rounds <= logged:  # up to the first logged auction that is left out
