@@ -38,7 +38,7 @@ class Change(Event):
 
     Auctions at that very time see the change. A new mechanism brings its own reserve. Reserves for
     some segments leave the others as they were. A new budget holds for the current period and the
-    later ones.
+    later ones, but one under which she has no auction left stays as it was.
     """
 
     positional = ("at",)

@@ -48,7 +48,7 @@ def by_period(accounts: ClosedAccounts, timeline: Timeline, market: "Market") ->
         budgets[:, total] = accounts.closing_totals
         budgets[1:, total] -= accounts.spent_of_totals[:-1]
     ran_out = accounts.exhausted if timeline.times is None else timeline.times[accounts.exhausted]
-    exhausted = accounts.exhausted >= 0
+    exhausted = live & (accounts.exhausted >= 0)
     payments = totals["clicks" if pays_by_click else "wins"]
     bound = exhausted | _left_little(budgets, totals["spend"], payments)
     if campaigns.has_totals:
@@ -60,7 +60,7 @@ def by_period(accounts: ClosedAccounts, timeline: Timeline, market: "Market") ->
         "budget": np.where(live, budgets, 0.0),
         **{name: totals[name] for name in ("value", "spend", "wins", "clicks", *shown)},
         "liquid_welfare": liquid_welfare(accounts),
-        "exhausted": np.where(live & exhausted, ran_out, -1),
+        "exhausted": np.where(exhausted, ran_out, -1),
         "budget_bound": live & bound,
     }
 

@@ -138,9 +138,10 @@ class Run:
 
     @property
     def exhausted(self) -> Floats:
-        """When her budget first ran out, or fell under her reserve; else NaN.
+        """When her budget ran out or fell under her reserve, in the first period to end so.
 
-        It is in hours if the auctions have times, and otherwise a round.
+        It is NaN if none did: a stop that a new budget or reserve ends within the period does not
+        count. It is in hours if the auctions have times, and otherwise a round.
         """
         times = self.by_period["exhausted"]
         return np.asarray(np.fmin.reduce(np.where(times >= 0, times, np.nan), axis=0))

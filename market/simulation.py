@@ -167,7 +167,10 @@ class Simulation:
             group.write(row, name, number)
 
     def set_budget(self, bidder: int | str, budget: float) -> None:
-        """Change a budget for this period and the later ones. What is spent stays spent."""
+        """Change a budget for this period and the later ones. What is spent stays spent.
+
+        A budget under which she has no auction left stays as it was.
+        """
         if not budget >= 0:
             raise InputError(f"a budget must be zero or more, not {budget}")
         self._engine.set_budget(bidder_index(self.market, bidder), budget)

@@ -214,21 +214,28 @@ class Ledger:
     def balance(self) -> None:
         self._balance(self.state.address, 0, self.state.bidder_count)
 
-    def set_budget(self, bidder: int, budget: float) -> None:
-        """Change a budget for this period and the later ones."""
-        account, own = self.accounts[bidder], slice(bidder, bidder + 1)
-        self.budgets[self.period + 1 :, bidder] = budget
-        spent = account.spend + account.spend_error + account.pending
-        kept = max(budget, min(spent, account.budget))  # what is spent stays spent
+    def share_to_come(self, bidder: int) -> float:
+        """The share of her auctions under the open budget that have yet to be held."""
         now = self.state.block.next_round
         self._counted += self.traffic.count_auctions(self._counted_until, now)
         self._counted_until = now
-        periods = (
-            slice(None) if self.campaigns.is_total[bidder] else slice(self.period, self.period + 1)
-        )
-        whole = self.traffic.auctions[periods, own].sum(axis=0)
-        error = self.traffic.forecasts[self.period, own] / np.maximum(whole, 1)
-        auctions = (whole - self._counted[own]) * error
+        periods = slice(None) if self.campaigns.is_total[bidder] else self.period
+        whole = self.traffic.auctions[periods, bidder].sum()
+        return float((whole - self._counted[bidder]) / max(whole, 1))
+
+    def set_later_budgets(self, bidder: int, budget: float) -> None:
+        """Change her budgets of the periods to come, if she has any."""
+        in_flight = self.state.block.next_round < self.campaigns.flights[1, bidder]
+        if in_flight and not self.campaigns.is_total[bidder]:
+            self.budgets[self.period + 1 :, bidder] = budget
+
+    def set_open_budget(self, bidder: int, budget: float, share_to_come: float) -> None:
+        """Change the budget that she is spending now, and its plan."""
+        account, own = self.accounts[bidder], slice(bidder, bidder + 1)
+        spent = account.spend + account.spend_error + account.pending
+        kept = max(budget, min(spent, account.budget))  # what is spent stays spent
+        now = self.state.block.next_round
+        auctions = self.traffic.forecasts[self.period, own] * share_to_come
         first = np.clip([now], account.first_round, account.end_round)
         left = self._plan_length(first, np.array([account.end_round]), auctions, own)[0]
         if account.budget == np.inf:

@@ -156,12 +156,14 @@ class Engine:
         self.notify(everyone[~self.ledger.campaigns.is_total], RENEW)
 
     def set_budget(self, bidder: int, budget: float) -> None:
+        self.ledger.set_later_budgets(bidder, budget)
         if budget == self.state.accounts[bidder].budget:
-            self.ledger.budgets[self.ledger.period + 1 :, bidder] = budget
             return
-        self.notify(np.array([bidder]), CATCH_UP)
-        self.ledger.set_budget(bidder, budget)
-        self.notify(np.array([bidder]), RENEW)
+        # After her last auction a change could buy nothing, and would only rewrite her welfare.
+        if (share := self.ledger.share_to_come(bidder)) > 0:
+            self.notify(np.array([bidder]), CATCH_UP)
+            self.ledger.set_open_budget(bidder, budget, share)
+            self.notify(np.array([bidder]), RENEW)
 
     def set_mechanism(self, mechanism: Mechanism, levers_only: bool = False) -> None:
         """With `levers_only`, the mechanism in force keeps its state."""
