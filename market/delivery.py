@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from bidsim.market.timeline import even_plan_time
 from bidsim.protocol.plugin import Floats, Ints
 
 if TYPE_CHECKING:
@@ -30,16 +31,17 @@ def planned(run: "Run", rounds: Ints) -> Floats:
     It takes her forecast to be right, and spreads a changed budget over the whole period. An
     unlimited budget has a plan of zero.
     """
-    campaigns, traffic, times = run.campaigns, run.hindsight.traffic, run.timeline.times
+    campaigns, traffic = run.campaigns, run.hindsight.traffic
     total, period = campaigns.is_total, campaigns.bounds.searchsorted(rounds, "right") - 1
     first = np.where(total, campaigns.flights[0], campaigns.first_rounds[period])
     end = np.where(total, campaigns.flights[1], campaigns.end_rounds[period])
     now = np.clip(rounds[:, None] + 1, first, end)
     done, whole = now - first, end - first
     plans = np.array([bidder.plan_followed() for bidder in run.own_market.bidders])
-    if times is not None:
-        done = np.where(plans == "even", times[now] - times[first], done)
-        whole = np.where(plans == "even", times[end] - times[first], whole)
+    if run.timeline.times is not None and (plans == "even").any():
+        times = run.timeline.plan_times
+        done = np.where(plans == "even", even_plan_time(times, first, end, now), done)
+        whole = np.where(plans == "even", even_plan_time(times, first, end, end), whole)
     if (plans == "traffic").any():
         steps = pairwise([0, *(rounds + 1).tolist()])
         met = np.cumsum([traffic.count_auctions(*step) for step in steps], axis=0)

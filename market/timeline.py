@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from bidsim.protocol.plugin import Floats, Ints
 
 MAX_TIMED_ROUNDS = 200_000_000  # their times are held in memory
 MAX_MOMENTS = 1_000_000  # periods or ticks
+# A wait is a break in the traffic if it is over an hour, and too long to have come by chance.
+_BREAK_HOURS, _BREAK_WAITS = 1 + 1e-9, 20
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,15 @@ class Timeline:
     rounds: int
     times: Floats | None  # of each round, then of the end
     end: float
+
+    @cached_property
+    def plan_times(self) -> Floats:
+        """The `times` that an even plan goes by: each break is cut down to the mean wait."""
+        assert self.times is not None
+        waits = np.diff(self.times, prepend=self.times[0])
+        usual = (self.times[-2] - self.times[0]) / max(self.rounds - 1, 1)
+        is_break = waits > max(_BREAK_HOURS, _BREAK_WAITS * usual)
+        return np.cumsum(np.where(is_break, usual, waits))
 
     def time_of(self, moment: float | str) -> float:
         amount, unit = parse(moment)
@@ -62,3 +74,20 @@ class Timeline:
             return starts, np.searchsorted(self.times[:-1], starts)
         firsts = np.unique(np.ceil(starts).astype(np.int64).clip(max=self.rounds - 1))
         return firsts.astype(np.float64) if self.times is None else self.times[firsts], firsts
+
+
+def mean_wait(times: Floats, first: Ints, end: Ints) -> Floats:
+    """The mean time between the auctions from round `first` up to `end`, or zero."""
+    last = np.maximum(end - 1, first)
+    return np.asarray((times[last] - times[first]) / np.maximum(last - first, 1))
+
+
+def even_plan_time(times: Floats, first: Ints, end: Ints, now: Ints) -> Floats:
+    """How far an even plan for those rounds has come before round `now`, in `plan_times`.
+
+    Each auction stands for the time until the next. The last gets the mean, since money that was
+    planned for the hours after it could never be spent. If no time passes, each counts as 1.
+    """
+    wait = mean_wait(times, first, end)
+    passed = np.where(now == end, wait * (end - first), times[now] - times[first])
+    return np.where(wait > 0, passed, now - first)

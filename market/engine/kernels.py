@@ -53,7 +53,14 @@ def _open(address: int) -> tuple[EngineState, Any]:
 
 
 def _planned(state: EngineState, account: Account, start: int, stop: int) -> float:
-    return account.rate * (state.times[stop] - state.times[start] if EVEN_PLAN else stop - start)
+    """Her plan for these rounds. If it is even over time, it follows `even_plan_time`."""
+    if not (EVEN_PLAN and account.mean_wait > 0):
+        return account.rate * (stop - start)
+    # Late feedback can be of the last auction of the budget before this one.
+    is_last = (stop == account.end_round) | (stop == account.first_round)
+    times = state.plan_times
+    until = times[stop - 1] + account.mean_wait if is_last else times[stop]
+    return account.rate * float(until - times[start])
 
 
 def _catch_up(

@@ -26,6 +26,7 @@ from bidsim.market.engine.terms import (
     set_budget_terms,
     set_mechanism_terms,
 )
+from bidsim.market.timeline import even_plan_time, mean_wait
 from bidsim.market.traffic import Traffic
 from bidsim.market.values.draws import stream_keys
 from bidsim.protocol.bidder import Bidder
@@ -154,7 +155,8 @@ class Ledger:
         plans = [bidder.plan_followed() for bidder in bidders]
         self._follows_traffic = np.array([plan == "traffic" for plan in plans])
         self._by_rounds = [plan == "rounds" for plan in plans]
-        self._is_even = np.array([plan == "even" for plan in plans]) if len(state.times) else None
+        has_even = len(state.plan_times) > 0
+        self._is_even = np.array([plan == "even" for plan in plans]) if has_even else None
         self._balance = _compiled_balance(layout_of(state))
         state.accounts = self.accounts = laid_out(Account, layout_of(state))(len(bidders))
         self._column = functools.cache(functools.partial(column, self.accounts))
@@ -185,7 +187,9 @@ class Ledger:
         budgets, auctions = self.budgets[period], self.traffic.forecasts[period]
         fresh: dict[str, Any] = {"budget": budgets, "auctions": np.maximum(auctions, 1.0)}
         fresh |= {"first_round": first, "seen": first, "end_round": end, "exhausted": -1}
-        fresh["rate"] = budgets / self._plan_length(first, end, auctions, slice(None))
+        fresh["rate"] = budgets / self._plan_left(first, end, first, auctions, slice(None))
+        if self._is_even is not None:
+            fresh["mean_wait"] = mean_wait(self.state.plan_times, first, end)
         # Each bidder's auctions under this budget before some round, counted when one changes.
         self._counted_until, self._counted = int(campaigns.bounds[period]), np.zeros(len(budgets))
         if period:
@@ -203,12 +207,15 @@ class Ledger:
         fill(self.accounts, **fresh)
         self.balance()
 
-    def _plan_length(self, first: Ints, end: Ints, auctions: Floats, bidders: slice) -> Floats:
-        """What each plan spreads its money over: her own auctions, all rounds, or time."""
-        length = np.where(self._follows_traffic[bidders], auctions, end - first)
+    def _plan_left(
+        self, first: Ints, end: Ints, now: Ints, auctions: Floats, bidders: slice
+    ) -> Floats:
+        """What each plan spreads its money over from `now` on: her `auctions`, rounds, or time."""
+        length = np.where(self._follows_traffic[bidders], auctions, end - now)
         if self._is_even is not None:
-            times = self.state.times
-            length = np.where(self._is_even[bidders], times[end] - times[first], length)
+            times = self.state.plan_times
+            whole, done = (even_plan_time(times, first, end, x) for x in (end, now))
+            length = np.where(self._is_even[bidders], whole - done, length)
         return np.where(length > 0, length, 1.0)
 
     def balance(self) -> None:
@@ -234,10 +241,10 @@ class Ledger:
         account, own = self.accounts[bidder], slice(bidder, bidder + 1)
         spent = account.spend + account.spend_error + account.pending
         kept = max(budget, min(spent, account.budget))  # what is spent stays spent
-        now = self.state.block.next_round
-        auctions = self.traffic.forecasts[self.period, own] * share_to_come
-        first = np.clip([now], account.first_round, account.end_round)
-        left = self._plan_length(first, np.array([account.end_round]), auctions, own)[0]
+        first, end = np.array([[account.first_round], [account.end_round]])
+        now = np.maximum(first, self.state.block.next_round)
+        auctions = self.traffic.forecasts[self.period, own]
+        left = self._plan_left(first, end, now, auctions * share_to_come, own)[0]
         if account.budget == np.inf:
             account.rate = (kept - account.spend) / left
         else:  # the plan spreads the difference over what is left of the period

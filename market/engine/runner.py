@@ -60,6 +60,8 @@ class Engine:
         state.sparse = market.source.is_sparse
         state.auction.first_gap = 0 if state.sparse else NEVER
         state.times = np.empty(0) if timeline.times is None else timeline.times
+        has_even = len(state.times) and any(x.plan_followed() == "even" for x in market.bidders)
+        state.plan_times = timeline.plan_times if has_even else np.empty(0)
         self._rounds = timeline.rounds
         self._outcomes = list(market.recorded.outcomes or ()) if market.recorded else []
 

@@ -54,6 +54,7 @@ class Account(Record):
 
     first_round: int
     auctions: float  # how many rounds of the period she expects to be eligible for
+    mean_wait: float  # between the auctions of this budget, if some plan is even over time
     earlier_spend: float  # in the periods before this one
     earlier_value: float
 
@@ -353,6 +354,7 @@ class EngineState(Record):
     segment_count: int
     sparse: bool  # whether an auction has entries for only some bidders
     times: Vector  # of all rounds and of the run's end; empty if time is counted in rounds
+    plan_times: Vector  # the same without breaks; empty unless some plan is even over time
 
     # Tables with a row for each bidder.
     accounts: Account
