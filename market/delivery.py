@@ -25,12 +25,8 @@ class Paths(NamedTuple):
     budgets: Floats  # periods × bidders; of a total budget, what her plan has for that period
 
 
-def planned(run: "Run", rounds: Ints) -> Floats:
-    """What each bidder's plan has set aside by each of the rising `rounds`, over all periods.
-
-    It takes her forecast to be right, and spreads a changed budget over the whole period. An
-    unlimited budget has a plan of zero.
-    """
+def _shares_done(run: "Run", rounds: Ints) -> tuple[Ints, Floats]:
+    """For each of the rising `rounds`: its period, and how much of each open plan is then done."""
     campaigns, traffic = run.campaigns, run.hindsight.traffic
     total, period = campaigns.is_total, campaigns.bounds.searchsorted(rounds, "right") - 1
     first = np.where(total, campaigns.flights[0], campaigns.first_rounds[period])
@@ -49,10 +45,36 @@ def planned(run: "Run", rounds: Ints) -> Floats:
         own = np.where(total, traffic.auctions.sum(axis=0), traffic.auctions)
         done = np.where(plans == "traffic", met - earlier[period], done)
         whole = np.where(plans == "traffic", own[period], whole)
+    return period, done / np.where(whole > 0, whole, 1)
+
+
+def progress(run: "Run", rounds: Ints) -> Floats:
+    """By round and bidder: how many budgets' plans she is through, such as 2.5."""
+    period, done = _shares_done(run, rounds)
+    return np.asarray(np.outer(period, ~run.campaigns.is_total) + done)
+
+
+def planned_between(run: "Run", bidder: int, start: float, stop: float) -> float:
+    """What her plan set aside between two points of her `progress`, as her budget changed."""
+    is_total = run.campaigns.is_total[bidder]
+    budgets = run.budgets[[bidder]] if is_total else run.by_period["budget"][:, bidder]
+    paces = dict(enumerate(budgets.tolist())) | run.replans.get(bidder, {})
+    points, amounts = np.transpose(sorted(paces.items()))
+    lengths = np.diff(points.clip(start, stop), append=stop)
+    return float(amounts[lengths > 0] @ lengths[lengths > 0])  # an amount can be infinite
+
+
+def planned(run: "Run", rounds: Ints) -> Floats:
+    """What each bidder's plan has set aside by each of the rising `rounds`, over all periods.
+
+    It takes her forecast to be right, and spreads a changed budget over the whole period. An
+    unlimited budget has a plan of zero.
+    """
+    total, (period, done) = run.campaigns.is_total, _shares_done(run, rounds)
     budgets = np.where(total, run.budgets, run.by_period["budget"])
     budgets[np.isinf(budgets)] = 0.0
     before = (budgets.cumsum(axis=0) - budgets) * ~total
-    return np.asarray(before[period] + budgets[period] * done / np.where(whole > 0, whole, 1))
+    return np.asarray(before[period] + budgets[period] * done)
 
 
 def paths(run: "Run") -> Paths:

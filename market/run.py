@@ -46,6 +46,7 @@ class Run:
         self.own_market, self.seed, self.names = market, seed, market.names
         self.timeline, self.rounds, self.campaigns = timeline, timeline.rounds, accounts.campaigns
         self.trace, self.hindsight, self._restart = engine.trace(timeline), hindsight, restart
+        self.replans = accounts.replans  # how changes of budget moved the plans
         self.outcomes = engine.outcomes()
         self.compiled = not engine.state.ran_python  # False if some plug-in ran as plain Python
         self.by_group = engine.by_group()  # empty but in an experiment

@@ -140,6 +140,7 @@ class ClosedAccounts(NamedTuple):
     # Of the total budgets alone, as each period ended.
     closing_totals: list[Floats]
     spent_of_totals: Any
+    replans: dict[int, dict[float, float]]  # see `Ledger.begin`
 
 
 class Ledger:
@@ -176,6 +177,9 @@ class Ledger:
         self.totals = {name: np.zeros(shape, Account._kinds[name]) for name in names}
         self.exhausted = np.zeros(shape, np.int64)
         self.closing_totals: list[Floats] = []  # the total budgets, as each period ended
+        # By bidder whose budget changed, and by `delivery.progress`: from there on, what her plan
+        # would spend over a whole budget's time.
+        self.replans: dict[int, dict[float, float]] = {}
         if self._has_rates:
             for name, stream in _DRAWS.items():
                 keys = stream_keys(traffic.seed, stream, 0, self.state.bidder_count)
@@ -251,6 +255,11 @@ class Ledger:
             # A cut comes first out of her underspend, or she could have money and no plan for it.
             least = 0.0 if self._by_rounds[bidder] else min(account.rate, (kept - spent) / left)
             account.rate = max(0.0, least, account.rate + (kept - account.budget) / left)
+        whole = self._plan_left(first, end, first, auctions, own)[0]
+        start = 0 if self.campaigns.is_total[bidder] else self.period
+        replans = self.replans.setdefault(bidder, {})
+        replans.setdefault(start, account.budget)
+        replans[start + 1 - left / whole] = account.rate * whole
         account.budget = self.budgets[self.period, bidder] = kept
         if self.campaigns.is_total[bidder]:
             self.budgets[:, bidder] = kept
@@ -294,4 +303,4 @@ class Ledger:
             for amounts in self.totals.values():
                 amounts[1:, total] = np.diff(amounts[:, total], axis=0)
         by_period = self.budgets, self.totals, self.exhausted, self.closing_totals, spent_of_totals
-        return ClosedAccounts(self.campaigns, self.state.bills.active, *by_period)
+        return ClosedAccounts(self.campaigns, self.state.bills.active, *by_period, self.replans)

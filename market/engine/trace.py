@@ -132,6 +132,11 @@ class Trace:
         return np.asarray(self._units * np.where(self._pacing, paced, self._traced))
 
     @property
+    def multiplier_units(self) -> Floats:
+        """By bidder: her bid / value when she does not shade. For a pacer it is 1 / ROI target."""
+        return self._units
+
+    @property
     def pacing_multipliers(self) -> Floats:
         """The same as μ, where she bids value / (1 + μ), before a generalised pacer holds back."""
         with np.errstate(divide="ignore"):

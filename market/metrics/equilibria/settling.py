@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from bidsim.market.delivery import planned_between, progress
 from bidsim.market.metrics.equilibria.path_kinds import path_kind, swing
+from bidsim.market.metrics.regret.history import may_overbid
 from bidsim.market.values import Constant
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
@@ -49,8 +51,10 @@ def _table(run: "Run", tolerance: float, bidders: Iterable[int]) -> "pd.DataFram
     first, end = window(*campaigns.flights)
     rounds, paths = trace.rounds, trace.multipliers
     periods = np.searchsorted(campaigns.bounds, rounds, "right") - 1
-    spans = [campaigns.budget_rounds(period) for period in range(len(campaigns.budgets))]
-    rates = run.hindsight.budgets / np.maximum([stop - start for start, stop in spans], 1)
+    # Counting her auctions takes time, so plans are read only at the ends of the windows.
+    lows, highs = rounds.searchsorted(first), rounds.searchsorted(end) - 1
+    ends = np.unique([lows, highs]).clip(0, len(rounds) - 1)
+    progress_at = dict(zip(ends.tolist(), progress(run, rounds[ends]), strict=True))
     # At second price a crumb of budget can last for ever, so 99% counts as all of it.
     spend = run.by_period["spend"]
     spent_by = spend.cumsum(axis=0) - spend + 0.99 * run.by_period["budget"]
@@ -90,7 +94,35 @@ def _table(run: "Run", tolerance: float, bidders: Iterable[int]) -> "pd.DataFram
         row["verdict"], lag = path_kind(path, tolerance, sensitive)
         row["multiplier"], row["swing"] = path.mean(), swing(path)
         row["cycle_rounds"] = lag * run.rounds / len(rounds)
-        planned = rates[periods[inside[1:]], i] @ np.diff(rounds[inside])
-        excess = (trace.spend[inside[-1], i] - trace.spend[inside[0], i]) / planned - 1
-        row["imbalance"] = max(excess, min(-excess, abs(1 - whole.mean())))
+        low, high = lows[i], highs[i]
+        excess = _overspend(run, i, low, high, progress_at[low][i], progress_at[high][i])
+        shading = abs(1 - whole.mean() / trace.multiplier_units[i])
+        row["imbalance"] = max(excess, min(-excess, shading))
     return pd.DataFrame(rows, columns=_COLUMNS)
+
+
+def _overspend(run: "Run", i: int, low: int, high: int, start: float, stop: float) -> float:
+    """Her spend over what her plan and her target allow, less 1, between two points of the trace.
+
+    `start` and `stop` are her `progress` at those points.
+    """
+    spend, value = (path[high, i] - path[low, i] for path in (run.trace.spend, run.trace.value))
+    allowed = planned_between(run, i, start, stop)
+    money_left, plan_left = _left(run, i, low, start)
+    if 0 < plan_left < np.inf:  # some pacers make up what they are behind or ahead, and some do not
+        catching_up = allowed + (money_left - plan_left) * min(allowed / plan_left, 1)
+        allowed = float(np.median([allowed, spend, catching_up]))
+    if may_overbid(run.own_market.bidders[i]) and value > 0:
+        counted = run.target_value[:, i].sum() / run.value[i]  # a CPA target counts conversions
+        allowed = min(allowed, value * counted / run.campaigns.roi_targets[i])
+    return float(spend / allowed - 1) if allowed > 0 else np.inf if spend > 0 else 0.0
+
+
+def _left(run: "Run", i: int, point: int, start: float) -> tuple[float, float]:
+    """What is left of her open budget at a point of the trace, and of its plan."""
+    period, budget = 0, run.budgets[i]
+    if not run.campaigns.is_total[i]:
+        period = int(run.campaigns.bounds.searchsorted(run.trace.rounds[point], "right")) - 1
+        budget = run.by_period["budget"][period, i]
+    spent = run.trace.spend[point, i] - run.by_period["spend"][:period, i].sum()
+    return budget - spent, planned_between(run, i, start, period + 1)
