@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from bidsim.agents.roi.primal_dual import PrimalDual
+from bidsim.agents.target import TargetPacer
 from bidsim.market.engine.log import Bids
 from bidsim.market.events import Change
 from bidsim.market.metrics.equilibria.second_price import Equilibria
@@ -17,6 +19,7 @@ from bidsim.market.metrics.equilibria.settling import window
 from bidsim.market.metrics.inputs import checked
 from bidsim.market.metrics.optimum import solve_first_price
 from bidsim.market.metrics.optimum.fractional.auctions import AuctionStream
+from bidsim.market.metrics.regret.history import may_overbid
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.mechanism import Mechanism
@@ -92,6 +95,14 @@ def equilibrium_of_run(
             f"a pacing equilibrium is not computed for a market with {obstacles[0]}, which its "
             "definition leaves out; see run.settling()"
         )
+    # At first price she pays what she bids, so her target itself stops her multiplier at 1.
+    if market.mechanism.declares("second_price"):
+        for name, bidder in zip(run.names, market.bidders, strict=True):
+            if isinstance(bidder, TargetPacer | PrimalDual) and may_overbid(bidder):
+                raise InputError(
+                    f"in a pacing equilibrium nobody bids above value / target, but at second "
+                    f"price {name} bids more than that to reach her target; see run.settling()"
+                )
     for event in market.events:
         if type(event) is not Change or event.mechanism or event.reserve is not None:
             raise InputError("a pacing equilibrium needs one mechanism, but an event may change it")
