@@ -3,6 +3,7 @@
 Beyond their program we track each winner's surplus, so that liquid welfare can select one too.
 """
 
+import itertools
 from collections.abc import Iterable
 
 import numpy as np
@@ -109,8 +110,9 @@ class Equilibria:
         if not len(self._players):
             return multipliers, spend, 0.0
         # An equilibrium always exists, but it is often a single point, which rounding can cut off.
-        for presolve in (False, True):
-            found = self._program.minimise(cost, 1e-6, seconds, presolve)
+        # And a price can be under the solver's tolerance, unless the constraints are scaled up.
+        for scale, presolve in itertools.product((1, 1e3), (False, True)):
+            found = self._program.minimise(cost, 1e-6, seconds, presolve, scale)
             if found.status == 1:
                 raise InputError(f"the search did not end in {seconds:g} s; allow it more seconds")
             if not found.status and self._holds(found.x[self._multipliers], found.x[self._spend]):

@@ -1,12 +1,17 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import optimize
 from scipy.optimize import linprog
 
 import bidsim
 from bidsim import pacing_equilibrium
-from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.agents import BGPacing, FixedMultiplier, Knapsack, LipschitzROI, Truthful, TwoMultiplier
 from bidsim.market.values import Constant, LogNormal, Uniform
 from bidsim.mechanisms import GSP, VCG, FirstPrice, SecondPrice
 
@@ -161,6 +166,50 @@ def test_refusals(mechanism, options, reason):
     market = bidsim.Market([Truthful(5)] * 2, mechanism, Uniform(), **{"rounds": 100} | options)
     with pytest.raises(bidsim.InputError, match=reason):
         market.run().equilibrium()
+
+
+@pytest.mark.parametrize("cls", [TwoMultiplier, Knapsack, LipschitzROI])
+def test_those_who_overbid_to_reach_a_target_are_refused_at_second_price(cls):
+    run = bidsim.Market([cls(roi_target=2)], SecondPrice(), np.ones((10, 1))).run()
+    with pytest.raises(bidsim.InputError, match="bidder_0 bids more than that to reach her target"):
+        run.equilibrium()
+
+
+def test_overbidders_have_an_equilibrium_at_first_price_or_without_a_target():
+    # Each wins her favourite: at first price for value / target, at second for her rival's value.
+    values = np.tile([[1, 0.4], [0.4, 1]], (500, 1))
+    first = bidsim.Market([TwoMultiplier(roi_target=2)] * 2, FirstPrice(), values).run()
+    assert (first.equilibrium().revenue, first.revenue) == pytest.approx((500, 500))
+    second = bidsim.Market([TwoMultiplier()] * 2, SecondPrice(), values).run()
+    assert second.equilibrium().revenue == pytest.approx(400)
+
+
+def test_prices_under_the_solvers_tolerance():
+    # The second bidder bids her values. The third matches her 0.01 with α = 0.005, and so prices
+    # the first good at 5α. The first and the third both spend their budgets.
+    values = np.array([[2, 100, 5], [2, 0, 0.01], [0, 0.01, 2], [1, 0.01, 0.01]])
+    budgets = [0.01, 3, 0.01]
+    found = pacing_equilibrium(values, budgets, SecondPrice(), "worst")
+    assert_equilibrium(found, values, budgets, 2)
+    assert found.revenue == pytest.approx(0.045, rel=0.002)
+
+
+def test_the_solver_prints_nothing_into_a_pipe():
+    code = """import bidsim, bidsim.mechanisms as m
+values = [[2, 100, 5], [2, 0, 0.01], [0, 0.01, 2], [1, 0.01, 0.01]]
+bidsim.pacing_equilibrium(values, [0.01, 3, 0.01], m.SecondPrice(), "worst")"""
+    buffered = os.environ | {"PYTHONUNBUFFERED": ""}  # so that C holds its lines back until the end
+    assert subprocess.check_output([sys.executable, "-c", code], env=buffered) == b""
+
+
+def test_only_the_solvers_stray_lines_are_dropped(capfd, monkeypatch):
+    def chatty(*args, solve=optimize.milp, **options):
+        os.write(1, b"HighsMipSolverData::stray\nanother thread's\n")
+        return solve(*args, **options)
+
+    monkeypatch.setattr(optimize, "milp", chatty)
+    pacing_equilibrium([[1, 0.5]], [0.25, 1], SecondPrice())
+    assert set(capfd.readouterr().out.splitlines()) == {"another thread's"}
 
 
 def test_an_equilibrium_that_the_first_search_cuts_off_is_found():
