@@ -36,6 +36,14 @@ def test_copies_are_summed_and_keep_their_campaigns():
     assert math.isnan(row.delivery)
 
 
+def test_a_benchmark_of_zero_is_explained():
+    market = bidsim.Market([Truthful(1)], FirstPrice(reserve=2), [[1], [1]])
+    with pytest.warns(UserWarning, match="no fixed multiplier gains any utility"):
+        (row,) = bidsim.score(Truthful(), market).itertuples()
+    assert math.isnan(row.share)
+    assert row.delivery == 0
+
+
 def test_a_valuation_and_her_own_cap_on_bids_are_kept():
     # Her wins are worth 5 in all, so one at a price of 1 is the best that she can do.
     campaign = Truthful(valuation=Cap(5))

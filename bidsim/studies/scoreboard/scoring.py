@@ -53,8 +53,8 @@ def score(
 
     `share` is the sum of her copies' objectives over the sum of their best fixed multipliers'.
     `delivery` is their spend over their budgets, and `roi_violation` the share of their spend that
-    broke their ROI targets. If she cannot be made, or cannot run in a market, `error` says why and
-    a warning repeats it; the other rows are kept.
+    broke their ROI targets. If she cannot be made or cannot run in a market, or if no multiplier
+    gains anything there, `error` says why and a warning repeats it; the other rows are kept.
     """
     check_seed(seed)
     templates = [each for spec in _listed(markets) for each in _templates(spec, seed)]
@@ -153,7 +153,7 @@ def _row(spec: BidderSpec, template: Template) -> dict[str, Any]:
     try:
         if not isinstance(spec, Bidder):
             spec = Bidder.build({"kind": spec} if isinstance(spec, str) else spec)
-        return row | _results(spec, template) | {"error": ""}
+        return row | _results(spec, template)
     except (InputError, PluginError) as error:
         return row | {"error": str(error).removeprefix("Market: ")}
     except Exception as error:  # as from her `start`, which is plain Python
@@ -174,12 +174,18 @@ def _results(bidder: Bidder, template: Template) -> dict[str, Any]:
     run = market.replace(bidders=copies + market.bidders[own.stop :]).run(template.seed, trace=1)
     audit, objective = best_fixed_results(run, range(template.copies)), bidder.objective
     budgets, spend = run.budgets[own], run.spend[own]
-    limited = budgets < math.inf
+    limited, best = budgets < math.inf, audit[f"best_fixed_{objective}"].sum()
+    error = ""
+    if math.isnan(best):
+        error = "the audit finds no best fixed multiplier for a valuation when the slots change"
+    elif best <= 0:
+        error = f"no fixed multiplier gains any {objective} here, so there is no share to give"
     return {
-        "share": _ratio(audit[objective].sum(), audit[f"best_fixed_{objective}"].sum()),
+        "share": _ratio(audit[objective].sum(), best),
         "delivery": _ratio(spend[limited].sum(), budgets[limited].sum()),
         "roi_violation": run.roi_violation[own].sum() / (spend.sum() or 1.0),
         "objective": objective,
+        "error": error,
     }
 
 
