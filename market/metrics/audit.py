@@ -50,7 +50,7 @@ def audit(run: "Run", benchmarks: str | Sequence[str] = ()) -> Audit:
     further = _further_columns(run, [benchmarks] if isinstance(benchmarks, str) else benchmarks)
     bests: dict[int, Best] = {}
     paced = _columns(len(bidders))
-    for history, slots, found in _search_each(run, range(len(bidders))):
+    for history, slots, found in _search_each(run, range(len(bidders)), paced=True):
         bests[history.index] = found
         if not history.bidder.valuation:
             for name, amount in pacing_benchmarks(history, slots).items():
@@ -115,14 +115,16 @@ def perfect_pacing_path(run: "Run", bidder: int | str) -> list[Interval]:
     i = bidder_index(run.own_market, bidder)
     if run.own_market.bidders[i].valuation:
         raise InputError("perfect pacing is defined for additive values, and she has a valuation")
-    (history,) = histories(run, [i], winnable=True)
+    (history,) = histories(run, [i], winnable=True, paced=True)
     return perfect_pacing(history, winnable_slots(history, Memory()))
 
 
-def _search_each(run: "Run", bidders: Sequence[int]) -> Iterator[tuple[History, Slots, Best]]:
+def _search_each(
+    run: "Run", bidders: Sequence[int], paced: bool = False
+) -> Iterator[tuple[History, Slots, Best]]:
     """Each one's history, winnable slots and best fixed multipliers. The next reuses her slots."""
     for_slots, for_search = Memory(), Memory()
-    for history in histories(run, bidders, winnable=True):
+    for history in histories(run, bidders, winnable=True, paced=paced):
         slots = winnable_slots(history, for_slots)
         yield history, slots, best_fixed(history, slots, for_search)
 

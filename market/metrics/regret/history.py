@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 
 # A row has these numbers of one AUCTION, and then the terms of each slot in turn.
 SEGMENT, VALUE, TRUE_VALUE, EXPOSURE, FIRST_TERM = range(AUCTION + 1, 6)
+MISSED = SEGMENT  # in its place for `uneven_traffic`: the rounds so far that were not hers
 TERMS = ("threshold", "clicks", "base", "share")
 _SAME = -np.inf  # stored for a true value that is the value, and for a base that is the threshold
 _OVER_A_TIE = 1 + 8 * TOLERANCE
@@ -54,12 +55,19 @@ class History:
     """
 
     def __init__(
-        self, run: "Run", index: int, changes: Changes, width: int, second_price: bool
+        self,
+        run: "Run",
+        index: int,
+        changes: Changes,
+        width: int,
+        second_price: bool,
+        counts_missed: bool,
     ) -> None:
         campaigns = run.campaigns
         self.run, self.index, self.changes, self.width = run, index, changes, width
         self.count = int(np.count_nonzero(changes.columns == AUCTION))  # of her auctions
         self.second_price = second_price  # whether every auction sold one slot at its threshold
+        self.counts_missed = counts_missed  # whether her rows have MISSED
         self.bidder = run.own_market.bidders[index]
         self.roi_target = float(campaigns.roi_targets[index])
         self.bounds = campaigns.bounds  # of her budget periods, in rounds
@@ -96,12 +104,22 @@ def may_overbid(bidder: Bidder) -> bool:
     return bool(bidder.roi_target or bidder.cpa_target)
 
 
+def uneven_traffic(run: "Run") -> Any:
+    """By additive bidder: whether her plan follows traffic that may be uneven over her flight."""
+    market, (first, end) = run.own_market, run.campaigns.flights
+    if market.values.declares("iid"):  # even with targeting, any round is as likely to be hers
+        return np.zeros(len(first), bool)
+    follows = [each.plan_followed() == "traffic" and not each.valuation for each in market.bidders]
+    return (run.hindsight.traffic.auctions.sum(axis=0) < end - first) & follows
+
+
 def histories(
-    run: "Run", bidders: Sequence[int] | None = None, winnable: bool = False
+    run: "Run", bidders: Sequence[int] | None = None, winnable: bool = False, paced: bool = False
 ) -> Iterator[History]:
     """The history of each bidder, or of those with these indices, from a replay of the run.
 
     With `winnable`, additive bidders with no ROI target keep only auctions that their value wins.
+    With `paced`, those with `uneven_traffic` count the rounds that they missed.
     """
     market, traffic = run.own_market, run.hindsight.traffic
     width = FIRST_TERM + len(TERMS) * max(len(rates) for _, rates in run.hindsight.slots)
@@ -112,6 +130,8 @@ def histories(
     by_impression = market.billing == "impression"
     billing = by_impression, market.clicks == "drawn" and not by_impression
     second_price = True
+    uneven = uneven_traffic(run) if paced else np.zeros(len(run.names), bool)
+    any_uneven, met = uneven.any(), np.zeros(len(uneven), np.int64)
 
     def extract(slab: Slab, bids: Bids) -> None:
         nonlocal second_price
@@ -121,7 +141,12 @@ def histories(
             true_values = np.concatenate([flat(block.values) for _, block in blocks])
             values = true_values if market.pcvr is None else values
         segments = bids.segments * marginal  # zeros take no room
-        auctions: Any = bids.rounds, segments, bids.starts, bids.quoted
+        labels = np.empty(len(values) if any_uneven else 0, np.int64)
+        if any_uneven:
+            _label(
+                bids.rounds, segments, bids.starts, bids.bidders, true_values, uneven, met, labels
+            )
+        auctions: Any = bids.rounds, segments, bids.starts, bids.quoted, labels
         entries: Any = (
             bids.bidders,
             values,
@@ -134,7 +159,7 @@ def histories(
         second_price &= _extract(auctions, entries, terms, limits, billing, slab)
 
     for i, changes in by_bidder(run, bidders, extract, width, limits[0]):
-        yield History(run, i, changes, width, second_price)
+        yield History(run, i, changes, width, second_price, bool(uneven[i]))
 
 
 def true_value(row: Floats) -> float:
@@ -195,8 +220,27 @@ def _first_misquoted(
 
 
 @borrowing_kernel
+def _label(
+    rounds: Ints,
+    segments: Ints,
+    starts: Ints,
+    bidders: Ints,
+    values: Floats,
+    uneven: Any,
+    met: Ints,
+    labels: Ints,
+) -> None:
+    """Give each entry its MISSED or its SEGMENT. `met` counts each bidder's auctions so far."""
+    for auction, now in enumerate(rounds):
+        for k in range(np.uint64(starts[auction]), np.uint64(starts[auction + 1])):
+            i = np.uint64(bidders[k])
+            labels[k] = now - met[i] if uneven[i] else segments[auction]
+            met[i] += values[k] > 0
+
+
+@borrowing_kernel
 def _extract(
-    auctions: tuple[Ints, Ints, Ints, Ints],
+    auctions: tuple[Ints, Ints, Ints, Ints, Ints],
     entries: tuple[Ints, Floats, Floats, Floats, Floats],
     terms: _Terms,
     limits: tuple[Floats, Floats],
@@ -204,7 +248,7 @@ def _extract(
     slab: Slab,
 ) -> bool:
     """Returns whether one slot was offered, at its threshold."""
-    rounds, segments, starts, listed = auctions
+    rounds, segments, starts, listed, labels = auctions
     bidders, values, true_values, bids, won = entries
     thresholds, clicks, bases, shares, chances = terms
     (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
@@ -226,7 +270,7 @@ def _extract(
             plain = (shares[q, 0] == 0) & (abs(bases[q, 0] - cheapest) <= 1e-9 * cheapest)
         if not (wanted[i] & (cheapest <= values[k] * max_multiples[i] * (1 + 2 * TOLERANCE))):
             continue
-        put(slab, i, SEGMENT, segments[auction])
+        put(slab, i, SEGMENT, labels[k] if len(labels) else segments[auction])
         put(slab, i, VALUE, values[k])
         true = _SAME if true_values[k] == values[k] else true_values[k]
         put(slab, i, TRUE_VALUE, true)

@@ -9,7 +9,8 @@ import numpy as np
 from bidsim.compiler.functions import kernel
 from bidsim.compiler.vectors import choose
 from bidsim.market.engine.terms import BUDGET_EPSILON
-from bidsim.market.metrics.regret.history import History
+from bidsim.market.metrics.regret.gather import AUCTION, Changes, next_row
+from bidsim.market.metrics.regret.history import MISSED, History
 from bidsim.market.metrics.regret.purchase import binned, purchase
 from bidsim.market.metrics.regret.winnable import (
     BASE,
@@ -20,6 +21,8 @@ from bidsim.market.metrics.regret.winnable import (
     Slots,
     reached_by,
 )
+from bidsim.market.timeline import even_plan_time
+from bidsim.market.values.base import Values
 from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
@@ -47,12 +50,13 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.own_market.pcvr is None
     whole, fractional = _knapsack(*slots, history.budgets) if plain else (math.nan, math.nan)
-    path = _estimates(history, slots)
+    table, edges = _by_plan(history, slots)
+    path = _segment(table, slots.starts, edges, history.budgets)
     return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
         "value": sum(value for _, _, _, value, _ in path),
-        "path_length": _path_length(path),
+        "path_length": 0.0 if _is_steady(history, edges) else _path_length(path),
     }
 
 
@@ -81,28 +85,89 @@ def _knapsack(table: Floats, starts: Ints, budgets: Floats) -> tuple[float, floa
 
 
 def perfect_pacing(history: History, slots: Slots) -> list[Interval]:
-    """Estimate the multipliers at which each round of her flight spends, in expectation, an even
-    share of its period's budget, or else μ = 0.
+    """Estimate the multipliers at which each round of her flight spends, in expectation, what her
+    plan sets aside for it, or else μ = 0.
 
     One run shows one draw of each round, so rounds are pooled: an interval gets the multiplier that
     spends at that rate over all of it, and is cut in two where that multiplier's spending is less
     even than chance allows (binary segmentation).
     """
-    return [Interval(*each[:4]) for each in _estimates(history, slots)]
+    (table, edges), bounds = _by_plan(history, slots), _flight_bounds(history)
+    path = []
+    for start, stop, multiplier, value, _ in _segment(table, slots.starts, edges, history.budgets):
+        if table is not slots.table:  # back from steps to rounds
+            period = edges.searchsorted(start, "right") - 1
+            rows = slice(*slots.starts[period : period + 2])
+            known = dict(zip(edges[period : period + 2], bounds[period : period + 2], strict=True))
+            steps, rounds = table[rows, ROUND], slots.table[rows, ROUND]
+            start, stop = (
+                int(known[step]) if step in known else math.ceil(np.interp(step, steps, rounds))
+                for step in (start, stop)
+            )
+        path.append(Interval(start, stop, multiplier, value))
+    return path
 
 
-def _estimates(history: History, slots: Slots) -> list[_Estimate]:
-    first, end = history.run.campaigns.flights[:, history.index].tolist()
-    return _segment(*slots, history.bounds, history.budgets, first, end)
+def _flight_bounds(history: History) -> Ints:
+    first, end = history.run.campaigns.flights[:, history.index]
+    return np.asarray(history.bounds.clip(first, end))
+
+
+def _by_plan(history: History, slots: Slots) -> tuple[Floats, Ints]:
+    """Her slots and the edges of her periods, counted in steps that each get as much of her plan.
+
+    A step is a round, one of her own auctions, or a stretch of time. Below, it is called a round.
+    """
+    run, edges = history.run, _flight_bounds(history)
+    is_even = run.timeline.times is not None and history.bidder.plan_followed() == "even"
+    if not (history.counts_missed or is_even):
+        return slots.table, edges
+    table, period = slots.table.copy(), np.arange(len(edges) - 1).repeat(np.diff(slots.starts))
+    if is_even:
+        times, now = run.timeline.plan_times, table[:, ROUND].astype(np.int64)
+        first, end = edges[period], edges[period + 1]
+        done, whole = (even_plan_time(times, first, end, each) for each in (now, end))
+        table[:, ROUND] = np.floor(first + done / whole * (end - first) + 1e-6)
+    else:
+        _skip_missed(history.changes, np.zeros(history.width), table)
+        met = np.append(0, run.hindsight.traffic.auctions[:, history.index].cumsum())
+        edges = (met[[0, -1]] if len(edges) == 2 else met).astype(np.int64)
+    table[:, ROUND] = table[:, ROUND].clip(edges[period], edges[period + 1] - 1)
+    return table, edges
 
 
 @kernel
-def _segment(
-    table: Floats, starts: Ints, bounds: Ints, budgets: Floats, first_round: int, end_round: int
-) -> list[_Estimate]:
+def _skip_missed(changes: Changes, row: Floats, table: Floats) -> None:
+    """Replace the round of each slot by the number of her auctions before it."""
+    change, row[AUCTION] = 0, -1
+    for k in range(len(table)):
+        while row[AUCTION] < table[k, ROUND]:
+            change = next_row(changes, change, row)
+        table[k, ROUND] -= row[MISSED]
+
+
+def _is_steady(history: History, edges: Ints) -> bool:
+    """Whether one multiplier is known to serve, with no need to measure it: she is alone, and
+    every round has the same plan and the same chances."""
+    market = history.run.own_market
+    if len(market.bidders) > 1 or market.events or market.has_rates:
+        return False
+    outside, lengths = market.competing_bids, np.diff(edges)
+    return (
+        market.values.declares("iid")
+        and isinstance(outside, Values)
+        and outside.declares("iid")
+        and any(map(market.mechanism.declares, ("first_price", "second_price")))
+        and history.bidder.plan_followed() != "even"
+        and len(set(history.budgets[lengths > 0] / lengths[lengths > 0])) == 1
+    )
+
+
+@kernel
+def _segment(table: Floats, starts: Ints, edges: Ints, budgets: Floats) -> list[_Estimate]:
     path, waiting = [], []  # the earliest interval waits at the end
     for period in range(len(budgets) - 1, -1, -1):
-        start, stop = max(bounds[period], first_round), min(bounds[period + 1], end_round)
+        start, stop = edges[period], edges[period + 1]
         if start < stop and budgets[period] > 0:
             rate = budgets[period] / (stop - start)
             waiting.append((start, stop, starts[period], starts[period + 1], rate, 0))

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.optimize import linprog
 
 import bidsim
@@ -101,6 +102,50 @@ def test_perfect_pacing_spends_over_her_flight_and_mixes_at_a_jump():
     # At 0.5 an auction, 0.1 a round buys a fifth of the 50 auctions in her flight.
     run = against([1] * 100, [0.5] * 100, BGPacing(5, flight_start=50)).run()
     assert perfect_pacing_path(run, 0) == [pytest.approx((50, 100, 1, 10))]
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(
+    ("terms", "period", "value"),
+    [
+        ({}, None, 40),
+        ({}, 200, 80),
+        ({"budget_type": "total"}, 200, 40),
+        ({"flight_start": 200}, 200, 40),
+        ({"plan": "rounds"}, None, 20),
+        ({"theory": True}, None, 20),
+    ],
+)
+def test_perfect_pacing_follows_her_plan(terms, period, value, storage):
+    # A budget of 20 buys 40 wins at 0.5. The papers' plan has half for rounds that she misses.
+    values = storage(np.tile(np.repeat([[1.0], [0.0]], 100, axis=0), (2, 1)))
+    options = {"competing_bids": 0.5, "period": period}
+    row = bidsim.Market([BGPacing(20, **terms)], SecondPrice(), values, **options).run().audit()
+    assert row.perfect_pacing_value[0] == pytest.approx(value)
+
+
+def test_a_flight_and_values_of_zero_have_the_same_perfect_pacing():
+    values, prices = np.random.default_rng(0).random((2, 20_000))
+    prices[6000:] *= 4
+    flight = against(values, prices, BGPacing(100, flight_start=2000, flight_end=10_000)).run()
+    values[:2000] = values[10_000:] = 0
+    zeros = against(values, prices, BGPacing(100)).run()
+    columns = ["perfect_pacing_value", "path_length"]
+    assert zeros.audit()[columns].equals(flight.audit()[columns])
+    first, second = perfect_pacing_path(zeros, 0)
+    assert (first.start, first.stop, second.stop) == (0, pytest.approx(6000, abs=200), 20_000)
+
+
+def test_perfect_pacing_keeps_to_an_even_plan():
+    # Each hour has 400 to spend. That buys all of 100 auctions at 0.5, or 800 of 1,900.
+    times = np.append(np.arange(100) / 100, 1 + np.arange(1900) / 1900)
+    run = against([1] * 2000, [0.5] * 2000, BGPacing(800, plan="even"), arrivals=times).run()
+    assert run.audit().perfect_pacing_value[0] == pytest.approx(900, rel=0.01)
+
+
+def test_a_market_that_is_known_to_be_steady_has_no_path_however_short():
+    run = uniform(BGPacing(250, flight_end=10_000), FirstPrice(), 20_000)
+    assert run.audit().path_length[0] == 0
 
 
 def test_a_loose_budget_needs_no_pacing():
