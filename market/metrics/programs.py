@@ -1,11 +1,6 @@
 """Small markets as mixed-integer programs: their distinct auctions, and a way to write one down."""
 
-import contextlib
-import ctypes
-import os
-import tempfile
-import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +11,6 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats, Ints
 
 MAX_ROUNDS = 20_000_000
-_STDOUT, _STDOUT_LOCK = 1, threading.Lock()
 
 
 class Good(NamedTuple):
@@ -63,27 +57,6 @@ def bids_by_auction(values: Grid) -> Iterable[tuple[Ints, Floats]]:
         yield bidders[row > 0], row[row > 0]
 
 
-@contextlib.contextmanager
-def _without_stray_lines() -> Iterator[None]:
-    """HiGHS prints a debugging line from C, whatever its options. Other output is only held up."""
-    with _STDOUT_LOCK, contextlib.ExitStack() as stack:
-        try:
-            libc = ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
-            stdout = stack.enter_context(open(os.dup(_STDOUT), "wb"))
-            held = stack.enter_context(tempfile.TemporaryFile())
-        except OSError:  # there is no standard output, or nowhere to hold it
-            yield
-            return
-        os.dup2(held.fileno(), _STDOUT)
-        try:
-            yield
-        finally:
-            libc.fflush(None)  # or C would keep the line, and print it at exit
-            os.dup2(stdout.fileno(), _STDOUT)
-            held.seek(0)
-            stdout.writelines(line for line in held if not line.startswith(b"HighsMipSolverData"))
-
-
 class IntegerProgram:
     """Variables are arrays of column numbers, and a term is a pair of variables and factors."""
 
@@ -107,7 +80,6 @@ class IntegerProgram:
             self._cells.append((factors, np.full(len(columns), len(self._limits)), columns))
         self._limits.append((low, high))
 
-    @_without_stray_lines()
     def minimise(
         self,
         term: tuple[Any, Any],
@@ -127,7 +99,7 @@ class IntegerProgram:
         factors, rows, columns = map(np.concatenate, zip(*self._cells, strict=True))
         matrix = sparse.csr_array((factors, (rows, columns)), (len(self._limits), len(cost)))
         constraints = (matrix * scale, *np.transpose(self._limits) * scale)
-        # Presolve is slower on these.
+        # Presolve is slower on these, and far more often makes HiGHS print a stray line.
         options = {"mip_rel_gap": gap, "time_limit": seconds, "presolve": presolve}
         bounds = np.array([np.zeros(len(cost)), self._tops])
         found = milp(

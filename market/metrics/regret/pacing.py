@@ -22,7 +22,6 @@ from bidsim.market.metrics.regret.winnable import (
     reached_by,
 )
 from bidsim.market.timeline import even_plan_time
-from bidsim.market.values.base import Values
 from bidsim.protocol.plugin import Floats, Ints
 
 _SIGNIFICANT = 1.95  # a Brownian bridge strays this far with probability 0.001
@@ -56,7 +55,7 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
         "value": sum(value for _, _, _, value, _ in path),
-        "path_length": 0.0 if _is_steady(history, edges) else _path_length(path),
+        "path_length": _path_length(path),
     }
 
 
@@ -144,23 +143,6 @@ def _skip_missed(changes: Changes, row: Floats, table: Floats) -> None:
         while row[AUCTION] < table[k, ROUND]:
             change = next_row(changes, change, row)
         table[k, ROUND] -= row[MISSED]
-
-
-def _is_steady(history: History, edges: Ints) -> bool:
-    """Whether one multiplier is known to serve, with no need to measure it: she is alone, and
-    every round has the same plan and the same chances."""
-    market = history.run.own_market
-    if len(market.bidders) > 1 or market.events or market.has_rates:
-        return False
-    outside, lengths = market.competing_bids, np.diff(edges)
-    return (
-        market.values.declares("iid")
-        and isinstance(outside, Values)
-        and outside.declares("iid")
-        and any(map(market.mechanism.declares, ("first_price", "second_price")))
-        and history.bidder.plan_followed() != "even"
-        and len(set(history.budgets[lengths > 0] / lengths[lengths > 0])) == 1
-    )
 
 
 @kernel

@@ -1,12 +1,7 @@
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize
 from scipy.optimize import linprog
 
 import bidsim
@@ -192,24 +187,6 @@ def test_prices_under_the_solvers_tolerance():
     found = pacing_equilibrium(values, budgets, SecondPrice(), "worst")
     assert_equilibrium(found, values, budgets, 2)
     assert found.revenue == pytest.approx(0.045, rel=0.002)
-
-
-def test_the_solver_prints_nothing_into_a_pipe():
-    code = """import bidsim, bidsim.mechanisms as m
-values = [[2, 100, 5], [2, 0, 0.01], [0, 0.01, 2], [1, 0.01, 0.01]]
-bidsim.pacing_equilibrium(values, [0.01, 3, 0.01], m.SecondPrice(), "worst")"""
-    buffered = os.environ | {"PYTHONUNBUFFERED": ""}  # so that C holds its lines back until the end
-    assert subprocess.check_output([sys.executable, "-c", code], env=buffered) == b""
-
-
-def test_only_the_solvers_stray_lines_are_dropped(capfd, monkeypatch):
-    def chatty(*args, solve=optimize.milp, **options):
-        os.write(1, b"HighsMipSolverData::stray\nanother thread's\n")
-        return solve(*args, **options)
-
-    monkeypatch.setattr(optimize, "milp", chatty)
-    pacing_equilibrium([[1, 0.5]], [0.25, 1], SecondPrice())
-    assert set(capfd.readouterr().out.splitlines()) == {"another thread's"}
 
 
 def test_an_equilibrium_that_the_first_search_cuts_off_is_found():

@@ -143,11 +143,6 @@ def test_perfect_pacing_keeps_to_an_even_plan():
     assert run.audit().perfect_pacing_value[0] == pytest.approx(900, rel=0.01)
 
 
-def test_a_market_that_is_known_to_be_steady_has_no_path_however_short():
-    run = uniform(BGPacing(250, flight_end=10_000), FirstPrice(), 20_000)
-    assert run.audit().path_length[0] == 0
-
-
 def test_a_loose_budget_needs_no_pacing():
     run = against([1] * 100, [0.5] * 100, BGPacing(80)).run()
     assert perfect_pacing_path(run, 0) == [(0, 100, 0, 100)]
