@@ -57,6 +57,10 @@ class Design:
     def check(self, timeline: Timeline) -> None:
         """Raise `InputError` if its settings do not fit the run."""
 
+    def too_fine(self, timeline: Timeline) -> str:
+        """Why the auctions' times are too coarse for it, if they are."""
+        return ""
+
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
         raise NotImplementedError
 
@@ -125,7 +129,21 @@ class Switchback(Design):
     reason = "only the mechanism and the click model can be switched while the bidders go on"
 
     def check(self, timeline: Timeline) -> None:
+        if problem := self.too_fine(timeline):
+            raise InputError(f"{problem}; lengthen it, or use data with finer times")
         self._edges(timeline)
+
+    def too_fine(self, timeline: Timeline) -> str:
+        step = time_step(timeline)
+        for name, given in (("block", self.block_for(timeline)), ("washout", self.washout)):
+            length, unit = parse(given)
+            if unit != "rounds" and 0 < length < 0.95 * step:  # a day may have 25 hours
+                size = "1 hour" if step == 1 else f"{step:.3g} hours"
+                return (
+                    f"the auctions' times move in steps of {size}, "
+                    f"which a {name} of {given!r} cannot divide"
+                )
+        return ""
 
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
         edges = self._edges(control.timeline(seed))
@@ -208,6 +226,22 @@ class CampaignSplit(Design):
 
 
 DESIGNS = {each.name: each for each in (TrafficSplit, BudgetSplit, Switchback, CampaignSplit)}
+
+
+def time_step(timeline: Timeline) -> float:
+    """The hours to which the auctions' times are cut, as 24 in a log of dates, or else 0."""
+    if timeline.times is None:
+        return 0.0
+    times = timeline.times[:-1]
+    gaps = np.diff(times)
+    if not times.any():
+        return 24.0
+    if not 0 < 2 * np.count_nonzero(gaps) < len(gaps):  # most auctions have a time of their own
+        return 0.0
+    # The pause after a typical auction's time, so that a few exact times do not hide the step.
+    moves = np.flatnonzero(gaps)
+    typical = np.median(np.repeat(gaps[moves], np.diff(moves, prepend=-1)))
+    return min(float(typical), 24.0)
 
 
 def _group_totals(market: Market, seed: int, split: Split) -> dict[str, Floats]:

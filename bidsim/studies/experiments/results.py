@@ -15,7 +15,7 @@ from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
 from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
 from bidsim.studies.data_limits import limits_of_data
-from bidsim.studies.experiments.designs import Design, Switchback
+from bidsim.studies.experiments.designs import Design, Switchback, time_step
 from bidsim.studies.experiments.readings import METRICS
 from bidsim.studies.formatting import heading, percentage
 from bidsim.studies.intervals import CONFIDENCE, ROUNDING, estimate, t_quantile
@@ -72,8 +72,13 @@ class Experiment:
         detect: float,
         markets: Sequence[Market],
         added_draws: bool,
+        left_out: Sequence[str] = (),
     ) -> None:
-        """`added_draws` says that the `markets` draw clicks which the user's own do not."""
+        """`added_draws` says that the `markets` draw clicks which the user's own do not.
+
+        `left_out` has a note on each design that the data cannot show.
+        """
+        self._left_out = left_out
         market, self._added_draws = markets[0], added_draws
         self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
         self._designs, self.seeds = designs, sweep.complete_seeds
@@ -81,7 +86,10 @@ class Experiment:
             raise InputError(f"too few seeds ran whole: {sweep.failures['error'].iloc[0]}")
         self._timeline = timeline = market.timeline(self.seeds[0])
         self.time_unit = "rounds" if timeline.times is None else "hours"
-        self.length = timeline.end - warmup_time(designs[0].warmup, timeline)
+        # Auctions that are dated to a day fill all of it.
+        last = 0.0 if timeline.times is None else float(timeline.times[-2])
+        end = max(timeline.end, last + time_step(timeline))
+        self.length = end - warmup_time(designs[0].warmup, timeline)
 
         launch = sweep.bidders[sweep.bidders["seed"].isin(self.seeds)]
         self._amounts = {metric: x for metric, x in _AMOUNTS.items() if x in launch}
@@ -190,6 +198,7 @@ class Experiment:
             if isinstance(design, Switchback):
                 block = design.block_for(self._timeline)
                 notes.append(f"Switchback: blocks of {block}, washout {design.washout}.")
+        notes += self._left_out
         if self._added_draws:
             notes.append(
                 "Clicks are drawn, since their luck is most of a real experiment's noise. Where a "

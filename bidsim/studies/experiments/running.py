@@ -56,13 +56,21 @@ def experiment(
     if len(chosen) < 2:
         raise InputError("a design's spread needs two seeds or more")
     control, treatment = (cell.maker()(chosen[0]) for cell in (base, other))
-    warmup_time(warmup, control.timeline(chosen[0]))
+    timeline = control.timeline(chosen[0])
+    warmup_time(warmup, timeline)
     names = DESIGNS if designs is None else dict.fromkeys(listed(designs))
     for name in names:
         if name not in DESIGNS:
             raise InputError(unknown("design", name, DESIGNS))
     wanted = [DESIGNS[name](share, warmup, block, washout) for name in names]
-    fitting = _fitting(wanted, control, treatment, chosen[0], strict=designs is not None)
+    fitting = _fitting(wanted, control, treatment, strict=designs is not None)
+    left_out = []
+    for each in list(fitting):
+        if designs is None and block is None and not washout and (why := each.too_fine(timeline)):
+            fitting.remove(each)
+            left_out.append(f"No {each.name} is simulated: {why}.")
+        else:
+            each.check(timeline)
 
     if adds_draws := _should_draw_clicks(control, treatment):
         base, other = (cell._replace(prepare=_with_drawn_clicks) for cell in (base, other))
@@ -72,11 +80,11 @@ def experiment(
     study = Study(["side"], [base, other, *cells], chosen, False, None, warmup, settings)
     sweep = run_study(study, jobs, scheduler, out, progress)
     markets = [_with_drawn_clicks(each) if adds_draws else each for each in (control, treatment)]
-    return Experiment(sweep, title, fitting, detect, markets, adds_draws)
+    return Experiment(sweep, title, fitting, detect, markets, adds_draws, left_out)
 
 
 def _fitting(
-    wanted: Sequence[Design], control: Market, treatment: Market, seed: int, strict: bool
+    wanted: Sequence[Design], control: Market, treatment: Market, strict: bool
 ) -> list[Design]:
     """Those that can express the change. If `strict`, one that cannot is an error."""
     refusals = {each.name: each.refusal(control, treatment) for each in wanted}
@@ -87,8 +95,6 @@ def _fitting(
         ]
         hint = f"Use {' or '.join(able)}" if able else "No design can; use compare"
         raise InputError(f"{next(filter(None, refusals.values()), 'give a design')}. {hint}")
-    for each in fitting:
-        each.check(control.timeline(seed))
     return fitting
 
 

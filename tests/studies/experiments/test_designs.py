@@ -11,8 +11,9 @@ from bidsim.agents import BGPacing, FixedMultiplier, Truthful
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.split import Split
 from bidsim.market.traffic import Traffic
-from bidsim.market.values import Uniform
+from bidsim.market.values import Recorded, Uniform
 from bidsim.mechanisms import FirstPrice, SecondPrice
+from bidsim.protocol.errors import InputError
 from bidsim.studies.experiments.readings import METRICS, readings
 
 TRUTHFUL = bidsim.Market([Truthful(), Truthful()], SecondPrice(), Uniform(), rounds=2000)
@@ -195,3 +196,27 @@ def test_a_market_that_asks_for_expected_clicks_keeps_them():
     market = bidsim.load("search_ads").market().replace(rounds=500, clicks="expected")
     test = bidsim.experiment(market, {"mechanism.reserve": 0.3}, seeds=2, jobs=1)
     assert test.market.clicks == "expected"
+
+
+def logged_every(hours):
+    """Four days of auctions, whose times are cut to whole steps."""
+    times = np.arange(960) / 10 // hours * hours
+    values = Recorded(values=np.random.default_rng(0).random((960, 2)), times=times)
+    return bidsim.Market([Truthful(), Truthful()], SecondPrice(), values)
+
+
+def test_a_switchback_is_no_finer_than_the_logs_times():
+    found = bidsim.experiment(logged_every(24), RESERVE, 2, jobs=1)
+    assert set(found.designs["design"]) == {"traffic_split", "budget_split"}
+    assert any("No switchback" in note and "24 hours" in note for note in found.notes)
+    assert found.length == 4 * 24
+    for hours, options in [
+        (24, {"designs": "switchback"}),
+        (24, {"block": "6 hours"}),
+        (1, {"block": "15 min"}),
+        (1, {"block": "4 hours", "washout": "10 min"}),
+    ]:
+        with pytest.raises(InputError, match=f"times move in steps of {hours} hour"):
+            bidsim.experiment(logged_every(hours), RESERVE, 2, jobs=1, **options)
+    assert "switchback" in table(logged_every(24), RESERVE, 2, block="1 day").index
+    assert "switchback" in table(logged_every(1), RESERVE, 2).index
