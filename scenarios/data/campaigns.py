@@ -59,7 +59,7 @@ _PARAMETERS = (
     ),
 )
 FLIGHT = ("flight_start", "flight_end")
-_DURATION = r"(?!20\d{6}$)\d[\d_]*([.,]\d*)?(e[-+]?\d+)? *[a-z]*"
+_DURATION = rf"(?!(?=20){dates.DIGITS}$)\d[\d_]*([.,]\d*)?(e[-+]?\d+)? *[a-z]*"
 _AUTOMATIC = (
     "target|maximi[sz]e|enhanced|dynamic|highest|lowest|cost (per|cap)|bid cap|roas|tcpa|troas"
 )

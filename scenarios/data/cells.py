@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from bidsim.scenarios.data.dates import ZONE
+from bidsim.scenarios.data.dates import DIGITS, ZONE
 
 Content = Literal["id", "text", "number", "positive", "probability", "date"]
 
@@ -65,10 +65,17 @@ class Notation(NamedTuple):
         With `offsets`, a plain date may end in one.
         """
         if column.holds == "date":
-            if not is_text:
-                return f"epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ))"
+            text = f"trim({cell}::VARCHAR)"
             if self.date_format:
-                return f"epoch_us(try_strptime(trim({cell}), getvariable('date_format')))"
+                spelt = f"epoch_us(try_strptime({text}, getvariable('date_format')))"
+            else:
+                digits = f"rpad(split_part({text}, '.', 1), 17, '0')"
+                spelt = f"""CASE WHEN regexp_full_match({cell}::VARCHAR, '{DIGITS}')
+                    THEN epoch_us(try_strptime({digits}, '%Y%m%d%H%M%S%g')) END"""
+            if not is_text:
+                return f"coalesce(epoch_us(TRY_CAST({cell} AS TIMESTAMPTZ)), {spelt})"
+            if self.date_format:
+                return spelt
             # A zone's name is left to Python: the casts would drop it, or mistake BST.
             local = f"epoch_us(TRY_CAST({cell} AS TIMESTAMP))"
             zoned = f"""CASE WHEN NOT contains({cell}, 'GMT') AND NOT contains({cell}, 'UTC')
@@ -76,7 +83,8 @@ class Notation(NamedTuple):
             return f"""CASE WHEN suffix({cell}, ' ') THEN NULL
                 WHEN {cell}[-1] > '9'
                     THEN CASE WHEN suffix({cell}, 'Z') OR suffix({cell}, ' UTC') THEN {local} END
-                WHEN {_has_offset(cell)} THEN {zoned if offsets else "NULL"} ELSE {local} END"""
+                WHEN {_has_offset(cell)} THEN {zoned if offsets else "NULL"}
+                ELSE coalesce({local}, {spelt}) END"""
         if not column.is_numeric:
             # Trimming is slow, and few cells need it.
             cell = f"{cell}::VARCHAR"
@@ -132,7 +140,10 @@ class Notation(NamedTuple):
         if column.holds == "date":
             if not self.date_format and re.fullmatch(r"[-+]?[\d.,e+]+", text):
                 units = ", ".join(PER_HOUR)
-                return f"{shown} is a number, not a date; set time_unit to one of {units}"
+                return (
+                    f"{shown} is a number, not a date; if it counts time, set time_unit to one of "
+                    f'{units}; if its digits spell a date, say how, as in date_format = "%y%m%d%H"'
+                )
             form = f"of the form {self.date_format!r}" if self.date_format else "from 1900 to 2999"
             return f"{shown} is not a date {form}; correct it, or set date_format"
         if text.endswith("%") and not column.is_ratio:

@@ -1,5 +1,6 @@
 """A log's own clock, on which time is the hours since the midnight before its first auction."""
 
+import re
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Any
 
@@ -28,7 +29,10 @@ def from_midnight(times: Any, offsets: Any, unit: str | None) -> tuple[Floats, d
     days = int(times[0] // day)
     # Seconds and their fractions are taken for Unix time once they pass the year 1980.
     dated = not unit or (per_hour >= 3600 and 3652 <= days < 400_000)
-    return (times - days * day) / per_hour, origin + timedelta(days) if dated else None
+    hours = (times - days * day) / per_hour
+    if unit == "days":  # or 7/24 of a day would fall just short of 7 o'clock
+        hours = hours.round(9)
+    return hours, origin + timedelta(days) if dated else None
 
 
 def _own_offsets(times: Any, offsets: Any) -> Any:
@@ -71,7 +75,7 @@ def hours_since(origin: datetime | None, date: datetime, text: str, is_end: bool
             f"{text!r} is a date, but the auctions have none; map a column of dates or Unix times "
             'to the log\'s `time`, or write a time such as "3 days"'
         )
-    whole_day = is_end and ":" not in text and date.hour == date.minute == 0
+    whole_day = is_end and not re.search(r":|\d{10}", text) and date.hour == date.minute == 0
     zone = origin.tzinfo or UTC
     since = date.replace(tzinfo=date.tzinfo or zone) - origin.replace(tzinfo=zone)
     if whole_day:

@@ -8,6 +8,9 @@ from zoneinfo import ZoneInfo
 import dateutil.parser
 
 ZONE = r"(:\d\d(?:\.\d+)?(?: ?[AP]M)?) *([-+]\d[\d:]*|Z|[A-Z][\w/:+-]{2,}) *$"  # after a time
+TIME_OF_DAY = r"(?i)\d\d?(:[\d:.]+|\.0)?\s*([AP]M)?( - .*| ?Z| UTC)?"  # or a bare hour
+# From 20240314 to 20240314093000500. As Unix times, the longer ones would lie in 2033 or later.
+DIGITS = r"(19\d{6}|20\d{6}(\d\d(\d\d(\d\d(\d{3})?)?)?)?)(\.0+)?"
 _NUMBERS = re.compile(r"(?<![\d:])(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})(?![\d:])")
 _ORDERS = ("Ymd", "dmY", "mdY")
 
@@ -120,6 +123,11 @@ def _as_iso(found: re.Match[str], order: str) -> str:
 
 
 def _parse(text: str) -> datetime:
+    if re.fullmatch(DIGITS, text):
+        digits = text.partition(".")[0].ljust(17, "0")
+        return datetime.fromisoformat(f"{digits[:8]}T{digits[8:14]}.{digits[14:]}")
+    if text.isdecimal():  # ISO's reader would take the ninth digit for a separator
+        raise ValueError(text)
     try:
         return datetime.fromisoformat(text)
     except ValueError:

@@ -19,6 +19,7 @@ from bidsim.scenarios.data.source import (
     BUDGET,
     SEGMENT,
     TIME,
+    TIME_OF_DAY,
     Dataset,
     TimedSource,
     budgets,
@@ -31,11 +32,11 @@ from bidsim.scenarios.data.table import FileTable, opened
 class Log(TimedSource):
     """A log with a row for each bid, in any order.
 
-    `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `segment`, `budget`,
-    `multiplier`, `bid`, `paid`, and the rates `ctr`, `pctr`, `cvr` and `pcvr`. A bidder's highest
-    value in an auction counts. Auctions run in the order of their earliest times, then of their
-    ids, shorter ids first. Bidders are sorted by name, with b2 before b10. Where ids are reused, a
-    pause of more than `auction_gap` between an id's bids starts a new auction.
+    `columns` maps `auction`, `bidder` and `value`, and optionally `time`, `time_of_day`, `segment`,
+    `budget`, `multiplier`, `bid`, `paid`, and the rates `ctr`, `pctr`, `cvr` and `pcvr`. A bidder's
+    highest value in an auction counts. Auctions run in the order of their earliest times, then of
+    their ids, shorter ids first. Bidders are sorted by name, with b2 before b10. Where ids are
+    reused, a pause of more than `auction_gap` between an id's bids starts a new auction.
 
     Logged bids are not values: they were shaded and paced for the auction that was in force. Given
     the pacing `multiplier` of each, the `value` column holds bids, and value = bid / multiplier.
@@ -51,6 +52,7 @@ class Log(TimedSource):
         "bidder": Column("bidder", "id"),
         "value": Column("value"),
         "time": TIME,
+        "time_of_day": TIME_OF_DAY,
         "segment": SEGMENT,
         "budget": BUDGET,
         "multiplier": optional("multiplier", blanks=True, is_ratio=True, like="pacing (mult|fact)"),

@@ -6,22 +6,23 @@ from typing import ClassVar
 
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data.cells import Column
-from bidsim.scenarios.data.source import SEGMENT, TIME, Dataset, TimedSource, segmented
+from bidsim.scenarios.data.source import SEGMENT, TIME, TIME_OF_DAY, Dataset, TimedSource, segmented
 from bidsim.scenarios.data.table import opened
 
 
 class Prices(TimedSource):
     """One bidder's values, and the market price that she must match, in a row for each auction.
 
-    `columns` maps `value` and `price`, and optionally `time` and `segment`. Any other key, such as
-    `clicks`, is an outcome that is totalled over her wins. Auctions run in the order of their
-    times, then of the rows.
+    `columns` maps `value` and `price`, and optionally `time`, `time_of_day` and `segment`. Any
+    other key, such as `clicks`, is an outcome that is totalled over her wins. Auctions run in the
+    order of their times, then of the rows.
     """
 
     roles: ClassVar = {
         "value": Column("value"),
         "price": Column("price"),
         "time": TIME,
+        "time_of_day": TIME_OF_DAY,
         "segment": SEGMENT,
     }
 

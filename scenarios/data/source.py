@@ -7,12 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 from bidsim.market.values import Recorded
 from bidsim.protocol.durations import Duration, hours
+from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data.cells import PER_HOUR, Column
 from bidsim.scenarios.data.clock import from_midnight, stray
 from bidsim.scenarios.data.file import DataFile, MappedFile
 from bidsim.scenarios.data.numbering import by_name
 from bidsim.scenarios.data.table import FileTable
+from bidsim.scenarios.data.time_of_day import add_to_dates
 
 RENEWED, LIFETIME = "hourly|daily|weekly|monthly", "lifetime|total"  # as headers call budgets
 LIFETIME_BUDGET = rf"({LIFETIME}) ?budget"
@@ -25,6 +27,9 @@ def optional(role: str, **traits: Any) -> Column:
 
 
 TIME = optional("time", holds="date")
+TIME_OF_DAY = optional(
+    "time_of_day", holds="text", blanks=True, aliases=("time", "hour", "hour of day")
+)
 SEGMENT = optional("segment", holds="id")
 BUDGET = optional("budget", blanks=True, like=rf"^({RENEWED}|{LIFETIME}) ?budget")
 
@@ -74,6 +79,8 @@ class Source(DataFile):
 class TimedSource(Source, MappedFile):
     """A source whose `time` column holds dates or, given a `time_unit`, numbers.
 
+    Where those are whole days, `time_of_day` holds the hour, or a time such as 09:30.
+
     A few times that lie far from all the others are refused, unless `max_pause` allows the gap.
     """
 
@@ -89,6 +96,16 @@ class TimedSource(Source, MappedFile):
         if self.time_unit and "time" in wanted:
             wanted["time"] = wanted["time"]._replace(holds="number")
         return wanted
+
+    def _load(self, table: FileTable, more: Mapping[str, Column] | None = None) -> None:
+        super()._load(table, more)
+        if "time_of_day" not in table.columns:
+            return
+        is_mapped = "time_of_day" in self.columns
+        if "time" in table.columns:
+            add_to_dates(table, PER_HOUR[self.time_unit or "microseconds"], is_mapped)
+        elif is_mapped:
+            raise InputError(f"{table.path}: time_of_day needs dates; map `time` to their column")
 
     def _clock(self, table: FileTable, rounds: str) -> tuple[Floats | None, datetime | None]:
         """The times of sorted `rounds` in hours from the first one's midnight, and its date."""

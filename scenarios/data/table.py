@@ -308,7 +308,13 @@ class FileTable:
             text = row.cells[self.positions[role]]
             if not re.search(r"[^-+\d.,e]", text) and text.count("-") + text.count(".") < 2:
                 raise self._complaint(row, role) from None
-            raise self._error(row, role, bad.about(text)) from None
+            problem = bad.about(text)
+            if re.fullmatch(dates.TIME_OF_DAY, text):
+                problem = (
+                    f"{text!r} is a time of day; in `columns`, map this column to time_of_day, and "
+                    "that of the dates to time"
+                )
+            raise self._error(row, role, problem) from None
         epoch, unit = datetime.fromtimestamp(0, UTC), timedelta(microseconds=1)
         starts = [(date.replace(tzinfo=date.tzinfo or UTC) - epoch) // unit for date in read]
         offsets = [(date.utcoffset() or timedelta()) // unit for date in read]

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bidsim.protocol.errors import InputError
+from bidsim.scenarios.data import dates
 from bidsim.scenarios.data.amounts import AMOUNTS, divisor, names_bids
 from bidsim.scenarios.data.campaigns import FLIGHT
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.currencies import CODES
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold_header
-from bidsim.scenarios.data.table import opened
+from bidsim.scenarios.data.table import note_on, opened
 
 _BIDDER = (
     "campaign name, campaign, campaigns, campaign id, advertiser, advertiser name, advertiser id, "
@@ -27,6 +28,7 @@ _HEADERS = {
     "bid": _BID,
     "time": "timestamp, datetime, date time, event time, auction time, request time, ts, at, "
     "created at, logged at, date",
+    "time_of_day": "hr, event hour, auction hour, request hour",
     "segment": "keyword, search term, query, category, placement, ad unit, audience",
     "multiplier": "pacing multiplier, pacing factor, pacing, bid multiplier",
     "paid": "cost, spend, amount paid, price paid, payment, charge, charged, amount charged",
@@ -50,6 +52,8 @@ _HEADERS = {
     "enabled, is paused, paused",
     "strategy": "campaign bid strategy type, campaign bidding strategy",
 }
+_DAYS = "(event |auction |request |log |report )?(date|day)|dt|ds"  # headers of a column of dates
+_DATE = r"^(19|20)\d{6}|\d[-/.] ?\d+[-/.] ?\d|[A-Za-z]{3}.*\d\d"
 _PLAIN_UNITS = (100, 1e6)  # cents and micros. What a CPM is for each click, only the user knows.
 _UNIX_UNITS = {10: "seconds", 13: "milliseconds", 16: "microseconds"}  # by their number of digits
 
@@ -107,9 +111,11 @@ def convert_units(files: Mapping[str, File | None], keys: dict[str, dict[str, An
 
 def settle(bids: File, report: File | None, keys: dict[str, Any]) -> None:
     """Make the columns of the two files fit together, and name the unit of Unix times."""
+    _pair_date_and_time(bids)
     time = bids.cells.get(bids.columns.get("time", ""), "")
     whole = time.partition(".")[0]
-    if whole.isdecimal() and len(whole) in _UNIX_UNITS:
+    # Unix times start with 1 from 2001 to 2033. Other such numbers are likelier to spell dates.
+    if re.fullmatch(r"1\d+", whole) and len(whole) in _UNIX_UNITS and "date_format" not in keys:
         keys.setdefault("time_unit", _UNIX_UNITS[len(whole)])
     if not report:
         return
@@ -120,3 +126,25 @@ def settle(bids: File, report: File | None, keys: dict[str, Any]) -> None:
     theirs = {fold_header(name): name for name in report.header}
     if shared := theirs.get(fold_header(bids.columns.get("bidder", "-"))):
         report.columns["bidder"] = shared
+
+
+def _pair_date_and_time(bids: File) -> None:
+    """Map a time of day beside a column of whole days, and only there."""
+    columns, cells = bids.columns, bids.cells
+    days = (name for name in bids.header if re.fullmatch(_DAYS, without_unit(name)))
+    day = next((name for name in days if re.search(_DATE, cells.get(name, ""))), None)
+    if day and "time" not in columns:
+        columns["time"] = day
+    elif day and re.fullmatch(dates.TIME_OF_DAY, cells.get(columns["time"], "")):
+        columns["time"], columns["time_of_day"] = day, columns["time"]
+    cell = cells.get(columns.get("time", ""), "")
+    # Some programs write a day as its midnight, but only a header such as Date says that they did.
+    has_time = r"[1-9]\d?:|:\d?[1-9]|\d{9}" if columns.get("time") == day else r":|\d{9}"
+    if not re.search(_DATE, cell) or re.search(has_time, cell):
+        columns.pop("time_of_day", None)
+    elif "time_of_day" not in columns and ":" not in cell:
+        note_on(
+            bids.reader.path,
+            f"{columns['time']!r} seems to hold whole days, so auctions fall at midnight; if "
+            "a column has their hours, map it to time_of_day",
+        )
