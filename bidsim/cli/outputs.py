@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bidsim.cli.shared import check_writable
+from bidsim.cli.shared import check_replaceable, check_writable
 from bidsim.compiler.digest import file_digest
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
@@ -18,6 +18,7 @@ from bidsim.studies.tables import draft_of, write_csv, write_rows
 _SUMMARY = "summary.json"
 _OTHERS = ("bidders.csv", "auctions.csv", "periods.csv", "audit.csv", "scenario.toml", "figure.png")
 _FIGURE_TYPES = (".png", ".pdf", ".svg")
+_MARK = "bidsim run --figure, with Matplotlib"  # in a figure's metadata
 
 
 def check(scenario: Scenario, folder: Path | None, figure: Path | None) -> None:
@@ -26,6 +27,8 @@ def check(scenario: Scenario, folder: Path | None, figure: Path | None) -> None:
         raise InputError(f"--figure {figure}: end the name in {', '.join(_FIGURE_TYPES)}")
     for place in filter(None, [folder, figure and figure.parent]):
         check_writable(place)
+    if figure:
+        check_replaceable(figure, _MARK, "--figure")
     if folder:
         _check_folder(scenario, folder)
 
@@ -57,7 +60,9 @@ def write_figure(run: Run, path: Path) -> None:
     from bidsim.studies.figures import overview
 
     with draft_of(path) as draft:
-        overview(run).savefig(draft, format=path.suffix[1:].lower(), dpi=150)
+        overview(run).savefig(
+            draft, format=path.suffix[1:].lower(), dpi=150, metadata={"Creator": _MARK}
+        )
 
 
 def write_folder(scenario: Scenario, run: Run, summary: Mapping[str, Any], folder: Path) -> None:

@@ -11,7 +11,6 @@ from rich import box
 from rich.table import Table
 
 from bidsim.cli import shared
-from bidsim.protocol.errors import InputError
 from bidsim.reporting import terminal
 from bidsim.studies import reproductions
 from bidsim.studies.formatting import printable
@@ -76,8 +75,7 @@ def _run_all(titles: dict[str, str], folder: Path, jobs: int | None) -> list[dic
 
     paths = {name: folder / f"{name}.png" for name in titles}
     for path in paths.values():
-        if path.exists() and _MARK.encode() not in path.read_bytes():
-            raise InputError(f"{path} would be lost; move it, or choose another folder for --out")
+        shared.check_replaceable(path, _MARK, "--out")
     folder.mkdir(parents=True, exist_ok=True)
     workers = min(jobs or joblib.cpu_count(), len(titles))
     parallel = joblib.Parallel(workers, return_as="generator_unordered", batch_size=1)

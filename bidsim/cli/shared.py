@@ -122,6 +122,16 @@ def check_writable(folder: Path) -> None:
         raise InputError(f"{nearest} is not a folder that you can write to; choose another")
 
 
+def check_replaceable(path: Path, mark: str, option: str) -> None:
+    """Refuse to write over a file that lacks the `mark` which bidsim puts in its own."""
+    has_contents = path.exists() and path.stat().st_size
+    if path.is_dir() or (has_contents and mark.encode() not in path.read_bytes()):
+        raise InputError(
+            f"{path} is not marked as bidsim's own, and would be lost; move it, or give {option} "
+            "another name"
+        )
+
+
 def tell(message: str) -> None:
     """Write to standard error."""
     typer.echo("\n".join(map(printable, message.splitlines())), err=True)

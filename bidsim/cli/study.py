@@ -152,12 +152,13 @@ def duration(text: str | None) -> Any:
 
 
 def check_report(path: Path | None) -> None:
-    """Refuse, before the work, a report that could not be written after it."""
+    """Refuse, before the work, a report that could not be written after it without a loss."""
     if path is None:
         return
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise InputError(f"--report {path}: give a file whose name ends in .html")
     shared.check_writable(path.parent)
+    shared.check_replaceable(path, '<meta name="generator" content="bidsim">', "--report")
 
 
 def write_report(summary: Summary, path: Path | None) -> None:

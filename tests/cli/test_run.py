@@ -313,3 +313,24 @@ def test_commands_import_only_what_they_need(line, heavy):
     imported = {each.rpartition("|")[2].strip() for each in log.splitlines()}
     assert "typer" in imported
     assert not imported & heavy
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "run s.toml --report mine.html",
+        "compare s.toml --against rounds=5 --seeds 2 --jobs 1 --report mine.html",
+        "run s.toml --figure mine.png",
+        "run s.toml --figure mine.pdf",
+        "run s.toml --figure mine.svg",
+    ],
+)
+def test_a_report_or_a_figure_replaces_only_an_earlier_one(line):
+    path = Path(line.split()[-1])
+    path.write_text("<p>My notes on bidsim run</p>")
+    assert "would be lost" in refusal(f"{line} --out results")
+    assert path.read_text() == "<p>My notes on bidsim run</p>"
+    assert not Path("results").exists()
+    path.unlink()
+    invoke(line)
+    invoke(line)
