@@ -1,6 +1,7 @@
 """Who the bidders of each `[[bidders]]` table are: their number, names and places in the market."""
 
 import difflib
+import logging
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
@@ -52,8 +53,22 @@ def place_bidders(
         place = taken[name] if name in taken else next(free)
         return place, name or (columns[place] if columns else next(unused, f"bidder_{place}"))
 
-    everyone = map(placed, given)
-    return [[next(everyone) for _ in range(count)] for count in settled]
+    everyone = list(map(placed, given))
+    _note_renamed(everyone, columns)
+    remaining = iter(everyone)
+    return [[next(remaining) for _ in range(count)] for count in settled]
+
+
+def _note_renamed(placed: Sequence[tuple[int, str]], columns: Sequence[str]) -> None:
+    """A new name among the data's own may have been meant as one more bidder."""
+    pairs = [(name, columns[place]) for place, name in placed if columns and name != columns[place]]
+    if 0 < len(pairs) < len(columns):
+        new, old = pairs[0]
+        more = f", and {len(pairs) - 1:,} more are renamed likewise" if len(pairs) > 1 else ""
+        logging.getLogger("bidsim").warning(
+            f"{new!r} takes the place and the values of {old!r}{more}. A name that the data lacks "
+            "renames a bidder, and adds none; to add one, put her values in the data"
+        )
 
 
 def _stated_count(table: Table, known: Collection[str]) -> int | None:

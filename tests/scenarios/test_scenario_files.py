@@ -354,3 +354,17 @@ def test_a_total_budget_is_cut_to_the_logged_share_of_its_flight(tmp_path):
     bidders = bidsim.Scenario(table, tmp_path).market().bidders
     assert [each.budget for each in bidders] == pytest.approx([20, 25, 100, 100])
     assert [each.flight_start for each in bidders] == [0, 24, 0, 0]
+
+
+def test_a_new_name_is_told_whose_place_she_takes(study, caplog):
+    def names(*tables):
+        caplog.clear()
+        bidders = [{"kind": "truthful"} | table for table in tables]
+        return bidsim.load(study).with_changes({"bidders": bidders}).market().names
+
+    assert names({}, {"name": "BigCo", "budget": 500}) == ["acme", "bolt", "BigCo"]
+    assert "'BigCo' takes the place and the values of 'cedar'" in caplog.text
+    assert names({}, {"name": "acme"}) == ["acme", "bolt", "cedar"]
+    assert not caplog.text
+    assert names({"name": ["x", "y", "z"]}) == ["x", "y", "z"]
+    assert not caplog.text
