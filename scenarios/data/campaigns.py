@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from datetime import date, datetime, timedelta
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -18,7 +18,7 @@ from bidsim.scenarios.data.clock import hours_since
 from bidsim.scenarios.data.file import MappedFile
 from bidsim.scenarios.data.layout import fold, fold_header
 from bidsim.scenarios.data.numbering import check_distinct
-from bidsim.scenarios.data.source import LIFETIME_BUDGET
+from bidsim.scenarios.data.source import LIFETIME, LIFETIME_BUDGET, RENEWED
 from bidsim.scenarios.data.table import FileTable, opened
 
 _FLAG_HEADER = "(?:is )?(active|enabled|paused)"
@@ -64,6 +64,12 @@ _AUTOMATIC = (
     "target|maximi[sz]e|enhanced|dynamic|highest|lowest|cost (per|cap)|bid cap|roas|tcpa|troas"
 )
 _ENDED = "(campaign |recently )?(ended|completed)"
+_PERIOD = (
+    rf"((average |campaign )?({RENEWED}|{LIFETIME}|quarterly|yearly|annual(ly)?)"
+    "|(per |each )?(day|week|month|quarter|year|flight))( ?budget)?"
+)
+_PERIOD_HEADER = "budget ?(interval|frequency|cycle|duration|cadence|time ?frame)$"
+_OTHER_PERIODS = "bill|invoic|pay|report|granular|attribut|freq.* cap|impression"  # headers
 _OPEN_ENDED = ("no end date", "ongoing", "none", "never")
 _SPREADSHEET_EPOCH = date(1899, 12, 30)
 _LIKELY_PERCENTAGE = {"roas": 50, "acos": 3}  # a target this high may have lost its % sign
@@ -80,8 +86,9 @@ WORDS = {
         "|live$|on$|learning|limited|scheduled|pending|aktiv|actif|attiv|ativ|habilitad",
     },
     "budget_type": {
-        "daily": "(average )?daily|day$|per day|diari|täglich|tagesbudget|quotidien|giornalier",
-        "total": "(campaign )?total|lifetime|flight|gesamt|laufzeit",
+        "daily": "(average |campaign )?daily|day( ?budget)?$|(per|each) day"
+        "|diari|täglich|tagesbudget|quotidien|giornalier",
+        "total": "(campaign )?(total|lifetime)|(per |each )?flight|gesamt|laufzeit",
     },
 }
 
@@ -125,6 +132,7 @@ class CampaignFile(MappedFile):
         """The campaigns, with `path` relative to `folder`. Dates count from a log's `origin`."""
         with opened(folder / self.path, self) as table:
             self._load(table)
+            self._load_periods(table)
             if len(table.columns) == 1:
                 choices = ", ".join(list(self.roles)[1:])
                 raise InputError(f"{table.path} has none of {choices}; map one in `columns`")
@@ -168,6 +176,15 @@ class CampaignFile(MappedFile):
             del wanted["total_budget"]  # `budget = false` leaves out budgets of either type
         return wanted
 
+    def _load_periods(self, table: FileTable) -> None:
+        """Read the table again if a column of another name holds the `budget_type`."""
+        if "budget_type" in self.columns or "budget_type" in table.columns:
+            return
+        used = list(map(table.header_of, table.positions))
+        if header := column_of_periods(table, table.header_of("budget"), used):
+            table.note(f"{header!r} is read as the budget_type")
+            self._load(table, {"budget_type": self.roles["budget_type"]._replace(key=header)})
+
     def _read_flags(self, table: FileTable, rows: Mapping[int, dict[str, Any]]) -> None:
         """Put into words the statuses that answer a header such as `is_active`."""
         if question := re.fullmatch(_FLAG_HEADER, fold_header(table.header_of("status"))):
@@ -210,6 +227,12 @@ class CampaignFile(MappedFile):
         for meaning, pattern in WORDS[role].items():
             if re.match(pattern, word):
                 return meaning
+        if role == "budget_type" and re.fullmatch(_PERIOD, word):
+            raise InputError(
+                f"{cell!r} is neither daily nor total. If all budgets are for that long, give the "
+                'scenario such a period, as in period = "weekly" or "30 days", and set '
+                "budget_type = false in `columns`; otherwise convert them to daily ones"
+            )
         hint = f'add statuses = {{ "{cell}" = "enabled" }} or "paused"' if role == "status" else ""
         raise InputError(
             f"{cell!r:.60} is neither {' nor '.join(WORDS[role])}; {hint or 'write one of those'}, "
@@ -236,6 +259,22 @@ class CampaignFile(MappedFile):
             table.note(
                 f"`strategies` lacks {words:.200}; those campaigns get the kind in [[bidders]]"
             )
+
+
+def column_of_periods(table: FileTable, budget_header: str, used: Container[str]) -> str | None:
+    """The header of a column whose cells say how long each budget lasts, as "weekly" does."""
+    if not budget_header or re.search(f"{RENEWED}|{LIFETIME}", fold_header(budget_header)):
+        return None
+    found = []
+    for position, header in enumerate(table.layout.header or ()):
+        if header not in used and not re.search(_OTHER_PERIODS, fold_header(header)):
+            # A report's last row may have "Total" in any column.
+            cells = list(map(fold_header, table.first_cells(position)))
+            periods = [cell for cell in cells if re.fullmatch(_PERIOD, cell)]
+            has_periods = 2 * len(periods) >= len(cells) and periods not in ([], ["total"])
+            if has_periods or re.search(_PERIOD_HEADER, fold_header(header)):
+                found.append(header)
+    return max(found, key=lambda header: "budget" in fold(header), default=None)
 
 
 def _settle_targets(table: FileTable, rows: Mapping[int, dict[str, Any]]) -> None:

@@ -23,6 +23,7 @@ PER_HOUR = {
 
 NONE = ("", "-", "--", "–", "—")  # how reports write an empty cell
 NULLS = ("NULL", "null", r"\N")  # and how databases do; but an id may be any text
+NO_RESULT = "#FORMULA!"  # stands for a workbook's formula that was never worked out
 SPACES = " \t\u00a0\u202f"
 _CODES = (
     "USD EUR GBP JPY CNY INR CAD AUD NZD CHF SEK NOK DKK PLN CZK BRL MXN SGD HKD KRW ZAR TRY AED"
@@ -136,6 +137,11 @@ class Notation(NamedTuple):
         if text.strip(SPACES) in NONE + NULLS:
             zero = ", with 0 for none" if column.holds == "number" else ""
             return f"the cell is empty; fill it in{zero}"
+        if text == NO_RESULT:
+            return (
+                "its formula has no saved result; open the workbook in a spreadsheet program, "
+                "recalculate it and save it, or write values in place of formulas"
+            )
         shown = f"{text!r:.60}"
         if column.holds == "date":
             if not self.date_format and re.fullmatch(r"[-+]?[\d.,e+]+", text):

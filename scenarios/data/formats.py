@@ -11,8 +11,9 @@ import re
 import sys
 import unicodedata
 import warnings
+import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from itertools import islice
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import Any, Literal, NamedTuple
 import webencodings
 
 from bidsim.protocol.errors import InputError, unknown
+from bidsim.scenarios.data.cells import CURRENCY, NO_RESULT
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -40,6 +42,7 @@ class Readable(NamedTuple):
     delimiter: str | None = None  # if it is known
     has_quotes: bool = False
     is_composed: bool = True  # whether each accent is known to be one character with its letter
+    is_workbook: bool = False
 
 
 def parts(path: Path) -> list[Path]:
@@ -70,7 +73,9 @@ def readable(path: Path, copy: Path, encoding: str, sheet: str | None, decimal: 
     try:
         if suffix in _WORKBOOKS:
             _convert_workbook(path, copy, sheet, decimal)
-            return Readable("text", [copy], ",", has_quotes=True, is_composed=False)
+            return Readable(
+                "text", [copy], ",", has_quotes=True, is_composed=False, is_workbook=True
+            )
         text = _as_utf8(path, copy, encoding)
     except UnicodeError:
         raise InputError(
@@ -139,12 +144,47 @@ def _sheet_rows(path: Path, name: str | None, decimal: str) -> Iterator[list[str
                 name = filled[0] if filled else shown[0].title
             if name not in sheets:
                 raise InputError(f"{path}: {unknown('sheet', name, sheets)}")
+            lacks_result = _lacking_results(path, name)
             for row in sheets[name].iter_rows():
-                yield [_as_text(cell, decimal) for cell in row]
+                yield [NO_RESULT if lacks_result(cell) else _as_text(cell, decimal) for cell in row]
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever its zip and XML parsers raise
         raise InputError(f"cannot read {path} as a workbook: {error!r:.200}") from None
+
+
+def _lacking_results(path: Path, name: str) -> Callable[[Any], bool]:
+    """A test for the sheet's cells whose formula a program wrote, and no spreadsheet worked out."""
+    import openpyxl
+    from openpyxl.cell.read_only import EMPTY_CELL
+
+    @functools.cache
+    def formulas() -> set[tuple[int, int]]:  # openpyxl gives results or formulas, but not both
+        with path.open("rb") as file:
+            sheet: Any = openpyxl.load_workbook(file, read_only=True)[name]
+            sheet.reset_dimensions()
+            return {(c.row, c.column) for row in sheet.rows for c in row if c.data_type == "f"}
+
+    # Some programs write 0 for each result, and ask that all be worked out when the book is opened.
+    with zipfile.ZipFile(path) as book:
+        settings = (book.read(part) for part in book.namelist() if part.endswith("workbook.xml"))
+        is_stale = any(re.search(b'fullCalcOnLoad="(1|true)"', each) for each in settings)
+    placeholders = (None, 0) if is_stale else (None,)
+
+    def lacks_result(cell: Any) -> bool:
+        # A result of "" has no value either, but has the type "str".
+        is_doubtful = cell.value in placeholders and cell.data_type == "n"
+        return is_doubtful and cell is not EMPTY_CELL and (cell.row, cell.column) in formulas()
+
+    return lacks_result
+
+
+@functools.lru_cache(maxsize=256)
+def _currency(number_format: str) -> str:
+    """The sign or code that a format shows. "[$-407]" is only a language, and "_€" a space."""
+    shown = re.sub(r'\[\$([^-\]]*)[^\]]*\]|\[[^\]]*\]|[_*].|["\\]', r"\1", number_format)
+    found = re.search(rf"(?<![A-Za-z])({CURRENCY})(?![A-Za-z])", shown)
+    return found[0] if found else ""
 
 
 def _has_table(sheet: Any) -> bool:
@@ -157,7 +197,8 @@ def _as_text(cell: Any, decimal: str) -> str:
     """A cell's whole value, in the manner in which the sheet shows it."""
     value = cell.value
     if type(value) in (int, float):
-        text = f"{100 * value:.15g}%" if "%" in cell.number_format else str(value)
+        form = cell.number_format
+        text = f"{100 * value:.15g}%" if "%" in form else f"{_currency(form)}{value}"
         return text.replace(".", decimal)
     if isinstance(value, datetime) and "h" not in cell.number_format.lower():
         return str(value).removesuffix(" 00:00:00")

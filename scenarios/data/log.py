@@ -69,6 +69,8 @@ class Log(TimedSource):
         per_hour = PER_HOUR[self.time_unit or "microseconds"]
         with opened(folder / self.path, self) as table:
             self._load(table)
+            if "multiplier" in table.columns and "multiplier" not in self.divide_by:
+                _check_shares(table)
             if self.auction_gap is not None:
                 _split(table, hours(self.auction_gap) * per_hour)
             facts = [role for role in ("time", "zone", "segment") if role in table.columns]
@@ -109,6 +111,22 @@ class Log(TimedSource):
 def _has_values(table: FileTable) -> bool:
     """Whether the log has values beside its bids."""
     return "bid" in table.columns and not names_bids(table.header_of("value"))
+
+
+def _check_shares(table: FileTable) -> None:
+    """Refuse multipliers that seem to have lost their % sign. A true one may be above 1."""
+    if _has_values(table) or "%" in table.header_of("multiplier"):
+        return
+    ((is_doubtful, place),) = table.rows(
+        """SELECT 2 * count_if(multiplier > 5) > count() OR max(multiplier) = 100,
+            arg_max(place, multiplier) FROM data WHERE multiplier > 0"""
+    )
+    if is_doubtful and "%" not in (cell := table.row(place).cells[table.positions["multiplier"]]):
+        problem = (
+            f"{cell!r} seems a percentage, since a multiplier of 1 bids her whole value; add "
+            "divide_by = { multiplier = 100 } if these are percentages, or 1 in place of 100 if not"
+        )
+        raise table.error(place, "multiplier", problem)
 
 
 def _matrices(

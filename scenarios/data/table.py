@@ -139,16 +139,21 @@ class FileTable:
         if not self.rows("FROM data LIMIT 1"):
             raise InputError(f"{self.path} has no rows of data")
         self._check_currencies()
+        for role, column in self.columns.items():  # any text is a valid id, so no fault shows it
+            if self.source.is_workbook and column.holds in ("id", "text"):
+                query = f"SELECT place FROM data WHERE {role} = '{cells.NO_RESULT}' LIMIT 1"
+                if found := self.rows(query):
+                    raise self._complaint(self.row(found[0][0]), role)
 
     def divide(self, divisors: Mapping[str, float]) -> None:
-        """Convert the money of some roles, and note the `units` of all."""
+        """Convert the money or multipliers of some roles, and note the `units` of all money."""
         amounts = [role for role in self.columns if role in AMOUNTS]
-        if others := sorted(divisors.keys() - amounts):
-            raise InputError(f"{self.path}: divide_by: {unknown('amount', others[0], amounts)}")
-        for role in amounts:
-            self.units[role] = "" if role in divisors else self.header_of(role)
-            if role in divisors:
-                self.rows(f"UPDATE file SET {role} = {role} / {float(divisors[role])!r}::DOUBLE")
+        known = [role for role in self.columns if role in (*AMOUNTS, "multiplier")]
+        if others := sorted(divisors.keys() - known):
+            raise InputError(f"{self.path}: divide_by: {unknown('amount', others[0], known)}")
+        self.units = {role: "" if role in divisors else self.header_of(role) for role in amounts}
+        for role, divisor in divisors.items():
+            self.rows(f"UPDATE file SET {role} = {role} / {float(divisor)!r}::DOUBLE")
 
     def note(self, message: str) -> None:
         note_on(self.path, message)
@@ -174,6 +179,15 @@ class FileTable:
             return found
         (typed,) = self.rows(f"SELECT COLUMNS(*)::VARCHAR FROM source LIMIT 1 OFFSET {place}")
         return Row(place + 1, [cell or "" for cell in typed])
+
+    def first_cells(self, position: int) -> list[str]:
+        """Some cells from the top of a column, without the empty ones."""
+        if self.is_typed:
+            rows = self.rows(f"SELECT #{position + 1}::VARCHAR FROM source LIMIT 200")
+        else:
+            rows = [row.cells[position : position + 1] for row in self.layout.head]
+        found = (cell.strip(cells.SPACES) for row in rows for cell in row if cell)
+        return [cell for cell in found if cell not in cells.NONE + cells.NULLS]
 
     def one_for_each(self, key: str, role: str) -> dict[str, Any]:
         """The one `role` of each `key`, which may stand on any of its rows."""
@@ -306,7 +320,8 @@ class FileTable:
         except dates.BadDate as bad:
             row = self.row(hours["place"][bad.index])
             text = row.cells[self.positions[role]]
-            if not re.search(r"[^-+\d.,e]", text) and text.count("-") + text.count(".") < 2:
+            is_number = not re.search(r"[^-+\d.,e]", text) and text.count("-") + text.count(".") < 2
+            if is_number or text == cells.NO_RESULT:
                 raise self._complaint(row, role) from None
             problem = bad.about(text)
             if re.fullmatch(dates.TIME_OF_DAY, text):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import dates
 from bidsim.scenarios.data.amounts import AMOUNTS, divisor, names_bids
-from bidsim.scenarios.data.campaigns import FLIGHT
+from bidsim.scenarios.data.campaigns import FLIGHT, column_of_periods
 from bidsim.scenarios.data.cells import Column
 from bidsim.scenarios.data.currencies import CODES
 from bidsim.scenarios.data.file import MappedFile
@@ -75,13 +75,18 @@ def recognised(reader: MappedFile) -> File:
     with opened(Path(reader.path), reader) as table:
         table.find_layout({name: Column(name) for names in known.values() for name in names})
         header, first = table.layout.header, table.row(table.layout.skipped).cells
-    if header is None:
-        raise InputError(f"{reader.path} has no header; add one, or map its columns by position")
-    free = {without_unit(name): name for name in reversed(header)}
-    columns = {}
-    for role, names in known.items():
-        if found := next((name for name in names if name in free), None):
-            columns[role] = free.pop(found)
+        if header is None:
+            raise InputError(
+                f"{reader.path} has no header; add one, or map its columns by position"
+            )
+        free = {without_unit(name): name for name in reversed(header)}
+        columns: dict[str, str] = {}
+        for role, names in known.items():
+            if found := next((name for name in names if name in free), None):
+                columns[role] = free.pop(found)
+        periods = column_of_periods(table, columns.get("budget", ""), columns.values())
+    if periods and "budget_type" in known:
+        columns.setdefault("budget_type", periods)
     if "bid" in columns and names_bids(columns["value"]):
         del columns["bid"]
     elif "bid" in columns and "multiplier" in columns:  # that is for bids, and gives the values
@@ -139,7 +144,7 @@ def _pair_date_and_time(bids: File) -> None:
         columns["time"], columns["time_of_day"] = day, columns["time"]
     cell = cells.get(columns.get("time", ""), "")
     # Some programs write a day as its midnight, but only a header such as Date says that they did.
-    has_time = r"[1-9]\d?:|:\d?[1-9]|\d{9}" if columns.get("time") == day else r":|\d{9}"
+    has_time = r"[1-9]\d?:|:\d?[1-9]|\d{9}" if columns.get("time") == day else r":|\d{9}|[AP]M"
     if not re.search(_DATE, cell) or re.search(has_time, cell):
         columns.pop("time_of_day", None)
     elif "time_of_day" not in columns and ":" not in cell:

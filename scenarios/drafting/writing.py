@@ -61,7 +61,8 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
         lines += ["", "[campaigns]"]
         if "strategy" in report.columns:
             lines.append('# strategies = { "Target CPA" = "pid" }  # kinds for its own words')
-        vital = ("budget", "total_budget", *(FLIGHT if "time" in bids.columns else ()))
+        flight = FLIGHT if "time" in bids.columns else ()
+        vital = ("budget", "budget_type", "total_budget", *flight)
         lines += _file_table("campaigns", report, keys["campaigns"], folder, vital)
     return "\n".join([*lines, "", *_bidders(bids, report, data), ""])
 

@@ -320,3 +320,11 @@ def test_validating_needs_a_log_of_charges(worked):
         bidsim.validate("first_market")
     with pytest.raises(bidsim.InputError, match=r"values\.resample=false"):
         bidsim.validate(bidsim.load(worked).with_changes({"values.resample": True}))
+
+
+def test_a_draft_maps_a_column_of_budget_periods(tmp_path):
+    log = "id,campaign,bid,time\n1,a,2,2024-03-14\n1,b,1,2024-03-14\n"
+    log += "2,a,2,2024-03-15\n2,b,1,2024-03-15"
+    scenario = drafted(tmp_path, log, "campaign,budget,Period\na,1,Lifetime\nb,9,Daily")[0]
+    assert scenario.table["campaigns"]["columns"]["budget_type"] == "Period"
+    assert scenario.run().spend[0] == 1  # and not 1 on each day

@@ -3,6 +3,8 @@
 import csv
 import gzip
 import json
+import re
+import zipfile
 from datetime import date, datetime, timedelta
 
 import duckdb
@@ -375,3 +377,99 @@ def test_arrivals_from_pandas_and_masked_values():
         bidsim.Market(bidders, SecondPrice(), values, competing_bids=stamps)
     with pytest.raises(InputError, match="competing_bids has masked entries"):
         bidsim.Market(bidders, SecondPrice(), values, competing_bids=values[:, 0])
+
+
+@pytest.mark.parametrize("header", ["Period", "Budget interval", "Type", "Renews"])
+def test_a_column_of_budget_periods_is_known_by_its_cells(header, save):
+    def read(*cells, **columns):
+        rows = (f"{name},7,{cell}" for name, cell in zip("ab", cells, strict=True))
+        return CampaignFile(save(f"bidder,budget,{header}", *rows), columns=columns).read()
+
+    assert read("Lifetime", "per day").parameters == {
+        "a": {"budget": 7, "budget_type": "total"},
+        "b": {"budget": 7, "budget_type": "daily"},
+    }
+    with pytest.raises(InputError, match=f"column '{header}': 'weekly' .* period = \"weekly\""):
+        read("weekly", "")
+    plain = {"a": {"budget": 7}, "b": {"budget": 7}}
+    assert read("weekly", "weekly", budget_type=False).parameters == plain
+    if "Budget" in header:
+        with pytest.raises(InputError, match="'7 days' is neither daily nor total"):
+            read("7 days", "7 days")
+    else:
+        assert read("March 2024", "Search").parameters == plain
+
+
+def test_periods_of_other_things_are_not_the_budgets(save):
+    path = save("bidder,budget,Billing period,Frequency cap unit", "Daily,7,Monthly,week")
+    assert CampaignFile(path).read().parameters == {"Daily": {"budget": 7}}
+
+
+def with_edited_xml(path, old, new):
+    with zipfile.ZipFile(path) as book:
+        parts = {name: book.read(name) for name in book.namelist()}
+    with zipfile.ZipFile(path, "w") as book:
+        for name, part in parts.items():
+            book.writestr(name, re.sub(old, new, part))
+    return path
+
+
+@pytest.mark.parametrize("column", ["bidder", "budget", "status"])
+def test_a_formula_without_a_saved_result_is_refused(column, tmp_path):
+    row = {"bidder": "b", "budget": 5, "status": "on", "note": "=1+1"} | {column: "=A2"}
+    path = write(tmp_path / "a.xlsx", [list(row), ["a", 1, "on", "=1+1"], list(row.values())])
+    with pytest.raises(InputError, match=f"row 3, column '{column}': .*formula .* no saved result"):
+        CampaignFile(path).read()
+
+
+def test_a_formulas_saved_result_is_read_unless_it_is_a_placeholder(tmp_path):
+    def saved(cell):
+        path = write(tmp_path / "a.xlsx", [["bidder", "budget", "note"], ["a", "=2*3", "=1+1"]])
+        return with_edited_xml(path, rb'<c r="B2".*?</c>', b'<c r="B2"' + cell + b"</c>")
+
+    assert CampaignFile(saved(b"><f>2*3</f><v>6</v>")).read().parameters == {"a": {"budget": 6}}
+    assert CampaignFile(saved(b' t="str"><f>""</f><v></v>')).read().parameters == {"a": {}}
+    path = saved(b"><f>2*3</f><v>0</v>")  # as XlsxWriter leaves it, for Excel to work out
+    with pytest.raises(InputError, match="no saved result"):
+        CampaignFile(path).read()
+    with_edited_xml(path, b'fullCalcOnLoad="1"', b"")
+    assert CampaignFile(path).read().parameters == {"a": {"budget": 0}}
+
+
+@pytest.mark.parametrize(
+    ("form", "clash"),
+    [
+        ("[$€-407]#,##0.00", "€"),
+        ('#,##0.00\\ "zł"', "zł"),
+        ("[$GBP]\\ 0.00", "GBP"),
+        ("[$$-409]#,##0.00", None),
+        ("[$-407]0.00", None),
+        ("#,##0.00\\ _€", None),  # a space as wide as the sign
+    ],
+)
+def test_a_cells_format_shows_its_currency(form, clash, tmp_path):
+    path = write(tmp_path / "a.xlsx", [["bidder", "budget"], ["a", 1.234], ["b", 2500]])
+    book = openpyxl.load_workbook(path)
+    book.active["B2"].number_format, book.active["B3"].number_format = '"$"#,##0.00', form
+    book.save(path)
+    if clash:
+        with pytest.raises(InputError, match=f"row 3: its currency is '{clash}'"):
+            CampaignFile(path).read()
+    else:
+        found = CampaignFile(path).read()
+        assert found.parameters == {"a": {"budget": 1.234}, "b": {"budget": 2500}}
+        assert found.currencies == ("$",)
+
+
+def test_multipliers_that_may_be_percentages_are_refused_until_settled(save):
+    def values(header, first, second, **keys):
+        path = save(f"auction,bidder,value,{header}", f"1,a,2,{first}", f"2,a,6,{second}")
+        log = Log(path, columns={"multiplier": header}, **keys)
+        return log.read().values.values.toarray().ravel().tolist()
+
+    with pytest.raises(InputError, match=r"row 3, column 'm': '100' .* multiplier = 100"):
+        values("m", 50, 100)
+    assert values("m", 50, 100, divide_by={"multiplier": 100}) == [4, 6]
+    assert values("m", 50, 100, divide_by={"multiplier": 1}) == [0.04, 0.06]
+    assert values("m %", 50, 600) == values("m", "50%", "600%") == [4, 1]
+    assert values("m", 0.5, 2) == [4, 3]
