@@ -69,8 +69,10 @@ def _next_step(path: Path, name: str) -> str:
     except InputError as error:
         return f"Edit it before you run it:\n{printable(error)}"
     assert data
+    has_budgets = any(each.budget or each.budget_per_round for each in market.bidders)
+    unlimited = "" if has_budgets else "No column is read as a budget, so nobody has one. "
     return (
         f"It reads {data.values.values.shape[0]:,} auctions among {len(market.names):,} bidders. "
-        "Give it the real auction's rules under [mechanism], then: "
+        f"{unlimited}Give it the real auction's rules under [mechanism], then: "
         f"bidsim {'validate' if 'paid' in data.by_bid else 'run'} {name}"
     )

@@ -217,6 +217,7 @@ def test_a_log_of_winners_is_refused(slots, tmp_path):
         ("Budget (weekly)", "5", "would be renewed daily", False),
         ("Budget,Target CPA", "5,20", "seem to be money", False),
         ("Budget,Target ROAS", "5,200%", "It reads 1 auction", True),
+        ("Amount,Status", "5,on", "No column is read as a budget", True),
         ("Budget,Serving status", "5,on", "'Serving status' is left out", True),
         ("Campaign budget,Ad set budget", ",5", "and not 'Ad set budget'", True),
     ],
