@@ -36,7 +36,7 @@ class Controller(SelfTuning):
         if self._auctions_in_tick > 0:
             self._busy_ticks += 1
             # Holding her setting for a tick slows her answer as late feedback does.
-            self._delay += self._auctions_in_tick - self._held_auctions
+            self._wait += self._auctions_in_tick - self._held_auctions
             self._held_auctions, self._auctions_in_tick = self._auctions_in_tick, 0.0
         self.act()
 

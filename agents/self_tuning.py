@@ -9,7 +9,8 @@ It is dual descent on the logarithm of her multiplier. At each step:
 `scale` is an amount of money: her largest payment at this level, plus what she has spent so far. So
 the first win about halves the level, the n-th moves it by about 1 / n, and nothing depends on the
 unit of money. `scale` stops growing near √(a payment × the budget), so that she follows prices that
-drift, and it includes what she plans to spend before late feedback can arrive.
+drift, and it includes what she plans to spend before late feedback can arrive. A late
+`payment` counts as what it would be at her present level.
 
 Most bids lose, so for speed she only adds up their plan. She takes the step when she pays, or when
 that sum reaches half a payment or would move her bids by 3%. With a slack budget the level stops a
@@ -27,9 +28,12 @@ _FIRST_SCALE = 1.25  # in largest payments
 _LAST_SCALE = 4.0  # times √(a typical payment × the budget)
 _LATE_SCALE = 1.5  # times the spend that is planned while feedback is on its way
 _LATE_WINS = 0.15  # the share of those auctions that her first level allows for winning
-_LONGEST_WAIT = 0.03  # of her run; any more patience would leave her budget unspent
+_MOST_WINS = 0.1  # the most that it allows for, as a share of all, beyond two delays' auctions
+_WAIT = 2 / 3  # the share of a delay that she waits out; `_growth_unheard` makes up for the rest
+_LONGEST_WAIT = 0.1  # of her run; any more patience would leave her budget unspent
 _SAVINGS = 3.0  # the largest payments that a slack budget can take before she shades
 _MOST_AHEAD = 4.0
+_MOST_RISE = 3.0
 _LEAST_STEP = 0.030001  # not a round share of the plan, or rounding would decide when a step is due
 _NEW_RATE = 1.25  # a plan that changes by this factor makes her learn afresh
 _PLAUSIBLE = 2.5  # standard deviations of a forecast's error
@@ -62,7 +66,8 @@ class SelfTuning(Bidder):
     _paid = _paid_squares = _learned_spend = 0.0
     _top_value = _expected_top_value = 0.0  # times her clicks, over her ROI target
     _clicks_per_target = 1.0
-    _delay = 0.0  # in auctions of hers
+    _delay = _wait = 0.0  # in auctions of hers: that of her feedback, and the one in `scale`
+    _heard_level = 0.0  # about that of the bids that she is now hearing of
     _forecast_errs = _by_rounds = False
     _forecast = _forecast_range = _forecast_weight = 1.0
     _met = _first_rounds_left = 0.0  # her auctions in this period, and when they began
@@ -73,7 +78,8 @@ class SelfTuning(Bidder):
         """`affordable` never passes `top`. It starts at `initial`, if that is given."""
         self.top_multiplier, self._by_rounds = top, self.plan_followed() == "rounds"
         # Feedback that is one auction late still comes before her next bid.
-        self._delay = min(max(setting.delay - 1, 0.0), _LONGEST_WAIT * setting.horizon)
+        self._delay = max(setting.delay - 1, 0.0)
+        self._wait = min(_WAIT * self._delay, _LONGEST_WAIT * setting.horizon)
         whole_clicks = setting.drawn and setting.billing == "click"
         self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
         self._expected_top_value = setting.max_value * self._clicks_per_target
@@ -87,11 +93,13 @@ class SelfTuning(Bidder):
         self._level = self._first_level(setting.budget, setting.auctions)
         if initial is not None and setting.budget < math.inf:
             self._level = initial
-        self.affordable = min(self._level, top)
+        self.affordable = self._heard_level = min(self._level, top)
 
     def _first_level(self, budget: float, auctions: float) -> float:
         """One at which a win costs at most 1 / √auctions of the budget, and less under a delay."""
-        wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * self._delay), auctions)
+        wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * self._wait), auctions)
+        if self._delay > 0:  # she climbs slowly, so she risks up to half her budget unheard
+            wins = min(wins, max(_MOST_WINS * auctions + 2 * self._delay, math.sqrt(auctions)))
         return min(budget / (wins * self._expected_top_value), self.top_multiplier * (1 + _SAVINGS))
 
     def _open_budget(self, budget: float) -> None:
@@ -158,7 +166,7 @@ class SelfTuning(Bidder):
         level, top, payment = self._level, self.top_multiplier, outcome.payment
         self._top_value = max(self._top_value, outcome.value * self._clicks_per_target)
         if self._budget == math.inf:
-            self.affordable = top
+            self.affordable = self._heard_level = top
             return
         planned, self._pending_plan = self._pending_plan, 0.0
         solvent = outcome.bid > 0
@@ -169,9 +177,11 @@ class SelfTuning(Bidder):
                 self._plan_left = outcome.planned * self._auctions_to_come(outcome.rounds_left)
             solvent = self._money_left > _SPENT * self._budget
         ahead, largest = self.ahead(outcome.planned), self.largest_payment()
-        in_flight = self._delay * outcome.planned
+        in_flight = self._wait * outcome.planned
         scale = _FIRST_SCALE * largest + self._learned_spend + _LATE_SCALE * in_flight + _TINY
         self._count_spend(planned, payment)
+        if self._delay > 0:
+            payment *= self._growth_unheard(planned)
 
         if solvent:  # an auction lost for want of money says nothing about the level
             level *= growth(self.direction(planned * min(ahead, _MOST_AHEAD) - payment), scale)
@@ -183,6 +193,17 @@ class SelfTuning(Bidder):
         self._due_plan = _LEAST_STEP * self._plan_left
         if level < highest or ahead < 1:  # else more plan would not raise her bids
             self._due_plan = min(self._due_plan, largest / 2, _LEAST_STEP * scale)
+
+    def _growth_unheard(self, planned: float) -> float:
+        """About how her spend has grown since the bids that she is now hearing of.
+
+        Without it she would go on correcting an error that her last steps have already put right.
+        """
+        level = min(self._level, self.top_multiplier)
+        weight = planned / (planned + self._delay * self._rate + _TINY)
+        self._heard_level += weight * (level - self._heard_level)
+        rise = min(level / (self._heard_level + _TINY), _MOST_RISE)
+        return rise * rise  # spend often goes as the level squared
 
     def ahead(self, planned: float) -> float:
         """Her money left over her plan left, taking that as at least `planned`."""

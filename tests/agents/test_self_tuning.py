@@ -172,3 +172,32 @@ def test_the_unit_of_money_changes_nothing(seed, power, cls):
         for unit in (1, 2.0**power)
     ]
     assert (runs[0].spend * 2.0**power).tolist() == runs[1].spend.tolist()
+
+
+@pytest.mark.parametrize("cls", [BGPacing, PID, TwoMultiplier, Knapsack])
+@pytest.mark.parametrize(("mechanism", "cost"), [(FirstPrice(), 1 / 3), (SecondPrice(), 1 / 6)])
+@pytest.mark.parametrize("late", ["delay", "billing_delay"])
+@pytest.mark.parametrize("delay", [1600, 2400])
+def test_a_long_delay_costs_less_than_sitting_it_out(cls, mechanism, cost, late, delay):
+    """Bidding αv spends `cost` × α² a round, and wins a value of α/3."""
+    run = alone(cls(500), 20_000, **{late: delay}).replace(mechanism=mechanism).run(1)
+    best = 20_000 * np.sqrt(500 / 20_000 / cost) / 3
+    assert run.value[0] >= (1 - delay / 20_000) * best
+
+
+def test_daily_budgets_survive_feedback_that_is_hours_late():
+    """Each day's 5,000 auctions and 125 buy α = √0.15."""
+    run = alone(BGPacing(125), 15_000, period=5000, delay=600).run(1)
+    assert run.by_period["value"].min() >= (1 - 600 / 5000) * 5000 * np.sqrt(0.15) / 3
+
+
+@pytest.mark.parametrize("delay", [500, 1000, 3000])
+def test_she_risks_at_most_half_her_budget_before_she_hears_anything(delay):
+    run = Market([BGPacing(100)], FirstPrice(), np.ones((10_000, 1)), delay=delay).run(trace="full")
+    assert run.trace.spend[delay - 1, 0] <= 50
+
+
+def test_late_news_of_an_unlimited_budget_does_not_upset_the_next_one():
+    events = [Change(20_000, budgets={"her": 300})]
+    run = alone(BGPacing(name="her"), period=20_000, events=events, delay=400).run(1)
+    assert run.by_period["value"][1, 0] == pytest.approx(2000, rel=0.06)
