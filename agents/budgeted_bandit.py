@@ -18,6 +18,10 @@ class BudgetedBandit(RangedBidder):
     her auctions and s is the root mean square of all her rewards. Under a reserve, the steps
     start from it, and not from zero. In a truthful auction she takes the top one.
 
+    She cannot shade by less than one step. With values of 1 and 20,000 rounds at first price, she
+    earns 53% of the best against U(0.9, 1) and nothing against U(0.95, 1). With `arms=50` she earns
+    about 95% against both, but has more to explore.
+
     This is the primal-dual scheme of bandits with knapsacks (Badanidiyuru, Kleinberg and Slivkins),
     with UCB as the primal learner. The constants and the dual are ours, so their bounds do not
     cover it.

@@ -53,7 +53,8 @@ class Knapsack(TargetPacer):
     or rounded up while she underspends. And she never bids more than the self-tuning rule allows,
     which is all that she goes by before her first tick: copies of her who only answered each other
     would overspend together. Likewise she overbids by no more than 5% beyond the prices that she
-    has seen and, unless clicks are drawn, than the surplus that she has earned.
+    has seen and, unless clicks are drawn, than the surplus that she has earned. Like
+    `TwoMultiplier`, she [rises only slowly](pacing.md#reaching-a-target) beyond those she has paid.
     """
 
     traits = ("common_name",)
@@ -130,7 +131,7 @@ class Knapsack(TargetPacer):
             most_loss = self.surplus() * self._past_auctions / self.auctions_left()
             if self._drawn:
                 most_loss, worth = 0.0, worth * (1 - self.margin())
-            top = max(_BEYOND_SEEN * self.highest_price(), worth)
+            top = max(self.within_reach(_BEYOND_SEEN * self.highest_price()), worth)
         value = base = slope = last = last_spend = last_loss = 0.0
         for row, multiplier in enumerate(_MULTIPLIERS):
             value += self.table[row, _VALUE]

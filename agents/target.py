@@ -12,6 +12,9 @@ _LEAST_CONVERSIONS = 10.0  # that she counts on still getting
 _MOST_MARGIN = 0.25
 _BAD_LUCK = 3.0  # standard deviations of her conversions
 
+_BEYOND_PAID = 1.25  # how far she may freely bid over the dearest price that she has paid
+_CLIMB = 7.0  # beyond that, her log multiplier over her surplus as a share of the account's value
+
 
 class TargetPacer(SelfTuning):
     """Counts her `surplus`: the value that she has won over her target, less her payments.
@@ -27,6 +30,7 @@ class TargetPacer(SelfTuning):
     calibration = _best_case = 1.0
     _won = _cost = _auctions_seen = _account_auctions = _account_start = 0.0
     _reported = _predicted = _conversion_value = _top_clicks = 0.0
+    _dearest = 0.0  # the most that she has paid, as a multiple of value / target
     _has_target = _drawn = False
 
     def start_target(self, setting: Setting) -> None:
@@ -34,6 +38,8 @@ class TargetPacer(SelfTuning):
         self._has_target = self.roi_target is not None or self.cpa_target is not None
         self._account_auctions = setting.horizon if setting.drawn else setting.auctions
         self._top_clicks = setting.clicks
+        if setting.drawn and setting.billing != "click":  # payments then tell no price per click
+            self._dearest = math.inf
 
     def renew_target(self, clock: Clock) -> bool:
         """Returns whether a new account was opened."""
@@ -41,6 +47,7 @@ class TargetPacer(SelfTuning):
         if opens:
             self._won = self._cost = self._auctions_seen = 0.0
             self._account_auctions, self._account_start = clock.auctions, clock.round
+            self._dearest = 0.0  # or one day's race with a rival would set off the next day's
         return opens
 
     def break_even(self, auction: Auction) -> float:
@@ -65,7 +72,10 @@ class TargetPacer(SelfTuning):
     def count(self, outcome: Outcome) -> None:
         self._top_clicks = max(self._top_clicks, outcome.clicks)
         current = outcome.round >= self._account_start  # late feedback can be of an earlier one
-        self._won += outcome.value * self.multiplier_unit * outcome.clicks if current else 0.0
+        won = outcome.value * self.multiplier_unit * outcome.clicks
+        if won > 0:
+            self._dearest = max(self._dearest, outcome.payment / won)
+        self._won += won if current else 0.0
         self._cost += outcome.payment if current else 0.0
         self._auctions_seen += 1.0 if current else 0.0
 
@@ -81,6 +91,20 @@ class TargetPacer(SelfTuning):
     def surplus(self) -> float:
         luck = self._reported - self.calibration * self._predicted if self._drawn else 0.0
         return self.calibration * self._won + luck * self.multiplier_unit - self._cost
+
+    def within_reach(self, multiplier: float) -> float:
+        """`multiplier`, lowered so that it only creeps beyond the prices that she has paid.
+
+        A higher bid costs her nothing there, but it raises her rivals' prices. Copies who raced
+        up would spend each other's surplus, and the first to run out would never win again.
+        """
+        free = max(_BEYOND_PAID * self._dearest, self.calibration)
+        if multiplier <= free:
+            return multiplier
+        saved = self.surplus() / (self.calibration * self._won) if self._won > 0 else 0.0
+        passed = min(self._auctions_seen / self._account_auctions, 1.0)
+        earned = self.calibration * math.exp(_CLIMB * min(saved, 1.0) * passed)
+        return min(multiplier, max(free, earned))
 
     def margin(self) -> float:
         """With drawn clicks: the share of the value to come that she means to keep as surplus."""

@@ -22,7 +22,7 @@ class TwoMultiplier(TargetPacer):
     holds after every round. With drawn clicks she aims at it over the whole run instead, and
     corrects her predicted values by her conversions. While her budget is slack, she keeps bidding
     a reserve that only bad luck may have put out of reach. Without a target she bids at most her
-    value.
+    value. She [rises only slowly](pacing.md#reaching-a-target) beyond the prices that she has paid.
 
     `theory=True` is the rule of Lucier, Pattathil, Slivkins and Zhang, which we reconstructed, and
     which their welfare theorem covers. With a target τ she bids value / (1 + max(μ_R, μ_B, 0)). μ_R
@@ -38,7 +38,8 @@ class TwoMultiplier(TargetPacer):
     theory: bool = False
     max_value: Positive | None = None
 
-    _gain_squares = _value_squares = 0.0
+    _gain_squares = _value_squares = _all_auctions = 0.0
+    _is_slack = False
     _roi_step = _roi_price = _budget_step = _budget_price = 0.0
 
     def plan_followed(self) -> Plan:
@@ -54,7 +55,7 @@ class TwoMultiplier(TargetPacer):
         else:
             self.start_target(setting)
             self.start_pacing(setting)
-            self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+            self.follow_budget()
 
     def renew(self, clock: Clock) -> None:
         if self.theory:
@@ -63,14 +64,14 @@ class TwoMultiplier(TargetPacer):
         if self.renew_target(clock):
             self._gain_squares = 0.0
         self.renew_pacing(clock)
-        self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+        self.follow_budget()
 
     def bid(self, auction: Auction) -> float:
         if self.theory:
             return auction.value * self.multiplier_unit / (1 + self.pacing_multiplier)
         break_even = self.break_even(auction)
         bid = self.within_surplus(break_even / (1 + self.pacing_multiplier), break_even)
-        reserve = 0.0 if self._level < self.top_multiplier else auction.reserve
+        reserve = auction.reserve if self._is_slack else 0.0
         return self.at_least_reserve(bid, break_even, reserve)
 
     def learn(self, outcome: Outcome) -> None:
@@ -85,13 +86,18 @@ class TwoMultiplier(TargetPacer):
             # A free win raises her top too, and so may a report of conversions.
             if not self.pace(outcome) and (won > 0 or (self._drawn and self.top_multiplier > top)):
                 self.take_step(outcome)
-            self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+            self.follow_budget()
 
     def idle(self, gap: Gap) -> None:
         if self.theory:
             self.reprice(-gap.planned)
         else:
             self.pace_gap(gap)
+
+    def follow_budget(self) -> None:
+        self.pacing_multiplier = as_pacing_multiplier(self.affordable)
+        # Bad luck can drag her top under her level even though her budget is tight.
+        self._is_slack = self._level >= self.top_multiplier and self._money_left >= self._plan_left
 
     def follow_target(self, won: float, outcome: Outcome) -> None:
         """Move the target's multiplier, which is the top of the budget's."""
@@ -105,8 +111,11 @@ class TwoMultiplier(TargetPacer):
             unseen = max(self._account_auctions - seen, 0.0)
             cushion = _CUSHION * math.sqrt(self._gain_squares) * unseen / (seen + unseen)
             to_use, least = (self.surplus() - cushion) / min(seen, left), self.calibration
-        scale = math.sqrt(self._value_squares) + self._top_value
-        moved = self.top_multiplier * growth(gain + to_use, scale)
+        # Her first steps are as short as her last, or early luck would decide between copies.
+        self._all_auctions += 1
+        to_whole = max(self._account_auctions / self._all_auctions, 1.0)
+        scale = math.sqrt(self._value_squares * to_whole) + self._top_value
+        moved = self.within_reach(self.top_multiplier * growth(gain + to_use, scale))
         # A tight budget must not push it under the target's own bid, since only wins raise it.
         ceiling = max(_HEADROOM * self.affordable, self.calibration)
         moved = max(min(moved, ceiling, _MOST_OVERBID), least)

@@ -13,6 +13,11 @@ class UCBCL(GridLearner):
     On a `grid` of ⌈T^(1/3)⌉ bids she maximises (value − b) × min(1, win rate + γ / √plays). γ is
     `confidence`: 1 by default, and √(2 ln T) under `theory=True`. With several slots, a win counts
     as its share of the top slot's clicks.
+
+    She needs room between her value and the rivals' bids: she tries each low bid many times, and
+    has no bid within a step of her top value. With values of 1 and 20,000 rounds, she earns 78% of
+    the best against U(0.8, 1), 10% against U(0.9, 1) and nothing against U(0.95, 1). A finer `grid`
+    does not help. A `known_reserve` at or under the rivals' bids does.
     """
 
     kind = "ucb_cl"

@@ -121,7 +121,7 @@ def test_she_gives_up_a_reserve_that_her_conversions_do_not_repay(cls):
 @pytest.mark.parametrize("cls", KINDS)
 def test_bidding_the_reserve_does_not_burn_a_tight_budget(cls):
     market = near_the_reserve(cls(300, roi_target=2), FirstPrice)
-    for seed in range(4):
+    for seed in range(10):
         simulation, wins = market.start(seed), []
         simulation.watch(lambda bids, wins=wins: wins.append(bids.payments.copy()))
         simulation.finish()
@@ -163,3 +163,50 @@ def test_the_knapsack_spends_where_all_prices_are_alike():
 def test_copies_who_outbid_each_other_keep_their_targets(cls):
     run = Market([cls(roi_target=2)] * 4, SecondPrice(), Constant(1.0), rounds=10_000).run()
     assert run.roi_violation.sum() <= 1e-9 * run.revenue
+
+
+def keywords(off, order):
+    """Each of two bidders values her own keyword at 1, and the other's at `off`."""
+    return np.array([[1, off], [off, 1]])[order]
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_copies_each_keep_their_own_keyword(cls):
+    """In the even equilibrium each wins her 5,000, and pays 2,500 for them."""
+    values = keywords(0.4, np.arange(10_000) % 2)
+    run = Market([cls(roi_target=2)] * 2, SecondPrice(), values).run()
+    assert run.wins == pytest.approx(5000, rel=0.05)
+    assert run.revenue >= 0.8 * 5000
+    assert run.roi_violation.sum() == 0
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_keywords_locks_nobody_out(cls, seed):
+    """The even equilibrium is efficient. Locking one out has a price of anarchy of 1 / 0.6."""
+    values = keywords(0.2, np.random.default_rng(seed).integers(0, 2, 10_000))
+    assert Market([cls(roi_target=1)] * 2, SecondPrice(), values).run().poa < 1.1
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_daily_accounts_lock_nobody_out(cls):
+    """Locking one out has a price of anarchy of 1 / 0.7."""
+    values = keywords(0.4, np.random.default_rng(0).integers(0, 2, 35_000))
+    assert Market([cls(roi_target=2)] * 2, SecondPrice(), values, period=5000).run().poa < 1.1
+
+
+@pytest.mark.parametrize("cls", KINDS)
+@pytest.mark.parametrize("seed", range(5))
+def test_a_slightly_weaker_copy_keeps_her_share(cls, seed):
+    """Both targets bind at multipliers of 1.73 and 1.50 times value / target. She wins a third."""
+    values = np.random.default_rng(seed).uniform(0.2, 1, (20_000, 2)) * [1, 0.9]
+    run = Market([cls(roi_target=2)] * 2, SecondPrice(), values).run()
+    assert run.wins[1] / run.rounds == pytest.approx(1 / 3, abs=0.1)
+
+
+@pytest.mark.parametrize("cls", KINDS)
+def test_she_crosses_a_gap_in_prices_to_use_her_surplus(cls):
+    """5,000 wins at 0.4 leave a surplus of 3,000, which pays for 2,000 more at 2.5."""
+    prices = np.tile([0.4, 2.5], 5000)
+    market = Market([cls(roi_target=1)], SecondPrice(), np.ones((10_000, 1)), competing_bids=prices)
+    assert market.run().value[0] >= 0.98 * 7000
