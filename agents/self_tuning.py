@@ -30,7 +30,7 @@ _LATE_SCALE = 1.5  # times the spend that is planned while feedback is on its wa
 _LATE_WINS = 0.15  # the share of those auctions that her first level allows for winning
 _MOST_WINS = 0.1  # the most that it allows for, as a share of all, beyond two delays' auctions
 _WAIT = 2 / 3  # the share of a delay that she waits out; `_growth_unheard` makes up for the rest
-_LONGEST_WAIT = 0.1  # of her run; any more patience would leave her budget unspent
+_LONGEST_WAIT = 0.08  # of her run; any more patience would leave her budget unspent
 _SAVINGS = 3.0  # the largest payments that a slack budget can take before she shades
 _MOST_AHEAD = 4.0
 _MOST_RISE = 3.0
@@ -78,8 +78,7 @@ class SelfTuning(Bidder):
         """`affordable` never passes `top`. It starts at `initial`, if that is given."""
         self.top_multiplier, self._by_rounds = top, self.plan_followed() == "rounds"
         # Feedback that is one auction late still comes before her next bid.
-        self._delay = max(setting.delay - 1, 0.0)
-        self._wait = min(_WAIT * self._delay, _LONGEST_WAIT * setting.horizon)
+        self._allow_for_delay(max(setting.delay - 1, 0.0), setting.horizon)
         whole_clicks = setting.drawn and setting.billing == "click"
         self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
         self._expected_top_value = setting.max_value * self._clicks_per_target
@@ -94,6 +93,9 @@ class SelfTuning(Bidder):
         if initial is not None and setting.budget < math.inf:
             self._level = initial
         self.affordable = self._heard_level = min(self._level, top)
+
+    def _allow_for_delay(self, delay: float, horizon: float) -> None:
+        self._delay, self._wait = delay, min(_WAIT * delay, _LONGEST_WAIT * horizon)
 
     def _first_level(self, budget: float, auctions: float) -> float:
         """One at which a win costs at most 1 / √auctions of the budget, and less under a delay."""

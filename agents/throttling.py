@@ -5,6 +5,8 @@ import pydantic
 from bidsim.agents.controller import Controller
 from bidsim.protocol.bidder import Auction, Setting
 
+_LONGEST_WAIT = 0.03  # of her run
+
 
 class Throttling(Controller):
     """Paces by entering only some auctions, at random, and bids her full value in those.
@@ -24,6 +26,10 @@ class Throttling(Controller):
         self.rng, self.target = setting.generator(), setting.roi_target
         self.start_pacing(setting, initial=self.initial_probability)
         self.act()
+
+    def _allow_for_delay(self, delay: float, horizon: float) -> None:
+        # Entering too often for a while makes no win dearer, so more care would only leave money.
+        self._wait = min(delay, _LONGEST_WAIT * horizon)
 
     def bid(self, auction: Auction) -> float:
         return auction.value / self.target if self.rng.random() < self.probability else 0.0
