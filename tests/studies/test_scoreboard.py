@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -142,3 +144,13 @@ def test_a_fault_in_her_start_keeps_the_other_rows():
     ):
         table = bidsim.score([Hasty(), "truthful"], SMALL)
     assert table.share.notna().tolist() == [False, True]
+
+
+def test_the_manuals_row_matches_a_fresh_score():
+    page = (Path(__file__).parents[2] / "docs" / "scoreboard.md").read_text()
+    row = next(line for line in page.splitlines() if line.startswith("| `bg_pacing` | value"))
+    table = bidsim.score("bg_pacing", ["drifting", "delayed", "daily"])
+    for group, cell in zip(("drifting", "delayed", "daily"), row.split("|")[4:], strict=False):
+        shares = table[(table.group == group) & (table.affordable_wins >= 10)].share
+        written = [float(number) for number in re.findall(r"[\d.]+", cell)]
+        assert written == pytest.approx([shares.mean(), shares.min()], abs=0.006)
