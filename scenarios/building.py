@@ -25,7 +25,7 @@ from bidsim.scenarios.data.campaigns import CampaignTable
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold
 from bidsim.scenarios.data_cache import BuiltBidders, DataCache, readers
-from bidsim.scenarios.dated_flights import DatedFlights, hours_in
+from bidsim.scenarios.dated_flights import DatedFlights, hours_in, spent_shares
 from bidsim.scenarios.imputation import imputed, with_added_auctions
 from bidsim.scenarios.sections import Table, build, within
 
@@ -138,7 +138,8 @@ def _bidders(
         or not are_equal(last.attributes, with_attributes(last.bidders))
     ):
         own, file = Draws(draws.seed), campaigns or CampaignTable({})
-        flights = DatedFlights(data.origin if data else None, length, file.budget_header)
+        spent = spent_shares(data, file, length)
+        flights = DatedFlights(data.origin if data else None, length, file.budget_header, spent)
         bidders = build_bidders(table, width, data, file, flights, own)
         if last is None:
             flights.note()

@@ -6,16 +6,27 @@ Without that share, a budget for ten weeks would all be spent in a log of one.
 import logging
 import math
 import re
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any
 
 from bidsim.market.events import Change
 from bidsim.protocol.durations import parse
-from bidsim.scenarios.data.campaigns import FLIGHT
+from bidsim.scenarios.data.campaigns import FLIGHT, CampaignTable
 from bidsim.scenarios.data.clock import hours_at
 from bidsim.scenarios.data.layout import fold_header
-from bidsim.scenarios.data.source import LIFETIME_BUDGET
+from bidsim.scenarios.data.source import LIFETIME_BUDGET, Dataset
 from bidsim.scenarios.sections import Table
+
+
+def spent_shares(data: Dataset | None, campaigns: CampaignTable, hours: float) -> dict[str, float]:
+    """By name, the share of her budget in the table that a log charges her in its first `hours`."""
+    if data is None or data.values.paid is None or data.values.times is None:
+        return {}
+    paid = data.values.paid[: data.values.times.searchsorted(hours)].sum(axis=0).tolist()
+    budgets = (campaigns.parameters.get(name, {}).get("budget") for name in data.names or ())
+    each = zip(data.names or (), paid, budgets, strict=True)
+    return {name: own / budget for name, own, budget in each if budget}
 
 
 def hours_in(duration: Any) -> float:
@@ -25,10 +36,15 @@ def hours_in(duration: Any) -> float:
 
 
 class DatedFlights:
-    """For a run that begins at the midnight `origin`, and lasts so many `hours`."""
+    """For a run that begins at the midnight `origin`, and lasts so many `hours`.
 
-    def __init__(self, origin: datetime | None, hours: float, budget_header: str) -> None:
-        self._origin, self._hours = origin, hours
+    `spent` has, by name, the share of her budget that a log shows her to have spent in that time.
+    """
+
+    def __init__(
+        self, origin: datetime | None, hours: float, budget_header: str, spent: Mapping[str, float]
+    ) -> None:
+        self._origin, self._hours, self._spent = origin, hours, spent
         self._usual_type = "total" if re.search(LIFETIME_BUDGET, fold_header(budget_header)) else ""
         self._shares: dict[str, float] = {}  # by name, of the total budgets that are cut
         self._uncut = 0
@@ -53,8 +69,9 @@ class DatedFlights:
         if start is None:
             start = hours_in(parameters.get("flight_start", 0.0))
         covered = min(end, self._hours) - max(start, 0.0)
-        if 0 < covered < end - start:
-            share = self._shares[parameters["name"]] = covered / (end - start)
+        spent = self._spent.get(parameters["name"], 0.0)
+        if 0 < covered < end - start and spent < 1:
+            share = self._shares[parameters["name"]] = max(covered / (end - start), spent)
             if has_budget:
                 fitted["budget"] *= share
         return fitted

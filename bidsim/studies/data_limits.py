@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.agents.self_tuning import SelfTuning
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.levers import Levers
 from bidsim.market.market import Market
@@ -19,14 +20,17 @@ _SPARE_BIDS = 3  # with so many more bids than slots, those further down seldom 
 _SPENT = 0.97  # of a budget
 _SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding can make
 _MUCH_SPEND = 0.2  # a smaller share may belong to pacers whose budgets only just bind
+_SOME = 0.05  # a smaller share of the spend or of the auctions cannot change a finding much
+_MOST_OF_THE_DAY = 0.75  # a pacer's budget lasts for at least this share of her auctions
 
 
 def limits_of_data(base: Market, other: Market) -> list[str]:
-    """What to say of rivals, reserves, caps and skipped auctions that the data lacks."""
+    """What to say of the bids and the auctions that the data lacks, or that were estimated."""
     if not (data := base.recorded):
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
-    found.append(_reserve_under_data(data, base, other) or _throttled(data, base))
+    found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
+    found.append(_reserve_under_data(data, base, other) or _skipped_auctions(data, base))
     return list(filter(None, found))
 
 
@@ -109,25 +113,68 @@ def _shades(data: Recorded) -> Any:
     return data.bids.sum(axis=0) < 0.99 * data.values.multiply(data.bids > 0).sum(axis=0)
 
 
-def _throttled(data: Recorded, market: Market) -> str:
-    """What to say if campaigns spent their budgets though the data has nothing more for them."""
-    if data.paid is None or data.are_bids or data.resample:
+def _skipped_auctions(data: Recorded, market: Market) -> str:
+    """What to say if campaigns spent their budgets though the log has nothing more for them."""
+    is_said = data.are_bids and data.paid is not None  # by `unpaced_replay`
+    if data.bids is None or data.resample or is_said:
         return ""
     campaigns = Campaigns(market, timeline := market.timeline(0))
     budgets = np.where(campaigns.rounds > 0, campaigns.budgets, 0)
     budgets = np.where(campaigns.is_total, budgets[0], budgets.sum(axis=0))
-    real = data.paid[: timeline.rounds].sum(axis=0)
-    held = (real > _SPENT * budgets) & (budgets > 0) & ~_shades(data)
-    if real[held].sum() > _MUCH_SPEND * real.sum():
-        pairs = zip(market.bidders, held, strict=True)
-        free = [x.replace(budget=None, budget_per_round=None) if own else x for x, own in pairs]
-        spend = market.replace(bidders=free).run(trace=1).spend
-        held &= abs(spend - real) < _SAME_SPEND * real
-    if real[held].sum() <= _MUCH_SPEND * real.sum():
+    held = (budgets > 0) & (budgets < np.inf) & ~_shades(data)
+    if data.paid is not None:
+        held &= data.paid[: timeline.rounds].sum(axis=0) > _SPENT * budgets
+    if not held.any():
         return ""
+    pairs = zip(market.bidders, held, strict=True)
+    free = [x.replace(budget=None, budget_per_round=None) if own else x for x, own in pairs]
+    spend = market.replace(bidders=free).run(trace=1).spend
+    held &= abs(spend - budgets) < _SAME_SPEND * budgets
+    if spend[held].sum() <= _MUCH_SPEND * np.minimum(spend, budgets).sum():
+        return ""
+    hint = " A `paid` column lets bidsim add those after she ran out." if data.paid is None else ""
     return (
         f"The log has just enough auctions for the budgets of {counted(held.sum(), 'campaign')}. "
-        "If they kept to them by skipping auctions, this misses all that they would buy in those."
+        f"This misses all that each would buy in any that she skipped to keep to it.{hint}"
+    )
+
+
+def stopped_early(data: Recorded) -> dict[int, float]:
+    """By the index of each campaign that was not paced: the share of her auctions that she bid in
+    before her money ran out."""
+    if not data.exhausted:
+        return {}
+    logged, held = ((each > 0).sum(axis=0) for each in (data.bids, data.values))
+    early = np.flatnonzero(logged < _MOST_OF_THE_DAY * held).tolist()
+    return {i: logged[i] / held[i] for i in early}
+
+
+def _paced_in_the_run(data: Recorded, market: Market) -> str:
+    early = [i for i in stopped_early(data) if isinstance(market.bidders[i], SelfTuning)]
+    if not early or data.paid.sum(axis=0)[early].sum() <= _SOME * data.paid.sum():
+        return ""
+    return (
+        f"The log has {counted(len(early), 'campaign')} running out early, but the run paces "
+        'them. If the platform does not, give them kind = "truthful"; `bidsim validate` names them.'
+    )
+
+
+def _unseen_times(data: Recorded, market: Market) -> str:
+    """What to say if auctions were added, or could not be, at times when all had run out."""
+    if not data.exhausted or data.times is None:
+        return ""
+    logged, hours = np.flatnonzero(np.diff(data.bids.indptr)), data.times.astype(int) % 24
+    log_end, run_end = data.times[[logged[-1], -1]]
+    is_seen = np.isin(hours, hours[logged]) & (data.times <= log_end)
+    last = (market.bidders[i] for i in data.bids[logged[-1:]].indices)
+    has_total = any(market.period is None or each.budget_type == "total" for each in last)
+    if has_total and log_end < run_end < (log_end // 24 + 1) * 24:
+        return "The log ends where total budgets ran out, so this misses the days after that one."
+    if is_seen.mean() > 1 - _SOME:
+        return ""
+    return (
+        f"All had run out at some times, so {1 - is_seen.mean():.0%} of the auctions are a guess "
+        "at the traffic then. If the market was closed, this overstates what there is to buy."
     )
 
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.market import Market
 from bidsim.protocol.plugin import schema
+from bidsim.studies.data_limits import stopped_early
 from bidsim.studies.formatting import counted
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import Checkpoint, warmup_time
@@ -29,6 +30,9 @@ def unpaced_replay(markets: Sequence[Market], sweep: Sweep, base: "pd.DataFrame"
     pairs = zip(markets[0].names, markets[0].bidders, strict=True)
     replaying = [name for name, bidder in pairs if type(bidder) is Truthful]
     held = base[base["name"].isin(replaying) & (base["budget_bound"] >= 0.5)]
+    stopped = held["name"].isin([markets[0].names[i] for i in stopped_early(data)])
+    if stopped.any() and held["spend"][~stopped].sum() <= _SOME_SPEND * base["spend"].sum():
+        return ""  # the log shows that they do not pace
     hint = "give pacers their values or logged multipliers"
     if held["spend"].sum() <= _SOME_SPEND * base["spend"].sum():
         if not data.are_bids:

@@ -1,15 +1,16 @@
 """When a log's campaigns made too few bids, or none, because they had spent their budgets."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bidsim.protocol.plugin import Floats, Ints
-from bidsim.scenarios.data.hourly_traffic import HourlyTraffic, count_by_hour, time_by_hour
+from bidsim.scenarios.data.hourly_traffic import HourlyTraffic, Stretches
 
 _PERIOD_HOURS = (24, 168, math.inf)  # what a budget may be for
+_SPENT = 0.95  # some platforms stop a campaign a little short of her budget
 _OVERSPENT = 0.2  # late bills can add this share of a day's spend; beyond it, no budget stopped her
 _FEWEST_A_PERIOD = 4  # fewer bids do not tell how often she makes them
 _SIGNIFICANT = 3  # standard deviations of a count of bids
@@ -61,14 +62,15 @@ class Absence(NamedTuple):
 def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) -> Spending | None:
     """From one campaign's bids. None unless she ran out, and made enough bids to go by."""
     amount, little = budget.amount, min(2 * paid.max(), budget.amount / 2)
+    least = min(amount - little, _SPENT * amount)
     is_total = budget.is_total and paid.sum() <= (1 + _OVERSPENT) * amount + little
     for length in _PERIOD_HOURS[-1:] if is_total else _PERIOD_HOURS:
         firsts = np.flatnonzero(np.diff(times // length, prepend=-1))
-        if (spend := np.add.reduceat(paid, firsts)).max() >= amount - little:
+        if (spend := np.add.reduceat(paid, firsts)).max() >= least:
             break  # the shortest period in which she can spend it
     lasts = np.append(firsts[1:], len(times)) - 1
     days = times[lasts] // 24 - times[firsts] // 24 + 1
-    ran_out = (amount - little <= spend) & (spend <= amount * (1 + _OVERSPENT / days) + little)
+    ran_out = (least <= spend) & (spend <= amount * (1 + _OVERSPENT / days) + little)
     period, earlier = np.repeat(np.arange(len(firsts)), lasts - firsts + 1), np.cumsum(paid) - paid
     is_usual = (earlier - earlier[firsts][period] < amount - little) | ~ran_out[period]
     if not ran_out.any() or is_usual.sum() < _FEWEST_A_PERIOD * len(firsts):
@@ -81,23 +83,26 @@ def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) ->
 
 
 def absences(
-    spendings: Mapping[int, Spending], other_times: Floats, start: float, end: float
+    spendings: Mapping[int, Spending], times: Sequence[Floats], end: float
 ) -> tuple[dict[int, Absence], HourlyTraffic]:
-    """Those who have gaps in a log from `start` to `end`, beside bids at `other_times`."""
+    """Those who have gaps before `end`, and the traffic. `times` has every campaign's bids."""
     cut = {i: x._replace(renewals=np.minimum(x.renewals, end)) for i, x in spendings.items()}
-    whole = time_by_hour(np.array([start]), np.array([end]))
-    bids, times = [count_by_hour(other_times)], [whole * (len(other_times) > 0)]
-    for each in cut.values():
-        starts, stops = _usual_times(each)
-        bids.append(count_by_hour(each.times[each.is_usual]) - count_by_hour(starts))
-        times.append(time_by_hour(starts, stops))
-    traffic = HourlyTraffic(np.array(bids), np.array(times))
+    # A bid that marks an end of a stretch does not count in it, or it would raise the rate.
+    stretches, counted = list[Any](), []
+    for i, own in enumerate(times):
+        if each := cut.get(i):
+            stops = np.where(each.ran_out, own[each.last_usuals], each.renewals)
+            inside = each.is_usual.copy()
+            inside[each.firsts] = inside[each.last_usuals[each.ran_out]] = False
+            counts = np.add.reduceat(inside, each.firsts, dtype=int)
+            stretches.append(([i] * len(stops), own[each.firsts], stops, counts))
+            counted.append(own[inside])
+        elif len(own) > 2:
+            stretches.append(([i], own[:1], own[-1:], [len(own) - 2]))
+            counted.append(own[1:-1])
+    joined = Stretches(*map(np.concatenate, zip(*stretches, strict=True)))
+    traffic = HourlyTraffic(joined, np.concatenate(counted), end)
     return {i: found for i, x in cut.items() for found in _absence(x, traffic)}, traffic
-
-
-def _usual_times(spending: Spending) -> tuple[Floats, Floats]:
-    times, stops = spending.times, spending.times[spending.last_usuals]
-    return times[spending.firsts], np.where(spending.ran_out, stops, spending.renewals)
 
 
 def _absence(spending: Spending, traffic: HourlyTraffic) -> Iterator[Absence]:
@@ -127,10 +132,10 @@ def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic) -> Any:
     for step in (1, 0.5):
         marks = (ends // step + 1) * step
         unmade, usual = rate * traffic.between(np.array([ends, marks - step]), marks)
-        is_close = (unmade < _BY_CHANCE) & (marks % 24 > 0)
+        is_close = (unmade < _BY_CHANCE) & (usual > 0) & (marks % 24 > 0)
         hours = (marks % 24 / step).astype(int)
         same = is_close & (hours == np.bincount(hours, is_close).argmax())
         # The wait for a schedule's end is exponential, and otherwise it is uniform over the step.
-        log_odds = (np.log(usual) - unmade)[same].sum()
+        log_odds = (np.log(usual[same]) - unmade[same]).sum()
         found |= is_close & (same.sum() > len(ends) / 2) & (log_odds > math.log(_LEAST_ODDS))
     return found

@@ -18,6 +18,7 @@ from bidsim.scenarios.data.hourly_traffic import HourlyTraffic
 from bidsim.scenarios.data.source import Dataset
 
 _MOST_COPIES = 32  # of one auction
+_MOST_LONGER = 4  # times the log's length
 
 
 class _Auctions:
@@ -65,14 +66,15 @@ def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
         if spend[i] > budget.amount / 2
         and (found := spending_of(times[own[i]], paid[own[i]], budget, auctions.tick <= 1))
     }
-    start, end = auctions.times[[0, -1]]
-    last_bidders = values.indices[rounds == rounds[-1]].tolist()
-    if auctions.has_times and all(
-        i in spendings and spendings[i].ran_out[-1] for i in last_bidders
-    ):
-        end = (end // 24 + 1) * 24  # the log ends early because the money did
-    others = times[~np.isin(values.indices, list(spendings))]
-    absent, traffic = absences(spendings, others, start, end)
+    if not spendings:
+        return data
+    end, last = auctions.times[-1], values.indices[rounds == rounds[-1]].tolist()
+    if auctions.has_times and all(i in spendings and spendings[i].ran_out[-1] for i in last):
+        # The log ends early because the money did. Its day goes on, and so do their flights.
+        end = (end // 24 + 1) * 24
+        stops = [budgets[i].flight_end for i in last if budgets[i].is_total]
+        end = max([end, *(stop for stop in stops if stop <= _MOST_LONGER * end)])
+    absent, traffic = absences(spendings, [times[each] for each in own], end)
     if not absent:
         return data
 

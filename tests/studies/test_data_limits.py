@@ -125,4 +125,4 @@ def test_pacers_would_lift_unlogged_bids_over_the_reserve(tmp_path, multiplier, 
 )
 def test_a_throttled_log_has_nothing_for_more_budget(tmp_path, multiplier, spends, is_limited):
     said = limits_of_log(tmp_path, VALUES, multiplier, spends=spends)
-    assert ("skipping auctions" in said) == is_limited
+    assert ("just enough auctions" in said) == is_limited

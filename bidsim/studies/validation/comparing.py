@@ -16,6 +16,7 @@ from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.scenario import Scenario, load
+from bidsim.studies.data_limits import stopped_early
 from bidsim.studies.formatting import amount, counted, shortened
 from bidsim.studies.validation.payments import repriced, run_with_wins
 
@@ -23,7 +24,6 @@ HELD_BACK = 0.95  # the share of her budget at which a campaign counts as held b
 PART_FACTOR = 5  # one campaign, hour or segment may be so many tolerances off
 _FALSE_ALARMS = 0.001  # the chance that luck alone marks a row of a table
 _NAMED = 3
-_MOST_OF_THE_DAY = 0.75  # a pacer's budget lasts for at least this share of her auctions
 _SIDES = ["real", "simulated"]
 
 
@@ -137,7 +137,7 @@ def validate(
         differences += [
             *_overspending(accounts, run, tolerance),
             *_overbidding(data, run, tolerance),
-            *_unpaced(data, run),
+            *_unpaced(run),
         ]
         differences += of_spend
     by_part = tables["campaign"], tables["hour"], tables["segment"]
@@ -276,14 +276,13 @@ def _overbidding(data: Dataset, run: Run, tolerance: float) -> Iterator[str]:
             )
 
 
-def _unpaced(data: Dataset, run: Run) -> Iterator[str]:
+def _unpaced(run: Run) -> Iterator[str]:
     """The run has more bids than the log from those who ran out of budget."""
     market = run.own_market
     assert market.recorded
-    logged, held = ((each.values > 0).sum(axis=0) for each in (data.values, market.recorded))
-    early = np.flatnonzero(logged < _MOST_OF_THE_DAY * held)
+    early = stopped_early(market.recorded)
     if names := [run.names[i] for i in early if isinstance(market.bidders[i], SelfTuning)]:
-        shares = (f"{logged[market.indices[x]] / held[market.indices[x]]:.0%}" for x in names)
+        shares = (f"{early[market.indices[x]]:.0%}" for x in names)
         yield (
             f"Budgets last for only a part of the auctions of "
             f"{_listed('campaign', names, shares, len(names))}, but the run paces them. If the "

@@ -58,8 +58,9 @@ def test_a_higher_budget_buys_what_it_would_have(tmp_path, needs_bid):
         truth = spend(platform(4 * budgets, needs_bid=needs_bid, seed=seed))
         raised = scenario.with_changes({"budget_scale": 4})
         ratios.append(raised.run().spend / truth)
-    # One log's ratios have a standard deviation of up to 0.045.
-    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.04)
+    # One log's ratios have a standard deviation of up to 0.045. Where she still makes her lowest
+    # bids, those added are a little too low, which is a bias of up to 0.04.
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.08 if needs_bid else 0.04)
     assert bidsim.validate(scenario).matches
     assert raised.with_changes({"values.impute": False}).run().spend[0] < 0.3 * truth[0]
 
@@ -138,6 +139,55 @@ def test_rounds_and_other_files_count_the_logged_auctions(tmp_path):
         assert scenario.with_changes(change).run().revenue == pytest.approx(revenue, rel=0.01)
 
 
+def limits(scenario):
+    return " ".join(bidsim.compare(scenario, {"budget_scale": 2}, seeds=2, jobs=1).limits)
+
+
+def test_a_platform_may_stop_her_just_short_of_her_budget(tmp_path):
+    log = lone_campaign((np.arange(7200) + 0.5) / 100, 102)
+    raised = scenario_of(tmp_path, log, [105, *NONE[1:]]).with_changes({"budget_scale": 2})
+    assert raised.run().revenue == pytest.approx(630)
+
+
+def test_a_quiet_day_says_nothing_of_the_afternoons_of_busy_ones(tmp_path):
+    times = np.append(np.arange(4800) / 100, 48 + np.arange(600) / 25)
+    scenario = scenario_of(tmp_path, lone_campaign(times, 102), [102, *NONE[1:]])
+    assert scenario.with_changes({"budget_scale": 3}).run().revenue == pytest.approx(540, rel=0.02)
+    assert not limits(scenario)
+
+
+def test_a_finding_says_what_rests_on_times_that_the_log_never_shows(tmp_path):
+    log, budgets = lone_campaign((np.arange(4800) + 0.5) / 100, 115.3), [115.3, *NONE[1:]]
+    assert "51% of the auctions are a guess" in limits(scenario_of(tmp_path, log, budgets))
+    total = scenario_of(tmp_path, log[:1153], budgets, budget_type="total")
+    assert "misses the days after" in limits(total)
+    assert "A `paid` column" in limits(scenario_of(tmp_path, log.drop(columns="paid"), budgets))
+
+
+def test_a_finding_says_if_the_run_paces_those_who_ran_out_and_not_that_they_would_pace(tmp_path):
+    budgets = np.array([100, 200, np.inf, np.inf])
+    scenario = scenario_of(tmp_path, platform(budgets), budgets)
+    assert not limits(scenario)
+    assert "2 campaigns running out" in limits(scenario.with_changes({"bidders.kind": "bg_pacing"}))
+
+
+@pytest.mark.parametrize(("budget", "cut"), [(102, 102), (204, 102), (2040, 204)])
+def test_a_total_budget_is_cut_to_no_less_than_the_log_has_her_spend(tmp_path, budget, cut):
+    log = lone_campaign((np.arange(2400) + 0.5) / 100, 102)
+    log["time"] = pd.Timestamp("2024-03-01") + pd.to_timedelta(log["time"], "h")
+    flight = {"flight_start": "2024-03-01", "flight_end": "2024-03-10", "budget_type": "total"}
+    scenario = scenario_of(tmp_path, log, [budget, *NONE[1:]], **flight)
+    market = scenario.with_changes({"values.time_unit": None}).market()
+    assert market.bidders[0].budget == pytest.approx(cut)
+
+
+def test_a_log_that_ends_with_her_total_budget_goes_on_to_the_end_of_her_flight(tmp_path):
+    log, flight = lone_campaign((np.arange(2400) + 0.5) / 100, 102), {"flight_end": "3 days"}
+    scenario = scenario_of(tmp_path, log, [102, *NONE[1:]], budget_type="total", **flight)
+    assert scenario.with_changes({"budget_scale": 9}).run().revenue == pytest.approx(720, rel=0.01)
+    assert "86% of the auctions are a guess" in limits(scenario)
+
+
 def test_a_total_budget_that_ends_with_her_flight_gets_no_more_bids(tmp_path):
     log = platform(last_hours=(24, 24, 0))
     budgets, ends = [spend(log)[0], np.inf, np.inf, np.inf], ["2 days", "", "", ""]
@@ -207,11 +257,11 @@ def test_a_higher_max_bid_buys_what_it_would_have(tmp_path):
     assert scenario.with_changes(change).run().spend[0] == pytest.approx(truth, rel=0.1)
     assert scenario.with_changes(change | {"values.impute": False}).run().spend[0] < 0.6 * truth
 
-    def limits(against):
+    def limits_of(against):
         return " ".join(bidsim.compare(scenario, against, seeds=2, poa=False, jobs=1).limits)
 
-    assert "rough at best" in limits(change)
-    assert "max_bid" not in limits({"bidders.a.max_bid": 1})
+    assert "rough at best" in limits_of(change)
+    assert "max_bid" not in limits_of({"bidders.a.max_bid": 1})
 
 
 @pytest.mark.parametrize(
