@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bidsim.market.values import Recorded
 from bidsim.market.values.base import csr
@@ -78,7 +79,7 @@ def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
     if not absent:
         return data
 
-    added, sources = [rounds], [np.arange(values.nnz)]
+    added, sources = [], []
     for i, absence in absent.items():
         for new, source in _beside_rivals(auctions, rounds[own[i]], absence, seed=i):
             added.append(new)
@@ -141,13 +142,15 @@ def _spread(
     return auctions.keys[places] % auctions.count, stretch // len(starts)
 
 
-def _entries(values: Any, rounds: Ints, sources: Any) -> Any:
-    """A matrix with the number of each of the entries `sources` in `rounds`. Of two, the first."""
-    count, width = values.shape
-    cells, kept = np.unique(rounds * width + values.indices[sources], return_index=True)
-    return csr(
-        sources[kept], cells % width, cells.searchsorted(np.arange(count + 1) * width), width
-    )
+def _entries(values: Any, rounds: Ints, sources: Ints) -> Any:
+    """A matrix of the numbers of the log's entries, with those of `sources` added in `rounds`."""
+    # Each is stored as more than zero, and a logged one as more than any that is added.
+    count = values.nnz
+    logged = csr(np.arange(count) + count + 1, values.indices, values.indptr, values.shape[1])
+    added = sparse.csr_array((sources + 1, (rounds, values.indices[sources])), values.shape)
+    entries = logged.maximum(added)
+    entries.data = (entries.data - 1) % count
+    return entries
 
 
 def _unlogged(
