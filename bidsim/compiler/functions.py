@@ -120,6 +120,9 @@ class _Linker:
 
     def link(self, value: Any, path: Sequence[str]) -> Any:
         """`path` is how the function spells the value, as in `bidsim.agents.BGPacing`."""
+        options = self._options
+        if isinstance(value, Kernel) and "_nrt" in value.options:  # it borrows for any caller
+            options = options | {"_nrt": False}
         if isinstance(value, Kernel | numba.core.dispatcher.Dispatcher):
             value = value.__wrapped__  # type: ignore[union-attr]
         elif isinstance(value, np.ndarray):
@@ -131,7 +134,7 @@ class _Linker:
         if hasattr(value, "native"):  # a function that generates its own machine code
             return value.native
         if isinstance(value, FunctionType):
-            callee = _dispatcher(value, self._options, True, self._callers)
+            callee = _dispatcher(value, options, True, self._callers)
             self.names |= callee.names
             return callee
         stand_in, depth = ModuleType(value.__name__), len(path)

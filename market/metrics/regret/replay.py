@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from bidsim.compiler.functions import borrowing_kernel
 from bidsim.compiler.vectors import unlikely
 from bidsim.market.engine.terms import BUDGET_EPSILON, bid_limits, budget_epsilon
 from bidsim.market.metrics.regret.history import History
@@ -59,6 +60,7 @@ def budgets_of(history: History, slots: Slots) -> Budgets:
     return Budgets(history.budgets, history.bidder.when_short == "cap", rounding)
 
 
+@borrowing_kernel
 def replay(
     slots: Slots, budgets: Budgets, low: float, high: float, shorter: Slots
 ) -> tuple[float, float, bool, bool]:
