@@ -78,7 +78,8 @@ class SelfTuning(Bidder):
         """`affordable` never passes `top`. It starts at `initial`, if that is given."""
         self.top_multiplier, self._by_rounds = top, self.plan_followed() == "rounds"
         # Feedback that is one auction late still comes before her next bid.
-        self._allow_for_delay(max(setting.delay - 1, 0.0), setting.horizon)
+        if setting.delay > 1:
+            self._allow_for_delay(setting.delay - 1, setting.horizon)
         whole_clicks = setting.drawn and setting.billing == "click"
         self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
         self._expected_top_value = setting.max_value * self._clicks_per_target
@@ -92,7 +93,9 @@ class SelfTuning(Bidder):
         self._level = self._first_level(setting.budget, setting.auctions)
         if initial is not None and setting.budget < math.inf:
             self._level = initial
-        self.affordable = self._heard_level = min(self._level, top)
+        self.affordable = min(self._level, top)
+        if self._delay > 0:  # a few more attributes would double the size of each copy of her
+            self._heard_level = self.affordable
 
     def _allow_for_delay(self, delay: float, horizon: float) -> None:
         self._delay, self._wait = delay, min(_WAIT * delay, _LONGEST_WAIT * horizon)
