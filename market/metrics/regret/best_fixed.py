@@ -9,6 +9,7 @@ from bidsim.compiler.functions import kernel
 from bidsim.market.engine.terms import BUDGET_EPSILON
 from bidsim.market.metrics.regret.afforded import best_afforded
 from bidsim.market.metrics.regret.history import History, may_overbid
+from bidsim.market.metrics.regret.purchase import binned, purchase
 from bidsim.market.metrics.regret.replay import Budgets, budgets_of, replay
 from bidsim.market.metrics.regret.submodular import best_fixed_submodular
 from bidsim.market.metrics.regret.winnable import GAIN, LEAST, RATIO, Memory, Slots
@@ -26,6 +27,9 @@ _PASSES, _WORK, _LEAST_WORK, _WORK_OF_A_RANGE = 2**10, 2**29, 2**24, 100
 # better result: up to a quarter of the work, in ranges within _NEAR widths of the best so far.
 _LOOSE, _NEAR = 0.1, 4
 _FEW_ROWS = 2**8
+# The best multipliers are mostly near the one that spends her budgets. The first cuts are at these
+# multiples of it, so that the ranges further off can be ruled out in one pass each.
+_FIRST_CUTS = 1.3, 1.08, 0.92
 _COPIES, _ROWS = 2, 2**16  # the ranges' own tables hold so many times her slots, and so many more
 
 
@@ -87,14 +91,19 @@ def _search(
 
     It goes breadth first: by the highest bound, a few jumps would keep the rest from being tried.
     """
-    top, last, mean, total = _extent(table)
+    top, last, total = _extent(table)
     rounding = max(1e-12 * total, 1e-300)
     slots, shorter = Slots(table, starts), Slots(room, np.zeros(len(starts), np.int64))
     best = multipliers = settled = _Pair(0.0, 0.0)  # the last bounds the ranges that are settled
     unknown, done = _Pair(math.inf, math.inf), 0
-    ranges = [_Range(last, last, False, unknown, slots), _Range(mean, top, True, unknown, slots)]
-    if mean > LEAST:
-        ranges.append(_Range(LEAST, np.nextafter(mean, 0.0), True, unknown, slots))
+    guess = min(purchase(binned(table), budgets.amounts.sum()).multiplier, last)
+    ranges, high = [_Range(guess, guess, False, unknown, slots)], top
+    for multiple in _FIRST_CUTS:
+        low = multiple * guess
+        if guess < last and LEAST < low < 1:
+            ranges.append(_Range(low, high, True, unknown, slots))
+            high = np.nextafter(low, 0.0)
+    ranges.append(_Range(LEAST, high, True, unknown, slots))
     while len(ranges):
         wider, ranges, held = ranges, ranges[:0], 0
         for low, high, untried, bounds, slots in wider:
@@ -134,16 +143,13 @@ def _search(
     return best.utility, multipliers.utility, best.value, multipliers.value, accuracy
 
 
-def _extent(table: Floats) -> tuple[float, float, float, float]:
-    """The highest multiplier to try, the highest ratio up to 1, the mean ratio with none counted as
-    more than 1, and the value of all the slots."""
-    top, last, ratios, total = 1.0, LEAST, 0.0, 0.0
+def _extent(table: Floats) -> tuple[float, float, float]:
+    """The highest multiplier to try, the highest ratio up to 1, and the value of all the slots."""
+    top, last, total = 1.0, LEAST, 0.0
     for row in range(len(table)):
-        ratio = table[row, RATIO]
+        ratio, total = table[row, RATIO], total + table[row, GAIN]
         top, last = max(top, ratio), max(last, ratio if ratio <= 1 else 0.0)
-        ratios, total = ratios + min(ratio, 1.0), total + table[row, GAIN]
-    mean = float(np.float32(ratios / max(len(table), 1)))  # and not a rounding short of a ratio
-    return top, last, max(mean, LEAST), total
+    return top, last, total
 
 
 def _gap(bounds: _Pair, best: _Pair, rounding: float) -> float:
@@ -175,7 +181,7 @@ def _cut(table: Floats, rows: int, low: float, high: float) -> float:
     """
     if low <= 1 < high:  # utility counts only up to 1
         return float(np.nextafter(1.0, 2.0))
-    middle = (low + high) / 2 if high <= 1 else math.sqrt(low) * math.sqrt(high)
+    middle = (low + high) / 2 if low == LEAST else math.sqrt(low) * math.sqrt(high)
     above, highest, near = math.inf, low, middle + (middle - low) / 16
     for row in range(rows):
         ratio = table[row, RATIO]

@@ -44,6 +44,7 @@ class _Bounds(NamedTuple):
     most: float  # whether she skips depends on money / λ, so for one who does this is × low / λ
     utility: float
     value: float
+    net: float  # value − spend / low, to which a slot beyond the reach of `low` seldom adds
 
 
 class Budgets(NamedTuple):
@@ -81,12 +82,15 @@ def replay(
         count, bounds = _run_short(table, row, stop, *terms, low, high, bounds, room, count)
         shorter.starts[period + 1] = count
         afforded &= count == free
-        gained = bounds.utility
-        if budget < math.inf:  # the same from the least that she spends, which can be tighter
-            spent = budget - bounds.most / spread
-            gained = _min(gained, bounds.value - spent + 2 * budget_epsilon(budget))
-        utility, value = utility + gained, value + bounds.value
-        keeps_target &= gained + ROI_TOLERANCE * bounds.value >= 0
+        gained, worth = bounds.utility, bounds.value
+        if budget < math.inf:  # the most and the least that she spends can tighten both
+            margin = 2 * budget_epsilon(budget)
+            most_spent = budget - _max(bounds.least, 0.0) + margin
+            least_spent = _max(budget - bounds.most / spread, 0.0) - margin
+            worth = _min(worth, bounds.net + most_spent / low)
+            gained = _min(gained, worth - least_spent)
+        utility, value = utility + gained, value + worth
+        keeps_target &= gained + ROI_TOLERANCE * worth >= 0
     return utility, value, keeps_target, afforded
 
 
@@ -126,13 +130,13 @@ def _afford(
     _write(room, merged, _AFFORDED, low, gain, base, slope, 0.0, 0.0)
     utility, value, least = gain - base - slope * low, gain, budget - base - slope * high
     most = budget - _min(base, base * spread) - slope * low
-    bounds = _Bounds(least, most, utility, value)
+    bounds = _Bounds(least, most, utility, value, gain - (base + slope * low) / low)
     for k in range(merged + _ONE, count):
-        bounds = _may_take(room, np.uint64(k), high, bounds)
+        bounds = _may_take(room, np.uint64(k), low, high, bounds)
     return row, count, bounds
 
 
-def _may_take(table: Floats, row: np.uint64, high: float, bounds: _Bounds) -> _Bounds:
+def _may_take(table: Floats, row: np.uint64, low: float, high: float, bounds: _Bounds) -> _Bounds:
     """The bounds after a slot that she may take or leave."""
     gain, base, slope = table[row, GAIN], table[row, BASE], table[row, SLOPE]
     first, last = base + slope * table[row, RATIO], base + slope * high
@@ -142,6 +146,7 @@ def _may_take(table: Floats, row: np.uint64, high: float, bounds: _Bounds) -> _B
         bounds.most - _min(cheapest, 0.0),
         bounds.utility + _max(gain - cheapest, 0.0),
         bounds.value + _max(gain, 0.0),
+        bounds.net + _max(gain - cheapest * (1 / low), 0.0),
     )
 
 
@@ -170,8 +175,8 @@ def _run_apart(
         count += np.uint64(ratio <= high)
         row, before = row + _ONE, now
     for k in range(first, count):
-        bounds = _may_take(room, np.uint64(k), high, bounds)
-    return row, count, _Bounds(bounds.least, bounds.most - spent, bounds.utility, bounds.value)
+        bounds = _may_take(room, np.uint64(k), low, high, bounds)
+    return row, count, _Bounds(bounds.least, bounds.most - spent, *bounds[2:])
 
 
 def _run_short(
@@ -192,10 +197,10 @@ def _run_short(
     As in the engine, a bid stands if she is short of it by `epsilon`, but a capped bid is only the
     money that is left. That is known to within `rounding`.
     """
-    least, most, utility, value = bounds
+    least, most, utility, value, net = bounds
     rounding, spread = rounding_share * epsilon, 1.0 if caps else low / high
     # Of the wins that are sure to use up the budget she can have only one, so only the best counts.
-    final_profit = final_gain = 0.0
+    final_profit = final_gain = final_net = 0.0
     # Whether she skips a bid at her `max_bid` depends on money alone, so that has its own bound.
     richest = most / spread
     while row < stop and most > epsilon:
@@ -223,9 +228,10 @@ def _run_short(
         poorest_bid = _min(high, sure) if low <= reach else least * per_required
 
         next_least, next_most, profit, gained = math.inf, -math.inf, -math.inf, 0.0
-        next_richest = -math.inf
+        next_richest = net_gain = -math.inf
         if (lowest < ratio) | (highest < ratio) | may_skip:  # she may win none
             next_least, next_most, profit = least, most if low < ratio else _min(needed, most), 0.0
+            net_gain = 0.0
             next_richest = richest if low < ratio else _min(ample * _JUST_UNDER - epsilon, richest)
         gain = base = slope = kept_gain = kept_base = kept_slope = 0.0
         while ratio < math.inf:
@@ -249,17 +255,20 @@ def _run_short(
                 next_richest = _max(next_richest, richest - base - slope * low)
                 bid = _max(_capped(low, least, epsilon, per_required) if caps else low, ratio)
                 payment = base + slope * bid
-                surplus = gain - _max(_min(payment, least), payment - epsilon)
+                payment = _max(_min(payment, least), payment - epsilon)
+                surplus, excess = gain - payment, gain - payment * (1 / low)
                 if left <= epsilon:
                     final_profit, final_gain = _max(final_profit, surplus), _max(final_gain, gain)
-                    profit = _max(profit, 0.0)
+                    final_net = _max(final_net, excess)
+                    profit, net_gain = _max(profit, 0.0), _max(net_gain, 0.0)
                 else:
                     profit, gained = _max(profit, surplus), _max(gained, gain)
+                    net_gain = _max(net_gain, excess)
             ratio = ceiling
         most = next_most if caps else _min(next_most, next_richest)
         least, richest = _min(next_least, most), _min(next_richest, most / spread)
-        utility, value = utility + profit, value + gained
-    return count, _Bounds(least, most, utility + final_profit, value + final_gain)
+        utility, value, net = utility + profit, value + gained, net + net_gain
+    return count, _Bounds(least, most, utility + final_profit, value + final_gain, net + final_net)
 
 
 def _write(

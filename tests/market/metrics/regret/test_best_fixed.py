@@ -240,6 +240,27 @@ def value_bound(run, low, high):
     return replay(slots, budgets_of(history, slots), low, high, shorter)[1]
 
 
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(0, 10**6), st.sampled_from(MECHANISMS), st.sampled_from(["cap", "skip"]))
+def test_the_bounds_of_a_range_hold_for_each_multiplier_in_it(seed, mechanism, when_short):
+    rng = np.random.default_rng(seed)
+    own = Truthful(rng.uniform(1, 20), when_short=when_short, max_bid=rng.choice([None, 0.8]))
+    values = rng.lognormal(0, 1, (200, 3))
+    run = bidsim.Market([own, Truthful(30), Truthful()], mechanism, values, period=100).run()
+    (history,) = histories(run, [0])
+    slots = winnable_slots(history, Memory())
+    shorter = Slots(np.empty((len(slots.table) + 3, 7)), np.zeros(3, np.int64))
+    for low, high in np.sort(rng.uniform(0.01, 1, (10, 2))):
+        most = np.add(replay(slots, budgets_of(history, slots), low, high, shorter)[:2], 1e-9)
+        assert (plain_replay(history, np.linspace(low, high, 30)).max(axis=1) <= most).all()
+
+
+def test_slots_that_the_lowest_multiplier_misses_are_bounded_by_the_budget():
+    # Each buys a value of 1 for 0.6, so a budget of 3 buys five. At 0.5 each it would buy six.
+    run = against([0.6] * 20, Truthful(3))
+    assert value_bound(run, 0.5, 0.7) == pytest.approx(6)
+
+
 def test_capped_bids_do_not_widen_the_bounds_on_her_money():
     # Seven lower slots, at half of each bid, leave about 1/80. All of it goes on the next top slot.
     prices = [2] * 7 + [0.005] + [2] * 20
