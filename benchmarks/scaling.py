@@ -1,8 +1,9 @@
 """Each value source and metric from Python, on one core, at one size and at a tenth of it.
 
 The market has 30 BG pacers at first price, with log-normal values and budgets, and 300,000 rounds,
-unless the row says otherwise. Memory is the most that the job has allocated at once, beside its
-input, by `tracemalloc`. The last column is the growth for ten times the size.
+unless the row says otherwise. The two sizes take turns, and each time is the best of five. Memory
+is the most that the job has allocated at once, beside its input, by `tracemalloc`. The last column
+is the growth for ten times the size.
 """
 
 import sys
@@ -13,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy import sparse, stats
 
-from benchmarks.baselines import best_time
+from benchmarks.baselines import best_times
 from bidsim import Market, Poisson, RandomTargeting
 from bidsim.agents import BGPacing, Truthful
 from bidsim.agents.valuations import Concave
@@ -169,7 +170,7 @@ def peak_megabytes(job: Job) -> float:
 
 def row(name: str) -> tuple[str, str, str, str]:
     sizes = ROUNDS, ROUNDS // 10
-    times = [best_time(PATHS[name](rounds), 1) for rounds in sizes]
+    times = best_times(*map(PATHS[name], sizes), repeats=5)
     # A new job, since a market's third run may reuse the memory of its second.
     peaks = [peak_megabytes(PATHS[name](rounds)) for rounds in sizes]
     whole, tenth = (f"{time:.3f} s, {peak:.1f} MB" for time, peak in zip(times, peaks, strict=True))
