@@ -38,6 +38,7 @@ class Bids:
     values: Floats  # as she was shown it: predicted, or marginal for a bidder with a valuation
     bids: Floats
     scores: Floats  # what the auction ranked by; zero under the reserve
+    bids_per_money: Floats  # how much she can bid for each unit of her budget; only with quotes
     # By entry that is quoted, which is each one unless the replay has `max_multiples`.
     quoted: Ints  # the entry
     quotes: dict[str, Floats]  # each field of `Quote`, by slot too; empty unless asked for
@@ -73,6 +74,9 @@ def log_auction(state: EngineState, outside_bid: float) -> None:
     if log.delay and not state.scores_are_bids:
         for k in range(kept.size):
             log.reserves[kept.start + k] = state.terms[state.entries[k].bidder].reserve
+    if len(log.bids_per_money):
+        for k in range(kept.size):
+            log.bids_per_money[kept.start + k] = state.terms[state.entries[k].bidder].bid_per_money
     copy_rows(state.entries, log.entries[kept.start], kept.size)
     copy_rows(state.quotes, log.quotes[kept.first_quote], _quote_count(state))
     log.auction_count += 1
@@ -111,7 +115,8 @@ class AuctionLog:
     def __init__(self, state: EngineState, delay: float, show_quotes: bool) -> None:
         self.state, self._show_quotes = state, show_quotes
         self.observers: list[Observer] = []
-        self._quote_room, state.log.max_multiples = 0, np.empty(0)
+        self._quote_room = 0
+        state.log.max_multiples = state.log.bids_per_money = np.empty(0)
         state.log.delay, state.log.wins, state.log.reserves = delay, Win(), np.empty(0)
 
     def check_size(self, waiting_bids: float, slots: int) -> None:
@@ -166,6 +171,8 @@ class AuctionLog:
             kept = log.reserves[entry : log.entry_count]
             log.reserves = np.zeros(len(kept) + entries)
             log.reserves[: len(kept)] = kept
+        if self._show_quotes:
+            log.bids_per_money = np.empty(log.entry_count - entry + entries)
         if waiting or quotes > self._quote_room:  # else the old table serves: it is slow to clear
             log.quotes = regrown(log.quotes, quote, log.quote_count, quotes)
             self._quote_room = quotes
@@ -202,6 +209,7 @@ class AuctionLog:
             values=column(log.entries, "value")[entries],
             bids=column(log.entries, "bid")[entries],
             scores=column(log.entries, "score")[entries],
+            bids_per_money=log.bids_per_money[entries],
             quoted=np.arange(starts[-1]) if listed is None else listed,
             quotes={
                 field: column(log.quotes, field)[quoted].reshape(-1, first.slots)

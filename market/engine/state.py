@@ -306,6 +306,7 @@ class LogState(Part):
     entries: Bid
     reserves: Vector  # by entry, under a delay: by then her `Terms` are another auction's
     first_reserve: int  # of the auction that bidders are learning from
+    bids_per_money: Vector  # by entry, from her `Terms`, if observers are shown quotes
     quotes: Quote
     wins: Win  # the row after the last is the loop's to work in, even if no log is kept
     auction_count: int

@@ -127,8 +127,6 @@ def histories(
     marginal = any(market.bidders[i].valuation for i in bidders)
     limited = [winnable and not (may_overbid(each) or each.valuation) for each in market.bidders]
     limits = np.where(limited, 1 / run.campaigns.roi_targets, np.inf), run.campaigns.max_bids
-    by_impression = market.billing == "impression"
-    billing = by_impression, market.clicks == "drawn" and not by_impression
     second_price = True
     uneven = uneven_traffic(run) if paced else np.zeros(len(run.names), bool)
     any_uneven, met = uneven.any(), np.zeros(len(uneven), np.int64)
@@ -153,10 +151,11 @@ def histories(
             true_values,
             bids.bids,
             bids.by_entry("expected_clicks"),
+            bids.bids_per_money,
         )
         terms: Any = tuple(bids.quotes[term] for term in (*TERMS, "chance"))
         _check_prices(bids, terms)
-        second_price &= _extract(auctions, entries, terms, limits, billing, slab)
+        second_price &= _extract(auctions, entries, terms, limits, slab)
 
     for i, changes in by_bidder(run, bidders, extract, width, limits[0]):
         yield History(run, i, changes, width, second_price, bool(uneven[i]))
@@ -241,17 +240,16 @@ def _label(
 @borrowing_kernel
 def _extract(
     auctions: tuple[Ints, Ints, Ints, Ints, Ints],
-    entries: tuple[Ints, Floats, Floats, Floats, Floats],
+    entries: tuple[Ints, Floats, Floats, Floats, Floats, Floats],
     terms: _Terms,
     limits: tuple[Floats, Floats],
-    billing: tuple[bool, bool],
     slab: Slab,
 ) -> bool:
     """Returns whether one slot was offered, at its threshold."""
     rounds, segments, starts, listed, labels = auctions
-    bidders, values, true_values, bids, won = entries
+    bidders, values, true_values, bids, won, bids_per_money = entries
     thresholds, clicks, bases, shares, chances = terms
-    (max_multiples, max_bids), (by_impression, whole_clicks) = limits, billing
+    max_multiples, max_bids = limits
     wanted, slots = slab.wanted, thresholds.shape[1]
     plain = slots == 1
     auction = 0
@@ -274,7 +272,6 @@ def _extract(
         put(slab, i, VALUE, values[k])
         true = _SAME if true_values[k] == values[k] else true_values[k]
         put(slab, i, TRUE_VALUE, true)
-        billed = 0.0 if by_impression else 1.0
         for slot in range((slab.latest.shape[1] - FIRST_TERM) // len(TERMS)):
             at = FIRST_TERM + len(TERMS) * slot
             threshold = thresholds[q, slot] if slot < slots else np.inf
@@ -288,12 +285,6 @@ def _extract(
             put(slab, i, at + 1, clicks[q, slot] if slot < slots else 0.0)
             put(slab, i, at + 2, _SAME if base == threshold else base)
             put(slab, i, at + 3, shares[q, slot] if offered else 0.0)
-            if by_impression and slot < slots and thresholds[q, slot] < np.inf:
-                # A bid at the threshold pays it, so this is predicted over true clicks.
-                ratio = shares[q, slot] + bases[q, slot] / max(thresholds[q, slot], 1e-300)
-                billed = max(billed, ratio)
-        top_clicks = clicks[q, 0] / max(chances[q, 0], 1e-300)
-        exposure = 1.0 if whole_clicks else max(billed * top_clicks, 1e-100)
-        put(slab, i, EXPOSURE, exposure)
+        put(slab, i, EXPOSURE, 1 / bids_per_money[k])
         put(slab, i, AUCTION, rounds[auction])
     return bool(plain)

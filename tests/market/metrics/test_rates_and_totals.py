@@ -11,7 +11,7 @@ from bidsim import InputError, Market
 from bidsim.agents import FixedMultiplier, Scripted, Truthful
 from bidsim.agents.valuations import Cap
 from bidsim.market.values import Constant, Recorded, Uniform
-from bidsim.mechanisms import GSP, FirstPrice, Hybrid, Randomised, SecondPrice
+from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, Randomised, SecondPrice
 
 ROUNDS = 30
 TOTAL = Truthful(2, budget_type="total")
@@ -39,7 +39,7 @@ def random_market(seed):
     levers = {"boosts": pick(0.0, grid(0, 0.3)), "squash": pick(1, 0.5), "ties": "first"}
     levers["reserve"] = pick(0.0, grid(0, 0.6))
     slots = {"click_rates": pick([1.0], [0.9, 0.5])}
-    mechanism = pick(*(rule(**levers, **slots) for rule in (FirstPrice, GSP, Hybrid)))
+    mechanism = pick(*(rule(**levers, **slots) for rule in (FirstPrice, GSP, VCG, Hybrid)))
     return Market(
         [own, *(Scripted(bids=rng.uniform(0.1, 1.5, ROUNDS)) for _ in range(2))],
         pick(mechanism, mechanism, Randomised(**levers)),
@@ -75,6 +75,23 @@ def test_the_best_fixed_multiplier_is_reached_and_never_beaten(seed):
     tried = np.array([rerun(market, each) for each in np.linspace(0.05, top, 8)])
     assert (tried <= found * (1 + row.accuracy) + 1e-7).all()
     assert row.accuracy <= 1e-4
+
+
+@pytest.mark.parametrize("delay", [0, 3])
+@pytest.mark.parametrize(
+    ("own", "mechanism", "values", "pctr", "best"),
+    [
+        # Her bid is capped at 0.6, under the rival's 1, so she has the lower slot.
+        (Truthful(0.3), VCG([1, 0.5]), [[10, 1]], None, 0.5 * 0.5 * 10),
+        (Truthful(0.15), VCG([1, 0.5]), [[10, 1]], 0.25, 0.5 * 0.5 * 10),
+        # She skips bids above 2, so a multiplier that wins the second auction misses the first.
+        (Truthful(0.5, when_short="skip"), SecondPrice(), [[10, 0], [2, 1]], 0.25, 0.5 * 10),
+    ],
+)
+def test_by_impression_she_needs_money_for_the_top_slot(own, mechanism, values, pctr, best, delay):
+    terms = {"ctr": 0.5, "pctr": pctr, "billing": "impression", "delay": delay}
+    run = Market([own, Truthful()], mechanism, values, **terms).run()
+    assert run.audit().best_fixed_value[0] == best
 
 
 def test_luck_in_drawn_clicks_is_not_regret():
