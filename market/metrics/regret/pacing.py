@@ -29,6 +29,9 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 # A path length is given if its multipliers' errors add up to at most this share of it, and a length
 # of zero if they are at most this share of 1 + μ.
 _RESOLVED, _STEADY = 0.05, 0.01
+# A multiplier that is fitted to k wins earns about 0.4 / k too little, so periods with fewer than
+# so many are pooled, if their rates of spending are within this share of each other.
+_FEW_WINS, _SAME_RATE = 50, 0.1
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
 
 
@@ -49,8 +52,7 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.own_market.pcvr is None
     whole, fractional = _knapsack(*slots, history.budgets) if plain else (math.nan, math.nan)
-    table, edges = _by_plan(history, slots)
-    path = _segment(table, slots.starts, edges, history.budgets)
+    path = _estimates(history, slots.starts, *_by_plan(history, slots))
     return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
@@ -93,11 +95,11 @@ def perfect_pacing(history: History, slots: Slots) -> list[Interval]:
     """
     (table, edges), bounds = _by_plan(history, slots), _flight_bounds(history)
     path = []
-    for start, stop, multiplier, value, _ in _segment(table, slots.starts, edges, history.budgets):
+    for start, stop, multiplier, value, _ in _estimates(history, slots.starts, table, edges):
         if table is not slots.table:  # back from steps to rounds
-            period = edges.searchsorted(start, "right") - 1
-            rows = slice(*slots.starts[period : period + 2])
-            known = dict(zip(edges[period : period + 2], bounds[period : period + 2], strict=True))
+            ends = [edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)]
+            rows = slice(*slots.starts[ends])
+            known = dict(zip(edges[ends], bounds[ends], strict=True))
             steps, rounds = table[rows, ROUND], slots.table[rows, ROUND]
             start, stop = (
                 int(known[step]) if step in known else math.ceil(np.interp(step, steps, rounds))
@@ -145,14 +147,32 @@ def _skip_missed(changes: Changes, row: Floats, table: Floats) -> None:
         table[k, ROUND] -= row[MISSED]
 
 
+def _estimates(history: History, starts: Ints, table: Floats, edges: Ints) -> list[_Estimate]:
+    wins = max(history.run.wins[history.index], 1)
+    return _segment(
+        table, starts, edges, history.budgets, _FEW_WINS * (edges[-1] - edges[0]) / wins
+    )
+
+
 @kernel
-def _segment(table: Floats, starts: Ints, edges: Ints, budgets: Floats) -> list[_Estimate]:
-    path, waiting = [], []  # the earliest interval waits at the end
+def _segment(
+    table: Floats, starts: Ints, edges: Ints, budgets: Floats, shortest: float
+) -> list[_Estimate]:
+    """Periods of fewer rounds than `shortest` are pooled before they are cut."""
+    path, waiting = [], [(0, 0, 0, 0, 0.0, 0)][:0]  # the earliest interval waits at the end
     for period in range(len(budgets) - 1, -1, -1):
-        start, stop = edges[period], edges[period + 1]
-        if start < stop and budgets[period] > 0:
-            rate = budgets[period] / (stop - start)
-            waiting.append((start, stop, starts[period], starts[period + 1], rate, 0))
+        start, stop, end = edges[period], edges[period + 1], starts[period + 1]
+        if start == stop or budgets[period] == 0:
+            continue
+        rate = budgets[period] / (stop - start)
+        if len(waiting) and stop - start < shortest:
+            later, last, _, its_end, its_rate, _ = waiting[-1]
+            is_alike = later == stop and abs(rate - its_rate) <= _SAME_RATE * rate < math.inf
+            if is_alike and last - later < shortest:
+                waiting.pop()
+                rate = (budgets[period] + its_rate * (last - later)) / (last - start)
+                stop, end = last, its_end
+        waiting.append((start, stop, starts[period], end, rate, 0))
     while len(waiting):
         start, stop, first, end, rate, depth = waiting.pop()
         money = rate * (stop - start)

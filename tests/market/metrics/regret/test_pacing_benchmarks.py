@@ -88,6 +88,25 @@ def test_a_steady_market_has_one_perfect_multiplier(mechanism, rate):
     assert slow.pacing_regret > row.pacing_regret
 
 
+@pytest.mark.parametrize("timed", [False, True])
+def test_short_periods_do_not_bias_perfect_pacing(timed):
+    # Spending ρ a round at second price buys a value of √(6ρ) / 3. A period has about four wins.
+    terms = {"rounds": 200_000, "competing_bids": Uniform(), "period": 50}
+    terms |= {"arrivals": np.arange(200_000.0)} if timed else {}
+    pacer = BGPacing(0.05, plan="even" if timed else "traffic")
+    run = bidsim.Market([pacer], SecondPrice(), Uniform(), **terms).run()
+    assert run.audit().perfect_pacing_value[0] / 2e5 == pytest.approx(0.006**0.5 / 3, rel=0.02)
+    starts, stops, *_ = zip(*perfect_pacing_path(run, 0), strict=True)
+    assert (0, *stops) == (*starts, 200_000)
+
+
+def test_periods_with_different_budgets_are_not_pooled():
+    # A budget of 3 buys the first period's two auctions, and 0.5 one of the second's.
+    cut = [bidsim.Change(at=2, budgets={"bidder_0": 0.5})]
+    run = against([1] * 4, [0.5] * 4, BGPacing(3), period=2, events=cut).run()
+    assert run.audit().perfect_pacing_value[0] == pytest.approx(3)
+
+
 def test_one_switch_of_rivals_gives_a_path_length_of_two():
     rivals = np.random.default_rng(0).random(200_000) * np.repeat([1, 4], 100_000)
     run = uniform(BGPacing(budget_per_round=1 / 96), SecondPrice(), 200_000, rivals)
