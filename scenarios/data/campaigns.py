@@ -155,7 +155,8 @@ class CampaignFile(MappedFile):
                     if campaign.setdefault(role, value) != value:
                         problem = (
                             f"{name!r} has {cell!r} here, but {rows[earlier][role]!r} in row "
-                            f"{table.row(earlier).line}; make her rows agree, or keep one"
+                            f"{table.row(earlier).line}; make her rows agree, keep one, or map "
+                            "`bidder` to a column that tells them apart"
                         )
                         raise table.error(place, role, problem)
             check_distinct(table, "bidder", list(campaigns))

@@ -16,8 +16,9 @@ from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.table import note_on, opened
 
 _BIDDER = (
-    "campaign name, campaign, campaigns, campaign id, advertiser, advertiser name, advertiser id, "
-    "bidder id, bidder name, line item, line item id, ad set name, ad group, ad id, buyer, name"
+    "campaign name, campaign, campaigns, campaign id, line item, line item id, ad set name, "
+    "advertiser, advertiser name, advertiser id, bidder id, bidder name, ad group, ad id, buyer, "
+    "name"
 )
 _BID = "bid, bid amount, bid price, bid value, bid cpc, cpc bid, final bid, max cpc"
 # What exports call each role, the likeliest first. The role's own name comes before them all.

@@ -127,6 +127,12 @@ def test_a_draft_bids_past_a_target_only_if_the_log_does(bid, multiplier, kind, 
     assert bidsim.load(tmp_path / "s.toml").market().bidders[0].kind == kind
 
 
+def test_a_draft_takes_line_items_for_bidders_before_their_advertisers(tmp_path):
+    log = "auction,advertiser_id,line_item_id,bid\n1,x,a,2\n1,x,b,1\n"
+    report = "advertiser_id,line_item_id,budget\nx,a,10\nx,b,20\n"
+    assert drafted(tmp_path, log, report)[0].run().budgets.tolist() == [10, 20]
+
+
 def drafted(folder, log, report):
     """The scenario for files with these contents, and what the command said."""
     paths = [folder / name for name in ("log.csv", "report.csv", "draft.toml")]
