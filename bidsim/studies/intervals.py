@@ -68,6 +68,22 @@ def varied_keys(runs: "pd.DataFrame") -> list[str]:
     return list(runs.columns[: list(runs.columns).index("seed")])
 
 
+def cell_keys(runs: "pd.DataFrame", known: Sequence[str] = ()) -> list[str]:
+    """The columns that tell a table's cells apart: its `varied_keys`, and labels added since."""
+    keys = varied_keys(runs)
+    own = [key for key in ("seed", *known) if key in runs]
+    own += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
+    if runs.duplicated([*keys, *own]).any():
+        labels = runs.select_dtypes(exclude="number").drop(columns=[*keys, *own], errors="ignore")
+        keys += list(labels.columns)
+    if runs.duplicated([*keys, *own]).any():
+        raise InputError(
+            "some rows have the same keys and seed; put the column that tells them apart before "
+            "`seed`, or name in `by` the keys to keep"
+        )
+    return keys
+
+
 def metric_names(runs: "pd.DataFrame") -> list[str]:
     """In a sweep's table: the headlines, then the others, without the optimum's details."""
     hidden = {*varied_keys(runs), *_DETAILS}
@@ -114,7 +130,7 @@ def summarise(
     import pandas as pd
 
     varied = varied_keys(runs)
-    keys = listed(varied if by is None else by)
+    keys = listed(cell_keys(runs) if by is None else by)
     if metrics is None:
         metrics = [str(x) for x in runs.select_dtypes("number") if x not in {*varied, "seed"}]
     metrics = listed(metrics)

@@ -16,7 +16,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 from bidsim.studies.formatting import amount, heading, with_unit
-from bidsim.studies.intervals import listed, require, summarise, varied_keys
+from bidsim.studies.intervals import cell_keys, listed, require, summarise, varied_keys
 
 _MOST_TICKS, _MOST_ANNOTATED, _MOST_TOLD_APART = 12, 80, 32
 
@@ -33,8 +33,9 @@ def curve(
     There is a line for each value of `by`: by default, of all the other keys that vary. Colour
     tells the first of those, and dashes the rest. A line that others would hide is drawn wider.
     """
-    others = [key for key in varied_keys(runs) if key != x and runs[key].nunique() > 1]
-    keys = listed(others if by is None else by)
+    if by is None:
+        by = [key for key in cell_keys(runs, [x]) if key != x and runs[key].nunique() > 1]
+    keys = listed(by)
     cells, ax = summarise(runs, [y], [x, *keys]), style.axes(ax)
     style.label(ax, "", style.literal(x, 60), style.literal(with_unit(y), 48))
     if not np.isfinite(cells[y].to_numpy(float)).any():

@@ -107,6 +107,29 @@ def test_summary_has_students_intervals_over_seeds():
     assert pooled.to_numpy() == pytest.approx([3, 3, 3 - margin, 3 + margin], abs=1e-6)
 
 
+def test_a_label_that_is_added_to_a_table_is_a_key():
+    one = pd.DataFrame({"k": [1, 1, 2, 2], "seed": [0, 1] * 2, "x": [1.0, 3, 5, 7]})
+    runs = pd.concat([one.assign(name="old"), one.assign(name="new", x=one["x"] + 10)])
+    assert summarise(runs).set_index(["name", "k"])["x"].to_dict() == {
+        ("old", 1): 2,
+        ("old", 2): 6,
+        ("new", 1): 12,
+        ("new", 2): 16,
+    }
+    legend = bidsim.figures.curve(runs, "k", "x").get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["old", "new"]
+    numbered = pd.concat([one.assign(step=0.1), one.assign(step=0.2)])
+    with pytest.raises(bidsim.InputError, match="same keys and seed"):
+        summarise(numbered, "x")
+    assert len(summarise(numbered, "x", by=["k", "step"])) == 4
+
+
+def test_a_sweeps_bidders_are_averaged_in_their_cell():
+    market = bidsim.Market([Truthful(), Truthful()], FirstPrice(), [[5, 0], [0, 4]])
+    bidders = bidsim.run_sweep(market, {"bidders.budget": [3, 9]}, seeds=1).bidders
+    assert summarise(bidders, "spend")["spend"].tolist() == [3, 4.5]
+
+
 def test_one_bidder_of_a_market_can_vary():
     market = bidsim.Market([Truthful(), Truthful()], FirstPrice(), [[5, 0], [0, 4]])
     runs = bidsim.sweep(market, {"bidders.0.budget": [1, 2], "bidders.budget": [3]}, seeds=1)
