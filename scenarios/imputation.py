@@ -3,7 +3,7 @@
 The caps and budgets are those in the files, so that no change to the scenario moves the estimates.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -61,15 +61,15 @@ def imputation_notes(data: Recorded) -> list[str]:
     """What a reader of the results must be told."""
     notes = []
     if data.exhausted:
-        names = _first_few(data.exhausted)
+        names = first_few(data.exhausted)
         notes.append(f"Bids are added for {names}, whose own stop or thin out as budgets run out")
     if data.capped:
-        names = _first_few(data.capped)
+        names = first_few(data.capped)
         notes.append(f"Bids at `max_bid` hide values of {names}, so those are estimates or too low")
     return [f"{note}; `impute = false` takes the log as it is." for note in notes]
 
 
-def _first_few(names: tuple[str, ...]) -> str:
+def first_few(names: Sequence[str]) -> str:
     more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
     return ", ".join(f"{name:.40}" for name in names[:_NAMED]) + more
 

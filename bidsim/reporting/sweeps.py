@@ -28,7 +28,7 @@ def summarise(sweep: Sweep) -> Summary:
     return Summary(
         record["name"],
         f"{done}{sweep.planned:,} runs ({len(record['cells']):,} × {len(record['seeds']):,} seeds)",
-        _finding(sweep, cells),
+        " ".join([_finding(sweep, cells), *sweep.limits]),
         tables=[_cells(sweep, cells), failures(sweep)],
         notes=_notes(sweep),
         charts=_charts(sweep),

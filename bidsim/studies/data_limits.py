@@ -12,6 +12,7 @@ from bidsim.market.market import Market
 from bidsim.market.values import Recorded
 from bidsim.protocol.book import TOLERANCE
 from bidsim.protocol.plugin import Floats, Ints
+from bidsim.scenarios.imputation import first_few
 from bidsim.studies.formatting import counted
 
 _NEAR = 1.05  # data that comes this close to a reserve, and never under it, was cut off there
@@ -22,6 +23,7 @@ _SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding ca
 _MUCH_SPEND = 0.2  # a smaller share may belong to pacers whose budgets only just bind
 _SOME = 0.05  # a smaller share of the spend or of the auctions cannot change a finding much
 _MOST_OF_THE_DAY = 0.75  # a pacer's budget lasts for at least this share of her auctions
+_LUCK = 1.5  # but if it covers only k charges, luck can end it this share over √k too soon
 
 
 def limits_of_data(base: Market, other: Market) -> list[str]:
@@ -30,8 +32,24 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
     found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
-    found.append(_reserve_under_data(data, base, other) or _skipped_auctions(data, base))
+    found.append(_reserve_under_data(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
+
+
+def held_bids(market: Market) -> str:
+    """What to say if the data's values are bids, whatever the bidders and their budgets."""
+    if not (market.recorded and market.recorded.are_bids):
+        return ""
+    return (
+        "This holds only if no bid rises above the logged one. Real pacers would answer the "
+        f"change, which can undo it; to see that, {pacing_hint(market.recorded)}."
+    )
+
+
+def pacing_hint(data: Recorded) -> str:
+    if data.bids is None or data.are_bids:
+        return "give pacers their values or logged multipliers"
+    return 'give those who pace kind = "bg_pacing"'
 
 
 def _bids(data: Recorded) -> Any:
@@ -113,24 +131,25 @@ def _shades(data: Recorded) -> Any:
     return data.bids.sum(axis=0) < 0.99 * data.values.multiply(data.bids > 0).sum(axis=0)
 
 
-def _skipped_auctions(data: Recorded, market: Market) -> str:
+def _skipped_auctions(data: Recorded, market: Market, other: Market) -> str:
     """What to say if campaigns spent their budgets though the log has nothing more for them."""
     is_said = data.are_bids and data.paid is not None  # by `unpaced_replay`
     if data.bids is None or data.resample or is_said:
         return ""
-    campaigns = Campaigns(market, timeline := market.timeline(0))
-    budgets = np.where(campaigns.rounds > 0, campaigns.budgets, 0)
-    budgets = np.where(campaigns.is_total, budgets[0], budgets.sum(axis=0))
+    budgets = _whole_budgets(market)
     held = (budgets > 0) & (budgets < np.inf) & ~_shades(data)
     if data.paid is not None:
-        held &= data.paid[: timeline.rounds].sum(axis=0) > _SPENT * budgets
+        held &= data.paid[: market.timeline(0).rounds].sum(axis=0) > _SPENT * budgets
     if not held.any():
         return ""
     pairs = zip(market.bidders, held, strict=True)
     free = [x.replace(budget=None, budget_per_round=None) if own else x for x, own in pairs]
     spend = market.replace(bidders=free).run(trace=1).spend
     held &= abs(spend - budgets) < _SAME_SPEND * budgets
-    if spend[held].sum() <= _MUCH_SPEND * np.minimum(spend, budgets).sum():
+    # They count if they have much of the spend, or of the spend whose budgets are raised.
+    spend = np.minimum(spend, budgets)
+    raised = spend * (other.names == market.names and _whole_budgets(other) > budgets)
+    if all(each[held].sum() <= _MUCH_SPEND * each.sum() for each in (spend, raised)):
         return ""
     hint = " A `paid` column lets bidsim add those after she ran out." if data.paid is None else ""
     return (
@@ -139,23 +158,35 @@ def _skipped_auctions(data: Recorded, market: Market) -> str:
     )
 
 
-def stopped_early(data: Recorded) -> dict[int, float]:
+def _whole_budgets(market: Market) -> Floats:
+    """By bidder, over the run."""
+    campaigns = Campaigns(market, market.timeline(0))
+    budgets = np.where(campaigns.rounds > 0, campaigns.budgets, 0)
+    whole: Floats = np.where(campaigns.is_total, budgets[0], budgets.sum(axis=0))
+    return whole
+
+
+def stopped_early(market: Market, before: float = _MOST_OF_THE_DAY) -> dict[int, float]:
     """By the index of each campaign that was not paced: the share of her auctions that she bid in
-    before her money ran out."""
-    if not data.exhausted:
+    before her money ran out, which is under `before`."""
+    data = market.recorded
+    if not (data and data.exhausted):
         return {}
-    logged, held = ((each > 0).sum(axis=0) for each in (data.bids, data.values))
-    early = np.flatnonzero(logged < _MOST_OF_THE_DAY * held).tolist()
+    logged, held, charges = ((x > 0).sum(axis=0) for x in (data.bids, data.values, data.paid))
+    budgets = np.array([each.budget or np.inf for each in market.bidders])
+    in_a_budget = charges * np.minimum(budgets / np.maximum(data.paid.sum(axis=0), 1e-300), 1)
+    by_luck = _LUCK / np.sqrt(np.maximum(in_a_budget, 1))
+    early = np.flatnonzero(logged < np.minimum(before, 1 - by_luck) * held).tolist()
     return {i: logged[i] / held[i] for i in early}
 
 
 def _paced_in_the_run(data: Recorded, market: Market) -> str:
-    early = [i for i in stopped_early(data) if isinstance(market.bidders[i], SelfTuning)]
+    early = [i for i in stopped_early(market) if isinstance(market.bidders[i], SelfTuning)]
     if not early or data.paid.sum(axis=0)[early].sum() <= _SOME * data.paid.sum():
         return ""
     return (
-        f"The log has {counted(len(early), 'campaign')} running out early, but the run paces "
-        'them. If the platform does not, give them kind = "truthful"; `bidsim validate` names them.'
+        f"The log has {first_few([market.names[i] for i in early])} running out early, but the "
+        'run paces them. If the platform does not, give them kind = "truthful".'
     )
 
 

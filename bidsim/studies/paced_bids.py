@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.market import Market
 from bidsim.protocol.plugin import schema
-from bidsim.studies.data_limits import stopped_early
+from bidsim.studies.data_limits import held_bids, pacing_hint, stopped_early
 from bidsim.studies.formatting import counted
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import Checkpoint, warmup_time
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SOME_SPEND = 0.05  # a smaller share of it cannot change a finding much
+_NEARLY_ALL = 0.95  # of her auctions, or of her budget
 _MOST_RISE = 10  # how many times her logged bids a pacer may bid, where her values are unknown
 _EVEN = 0.25  # the furthest that a pacer strays from even spending, as a share of her budget
 
@@ -30,18 +31,14 @@ def unpaced_replay(markets: Sequence[Market], sweep: Sweep, base: "pd.DataFrame"
     pairs = zip(markets[0].names, markets[0].bidders, strict=True)
     replaying = [name for name, bidder in pairs if type(bidder) is Truthful]
     held = base[base["name"].isin(replaying) & (base["budget_bound"] >= 0.5)]
-    stopped = held["name"].isin([markets[0].names[i] for i in stopped_early(data)])
-    if stopped.any() and held["spend"][~stopped].sum() <= _SOME_SPEND * base["spend"].sum():
-        return ""  # the log shows that they do not pace
-    hint = "give pacers their values or logged multipliers"
-    if held["spend"].sum() <= _SOME_SPEND * base["spend"].sum():
-        if not data.are_bids:
+    if stopped_early(markets[0]):  # then only those whose money just lasts may be pacers
+        early = [markets[0].names[i] for i in stopped_early(markets[0], _NEARLY_ALL)]
+        lasts = ~held["name"].isin(early) & (held["spend"] > _NEARLY_ALL * held["budget"])
+        if len(held) and held["spend"][lasts].sum() <= _SOME_SPEND * base["spend"].sum():
             return ""
-        return (  # their real budgets may bind, though those given here do not
-            "This holds only if no bid rises above the logged one. Real pacers would answer the "
-            f"change, which can undo it; to see that, {hint}."
-        )
-    names = set(held["name"])
+    if held["spend"].sum() <= _SOME_SPEND * base["spend"].sum():
+        return held_bids(markets[0])  # their real budgets may bind, though those given here do not
+    names, hint = set(held["name"]), pacing_hint(data)
     said = (
         "This holds only if all bids stay as recorded. Budgets hold back "
         f"{counted(len(names), 'bidder')}, whose pacing would answer the change"

@@ -11,6 +11,7 @@ import bidsim
 from bidsim.agents import BGPacing, Truthful
 from bidsim.market.values import Recorded
 from bidsim.mechanisms import SecondPrice
+from bidsim.reporting import sweeps
 
 VALUES = np.random.default_rng(0).random((2000, 3))
 SEGMENTS = np.arange(2000) % 2
@@ -85,20 +86,25 @@ def test_a_log_of_eligible_bids_lacks_what_a_lower_reserve_sells(cuts, old, new,
     assert ("no bids under the old reserve" in finding(market, new)) == is_limited
 
 
-def limits_of_log(folder, values, multiplier=1.0, reserve=0.0, spends=0.0):
-    """Of a first-price log, in which each campaign `spends` that share of her budget."""
+def limits_of_log(*log, change=None, **terms):
+    scenario, options = logged(*log, **terms), {"seeds": 2, "jobs": 1, "poa": False}
+    return " ".join(bidsim.compare(scenario, change or {"budget_scale": 2}, **options).limits)
+
+
+def logged(folder, values, multiplier=1.0, reserve=0.0, spends=0.0):
+    """A first-price log, in which each campaign `spends` that share of her budget."""
     bids = multiplier * values
     rounds, bidders = np.nonzero(bids)
     paid = bids * (bids == bids.max(axis=1, keepdims=True)) * (bids >= reserve)
-    log = pd.DataFrame({"auction": rounds, "bidder": bidders, "multiplier": multiplier})
+    names = [f"c{i}" for i in bidders]
+    log = pd.DataFrame({"auction": rounds, "bidder": names, "multiplier": multiplier})
     log = log.assign(value=bids[rounds, bidders], paid=paid[rounds, bidders])
-    if spends:
-        log["budget"] = paid.sum(axis=0)[bidders] / spends
+    if np.any(spends):
+        log["budget"] = (paid.sum(axis=0) / spends)[bidders]
     log.to_csv(folder / "log.csv", index=False)
     table = {"values": {"kind": "log", "path": "log.csv"}, "bidders": [{"kind": "bg_pacing"}]}
     table["mechanism"] = {"kind": "first_price", "reserve": reserve}
-    scenario, options = bidsim.Scenario(table, folder), {"seeds": 2, "jobs": 1, "poa": False}
-    return " ".join(bidsim.compare(scenario, {"budget_scale": 2}, **options).limits)
+    return bidsim.Scenario(table, folder)
 
 
 @pytest.mark.parametrize(("best", "is_limited"), [(2, True), (3, True), (5, False), (8, False)])
@@ -126,3 +132,28 @@ def test_pacers_would_lift_unlogged_bids_over_the_reserve(tmp_path, multiplier, 
 def test_a_throttled_log_has_nothing_for_more_budget(tmp_path, multiplier, spends, is_limited):
     said = limits_of_log(tmp_path, VALUES, multiplier, spends=spends)
     assert ("just enough auctions" in said) == is_limited
+
+
+@pytest.mark.parametrize(
+    ("change", "is_limited"),
+    [({"bidders.c0.budget": 500}, True), ({"bidders.c1.budget": 500}, False), (None, False)],
+)
+def test_one_throttled_campaign_counts_if_the_change_is_to_her(tmp_path, change, is_limited):
+    values = np.random.default_rng(1).random((1000, 8))
+    said = limits_of_log(tmp_path, values, spends=np.array([1] + [0.5] * 7), change=change)
+    assert ("just enough auctions" in said) == is_limited
+
+
+@pytest.mark.parametrize(("spends", "is_limited"), [(1, True), (0.4, False)])
+def test_a_sweep_warns_of_limits_and_keeps_them(tmp_path, caplog, spends, is_limited):
+    scenario, vary = logged(tmp_path, VALUES, spends=spends), {"budget_scale": [0.5, 1, 2]}
+    bidsim.sweep(scenario, vary, seeds=1, jobs=1, poa=False, out=tmp_path / "out")
+    stored = bidsim.load_sweep(tmp_path / "out")
+    for said in (caplog.text, " ".join(stored.limits), sweeps.summarise(stored).finding):
+        assert ("just enough auctions" in said) == is_limited
+
+
+def test_a_sweep_says_that_logged_bids_stay_as_they_are():
+    market = bidsim.Market([BGPacing(100)] * 3, SecondPrice(), Recorded(VALUES, are_bids=True))
+    (limit,) = bidsim.run_sweep(market, {"bidders.budget": [200]}, seeds=1, jobs=1).limits
+    assert "no bid rises above the logged one" in limit

@@ -22,13 +22,15 @@ _ROWS_AT_ONCE = 2**11  # as Python lists, they take ten times the room that they
 class Sweep:
     """Each table starts with the varied `keys` and `seed`, and is read when first used.
 
-    `record` says what was run: the scenario, the grid, the seeds and bidsim's version.
+    `record` says what was run: the scenario, the grid, the seeds and bidsim's version. `limits`
+    says what recorded data cannot show of the grid's changes.
     """
 
     def __init__(self, journal: Journal) -> None:
         self._journal = journal
         self.record: dict[str, Any] = journal.record
         self.keys: list[str] = self.record["keys"]
+        self.limits: list[str] = self.record.get("limits", [])
         self.planned = len(self.record["cells"]) * len(self.record["seeds"])
         weakref.finalize(self, journal.close)
 
@@ -61,7 +63,7 @@ class Sweep:
         return self._summary(None)
 
     def _summary(self, metrics: list[str] | None) -> "pd.DataFrame":
-        cells = summarise(self.runs, metrics)
+        cells = summarise(self.runs, metrics, self.keys)
         if only_replays(self.record):
             ends = cells.columns[len(self.keys) + 1 :].to_numpy().reshape(-1, 3)[:, 1:]
             cells[ends.ravel()] = math.nan
@@ -84,7 +86,8 @@ class Sweep:
     def _repr_html_(self) -> str:
         cells = self._summary(shown_metrics(self.runs))
         tables = [cells, self.failures] if len(self.failures) else [cells]
-        return notebook_html(repr(self), tables, poa_notes(self.runs) + data_notes(self.record))
+        notes = self.limits + poa_notes(self.runs) + data_notes(self.record)
+        return notebook_html(repr(self), tables, notes)
 
 
 def load_sweep(folder: Location) -> Sweep:

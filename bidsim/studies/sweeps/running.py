@@ -1,6 +1,7 @@
 """`sweep`: run a grid of markets under many seeds."""
 
 import contextlib
+import logging
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -88,8 +89,12 @@ def run_sweep(
     if "seed" in axes and seeds is not None:
         raise InputError("give seeds or vary seed, not both")
     chosen = seed_list(axes.pop("seed", seeds), source)
-    study = Study(list(axes), grid(source, axes, len(chosen)), chosen, poa, measure, warmup)
-    return run_study(study, jobs, scheduler, out, progress)
+    cells = grid(source, axes, len(chosen))
+    study = Study(list(axes), cells, chosen, poa, measure, warmup, is_grid=True)
+    results = run_study(study, jobs, scheduler, out, progress)
+    for limit in results.limits:  # `sweep` has only a table to give
+        logging.getLogger("bidsim").warning("%s: %s", results.record["name"], limit)
+    return results
 
 
 def run_study(
@@ -138,6 +143,8 @@ def opened_study(
     if folder:
         record |= study.digests()  # before any of the user's code has run, and changed its state
     bids, record["traffic"] = study.check()
+    if study.is_grid and record["traffic"] != ["drawn"]:
+        record["limits"] = study.limits()
     journal = claim(folder, record) if folder else Journal(record, None)
     try:
         with Executor(study, jobs, scheduler, bids) as executor:

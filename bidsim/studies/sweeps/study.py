@@ -1,5 +1,6 @@
 """`Study`: which runs a sweep or a comparison holds, and the record that tells it from others."""
 
+import contextlib
 import functools
 import json
 import re
@@ -17,6 +18,7 @@ from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.scenario import Scenario
+from bidsim.studies.data_limits import held_bids, limits_of_data
 from bidsim.studies.sweeps import sources
 from bidsim.studies.sweeps.grid import Cell, as_json, check_runs
 from bidsim.studies.sweeps.sharing import is_seedless
@@ -40,6 +42,7 @@ class Study:
     measure: Measure | None = None
     warmup: Warmup = None
     settings: Any = None  # whatever else decides its results, as plain data
+    is_grid: bool = False  # whether its cells are changes to one source
 
     def __post_init__(self) -> None:
         self.poa = self.poa and not self.warmup  # the optimum is of a whole run
@@ -114,6 +117,15 @@ class Study:
         if wanted:
             raise errors[min(wanted, key=repr)]
         return bids, sorted(traffic)
+
+    def limits(self) -> list[str]:
+        """What recorded data cannot show of the changes in a grid's first and last cells."""
+        first, found = self.cells[0], []
+        for cell in (first, self.cells[-1]) if self.keys else ():
+            with contextlib.suppress(InputError):  # the source may need its changes, or they fail
+                base = sources.maker(first.source, {})(self.seeds[0])
+                found += [held_bids(base), *limits_of_data(base, cell.maker()(self.seeds[0]))]
+        return list(filter(None, dict.fromkeys(found)))
 
     def record(self) -> dict[str, Any]:
         """What a folder says of its study, as plain data."""

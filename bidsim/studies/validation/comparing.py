@@ -279,8 +279,7 @@ def _overbidding(data: Dataset, run: Run, tolerance: float) -> Iterator[str]:
 def _unpaced(run: Run) -> Iterator[str]:
     """The run has more bids than the log from those who ran out of budget."""
     market = run.own_market
-    assert market.recorded
-    early = stopped_early(market.recorded)
+    early = stopped_early(market)
     if names := [run.names[i] for i in early if isinstance(market.bidders[i], SelfTuning)]:
         shares = (f"{early[market.indices[x]]:.0%}" for x in names)
         yield (

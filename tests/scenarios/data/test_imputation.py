@@ -168,7 +168,24 @@ def test_a_finding_says_if_the_run_paces_those_who_ran_out_and_not_that_they_wou
     budgets = np.array([100, 200, np.inf, np.inf])
     scenario = scenario_of(tmp_path, platform(budgets), budgets)
     assert not limits(scenario)
-    assert "2 campaigns running out" in limits(scenario.with_changes({"bidders.kind": "bg_pacing"}))
+    assert "has a, b running out" in limits(scenario.with_changes({"bidders.kind": "bg_pacing"}))
+
+
+def test_one_who_runs_out_late_beside_one_who_runs_out_early_is_no_pacer(tmp_path):
+    budgets = np.array([100, np.inf, np.inf, np.inf])
+    budgets[1] = 0.85 * spend(platform(budgets))[1] / DAYS
+    assert not limits(scenario_of(tmp_path, platform(budgets), budgets))
+
+
+@pytest.mark.parametrize(("charges", "is_limited"), [(6, False), (600, True)])
+def test_a_budget_of_a_few_charges_can_end_early_by_luck(tmp_path, charges, is_limited):
+    log = lone_campaign((np.arange(7200) + 0.5) / 100, 144)  # until 60% of each day
+    every = 1440 // charges
+    log["paid"] = 144 / charges * (np.arange(len(log)) % every == every - 1)
+    scenario = scenario_of(tmp_path, log, [144, *NONE[1:]])
+    assert scenario.market().recorded.exhausted == ("a",)
+    said = limits(scenario.with_changes({"bidders.kind": "bg_pacing"}))
+    assert ("running out early" in said) == is_limited
 
 
 @pytest.mark.parametrize(("budget", "cut"), [(102, 102), (204, 102), (2040, 204)])
