@@ -3,7 +3,8 @@
 The market has 30 BG pacers at first price, with log-normal values and budgets, and 300,000 rounds,
 unless the row says otherwise. The two sizes take turns, and each time is the best of five. Memory
 is the most that the job has allocated at once, beside its input, by `tracemalloc`. The last column
-is the growth for ten times the size.
+is the growth for ten times the size. Repeated runs share a set-up only if the bidders' state fits
+in 4 MiB, which that of 10,000 pacers does and that of 100,000 does not.
 """
 
 import sys
@@ -65,6 +66,10 @@ def crowd(rounds: int) -> Market:
     return market(100, rounds // 3)
 
 
+def first_run(market: Market) -> object:
+    return market.replace().run()
+
+
 class Plain(Truthful):
     compiled = False
 
@@ -123,6 +128,7 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "Run, 3,000 targeted bidders": lambda t: targeted(t).run,
     "Run, concave valuations": lambda t: concave(t).run,
     "Run, 100,000 bidders × 100 rounds": lambda t: crowd(t).run,
+    "The same, set up anew each time": lambda t: partial(first_run, crowd(t)),
     "Run, 3 plain Python bidders × 30,000 rounds": lambda t: (
         Market([Plain()] * 3, FirstPrice(), LogNormal(), rounds=t // 10).run
     ),
