@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.agents import BGPacing
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.levers import Levers
 from bidsim.market.market import Market
 from bidsim.market.values import Recorded
+from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.plugin import Floats, Ints
+from bidsim.protocol.plugin import Floats, Ints, schema
 from bidsim.scenarios.imputation import first_few
 from bidsim.studies.formatting import counted
 
@@ -50,6 +52,12 @@ def pacing_hint(data: Recorded) -> str:
     if data.bids is None or data.are_bids:
         return "give pacers their values or logged multipliers"
     return 'give those who pace kind = "bg_pacing"'
+
+
+def as_pacer(bidder: Bidder, **changes: Any) -> BGPacing:
+    """The same campaign under the default rule, which bids her value while money is no limit."""
+    terms = {key: getattr(bidder, key) for key in schema(Bidder).model_fields}
+    return BGPacing(**terms | changes)
 
 
 def _bids(data: Recorded) -> Any:
@@ -143,7 +151,7 @@ def _skipped_auctions(data: Recorded, market: Market, other: Market) -> str:
     if not held.any():
         return ""
     pairs = zip(market.bidders, held, strict=True)
-    free = [x.replace(budget=None, budget_per_round=None) if own else x for x, own in pairs]
+    free = [as_pacer(x, budget=None, budget_per_round=None) if own else x for x, own in pairs]
     spend = market.replace(bidders=free).run(trace=1).spend
     held &= abs(spend - budgets) < _SAME_SPEND * budgets
     # They count if they have much of the spend, or of the spend whose budgets are raised.

@@ -3,10 +3,9 @@
 from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING
 
-from bidsim.agents import BGPacing, Truthful
+from bidsim.agents import Truthful
 from bidsim.market.market import Market
-from bidsim.protocol.plugin import schema
-from bidsim.studies.data_limits import held_bids, pacing_hint, stopped_early
+from bidsim.studies.data_limits import as_pacer, held_bids, pacing_hint, stopped_early
 from bidsim.studies.formatting import counted
 from bidsim.studies.sweeps import Sweep
 from bidsim.studies.sweeps.warmup import Checkpoint, warmup_time
@@ -65,9 +64,7 @@ def _repaced_revenue(market: Market, names: Container[str], sweep: Sweep) -> flo
     """In the sweep's first seed, if these bidders pace and may bid above their logged bids."""
     room = {"roi_target": 1 / _MOST_RISE, "cpa_target": None}
     bidders = [
-        BGPacing(**{key: getattr(each, key) for key in schema(Truthful).model_fields} | room)
-        if name in names and type(each) is Truthful
-        else each
+        as_pacer(each, **room) if name in names and type(each) is Truthful else each
         for name, each in zip(market.names, market.bidders, strict=True)
     ]
     simulation = market.replace(bidders=bidders).start(sweep.complete_seeds[0], trace=1)

@@ -153,7 +153,37 @@ def test_a_sweep_warns_of_limits_and_keeps_them(tmp_path, caplog, spends, is_lim
         assert ("just enough auctions" in said) == is_limited
 
 
+class NeedsABudget(bidsim.Bidder):
+    compiled = False
+
+    def bid(self, auction):
+        return auction.value * auction.remaining / self.budget
+
+
+def test_looking_for_limits_runs_no_users_bidder_without_her_budget(tmp_path):
+    market = logged(tmp_path, VALUES[:100], spends=1).market()
+    market = market.replace(bidders=[NeedsABudget(x.budget) for x in market.bidders])
+    (limit,) = bidsim.run_sweep(market, {"bidders.budget": [90]}, seeds=1, jobs=1).limits
+    assert "just enough auctions" in limit
+
+
 def test_a_sweep_says_that_logged_bids_stay_as_they_are():
     market = bidsim.Market([BGPacing(100)] * 3, SecondPrice(), Recorded(VALUES, are_bids=True))
     (limit,) = bidsim.run_sweep(market, {"bidders.budget": [200]}, seeds=1, jobs=1).limits
     assert "no bid rises above the logged one" in limit
+
+
+def test_a_sweep_of_a_function_is_called_only_within_its_grid_and_may_fail_there():
+    calls = []
+
+    def market(budget=None):
+        calls.append(budget)
+        bidders = [BGPacing(1000 / budget)] * 3
+        return bidsim.Market(bidders, SecondPrice(), Recorded(VALUES, are_bids=True))
+
+    (limit,) = bidsim.run_sweep(market, {"budget": [5, 10]}, seeds=1, jobs=1).limits
+    assert "no bid rises above the logged one" in limit
+    with pytest.warns(match="1 of 2 runs failed"):
+        broken = bidsim.run_sweep(market, {"budget": [0, 10]}, seeds=1, jobs=1)
+    assert (len(broken.runs), len(broken.failures), broken.limits) == (1, 1, [limit])
+    assert None not in calls

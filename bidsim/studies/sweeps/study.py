@@ -15,7 +15,7 @@ import bidsim
 from bidsim.compiler.digest import file_digest, fingerprint, source_digest
 from bidsim.market.market import Market
 from bidsim.market.run import Run
-from bidsim.protocol.errors import InputError
+from bidsim.protocol.errors import InputError, PluginError
 from bidsim.protocol.plugin import Plugin
 from bidsim.scenarios.scenario import Scenario
 from bidsim.studies.data_limits import held_bids, limits_of_data
@@ -120,11 +120,19 @@ class Study:
 
     def limits(self) -> list[str]:
         """What recorded data cannot show of the changes in a grid's first and last cells."""
-        first, found = self.cells[0], []
-        for cell in (first, self.cells[-1]) if self.keys else ():
-            with contextlib.suppress(InputError):  # the source may need its changes, or they fail
-                base = sources.maker(first.source, {})(self.seeds[0])
-                found += [held_bids(base), *limits_of_data(base, cell.maker()(self.seeds[0]))]
+        source, seed = self.cells[0].source, self.seeds[0]
+        ends: list[Market] = []
+        for cell in (self.cells[0], self.cells[-1]) if self.keys else ():
+            with contextlib.suppress(Exception):  # so will its runs fail, which report it
+                ends.append(cell.maker()(seed))
+        bases = ends[::-1]  # a function has no market but those of the grid
+        if not callable(source):
+            with contextlib.suppress(InputError):  # a scenario may need its changes
+                bases = [sources.maker(source, {})(seed)] * len(ends)
+        found = []
+        for base, end in zip(bases, ends, strict=True):
+            with contextlib.suppress(PluginError):  # which is for the runs to report
+                found += [held_bids(base), *limits_of_data(base, end)]
         return list(filter(None, dict.fromkeys(found)))
 
     def record(self) -> dict[str, Any]:
