@@ -30,8 +30,8 @@ _WINDOWS, _WAVES = 1024, 4.5  # and the standard errors by which their spends mu
 # of zero if they are at most this share of 1 + μ.
 _RESOLVED, _STEADY = 0.05, 0.01
 # A multiplier that is fitted to k wins earns about 0.4 / k too little, so periods with fewer than
-# so many are pooled, if their rates of spending are within this share of each other.
-_FEW_WINS, _SAME_RATE = 50, 0.1
+# so many are pooled.
+_FEW_WINS = 50
 _DEPTH = 10  # so a budget period has at most 1,024 intervals
 
 
@@ -159,7 +159,8 @@ def _segment(
     table: Floats, starts: Ints, edges: Ints, budgets: Floats, shortest: float
 ) -> list[_Estimate]:
     """Periods of fewer rounds than `shortest` are pooled before they are cut."""
-    path, waiting = [], [(0, 0, 0, 0, 0.0, 0)][:0]  # the earliest interval waits at the end
+    path = [(0, 0, 0.0, 0.0, 0.0)][:0]  # empty, with a type for numba
+    waiting = [(0, 0, 0, 0, 0.0, 0)][:0]  # the earliest interval waits at the end
     for period in range(len(budgets) - 1, -1, -1):
         start, stop, end = edges[period], edges[period + 1], starts[period + 1]
         if start == stop or budgets[period] == 0:
@@ -167,8 +168,7 @@ def _segment(
         rate = budgets[period] / (stop - start)
         if len(waiting) and stop - start < shortest:
             later, last, _, its_end, its_rate, _ = waiting[-1]
-            is_alike = later == stop and abs(rate - its_rate) <= _SAME_RATE * rate < math.inf
-            if is_alike and last - later < shortest:
+            if later == stop and last - later < shortest:
                 waiting.pop()
                 rate = (budgets[period] + its_rate * (last - later)) / (last - start)
                 stop, end = last, its_end
@@ -178,13 +178,38 @@ def _segment(
         money = rate * (stop - start)
         multiplier, value, error, cut = _estimate(table[first:end], start, stop, money)
         if depth == _DEPTH or not start < cut < stop:
-            path.append((start, stop, 1 / multiplier - 1, value, error))
+            whole = start, stop, 1 / multiplier - 1, value, error
+            path += _by_period(table[first:end], edges, budgets, whole, rate)
             continue
         row = first
         while row < end and table[row, ROUND] < cut:
             row += 1
         waiting.append((cut, stop, row, end, rate, depth + 1))
         waiting.append((start, cut, first, row, rate, depth + 1))
+    return path
+
+
+def _by_period(
+    table: Floats, edges: Ints, budgets: Floats, whole: _Estimate, rate: float
+) -> list[_Estimate]:
+    """Where an interval's periods do not all spend at its `rate`, each gets the multiplier that
+    would spend at its own over the interval."""
+    start, stop, pacing_multiplier, _, error = whole
+    parts, is_even = [], True
+    for period in range(np.searchsorted(edges, start, "right") - 1, np.searchsorted(edges, stop)):
+        first, end = edges[period], edges[period + 1]
+        if first < end:
+            own = budgets[period] / (end - first)
+            parts.append((max(first, start), min(end, stop), own))
+            is_even &= own * (1 - 1e-9) <= rate <= own * (1 + 1e-9)
+    if is_even:
+        return [whole]
+    bins, path = binned(table), []
+    for first, end, own in parts:
+        multiplier, _, value, _, _ = purchase(bins, own * (stop - start))
+        own_error = error if 1 / multiplier - 1 == pacing_multiplier else math.inf
+        share = (end - first) / (stop - start)
+        path.append((first, end, 1 / multiplier - 1, value * share, own_error))
     return path
 
 

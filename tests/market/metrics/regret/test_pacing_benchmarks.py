@@ -100,7 +100,19 @@ def test_short_periods_do_not_bias_perfect_pacing(timed):
     assert (0, *stops) == (*starts, 200_000)
 
 
-def test_periods_with_different_budgets_are_not_pooled():
+@pytest.mark.parametrize("mean", [3, 20])
+def test_short_periods_of_unequal_traffic_do_not_bias_perfect_pacing(mean):
+    counts = np.random.default_rng(0).poisson(mean, 150_000 // mean)
+    times = np.arange(len(counts)).repeat(counts) + 0.5
+    terms = {"competing_bids": Uniform(), "arrivals": times, "period": "1 hour"}
+    run = bidsim.Market([BGPacing(0.02 * mean)], SecondPrice(), Uniform(), **terms).run()
+    value = np.minimum(np.sqrt(6 * 0.02 * mean * counts), counts).sum() / 3
+    assert run.audit().perfect_pacing_value[0] == pytest.approx(value, rel=0.015)
+    starts, stops, *_ = zip(*perfect_pacing_path(run, 0), strict=True)
+    assert (0, *stops) == (*starts, len(times))
+
+
+def test_pooled_periods_keep_their_own_budgets():
     # A budget of 3 buys the first period's two auctions, and 0.5 one of the second's.
     cut = [bidsim.Change(at=2, budgets={"bidder_0": 0.5})]
     run = against([1] * 4, [0.5] * 4, BGPacing(3), period=2, events=cut).run()
