@@ -70,18 +70,28 @@ def varied_keys(runs: "pd.DataFrame") -> list[str]:
 
 def cell_keys(runs: "pd.DataFrame", known: Sequence[str] = ()) -> list[str]:
     """The columns that tell a table's cells apart: its `varied_keys`, and labels added since."""
-    keys = varied_keys(runs)
-    own = [key for key in ("seed", *known) if key in runs]
-    own += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
-    if runs.duplicated([*keys, *own]).any():
-        labels = runs.select_dtypes(exclude="number").drop(columns=[*keys, *own], errors="ignore")
-        keys += list(labels.columns)
-    if runs.duplicated([*keys, *own]).any():
+    keys = [key for key in varied_keys(runs) if not _is_row_number(runs, key)]
+    fixed = keys + [key for key in ("seed", *known) if key in runs]
+    fixed += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
+    if not runs.duplicated(fixed).any():
+        return keys
+    labels = [key for key in runs.select_dtypes(exclude="number").columns if key not in fixed]
+    if runs.duplicated(fixed + labels).any():
         raise InputError(
             "some rows have the same keys and seed; put the column that tells them apart before "
             "`seed`, or name in `by` the keys to keep"
         )
-    return keys
+    for label in labels:  # one that is not needed is an outcome, such as `budget_bound`
+        others = [key for key in labels if key != label]
+        labels = labels if runs.duplicated(fixed + others).any() else others
+    return keys + labels
+
+
+def _is_row_number(runs: "pd.DataFrame", key: str) -> bool:
+    """Whether pandas made this column of the table's index, and no sweep varied it."""
+    if key not in ("index", "Unnamed: 0"):
+        return False
+    return bool(runs.groupby(key)["seed"].nunique().max() == 1 < runs["seed"].nunique())
 
 
 def metric_names(runs: "pd.DataFrame") -> list[str]:

@@ -34,7 +34,7 @@ def curve(
     tells the first of those, and dashes the rest. A line that others would hide is drawn wider.
     """
     if by is None:
-        by = [key for key in cell_keys(runs, [x]) if key != x and runs[key].nunique() > 1]
+        by = [key for key in cell_keys(runs, [x]) if key != x and len(runs[key].unique()) > 1]
     keys = listed(by)
     cells, ax = summarise(runs, [y], [x, *keys]), style.axes(ax)
     style.label(ax, "", style.literal(x, 60), style.literal(with_unit(y), 48))

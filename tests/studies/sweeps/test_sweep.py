@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -122,6 +124,21 @@ def test_a_label_that_is_added_to_a_table_is_a_key():
     with pytest.raises(bidsim.InputError, match="same keys and seed"):
         summarise(numbered, "x")
     assert len(summarise(numbered, "x", by=["k", "step"])) == 4
+
+
+def test_an_outcome_is_no_label_and_a_missing_label_is_one():
+    one = pd.DataFrame({"k": 1, "seed": [0, 1], "budget_bound": [True, False], "x": [1.0, 3]})
+    runs = pd.concat([one, one.assign(x=[11, 13], rule="new")])
+    assert summarise(runs, "x")["x"].tolist() == [2, 12]
+    lines = bidsim.figures.curve(runs, "k", "x").containers
+    assert [line[0].get_ydata()[0] for line in lines] == [2, 12]
+
+
+def test_row_numbers_are_no_key():
+    runs = pd.DataFrame({"k": [1, 1, 2, 2], "seed": [0, 1] * 2, "x": [1.0, 3, 5, 7]})
+    saved = pd.read_csv(io.StringIO(runs.to_csv()))
+    for table in (runs.reset_index(), saved, runs.rename(columns={"k": "index"})):
+        assert summarise(table, "x")["x"].tolist() == [2, 6]
 
 
 def test_a_sweeps_bidders_are_averaged_in_their_cell():
