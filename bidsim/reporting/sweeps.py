@@ -33,7 +33,12 @@ def summarise(sweep: Sweep) -> Summary:
         notes=_notes(sweep),
         charts=_charts(sweep),
         sources=sources(sweep),
-        data={"cells": cells, "runs": sweep.runs, "failures": sweep.failures},
+        data={
+            "cells": cells,
+            "runs": sweep.runs,
+            "failures": sweep.failures,
+            "limits": sweep.limits,
+        },
     )
 
 
@@ -113,7 +118,7 @@ def _charts(sweep: Sweep) -> Iterator[Chart]:
     runs: Any = sweep.runs
     metrics = [name for name in shown_metrics(runs) if _varies(runs[name])]
     # Along the x axis goes a key that is a number, and has the most values.
-    keys = [key for key in sweep.keys if runs[key].nunique() > 1]
+    keys = [key for key in sweep.keys if len(runs[key].unique()) > 1]
     keys.sort(key=lambda key: (not is_numeric(runs[key]), -runs[key].nunique()))
     x = keys[0] if keys else "seed"
     for metric in metrics:

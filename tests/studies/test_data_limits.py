@@ -173,6 +173,22 @@ def test_a_sweep_says_that_logged_bids_stay_as_they_are():
     assert "no bid rises above the logged one" in limit
 
 
+@pytest.mark.parametrize("kind", ["market", "function", "seeded function"])
+def test_a_sweep_finds_its_lowest_reserve_wherever_it_stands(kind):
+    def market(reserve, seed=0):
+        data = Recorded(VALUES * (VALUES >= 0.5))
+        return bidsim.Market([Truthful()] * 3, SecondPrice(reserve=reserve), data)
+
+    source, key = {
+        "market": (market(0.5), "mechanism.reserve"),
+        "function": (lambda reserve: market(reserve), "reserve"),
+        "seeded function": (market, "reserve"),
+    }[kind]
+    sweep = bidsim.run_sweep(source, {key: [0.5, 0.2, 0.8]}, seeds=1, jobs=1)
+    assert ["no bids under the old reserve" in each for each in sweep.limits] == [True]
+    assert sweeps.summarise(sweep).data["limits"] == sweep.limits
+
+
 def test_a_sweep_of_a_function_is_called_only_within_its_grid_and_may_fail_there():
     calls = []
 

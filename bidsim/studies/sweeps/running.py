@@ -15,7 +15,7 @@ from bidsim.studies.sweeps.grid import Seeds, grid, seed_list
 from bidsim.studies.sweeps.journal import Journal, claim
 from bidsim.studies.sweeps.results import Sweep
 from bidsim.studies.sweeps.schedule import Backlog, Executor, check_jobs
-from bidsim.studies.sweeps.sources import Source, opened
+from bidsim.studies.sweeps.sources import Source, opened, takes_seed
 from bidsim.studies.sweeps.study import Measure, Study
 from bidsim.studies.sweeps.warmup import Warmup
 from bidsim.studies.sweeps.work import Changes, Result
@@ -143,7 +143,8 @@ def opened_study(
     if folder:
         record |= study.digests()  # before any of the user's code has run, and changed its state
     bids, record["traffic"] = study.check()
-    if study.is_grid and record["traffic"] != ["drawn"]:
+    # A function of the seed counts as drawn traffic, though it may give recorded data.
+    if study.is_grid and (record["traffic"] != ["drawn"] or takes_seed(study.sources[0])):
         record["limits"] = study.limits()
     journal = claim(folder, record) if folder else Journal(record, None)
     try:

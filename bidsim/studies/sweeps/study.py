@@ -119,21 +119,31 @@ class Study:
         return bids, sorted(traffic)
 
     def limits(self) -> list[str]:
-        """What recorded data cannot show of the changes in a grid's first and last cells."""
-        source, seed = self.cells[0].source, self.seeds[0]
-        ends: list[Market] = []
-        for cell in (self.cells[0], self.cells[-1]) if self.keys else ():
-            with contextlib.suppress(Exception):  # so will its runs fail, which report it
-                ends.append(cell.maker()(seed))
-        bases = ends[::-1]  # a function has no market but those of the grid
+        """What recorded data cannot show of a grid's changes, at each end of each of its keys.
+
+        They are changes to the source, or for a function, to the first of those cells that works.
+        """
+        source, seed, base, found = self.cells[0].source, self.seeds[0], None, []
         if not callable(source):
             with contextlib.suppress(InputError):  # a scenario may need its changes
-                bases = [sources.maker(source, {})(seed)] * len(ends)
-        found = []
-        for base, end in zip(bases, ends, strict=True):
-            with contextlib.suppress(PluginError):  # which is for the runs to report
-                found += [held_bids(base), *limits_of_data(base, end)]
+                base = sources.maker(source, {})(seed)
+        for cell in self._ends():
+            try:
+                market = cell.maker()(seed)
+            except Exception:
+                continue  # so will its runs fail, which report it
+            base = base or market
+            with contextlib.suppress(PluginError):
+                found += [held_bids(base), *limits_of_data(base, market)]
         return list(filter(None, dict.fromkeys(found)))
+
+    def _ends(self) -> list[Cell]:
+        """The first and last cells, and the first with each key's lowest and highest number."""
+        chosen = {0, len(self.cells) - 1} if self.keys else set()
+        for labels in zip(*(cell.labels for cell in self.cells), strict=True):
+            if numbers := list(filter(_is_number, labels)):
+                chosen |= {labels.index(min(numbers)), labels.index(max(numbers))}
+        return [self.cells[k] for k in sorted(chosen)]
 
     def record(self) -> dict[str, Any]:
         """What a folder says of its study, as plain data."""
