@@ -3,8 +3,7 @@
 The market has 30 BG pacers at first price, with log-normal values and budgets, and 300,000 rounds,
 unless the row says otherwise. The two sizes take turns, and each time is the best of five. Memory
 is the most that the job has allocated at once, beside its input, by `tracemalloc`. The last column
-is the growth for ten times the size. Repeated runs share a set-up only if the bidders' state fits
-in 4 MiB, which that of 10,000 pacers does and that of 100,000 does not.
+is the growth for ten times the size.
 """
 
 import sys

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pydantic
 
+from bidsim.compiler import collector_paused
 from bidsim.market import relearning  # noqa: F401  (importing it registers its kind)
 from bidsim.market.arrivals import Arrivals
 from bidsim.market.compatibility import check_campaigns, check_fit
@@ -163,7 +164,8 @@ class Market(Plugin):
 
     def detached(self) -> Self:
         other = copy.copy(self)
-        bidders = [each.detached() for each in self.bidders]
+        with collector_paused():
+            bidders = [each.detached() for each in self.bidders]
         vars(other).update(bidders=bidders, mechanism=self.mechanism.detached())
         return other
 

@@ -13,7 +13,9 @@ from bidsim.protocol.plugin import IMMUTABLE
 if TYPE_CHECKING:
     from bidsim.market.market import Market
 
-_MOST_BYTES = 2**22  # of the plug-ins' state, and of the trace
+# Of the plug-ins' state, and of the trace. More would hold memory and save little of a run's time.
+_MOST_BYTES = 2**22
+_MORE_BYTES_PER_BIDDER = 2**9
 
 
 class Spare:
@@ -24,6 +26,8 @@ class Spare:
         self._forecasts = traffic.forecasts.tobytes()
         self._may_differ = not traffic.is_recorded or traffic.market.forecast_error > 0
         tables = [group.table for group in engine.groups()]
+        for group in engine.participants.groups:  # the table has their state; errors name a class
+            group.plugins = group.plugins[:1]
         state, book = engine.state, engine.auctioneer.arms[0].book
         overwritten = state.trace.paths, state.trace.path_clicks, state.trace.sales, book.tied
         fixed = state.roles, state.no_quotes, book.bidder_reserves, book.bidder_boosts
@@ -57,9 +61,10 @@ def make(engine: Engine, traffic: Traffic, trace: TraceLength) -> Spare | None:
     if market.events or market.mechanism.levers or isinstance(market.arrivals, Arrivals):
         return None
     groups, traced = engine.groups(), sum(each.nbytes for each in engine.tracer.records)
+    most_bytes = _MOST_BYTES + _MORE_BYTES_PER_BIDDER * len(market.bidders)
     if (
         all(group.starts_alike for group in groups)
-        and max(sum(group.state_bytes for group in groups), traced) <= _MOST_BYTES
+        and max(sum(group.state_bytes for group in groups), traced) <= most_bytes
         and all(IMMUTABLE.issuperset(map(type, vars(each).values())) for each in market.bidders)
     ):
         return Spare(engine, traffic, trace)

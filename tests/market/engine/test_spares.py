@@ -59,6 +59,25 @@ def test_later_seeds_equal_a_new_markets_and_leave_earlier_runs_alone(changes, r
         assert numbers(run) == numbers(market(**changes).run(seed, trace=10))
 
 
+def test_a_market_of_many_bidders_keeps_its_engine_too(engines):
+    used = market(kinds=(BGPacing,) * 20_000, rounds=20)
+    runs = [used.run(seed) for seed in range(3)]
+    assert len(engines) == 2
+    assert numbers(runs[2]) == numbers(used.replace().run(2))
+
+
+def test_a_kept_engine_lets_go_of_its_copies_of_the_bidders():
+    def pacers():
+        gc.collect()
+        return sum(type(each) is BGPacing for each in gc.get_objects())
+
+    used = market(kinds=(BGPacing,) * 50)
+    used.run()
+    before = pacers()
+    used.run()
+    assert pacers() == before + 1
+
+
 def test_each_run_has_the_trace_that_it_asks_for():
     used = market()
     lengths = [10, 10, 10, 20, "full", 10]
