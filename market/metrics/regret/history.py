@@ -52,6 +52,9 @@ class History:
     `values` are per click, as she was shown them but before any valuation, and `true_values` as
     her target counts them. She can bid b only with EXPOSURE × b of her budget left. `segments` are
     kept only for a bidder with a valuation.
+
+    A benchmark pays as expected, and she paid as her clicks fell. So its `budgets` are her
+    `given_budgets` plus what that luck saved her.
     """
 
     def __init__(
@@ -62,6 +65,7 @@ class History:
         width: int,
         second_price: bool,
         counts_missed: bool,
+        luck: Floats,
     ) -> None:
         campaigns = run.campaigns
         self.run, self.index, self.changes, self.width = run, index, changes, width
@@ -71,9 +75,10 @@ class History:
         self.bidder = run.own_market.bidders[index]
         self.roi_target = float(campaigns.roi_targets[index])
         self.bounds = campaigns.bounds  # of her budget periods, in rounds
-        self.budgets = run.hindsight.budgets[:, index].copy()  # by budget period
+        budgets = run.hindsight.budgets[:, index]  # by budget period
         if campaigns.is_total[index]:
-            self.bounds, self.budgets = self.bounds[[0, -1]], self.budgets[:1]
+            self.bounds, budgets, luck = self.bounds[[0, -1]], budgets[:1], luck.sum(keepdims=True)
+        self.given_budgets, self.budgets = budgets.copy(), np.maximum(budgets + luck, 0.0)
 
     @cached_property
     def rows(self) -> Floats:
@@ -97,6 +102,15 @@ class History:
 def own_results(run: "Run") -> tuple[Floats, Floats]:
     """Each bidder's value, as her target counts it, and the cost of her wins, both as expected."""
     return run.target_value.sum(axis=0), run.expected_spend.sum(axis=0)
+
+
+def _luck(run: "Run") -> Floats:
+    """By period and bidder: how much less her drawn clicks cost than was expected of her wins."""
+    market = run.own_market
+    if market.clicks != "drawn" or market.billing != "click":
+        return np.zeros(run.hindsight.budgets.shape)
+    cost = run.by_period["spend"] + run.by_period.get("unbilled", 0.0)
+    return np.asarray(run.expected_spend - cost)
 
 
 def may_overbid(bidder: Bidder) -> bool:
@@ -157,8 +171,9 @@ def histories(
         _check_prices(bids, terms)
         second_price &= _extract(auctions, entries, terms, limits, slab)
 
+    luck = _luck(run)
     for i, changes in by_bidder(run, bidders, extract, width, limits[0]):
-        yield History(run, i, changes, width, second_price, bool(uneven[i]))
+        yield History(run, i, changes, width, second_price, bool(uneven[i]), luck[:, i])
 
 
 def true_value(row: Floats) -> float:

@@ -52,11 +52,14 @@ def pacing_benchmarks(history: History, slots: Slots) -> dict[str, float]:
     # Only if she is shown her true values does a multiplier buy in the order of the knapsack.
     plain = history.second_price and history.run.own_market.pcvr is None
     whole, fractional = _knapsack(*slots, history.budgets) if plain else (math.nan, math.nan)
-    path = _estimates(history, slots.starts, *_by_plan(history, slots))
+    by_plan = slots.starts, *_by_plan(history, slots)
+    path = with_luck = _estimates(history, history.given_budgets, *by_plan)
+    if history.run.own_market.clicks == "drawn":  # her luck is no movement of the market
+        with_luck = _estimates(history, history.budgets, *by_plan)
     return {
         "knapsack_lower": whole,
         "knapsack_upper": fractional,
-        "value": sum(value for _, _, _, value, _ in path),
+        "value": sum(value for _, _, _, value, _ in with_luck),
         "path_length": _path_length(path),
     }
 
@@ -95,7 +98,8 @@ def perfect_pacing(history: History, slots: Slots) -> list[Interval]:
     """
     (table, edges), bounds = _by_plan(history, slots), _flight_bounds(history)
     path = []
-    for start, stop, multiplier, value, _ in _estimates(history, slots.starts, table, edges):
+    estimates = _estimates(history, history.given_budgets, slots.starts, table, edges)
+    for start, stop, multiplier, value, _ in estimates:
         if table is not slots.table:  # back from steps to rounds
             ends = [edges.searchsorted(start, "right") - 1, edges.searchsorted(stop)]
             rows = slice(*slots.starts[ends])
@@ -147,11 +151,11 @@ def _skip_missed(changes: Changes, row: Floats, table: Floats) -> None:
         table[k, ROUND] -= row[MISSED]
 
 
-def _estimates(history: History, starts: Ints, table: Floats, edges: Ints) -> list[_Estimate]:
+def _estimates(
+    history: History, budgets: Floats, starts: Ints, table: Floats, edges: Ints
+) -> list[_Estimate]:
     wins = max(history.run.wins[history.index], 1)
-    return _segment(
-        table, starts, edges, history.budgets, _FEW_WINS * (edges[-1] - edges[0]) / wins
-    )
+    return _segment(table, starts, edges, budgets, _FEW_WINS * (edges[-1] - edges[0]) / wins)
 
 
 @kernel

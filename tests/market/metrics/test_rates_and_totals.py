@@ -10,6 +10,7 @@ import bidsim
 from bidsim import InputError, Market
 from bidsim.agents import FixedMultiplier, Scripted, Truthful
 from bidsim.agents.valuations import Cap
+from bidsim.market.metrics.audit import perfect_pacing_path
 from bidsim.market.values import Constant, Recorded, Uniform
 from bidsim.mechanisms import GSP, VCG, FirstPrice, Hybrid, Randomised, SecondPrice
 
@@ -99,6 +100,31 @@ def test_luck_in_drawn_clicks_is_not_regret():
     drawn, expected = market.run().audit(), market.replace(clicks="expected").run().audit()
     assert drawn.regret.tolist() == [0, 0]
     assert drawn.utility.tolist() == pytest.approx(expected.utility.tolist())
+
+
+@pytest.mark.parametrize(
+    "terms", [{}, {"period": 1000}, {"period": 1000, "budget_type": "total"}], ids=str
+)
+@pytest.mark.parametrize("seed", range(6))
+def test_nor_is_the_luck_that_makes_a_budget_last_longer_or_run_out_sooner(terms, seed):
+    """Every win is worth 0.1 and costs 0.05 on average, so no bidder can do better than another."""
+    period, kind = terms.get("period"), terms.get("budget_type", "daily")
+    market = Market(
+        [Truthful(10, budget_type=kind)], SecondPrice(reserve=0.5), Constant(1), rounds=2000
+    )
+    run = market.replace(ctr=0.1, clicks="drawn", period=period).run(seed)
+    row, budgets = run.audit().iloc[0], 2 if period and kind == "daily" else 1
+    assert run.clicks[0] == 20 * budgets
+    # The benchmarks' last wins differ: they need money for a whole click, which is 10 wins' cost.
+    assert 0 <= -row.value_regret <= budgets * (1 + 1e-9)
+    assert row.knapsack_regret == pytest.approx(0, abs=1e-6)
+    assert row.pacing_regret == pytest.approx(0, abs=1e-6)
+
+
+def test_luck_does_not_move_the_path_of_perfect_pacing():
+    market = Market([Truthful(4)], SecondPrice(), Uniform(), rounds=4000, competing_bids=Uniform())
+    drawn, expected = (market.replace(ctr=0.1, clicks=each).run() for each in ("drawn", "expected"))
+    assert perfect_pacing_path(drawn, 0) == perfect_pacing_path(expected, 0)
 
 
 def test_a_quoted_chance_scales_what_a_bid_would_win():
