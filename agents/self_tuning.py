@@ -66,6 +66,7 @@ class SelfTuning(Bidder):
     _paid = _paid_squares = _learned_spend = 0.0
     _top_value = _expected_top_value = 0.0  # times her clicks, over her ROI target
     _clicks_per_target = 1.0
+    _paying_share = 1.0  # of her wins: under 1 if she pays for drawn clicks
     _delay = _wait = 0.0  # in auctions of hers: that of her feedback, and the one in `scale`
     _heard_level = 0.0  # about that of the bids that she is now hearing of
     _forecast_errs = _by_rounds = False
@@ -81,6 +82,8 @@ class SelfTuning(Bidder):
         if setting.delay > 1:
             self._allow_for_delay(setting.delay - 1, setting.horizon)
         whole_clicks = setting.drawn and setting.billing == "click"
+        if whole_clicks:
+            self._paying_share = min(setting.clicks, 1.0)
         self._clicks_per_target = (1.0 if whole_clicks else setting.clicks) / setting.roi_target
         self._expected_top_value = setting.max_value * self._clicks_per_target
         self._open_budget(setting.budget)
@@ -101,10 +104,15 @@ class SelfTuning(Bidder):
         self._delay, self._wait = delay, min(_WAIT * delay, _LONGEST_WAIT * horizon)
 
     def _first_level(self, budget: float, auctions: float) -> float:
-        """One at which a win costs at most 1 / √auctions of the budget, and less under a delay."""
-        wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * self._wait), auctions)
-        if self._delay > 0:  # she climbs slowly, so she risks up to half her budget unheard
-            wins = min(wins, max(_MOST_WINS * auctions + 2 * self._delay, math.sqrt(auctions)))
+        """One at which a win costs at most 1 / √auctions of the budget, and less under a delay.
+
+        Only the auctions in which a win would be clicked can cost her anything, so only they count.
+        """
+        share = self._paying_share
+        auctions, wait, delay = max(auctions * share, 1.0), self._wait * share, self._delay * share
+        wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * wait), auctions)
+        if delay > 0:  # she climbs slowly, so she risks up to half her budget unheard
+            wins = min(wins, max(_MOST_WINS * auctions + 2 * delay, math.sqrt(auctions)))
         return min(budget / (wins * self._expected_top_value), self.top_multiplier * (1 + _SAVINGS))
 
     def _open_budget(self, budget: float) -> None:

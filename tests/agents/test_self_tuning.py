@@ -197,6 +197,22 @@ def test_she_risks_at_most_half_her_budget_before_she_hears_anything(delay):
     assert run.trace.spend[delay - 1, 0] <= 50
 
 
+@pytest.mark.parametrize("cls", [BGPacing, PID, TwoMultiplier, Knapsack])
+@pytest.mark.parametrize("ctr", [0.02, 0.2])
+def test_rare_clicks_do_not_make_her_climb_for_longer(cls, ctr):
+    """Her budget is twice what her values would cost her, and her bills come 2% of the run late."""
+    terms = {"ctr": ctr, "clicks": "drawn", "billing_delay": 1000, "rounds": 50_000}
+    market = Market([cls(2 * 50_000 * ctr / 6), Truthful()], SecondPrice(), Uniform(), **terms)
+    assert market.run(1).value[0] >= 0.97 * 50_000 * ctr / 3
+
+
+def test_with_drawn_clicks_too_she_risks_about_half_her_budget_at_most():
+    """She expects 300 clicks before she hears of one, give or take three times √300."""
+    terms = {"ctr": 0.1, "clicks": "drawn", "delay": 3000}
+    market = Market([BGPacing(100)], FirstPrice(), np.ones((10_000, 1)), **terms)
+    assert market.run(trace="full").trace.spend[2999, 0] <= 50 * (1 + 3 / np.sqrt(300))
+
+
 def test_late_news_of_an_unlimited_budget_does_not_upset_the_next_one():
     events = [Change(20_000, budgets={"her": 300})]
     run = alone(BGPacing(name="her"), period=20_000, events=events, delay=400).run(1)
