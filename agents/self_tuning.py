@@ -113,6 +113,7 @@ class SelfTuning(Bidder):
         wins = min(math.sqrt(auctions) * (1 + _LATE_WINS * wait), auctions)
         if delay > 0:  # she climbs slowly, so she risks up to half her budget unheard
             wins = min(wins, max(_MOST_WINS * auctions + 2 * delay, math.sqrt(auctions)))
+            wins = max(wins, min(2 * delay, auctions))
         return min(budget / (wins * self._expected_top_value), self.top_multiplier * (1 + _SAVINGS))
 
     def _open_budget(self, budget: float) -> None:
