@@ -73,18 +73,23 @@ def cell_keys(runs: "pd.DataFrame", known: Sequence[str] = ()) -> list[str]:
     keys = [key for key in varied_keys(runs) if not _is_row_number(runs, key)]
     fixed = keys + [key for key in ("seed", *known) if key in runs]
     fixed += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
-    if not runs.duplicated(fixed).any():
-        return keys
     labels = [key for key in runs.select_dtypes(exclude="number").columns if key not in fixed]
     if runs.duplicated(fixed + labels).any():
         raise InputError(
             "some rows have the same keys and seed; put the column that tells them apart before "
             "`seed`, or name in `by` the keys to keep"
         )
-    for label in labels:  # one that is not needed is an outcome, such as `budget_bound`
+    for label in labels:
         others = [key for key in labels if key != label]
-        labels = labels if runs.duplicated(fixed + others).any() else others
+        if not (_groups_runs(runs, label) or runs.duplicated(fixed + others).any()):
+            labels = others
     return keys + labels
+
+
+def _groups_runs(runs: "pd.DataFrame", label: str) -> bool:
+    """Whether it is text that some runs share. A bidder's `kind` and `budget_bound` are not."""
+    is_own = runs[label].dtype == bool or (label == "kind" and "name" in runs)
+    return not is_own and 1 < runs[label].nunique(dropna=False) < len(runs)
 
 
 def _is_row_number(runs: "pd.DataFrame", key: str) -> bool:

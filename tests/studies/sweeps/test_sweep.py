@@ -134,6 +134,16 @@ def test_an_outcome_is_no_label_and_a_missing_label_is_one():
     assert [line[0].get_ydata()[0] for line in lines] == [2, 12]
 
 
+def test_labelled_runs_stay_apart_under_other_seeds_and_other_keys():
+    one = pd.DataFrame({"k": 1, "seed": [0, 1], "x": [1.0, 3], "rule": "old"})
+    for other in ({"seed": [2, 3]}, {"k": 2}):
+        runs = pd.concat([one, one.assign(x=[11, 13], rule="new", **other)])
+        cells = summarise(runs.assign(run=list("abcd"), machine="same"), "x")
+        assert cells[["rule", "x"]].to_numpy().tolist() == [["old", 2], ["new", 12]]
+        assert "run" not in cells
+        assert len(bidsim.figures.curve(runs, "k", "x").containers) == 2
+
+
 def test_row_numbers_are_no_key():
     runs = pd.DataFrame({"k": [1, 1, 2, 2], "seed": [0, 1] * 2, "x": [1.0, 3, 5, 7]})
     saved = pd.read_csv(io.StringIO(runs.to_csv()))
