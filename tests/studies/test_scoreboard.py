@@ -89,6 +89,12 @@ def test_the_seed_fixes_the_table_and_repeated_names_are_told_apart():
     assert table.share[0] == table.share[1] != bidsim.score("bg_pacing", SMALL, seed=4).share[0]
 
 
+def test_she_is_told_when_the_market_replaces_a_term_of_hers():
+    market = bidsim.Market([Truthful()], SecondPrice(), [[1.0]])
+    with pytest.warns(UserWarning, match="sets quality and roi_target, so truthful's own is not"):
+        bidsim.score(Truthful(5, quality=0.5, roi_target=3), market)
+
+
 def test_a_scenario_is_scored_under_its_name():
     (row,) = bidsim.score("bg_pacing", "first_market").itertuples()
     assert (row.market, row.group) == ("first_market", "own")

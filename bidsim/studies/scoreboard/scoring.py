@@ -33,6 +33,7 @@ FEW_WINS = 10
 _CAMPAIGN = tuple(
     name for name in schema(Bidder).model_fields if name not in ("plan", "when_short", "max_bid")
 )
+_SURPRISING = set(_CAMPAIGN) - {"name", "budget", "budget_per_round"}  # if hers is not used
 
 
 def score(
@@ -62,8 +63,13 @@ def score(
     if not (specs and templates):
         raise InputError("give at least one bidder and one market to score")
     names = _distinct(template.name for template in templates)
+    labels = _distinct(map(_label, specs))
+    for label, spec in zip(labels, specs, strict=True):
+        if unused := [key for key in _table(spec) if key in _SURPRISING]:
+            message = f"each market sets {' and '.join(unused)}, so {label}'s own is not used"
+            warnings.warn(f"{message}; to keep it, score her in a market of your own", stacklevel=2)
     rows: list[dict[str, Any]] = []
-    for label, spec in zip(_distinct(map(_label, specs)), specs, strict=True):
+    for label, spec in zip(labels, specs, strict=True):
         for name, template in zip(names, templates, strict=True):
             rows.append({"bidder": label, "market": name} | _row(spec, template))
             if progress:
@@ -129,15 +135,20 @@ def _templates(spec: MarketSpec, seed: int) -> list[Template]:
     return [template._replace(name=scenario.name)]
 
 
-def _label(spec: BidderSpec) -> str:
-    """Her name or else her kind, with the parameters that she was given."""
+def _table(spec: BidderSpec) -> Mapping[str, Any]:
     refuse_class(spec)
     if isinstance(spec, str):
-        return spec
+        return {"kind": spec}
     if isinstance(spec, Bidder):
-        spec = {"kind": spec.kind or type(spec).__name__} | spec.parameters()
+        return {"kind": spec.kind or type(spec).__name__} | spec.parameters()
     if not isinstance(spec, Mapping):
         raise InputError(f"expected a bidder or her kind, not {spec!r}")
+    return spec
+
+
+def _label(spec: BidderSpec) -> str:
+    """Her name or else her kind, with the parameters that she was given."""
+    spec = _table(spec)
     given = [f"{key}={value}" for key, value in spec.items() if key not in ("kind", *_CAMPAIGN)]
     kind = f"{spec.get('kind')}({', '.join(given)})" if given else spec.get("kind")
     return str(spec.get("name") or kind)
@@ -152,7 +163,7 @@ def _row(spec: BidderSpec, template: Template) -> dict[str, Any]:
     }
     try:
         if not isinstance(spec, Bidder):
-            spec = Bidder.build({"kind": spec} if isinstance(spec, str) else spec)
+            spec = Bidder.build(_table(spec))
         return row | _results(spec, template)
     except (InputError, PluginError) as error:
         return row | {"error": str(error).removeprefix("Market: ")}
