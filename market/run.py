@@ -223,13 +223,14 @@ class Run:
         self,
         select: Literal["nearest", "best", "worst"] = "nearest",
         by: Literal["revenue", "liquid_welfare"] = "revenue",
-        period: int = -1,
+        period: int | None = None,
         seconds: float = 30.0,
     ) -> "Equilibrium":
         """A pacing equilibrium of one budget period's auctions, with this run's `distance` from it.
 
         At first price there is one. At second price, for small markets, `select` chooses the one
-        nearest to the run's bids, or the best or worst `by` a measure.
+        nearest to the run's bids, or the best or worst `by` a measure. The default `period` is the
+        last, or the one before if the run ends with only a small part of it.
         """
         from bidsim.market.metrics.equilibria.pacing import equilibrium_of_run
 

@@ -79,7 +79,7 @@ def pacing_equilibrium(
 
 
 def equilibrium_of_run(
-    run: "Run", select: str, by: Measure, period: int, seconds: float
+    run: "Run", select: str, by: Measure, period: int | None, seconds: float
 ) -> Equilibrium:
     market, hindsight = run.own_market, run.hindsight
     hindsight.require_plain("a pacing equilibrium", "see run.settling()")
@@ -106,7 +106,9 @@ def equilibrium_of_run(
     for event in market.events:
         if type(event) is not Change or event.mechanism or event.reserve is not None:
             raise InputError("a pacing equilibrium needs one mechanism, but an event may change it")
-    periods = len(hindsight.budgets)
+    periods, lengths = len(hindsight.budgets), np.diff(run.campaigns.bounds)
+    if period is None:
+        period = -2 if periods > 1 and 2 * lengths[-1] < lengths[-2] else -1
     if not -periods <= period < periods:
         raise InputError(f"there is no period {period}; the run has {periods}, from 0")
     period %= periods

@@ -98,6 +98,12 @@ def test_a_runs_distance_is_in_shares_of_value_under_all_its_terms():
     assert run.equilibrium(period=0).multipliers == pytest.approx([1])
 
 
+def test_the_stub_of_a_last_period_is_passed_over():
+    run = bidsim.Market([Truthful(10)], FirstPrice(), Constant(), rounds=205, period=100).run()
+    assert run.equilibrium().multipliers == pytest.approx([10 / 100])
+    assert run.equilibrium(period=-1).multipliers == pytest.approx([1])
+
+
 @pytest.mark.parametrize("shares", [(1, 0.015), (0.012, 1)])
 def test_the_nearest_equilibrium_is_chosen(shares):
     # One bidder spends all on her favourite at any multiplier that leaves the other solvent.
