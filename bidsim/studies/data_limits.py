@@ -3,22 +3,18 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bidsim.agents import BGPacing
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.market.campaigns import Campaigns
-from bidsim.market.levers import Levers
 from bidsim.market.market import Market
 from bidsim.market.values import Recorded
 from bidsim.protocol.bidder import Bidder
-from bidsim.protocol.book import TOLERANCE
-from bidsim.protocol.plugin import Floats, Ints, schema
+from bidsim.protocol.plugin import Floats, schema
 from bidsim.scenarios.imputation import first_few
+from bidsim.studies.cut_logs import bids_under_reserve, logged_shares
 from bidsim.studies.formatting import counted
 
-_NEAR = 1.05  # data that comes this close to a reserve, and never under it, was cut off there
-_MANY_NEAR = 0.05  # with this share of its bids so close, many more lie just under the reserve
 _SPARE_BIDS = 3  # with so many more bids than slots, those further down seldom count
 _SPENT = 0.97  # of a budget
 _SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding can make
@@ -34,7 +30,7 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
     found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
-    found.append(_reserve_under_data(data, base, other) or _skipped_auctions(data, base, other))
+    found.append(bids_under_reserve(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
 
 
@@ -60,15 +56,12 @@ def as_pacer(bidder: Bidder, **changes: Any) -> BGPacing:
     return BGPacing(**terms | changes)
 
 
-def _bids(data: Recorded) -> Any:
-    return data.values if data.bids is None else data.bids
-
-
 def _missing_rivals(data: Recorded, base: Market, other: Market) -> str:
     """What to say if the data seems to hold only the best few bids of each auction."""
     if not data.is_sparse or base.has_outside_bids:
         return ""
-    bids, count = _bids(data), np.int64(len(base.bidders))
+    bids = data.values if data.bids is None else data.bids
+    count = np.int64(len(base.bidders))
     sizes = np.diff(bids.indptr)
     if (most := sizes.max()) == 1 and count > 1:
         return (
@@ -107,45 +100,13 @@ def _estimates(base: Market, other: Market) -> str:
     return ""
 
 
-def _reserve_under_data(data: Recorded, base: Market, other: Market) -> str:
-    """What to say if the data was cut off at a reserve that `other` lowers, or that pacers would
-    pass by raising their bids."""
-    if base.names != other.names or base.segment_names != other.segment_names:
-        return ""
-    old, new = (Levers(market.mechanism, market) for market in (base, other))
-    is_paced = data.bids is not None and not data.are_bids
-    if _range(old)[1] <= (0 if is_paced else _range(new)[0]):  # which spares a pass over the data
-        return ""
-    bids = sparse.coo_array(_bids(data))
-    before, after = (_reserves(each, data, bids.row, bids.col) for each in (old, new))
-    counts = (before > 0) & (bids.data > 0)
-    ratios, lowered = bids.data[counts] / before[counts], (after < before)[counts]
-    if 1 - TOLERANCE <= ratios[lowered].min(initial=np.inf) <= _NEAR:
-        return (
-            "The data has no bids under the old reserve, so this misses what a lower one would "
-            "sell."
-        )
-    is_cut = is_paced and len(ratios) and ratios.min() >= 1 - TOLERANCE
-    if is_cut and np.mean(ratios <= _NEAR) > _MANY_NEAR and _shades(data).any():
-        return (
-            "The log has no bids under the reserve, so this misses what pacers would buy by "
-            "raising their bids. That can change it greatly."
-        )
-    return ""
-
-
-def _shades(data: Recorded) -> Any:
-    """By bidder, whether her logged bids are under her values."""
-    return data.bids.sum(axis=0) < 0.99 * data.values.multiply(data.bids > 0).sum(axis=0)
-
-
 def _skipped_auctions(data: Recorded, market: Market, other: Market) -> str:
     """What to say if campaigns spent their budgets though the log has nothing more for them."""
     is_said = data.are_bids and data.paid is not None  # by `unpaced_replay`
     if data.bids is None or data.resample or is_said:
         return ""
     budgets = _whole_budgets(market)
-    held = (budgets > 0) & (budgets < np.inf) & ~_shades(data)
+    held = (budgets > 0) & (budgets < np.inf) & (logged_shares(data) >= 0.99)
     if data.paid is not None:
         held &= data.paid[: market.timeline(0).rounds].sum(axis=0) > _SPENT * budgets
     if not held.any():
@@ -215,14 +176,3 @@ def _unseen_times(data: Recorded, market: Market) -> str:
         f"All had run out at some times, so {1 - is_seen.mean():.0%} of the auctions are a guess "
         "at the traffic then. If the market was closed, this overstates what there is to buy."
     )
-
-
-def _range(levers: Levers) -> tuple[float, float]:
-    reserves = levers.segment_reserves if len(levers.segment_reserves) else levers.reserves
-    return reserves.min(), reserves.max()
-
-
-def _reserves(levers: Levers, data: Recorded, rounds: Ints, bidders: Ints) -> Floats:
-    if len(levers.segment_reserves) and data.segments is not None:
-        return np.asarray(levers.segment_reserves[data.segments[rounds]])
-    return levers.reserves[bidders]

@@ -86,6 +86,22 @@ def test_a_log_of_eligible_bids_lacks_what_a_lower_reserve_sells(cuts, old, new,
     assert ("no bids under the old reserve" in finding(market, new)) == is_limited
 
 
+@pytest.mark.parametrize("kept_too", [np.arange(2000) % 500 == 0, SEGMENTS == 1])
+def test_some_bids_under_the_reserve_do_not_make_a_log_whole(kept_too):
+    kept = VALUES * ((VALUES >= 0.4) | kept_too[:, None])
+    assert ((kept > 0) & (kept < 0.4)).any()
+    data = Recorded(values=kept, segments=SEGMENTS, segment_names=("a", "b"))
+    market = bidsim.Market([Truthful()] * 3, SecondPrice(0.4), data)
+    assert "no bids under the old reserve" in finding(market, 0.2)
+
+
+@pytest.mark.parametrize("cut", [0, 0.1])
+def test_small_segments_are_judged_together(cut):
+    data = Recorded(values=VALUES * (cut <= VALUES), segments=np.arange(2000) // 2)
+    market = bidsim.Market([Truthful()] * 3, SecondPrice(0.1), data)
+    assert ("no bids under the old reserve" in finding(market, 0.05)) == (cut > 0)
+
+
 def limits_of_log(*log, change=None, **terms):
     scenario, options = logged(*log, **terms), {"seeds": 2, "jobs": 1, "poa": False}
     return " ".join(bidsim.compare(scenario, change or {"budget_scale": 2}, **options).limits)
@@ -123,6 +139,21 @@ def test_a_log_of_all_its_few_bidders_lacks_nobody(tmp_path):
 )
 def test_pacers_would_lift_unlogged_bids_over_the_reserve(tmp_path, multiplier, cut, is_limited):
     said = limits_of_log(tmp_path, VALUES * (cut <= VALUES), multiplier, reserve=0.4)
+    assert ("by raising their bids" in said) == is_limited
+
+
+@pytest.mark.parametrize(
+    ("change", "is_limited"),
+    [
+        ({"budget_scale": 2}, True),
+        ({"budget_scale": 0.5}, False),
+        ({"mechanism.reserve": 0.8}, False),
+    ],
+)
+def test_unlogged_bids_matter_only_if_bids_gain_on_the_reserve(tmp_path, change, is_limited):
+    """Of these widely spread bids, only 4% are within 5% of the reserve."""
+    values = np.random.default_rng(2).lognormal(0, 1.2, (4000, 3))
+    said = limits_of_log(tmp_path, values * (values >= 1), 0.5, 0.5, spends=1, change=change)
     assert ("by raising their bids" in said) == is_limited
 
 
