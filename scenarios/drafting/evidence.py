@@ -12,7 +12,7 @@ from bidsim.scenarios.data import CampaignFile, Log
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import Dataset
 from bidsim.scenarios.data.table import note_on
-from bidsim.scenarios.drafting.columns import File
+from bidsim.scenarios.drafting.columns import File, without_unit
 
 
 class Billing(NamedTuple):
@@ -80,6 +80,26 @@ def drop_false_caps(report: File, data: Dataset | None) -> None:
     if doubt:
         note_on(report.reader.path, f"{header!r} is not read as the max_bid, since {doubt}")
         report.left_out["max_bid"] = report.columns.pop("max_bid")
+
+
+def drop_bid_adjustments(bids: File, data: Dataset | None) -> None:
+    """A "bid multiplier" may be an advertiser's own, as for a placement. Hers are round numbers."""
+    header = bids.columns.get("multiplier", "")
+    if without_unit(header) != "bid multiplier" or not (data and data.from_multipliers):
+        return
+    logged, values = data.by_bid["bid"].data, data.values.values.data  # they have the same entries
+    if "cvr" in data.by_bid and "pcvr" in data.by_bid:  # back to the values that she was shown
+        cvr, pcvr = data.by_bid["cvr"].data, data.by_bid["pcvr"].data
+        values = values * np.divide(pcvr, cvr, out=np.ones(len(cvr)), where=cvr * pcvr > 0)
+    steps = logged / values / 0.05
+    steps = steps[~np.isclose(steps, 20)]
+    if 2 * np.isclose(steps, steps.round()).sum() >= len(steps):
+        note_on(
+            bids.reader.path,
+            f"{header!r} is left out, since its round numbers seem to be advertisers' adjustments; "
+            "map it if it holds the pacing multiplier",
+        )
+        bids.left_out["multiplier"] = bids.columns.pop("multiplier")
 
 
 def stop_at_targets(report: File, data: Dataset | None) -> bool:

@@ -27,6 +27,7 @@ from bidsim.scenarios.drafting.columns import (
 from bidsim.scenarios.drafting.evidence import (
     Billing,
     billing_of,
+    drop_bid_adjustments,
     drop_false_caps,
     read_log,
     stop_at_targets,
@@ -52,6 +53,7 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
     convert_units({"values": bids, "campaigns": report}, keys)
 
     data = read_log(bids, keys["values"], has_caps=bool(report and "max_bid" in report.columns))
+    drop_bid_adjustments(bids, data)
     if report:
         report = report._replace(reader=report.reader.replace(**keys["campaigns"]))
         drop_false_caps(report, data)
@@ -74,6 +76,7 @@ def _market(bids: File, report: File | None, billing: Billing) -> Iterator[str]:
     is_lifetime = re.match(LIFETIME, fold_header(given.get("budget", "")))
     is_daily = "time" in given and "budget" in given and not is_lifetime
     yield f'{"" if is_daily else "# "}period = "daily"  # how often budgets are renewed'
+    yield "# sample_share = 0.1  # if the log holds only that share of the auctions"
     if billing.by_click:
         yield 'clicks = "drawn"  # since the log charges for clicks that came'
     else:

@@ -190,6 +190,24 @@ def test_a_column_of_bids_is_a_cap_only_if_the_log_keeps_to_it(columns, cell, ma
     assert ("50% of the logged bids exceed the `max_bid`" in repr(capped)) == (max_bid is None)
 
 
+@pytest.mark.parametrize("rates", [("", ""), (",cvr,pcvr", ",0.1,0.13")])
+@pytest.mark.parametrize(
+    ("header", "cells", "is_pacing"),
+    [
+        ("bid_multiplier", (1, 0.8, 1.25), False),
+        ("Bid Multiplier", (1, 1, 1), False),
+        ("bid_multiplier", (1, 0.83, 0.79), True),
+        ("pacing_multiplier", (1, 0.8, 0.75), True),
+    ],
+)
+def test_an_advertisers_bid_adjustment_is_not_pacing(header, cells, is_pacing, rates, tmp_path):
+    rows = "".join(f"{k},a,2,{x}{rates[1]}\n{k},b,1,1{rates[1]}\n" for k, x in enumerate(cells))
+    log = f"id,campaign,bid,{header}{rates[0]}\n{rows}"
+    scenario, said = drafted(tmp_path, log, "campaign,budget\na,9\nb,9")
+    assert scenario.market().recorded.are_bids != is_pacing
+    assert ("advertisers' adjustments" in said) != is_pacing
+
+
 @pytest.mark.parametrize("more", ["", ",multiplier"])
 def test_prices_are_checked_on_the_bids_of_a_log_with_values(more, tmp_path):
     half = ",0.5" if more else ""
