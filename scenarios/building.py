@@ -35,9 +35,11 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     for header in ("[mechanism]", "[values]", "[[bidders]]"):
         if not table.get(header.strip("[]")):
             raise InputError(f"{header} is missing; add that table, with its kind")
-    scale = table.get("budget_scale", 1)
+    scale, share = table.get("budget_scale", 1), table.get("sample_share", 1)
     if type(scale) not in (int, float) or not 0 < scale < math.inf:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
+    if type(share) not in (int, float) or not 0 < share <= 1:
+        raise InputError(f"sample_share must be a number above 0 and at most 1, not {share!r}")
     table = _with_named_mechanisms(table)
     files = read_files(table, cache)
     origin = files["values"].origin if "values" in files else None
@@ -75,9 +77,9 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
         if isinstance(parts.get(key), dict | str):
             with within(f"[{key}]"):
                 parts[key] = build(key, parts[key])
-    if scale != 1:
+    if scale != 1 or share != 1:
         for key in ("bidders", "events"):
-            parts[key] = [with_scaled_budgets(each, scale) for each in parts[key]]
+            parts[key] = [with_scaled_budgets(each, scale, share) for each in parts[key]]
     market = Market(**parts)
     check_budget_periods(market, files)
     check_cpa_targets(market, logged)

@@ -89,13 +89,14 @@ def replaced(plugin: AnyPlugin, changes: Mapping[str, Any]) -> AnyPlugin:
     return cast(AnyPlugin, _rebuilt(parameters))
 
 
-def with_scaled_budgets(plugin: Any, scale: float) -> Any:
-    """A bidder or an event, with its budgets multiplied."""
+def with_scaled_budgets(plugin: Any, scale: float, share: float = 1.0) -> Any:
+    """A bidder or an event, with its budgets multiplied, and cut to a `share` of the rounds."""
+    whole = scale * share
     if isinstance(plugin, Change) and plugin.budgets:
-        return plugin.replace(budgets={who: old * scale for who, old in plugin.budgets.items()})
-    for key in ("budget", "budget_per_round"):
+        return plugin.replace(budgets={who: old * whole for who, old in plugin.budgets.items()})
+    for key, factor in (("budget", whole), ("budget_per_round", scale)):
         if isinstance(plugin, Bidder) and getattr(plugin, key) not in (None, math.inf):
-            return plugin.replace(**{key: getattr(plugin, key) * scale})
+            return plugin.replace(**{key: getattr(plugin, key) * factor})
     return plugin
 
 
