@@ -33,6 +33,7 @@ def summarise(search: Search) -> Summary:
             "changes": search.changes,
             "finding": search.finding,
             "comparison": compared.data,
+            "luck": search.luck,
             "evaluations": search.evaluations,
             "frontier": search.frontier,
             "notes": search.notes,

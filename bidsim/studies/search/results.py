@@ -3,19 +3,23 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from bidsim.market.tables import notebook_html
 from bidsim.studies.comparison import Comparison
-from bidsim.studies.formatting import change, counted, heading
+from bidsim.studies.formatting import amount, change, counted, heading, percentage
 from bidsim.studies.search.goal import Goal
 from bidsim.studies.search.space import Space
+
+_SOME_LUCK = 0.05  # a smaller share of the gain is not worth a sentence
 
 
 @dataclass(frozen=True, repr=False)
 class Search:
     """- `changes`: the best that were found, as `with_changes` takes them.
     - `comparison`: of those against the scenario as it stands, on seeds that the search never saw.
+    - `luck`: on recorded data, about how much of the gain in the goal's metric new data would lack.
     - `evaluations`: a row for each point that was tried, with its keys, its mean metrics over the
       search's `seeds`, and whether it is `within_bounds`. `best` is the row of `changes`.
     - `base`: the same metrics of the scenario as it stands.
@@ -23,6 +27,7 @@ class Search:
 
     changes: dict[str, Any]
     comparison: Comparison
+    luck: float
     evaluations: pd.DataFrame
     best: int
     base: dict[str, float]
@@ -44,24 +49,30 @@ class Search:
         text = f"With {what}, {self.comparison.effect_on(self.goal.metric)}"
         other = next((x for x in [*self.goal.metrics, "welfare"] if x != self.goal.metric), None)
         text += f" and {self.comparison.effect_on(other)}." if other else "."
+        found: Any = self.comparison.metrics.loc[self.goal.metric]
+        gain, margin = self.goal.sign * found["difference"], found["high"] - found["difference"]
+        if self.luck > _SOME_LUCK * gain > 0:
+            left, base = self.goal.sign * (gain - self.luck), abs(found["base"])
+            size = percentage(left / base, margin / base, "+") if base else amount(left, sign="+")
+            name = heading(self.goal.metric)
+            text += f" The search was fitted to this data; on new data, expect {size} in {name}."
         text = " ".join([text, *self.comparison.limits])
-        found = self.comparison.metrics.loc[self.goal.metric]
-        if self.goal.sign * found["difference"] <= 0:
+        if gain <= 0:
             return f"Nothing that was tried beats the scenario as it stands. {text}"
-        if found["low"] <= 0 <= found["high"]:
+        if gain - self.luck <= np.nan_to_num(margin):
             return f"Nothing that was tried clearly beats the scenario as it stands. {text}"
         return text
 
     @property
     def notes(self) -> list[str]:
         """What the result rests on."""
+        measured = "under other seeds, so the luck of the best one is not in it"
+        if self.comparison.markets[0].recorded:
+            measured = "on the same data, so its tables include the luck of the best one"
         notes = [
             f"The search tried {counted(len(self.evaluations), 'setting')}, each under the same "
-            f"{counted(len(self.seeds), 'seed')}. The result is measured under other seeds, so the "
-            "luck of the best one is not in it."
+            f"{counted(len(self.seeds), 'seed')}. The result is measured {measured}."
         ]
-        if self.comparison.markets[0].recorded:
-            notes.append("Both rest on the same data, so on new data the gain may be smaller.")
         for bound in self.goal.bounds:
             found = self.comparison.metrics["relative"][bound.metric]
             kept = "keeps" if bound.sign * (found - bound.limit) >= 0 else "misses"

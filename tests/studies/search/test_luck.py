@@ -1,0 +1,49 @@
+"""On recorded data a search does not take the data's accidents for a gain."""
+
+import numpy as np
+import pytest
+
+import bidsim
+from bidsim.agents import Truthful
+from bidsim.market.values import Recorded, Uniform
+from bidsim.mechanisms import SecondPrice
+
+SEGMENTS = np.arange(800) % 8
+
+
+def searched(reserve, seed, **goal):
+    """With two uniform values, a reserve r earns 1/3 + r² − 4r³/3, which is most at 1/2."""
+    values = np.random.default_rng(seed).random((800, 2))
+    data = Recorded(values=values, segments=SEGMENTS, segment_names=tuple("abcdefgh"))
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(reserve), data)
+    return bidsim.optimise(market, {"mechanism.reserve.*": (0, 1)}, seeds=5, jobs=1, **goal)
+
+
+def test_reserves_that_are_best_already_are_not_clearly_beaten():
+    searches = [searched(0.5, seed) for seed in range(4)]
+    rows = [each.comparison.metrics.loc["revenue"] for each in searches]
+    assert all(each.finding.startswith("Nothing that was tried clearly") for each in searches)
+    assert all("on new data, expect" in each.finding for each in searches)
+    assert np.mean([row["relative"] for row in rows]) > 0.02
+    left = [
+        (row["difference"] - x.luck) / row["base"] for row, x in zip(rows, searches, strict=True)
+    ]
+    assert -0.03 < np.mean(left) < 0.01
+
+
+def test_a_real_gain_stays_clear():
+    search = searched(0.0, 0)
+    row = search.comparison.metrics.loc["revenue"]
+    assert search.finding.startswith("With the best")
+    assert (row["difference"] - search.luck) / row["base"] == pytest.approx(0.25, abs=0.06)
+
+
+def test_luck_flatters_a_metric_that_is_minimised_too():
+    search = searched(0.5, 0, minimise="loss", measure=lambda run: {"loss": 800 - run.revenue})
+    assert search.luck == pytest.approx(searched(0.5, 0).luck, rel=0.5)
+    assert search.finding.startswith("Nothing that was tried clearly")
+
+
+def test_new_traffic_leaves_no_luck_in_the_result():
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(), Uniform(), rounds=200)
+    assert bidsim.optimise(market, {"mechanism.reserve": [0.4, 0.5]}, seeds=3, jobs=1).luck == 0
