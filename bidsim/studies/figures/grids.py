@@ -144,6 +144,8 @@ def is_numeric(column: "pd.Series[Any]") -> bool:
 def _short(value: Any, digits: int = 6) -> str:
     if isinstance(value, tuple):
         return ", ".join(_short(part, digits) for part in value)
+    if pd.isna(value):
+        return "(none)"
     if isinstance(value, float):
         return f"{float(f'{value:.{digits}g}'):.10g}"
     return style.literal(value)

@@ -132,6 +132,8 @@ def test_an_outcome_is_no_label_and_a_missing_label_is_one():
     assert summarise(runs, "x")["x"].tolist() == [2, 12]
     lines = bidsim.figures.curve(runs, "k", "x").containers
     assert [line[0].get_ydata()[0] for line in lines] == [2, 12]
+    legend = bidsim.figures.curve(runs, "k", "x").get_legend()
+    assert [text.get_text() for text in legend.get_texts()] == ["(none)", "new"]
 
 
 def test_labelled_runs_stay_apart_under_other_seeds_and_other_keys():
