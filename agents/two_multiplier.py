@@ -40,6 +40,7 @@ class TwoMultiplier(TargetPacer):
 
     _gain_squares = _value_squares = _all_auctions = 0.0
     _is_slack = False
+    _learned = 1.0  # the target's multiplier, before `within_reach`
     _roi_step = _roi_price = _budget_step = _budget_price = 0.0
 
     def plan_followed(self) -> Plan:
@@ -115,10 +116,14 @@ class TwoMultiplier(TargetPacer):
         self._all_auctions += 1
         to_whole = max(self._account_auctions / self._all_auctions, 1.0)
         scale = math.sqrt(self._value_squares * to_whole) + self._top_value
-        moved = self.within_reach(self.top_multiplier * growth(gain + to_use, scale))
+        wanted = self._learned * growth(gain + to_use, scale)
+        reached = self.within_reach(wanted)
         # A tight budget must not push it under the target's own bid, since only wins raise it.
         ceiling = max(_HEADROOM * self.affordable, self.calibration)
-        moved = max(min(moved, ceiling, _MOST_OVERBID), least)
+        moved = max(min(reached, ceiling, _MOST_OVERBID), least)
+        # A new account holds her back at first. Her short steps could not climb again each period.
+        is_held = reached < wanted and not self._drawn
+        self._learned = max(moved, min(self._learned, wanted)) if is_held else moved
         self.top_multiplier = moved if self._has_target else 1.0
 
     # The paper's rule.

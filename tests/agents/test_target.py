@@ -210,3 +210,12 @@ def test_she_crosses_a_gap_in_prices_to_use_her_surplus(cls):
     prices = np.tile([0.4, 2.5], 5000)
     market = Market([cls(roi_target=1)], SecondPrice(), np.ones((10_000, 1)), competing_bids=prices)
     assert market.run().value[0] >= 0.98 * 7000
+
+
+@pytest.mark.parametrize("cls", [TwoMultiplier, Knapsack])
+def test_short_periods_do_not_make_her_learn_again(cls):
+    """Against a uniform bid, a ROAS of 2 allows bidding her value, which wins 1/3 a round."""
+    market = Market([cls(roi_target=2)], SecondPrice(), Uniform(), rounds=20_000, period=200)
+    run = market.replace(competing_bids=Uniform()).run(1)
+    assert run.value[0] > 0.9 * 20_000 / 3
+    assert run.roi_violation[0] == 0
