@@ -65,7 +65,7 @@ def best_fixed(history: History, slots: Slots, memory: Memory) -> Best:
     have had under her budgets. `slots` are those that she could have won.
 
     Utility is over λ ≤ 1. So is value, unless she has an ROI target: then it is over every λ that
-    keeps the target in each budget period.
+    keeps the target in each budget period or, with drawn clicks, over the run.
     """
     bidder = history.bidder
     if bidder.valuation:

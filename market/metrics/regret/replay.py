@@ -53,12 +53,14 @@ class Budgets(NamedTuple):
     amounts: Floats
     caps: bool  # whether it is capped, and not skipped
     rounding: float  # the share of a budget's epsilon by which the replay's own sums may be off
+    one_target: bool  # whether an ROI target is for the whole run, and not for each period
 
 
 def budgets_of(history: History, slots: Slots) -> Budgets:
     additions = int(np.diff(slots.starts).max()) + 32
     rounding = min(additions * 2.0**-53 / BUDGET_EPSILON, 1.0)
-    return Budgets(history.budgets, history.bidder.when_short == "cap", rounding)
+    is_drawn = history.run.own_market.clicks == "drawn"
+    return Budgets(history.budgets, history.bidder.when_short == "cap", rounding, is_drawn)
 
 
 @borrowing_kernel
@@ -66,7 +68,7 @@ def replay(
     slots: Slots, budgets: Budgets, low: float, high: float, shorter: Slots
 ) -> tuple[float, float, bool, bool]:
     """Bounds on the utility and the value of the multipliers from `low` to `high`, whether one of
-    them may keep her ROI target in every period, and whether all can afford all of `shorter`.
+    them may keep her ROI target, and whether all can afford all of `shorter`.
 
     `shorter` needs a row more for each period.
     """
@@ -91,6 +93,8 @@ def replay(
             gained = _min(gained, worth - least_spent)
         utility, value = utility + gained, value + worth
         keeps_target &= gained + ROI_TOLERANCE * worth >= 0
+    if budgets.one_target:
+        keeps_target = utility + ROI_TOLERANCE * value >= 0
     return utility, value, keeps_target, afforded
 
 

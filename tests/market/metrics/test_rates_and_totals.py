@@ -121,6 +121,16 @@ def test_nor_is_the_luck_that_makes_a_budget_last_longer_or_run_out_sooner(terms
     assert row.pacing_regret == pytest.approx(0, abs=1e-6)
 
 
+def test_with_drawn_clicks_the_benchmark_too_keeps_its_target_over_the_run():
+    """The first period's win leaves a surplus of 1, which pays for the second's loss of 0.5."""
+    values, bidder = np.ones((2, 1)), Truthful(roi_target=1)
+    market = Market([bidder], SecondPrice(), values, competing_bids=[0, 1.5], period=1)
+    best = [
+        market.replace(clicks=x).run().audit().best_fixed_value[0] for x in ("expected", "drawn")
+    ]
+    assert best == [1, 2]
+
+
 def test_luck_does_not_move_the_path_of_perfect_pacing():
     market = Market([Truthful(4)], SecondPrice(), Uniform(), rounds=4000, competing_bids=Uniform())
     drawn, expected = (market.replace(ctr=0.1, clicks=each).run() for each in ("drawn", "expected"))
