@@ -19,7 +19,8 @@ from bidsim.mechanisms.gsp import GSP
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, PlainPythonWarning, PluginError
 from bidsim.protocol.mechanism import Mechanism
-from bidsim.protocol.plugin import AnyPlugin, Floats, refuse_class
+from bidsim.protocol.money import with_scaled_money
+from bidsim.protocol.plugin import Floats, refuse_class
 from bidsim.protocol.valuation import Valuation
 
 Build = Callable[[Any, Any, float], Market]  # from a plug-in, values, and the unit of money
@@ -121,13 +122,7 @@ def _check_shared(plugin: Any, build: Build, values: Floats, scale_free: bool) -
             "multiplying all money by 1024 changed the result; list the parameters that are "
             "amounts in the class's `money`, or pass scale_free=False if it depends on the unit"
         )
-        same(build(_in_unit(plugin, _UNIT), values, _UNIT), _UNIT, complaint)
-
-
-def _in_unit(plugin: AnyPlugin, unit: float) -> AnyPlugin:
-    amounts = {name: getattr(plugin, name, None) for name in plugin.money}
-    given = {name: amount for name, amount in amounts.items() if amount is not None}
-    return plugin.replace(**{name: np.multiply(a, unit).tolist() for name, a in given.items()})
+        same(build(with_scaled_money(plugin, _UNIT), values, _UNIT), _UNIT, complaint)
 
 
 def _check_bidder(bidder: Bidder, values: Floats) -> None:

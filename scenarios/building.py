@@ -12,7 +12,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_attributes
 from bidsim.scenarios.bidder_names import check_have_bids
 from bidsim.scenarios.bidders import Draws, build_bidders
-from bidsim.scenarios.changes import changed, with_scaled_budgets
+from bidsim.scenarios.changes import changed, with_divided_valuation, with_scaled_budgets
 from bidsim.scenarios.consistency import (
     check_budget_periods,
     check_cpa_targets,
@@ -80,6 +80,7 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     if scale != 1 or share != 1:
         for key in ("bidders", "events"):
             parts[key] = [with_scaled_budgets(each, scale, share) for each in parts[key]]
+        parts["bidders"] = [with_divided_valuation(each, share) for each in parts["bidders"]]
     market = Market(**parts)
     check_budget_periods(market, files)
     check_cpa_targets(market, logged)

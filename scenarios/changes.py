@@ -14,6 +14,7 @@ from bidsim.market.events import Change
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.protocol.levers import updated
+from bidsim.protocol.money import with_scaled_money
 from bidsim.protocol.plugin import AnyPlugin, Plugin, schema
 from bidsim.scenarios.sections import KEYS, LISTS, UNSET, Table, kinds, listed_keys, within
 
@@ -98,6 +99,13 @@ def with_scaled_budgets(plugin: Any, scale: float, share: float = 1.0) -> Any:
         if isinstance(plugin, Bidder) and getattr(plugin, key) not in (None, math.inf):
             return plugin.replace(**{key: getattr(plugin, key) * factor})
     return plugin
+
+
+def with_divided_valuation(bidder: Bidder, share: float) -> Bidder:
+    """A bidder whose returns diminish as fast over a `share` of the auctions as over all."""
+    if bidder.valuation is None or share == 1:
+        return bidder
+    return bidder.replace(valuation=with_scaled_money(bidder.valuation, share))
 
 
 class _Parameters(Table):

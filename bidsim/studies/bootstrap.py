@@ -1,5 +1,6 @@
 """The sampling error of recorded data, from runs on resamples of it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.events import Change
 from bidsim.market.market import Market
-from bidsim.market.predictors import Predictor
+from bidsim.market.predictors import Learned, Predictor
 from bidsim.market.rates import RATES, as_source
 from bidsim.market.values import Generated
 from bidsim.market.values.resampling import resampling_windows
 from bidsim.protocol.levers import Signal, is_by_bid
+from bidsim.protocol.plugin import Floats
 
 
 def is_replayed(market: Market) -> bool:
@@ -62,6 +64,26 @@ def _with_first_rows(holder: Any, market: Market) -> Any:
     if "mechanism" in given:
         changes["mechanism"] = _with_first_rows(given["mechanism"], market)
     return holder.replace(**changes) if changes else holder
+
+
+def can_expect_clicks(markets: Sequence[Market]) -> bool:
+    """Whether some draw their clicks, and all could run on expected ones."""
+    learns = any(isinstance(rate, Learned) for each in markets for rate in (each.pctr, each.pcvr))
+    return any(each.clicks == "drawn" for each in markets) and not learns
+
+
+def about_replay(sides: Floats, markets: Sequence[Market]) -> Floats:
+    """Sides × seeds × things, in which a resample differs from its replay by the sampling error.
+
+    The last two of four sides are the resamples. The luck of drawn clicks averages out over seeds
+    and is no part of that error, so there only the resamples' own spread counts.
+    """
+    if len(sides) < 4 or all(each.clicks != "drawn" for each in markets):
+        return sides
+    unbiased = np.sqrt(sides.shape[1] / max(sides.shape[1] - 1, 1))
+    with np.errstate(invalid="ignore"):  # a PoA can be infinite
+        deviations = sides[2:] - sides[2:].mean(axis=1, keepdims=True)
+        return np.concatenate([sides[:2], sides[:2] + unbiased * deviations])
 
 
 def sampling_variance(market: Market, seed: int) -> float:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -99,14 +99,15 @@ def resampled_sides(cells: Sequence[Cell], markets: Sequence[Market]) -> list[Ce
     )
     if not any(replayed):
         return []
+    prepare = functools.partial(_resampled, bootstrap.can_expect_clicks(markets))
     return [
-        cell._replace(labels=(side,), prepare=functools.partial(_resampled, cell.prepare))
+        cell._replace(labels=(side,), prepare=prepare)
         for cell, side in zip(cells, RESAMPLED_SIDES, strict=True)
     ]
 
 
-def _resampled(prepare: Callable[[Market], Market] | None, market: Market) -> Market:
-    return bootstrap.resampled(prepare(market) if prepare else market)
+def _resampled(expect_clicks: bool, market: Market) -> Market:
+    return bootstrap.resampled(market.replace(clicks="expected") if expect_clicks else market)
 
 
 def _shown(value: Any) -> str:
@@ -120,6 +121,7 @@ class Comparison:
     difference that does not vary at all has no interval and no verdict.
 
     - `metrics`: a row for revenue, liquid welfare, the PoA, the fill rate and the rest.
+    - `relative_margins`: by metric, the half-width of the interval of its `relative` change.
     - `bidders`: a row for each name, the greatest gain first. Her `difference` is in her own
       `objective`, value or utility; those in value, spend, utility and wins follow. If her
       objective changes, it is in the base's, and her `verdict` heeds both.
@@ -139,7 +141,9 @@ class Comparison:
         self._bootstrapped = len(self._sides) > len(SIDES)
         varying = map(bootstrap.resampled, markets) if self._bootstrapped else markets
         self._shared = max(bootstrap.sampling_variance(market, first) for market in varying)
-        self.metrics = self._metrics()
+        table = self._metrics()
+        self.relative_margins = table.pop("relative_margin")
+        self.metrics = table
         self.bidders = self._bidders(markets)
 
     @property
@@ -170,7 +174,7 @@ class Comparison:
             return f"{name} is undefined"
         size = amount(abs(row["difference"]), margin)
         if row["base"]:
-            size = percentage(abs(row["relative"]), margin / abs(row["base"]))
+            size = percentage(abs(row["relative"]), self.relative_margins[metric])
             if abs(row["difference"]) + np.nan_to_num(margin) < _NEGLIGIBLE * abs(row["base"]):
                 return f"{name} stays within {_NEGLIGIBLE:.1%}"
         if row["difference"] == 0:
@@ -237,7 +241,9 @@ class Comparison:
     def _metrics(self) -> "pd.DataFrame":
         runs, names = self.sweep.runs.set_index("seed"), metric_names(self.sweep.runs)
         parts = [runs[runs["side"] == side].loc[self.seeds, names] for side in self._sides]
-        sides = np.array(parts, float)
+        if "realised_value" in names:  # the resamples' clicks may be expected ones
+            parts[2:] = [x.fillna({"realised_value": x["welfare"]}) for x in parts[2:]]
+        sides = bootstrap.about_replay(np.array(parts, float), self.markets)
         table = _paired(sides, np.abs(sides[:2]).min(axis=0), self._shared, names)
         return table.drop(columns="p_value").rename_axis("metric")
 
@@ -258,6 +264,7 @@ class Comparison:
         amounts = np.zeros(shape)  # one who is absent gets nothing
         for part, key in zip(amounts, _AMOUNTS, strict=True):
             part[place] = rows[key]
+            part[:] = bootstrap.about_replay(part, markets)
         size = amounts[:2].max(axis=(0, 1))  # utility is value less spend, and has their rounding
         amounts[2] = _denoised(amounts[2], size)
         old, new = (
@@ -271,7 +278,7 @@ class Comparison:
         verdict = _verdicts(_signs(table), _signs(by_new))
         objective = [a if a == b else f"{a}, then {b}" for a, b in zip(old, new, strict=True)]
         labels = pd.DataFrame({"name": names, "objective": objective, "verdict": verdict})
-        table = labels.join(table.drop(columns="p_value"))
+        table = labels.join(table.drop(columns=["p_value", "relative_margin"]))
         for (base, against, *_), key in zip(amounts, _AMOUNTS, strict=True):
             change = _denoised(against - base, 0.0 if key == "wins" else size)
             table[f"{key}_difference"] = change.mean(axis=0)
@@ -323,6 +330,10 @@ def _paired(sides: Floats, size: Floats, shared: float, index: Any = None) -> "p
         found = estimate(changes[0], shared, *changes[1:])
         start = base.mean(axis=0)
         relative = np.where(found.mean == 0, 0.0, found.mean / np.abs(start))
+        # The delta method: the base's mean has an error too, and it goes with the difference's.
+        beyond, *resampled = (changes - found.mean / start * old) / np.abs(start)
+        ratio = estimate(beyond, shared, *resampled)
     columns = {"base": start, "against": against.mean(axis=0), "difference": found.mean}
     columns |= {"low": found.low, "high": found.high, "relative": relative}
-    return pd.DataFrame(columns | {"p_value": found.p_value}, index=index)
+    tests = {"relative_margin": ratio.high - ratio.mean, "p_value": found.p_value}
+    return pd.DataFrame(columns | tests, index=index)

@@ -248,3 +248,32 @@ def test_a_sweep_that_replays_data_gives_no_interval_from_its_ties():
     assert sweep.runs["first"].nunique() > 1
     assert sweep.summary().filter(regex="_(low|high)$").isna().all(axis=None)
     assert sweep.summary()["first"][0] == sweep.runs["first"].mean()
+
+
+def test_the_margin_of_a_percentage_allows_for_the_bases_own_error():
+    """Each seed's revenue is its one price, and the change adds exactly 1 to it."""
+
+    def market(seed, extra=0.0):
+        return bidsim.Market([Truthful()], FirstPrice(), [[1.0 + seed + extra]])
+
+    found = bidsim.compare(market, {"extra": 1.0}, seeds=5, jobs=1, poa=False)
+    margin = stats.t.ppf(0.975, 4) * np.std([1, 2, 3, 4, 5], ddof=1) / np.sqrt(5) / 3**2
+    assert found.relative_margins["revenue"] == pytest.approx(margin)
+    assert found.effect_on("revenue") == "revenue rises by 33.3% ± 21.8%"
+    doubled = bidsim.compare(lambda seed, k=1: market(k * (1 + seed) - 1), {"k": 2}, 5, jobs=1)
+    assert doubled.effect_on("revenue") == "revenue rises by 100.0%"
+
+
+@pytest.mark.parametrize("study", [bidsim.compare, bidsim.experiment])
+def test_the_luck_of_drawn_clicks_is_no_sampling_error_of_a_log(study):
+    """Its auctions differ only in who wins, so the only error is that of a mean over seeds."""
+    values = np.tile([[1.0, 0.5], [0.5, 1.0]], (250, 1))
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(), values, ctr=0.1, clicks="drawn")
+    found = study(market, {"ctr": 0.2}, seeds=20, jobs=1)
+    revenue = found.sweep.runs.pivot(index="seed", columns="side", values="revenue")
+    ratio = revenue["against"].mean() / revenue["base"].mean()
+    errors = (revenue["against"] - ratio * revenue["base"]) / revenue["base"].mean()
+    is_comparison = study is bidsim.compare
+    margin = found.relative_margins["revenue"] if is_comparison else found.designs.truth_margin[0]
+    assert margin == pytest.approx(stats.t.ppf(0.975, 19) * errors.sem())
+    assert not is_comparison or found.relative_margins["realised_value"] > 0

@@ -19,8 +19,9 @@ from bidsim.market.values.draws import uniform_by_round
 from bidsim.protocol import seeds
 from bidsim.protocol.durations import parse
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.money import amounts_of
 from bidsim.protocol.plugin import Floats, Ints, schema
-from bidsim.scenarios.changes import with_scaled_budgets
+from bidsim.scenarios.changes import with_divided_valuation, with_scaled_budgets
 from bidsim.studies.experiments.readings import METRICS, lasting_error, readings
 from bidsim.studies.sweeps.warmup import Checkpoint, Warmup, warmup_time
 
@@ -45,7 +46,7 @@ class Design:
 
     def refusal(self, control: Market, treatment: Market) -> str:
         """Why it cannot set the two side by side, if it cannot."""
-        beyond = ", ".join(sorted(_differing(control, treatment) - self.changeable))
+        beyond = ", ".join(sorted(differing(control, treatment) - self.changeable))
         if beyond:
             return f"a {self.name} cannot express a change of {beyond}: {self.reason}"
         changes = (each for each in control.events if isinstance(each, Change))
@@ -100,10 +101,17 @@ def _read_buckets(totals: dict[str, Floats]) -> dict[str, float]:
 
 
 class BudgetSplit(TrafficSplit):
-    """The auctions are split at random, and every budget in proportion: two separate markets."""
+    """The auctions are split at random, and budgets and valuations in proportion: two markets."""
 
     name, changeable = "budget_split", _PARAMETERS - {"rounds", "arrivals"}
     reason = "its arms divide the same auctions"
+
+    def refusal(self, control: Market, treatment: Market) -> str:
+        for bidder in (*control.bidders, *treatment.bidders):
+            if bidder.valuation and not amounts_of(bidder.valuation):
+                name = type(bidder.valuation).__name__
+                return f"a {self.name} cannot divide {name}, which lists no parameter in `money`"
+        return super().refusal(control, treatment)
 
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
         groups, sides, rounds = self._buckets(control, seed), [], control.timeline(seed).rounds
@@ -113,8 +121,9 @@ class BudgetSplit(TrafficSplit):
         counts = np.asarray(sizes)[: 2 * _BUCKETS].reshape(2, -1).sum(axis=1)
         for arm, whole in enumerate([control, treatment]):
             share = counts[arm] / counts.sum()
+            bidders = (with_scaled_budgets(each, share) for each in whole.bidders)
             market = whole.replace(
-                bidders=[with_scaled_budgets(each, share) for each in whole.bidders],
+                bidders=[with_divided_valuation(each, share) for each in bidders],
                 events=[with_scaled_budgets(each, share) for each in whole.events],
             )
             split = Split([market], groups, np.where(arm == _ARM_OF_BUCKET, 0, NOT_HELD))
@@ -258,7 +267,8 @@ def _differ(old: Any, new: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=1)
-def _differing(control: Market, treatment: Market) -> set[str]:
+def differing(control: Market, treatment: Market) -> set[str]:
+    """The parameters in which two markets differ."""
     return {key for key in _PARAMETERS if _differ(getattr(control, key), getattr(treatment, key))}
 
 

@@ -73,12 +73,14 @@ class Experiment:
         markets: Sequence[Market],
         added_draws: bool,
         left_out: Sequence[str] = (),
+        varies: bool = False,
     ) -> None:
         """`added_draws` says that the `markets` draw clicks which the user's own do not.
 
-        `left_out` has a note on each design that the data cannot show.
+        `left_out` has a note on each design that the data cannot show. `varies` says that each seed
+        has a market of its own, as where budgets are drawn.
         """
-        self._left_out = left_out
+        self._left_out, self._varies, self._markets = left_out, varies, markets
         market, self._added_draws = markets[0], added_draws
         self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
         self._designs, self.seeds = designs, sweep.complete_seeds
@@ -118,17 +120,22 @@ class Experiment:
     def _row(self, readings: pd.DataFrame) -> dict[str, Any]:
         design, metric = readings["design"].iloc[0], readings["metric"].iloc[0]
         totals = np.array([side[self._amounts[metric]] for side in self._totals], float)
+        totals = bootstrap.about_replay(totals, self._markets)
         base, against = totals[:2]
         estimates, errors, margins, lasting = readings[_READ].to_numpy().T
         count, truth = len(base), against.sum() / base.sum() - 1
+        sizes, truths = base.mean(), truth
+        if self._varies and base.all():  # each experiment is after the effect in its own market
+            sizes, truths = base, against / base - 1
+            truth = truths.mean()
         with np.errstate(invalid="ignore"):
             # Each seed's launch meets the same traffic as its experiment, so their errors pair.
-            launch_errors, *resampled = (totals[1::2] - (1 + truth) * totals[::2]) / base.mean()
+            launch_errors, *resampled = (totals[1::2] - (1 + truth) * totals[::2]) / sizes
             launch = estimate(launch_errors, self._shared, *resampled)
             paired = estimates - launch_errors
             quantile = t_quantile(count - 1)
             covered = np.where(
-                margins >= 0, np.abs(estimates - truth) <= margins + ROUNDING, np.nan
+                margins >= 0, np.abs(estimates - truths) <= margins + ROUNDING, np.nan
             )
             row = {
                 "design": design,
@@ -138,7 +145,7 @@ class Experiment:
                 "estimate": estimates.mean(),
                 "bias": estimates.mean() - truth,
                 "bias_margin": quantile * paired.std(ddof=1) / math.sqrt(count),
-                "standard_error": estimates.std(ddof=1),
+                "standard_error": (estimates - truths).std(ddof=1),
                 "reported_error": math.sqrt(np.mean(errors**2)),
                 "coverage": covered.mean(),
             }

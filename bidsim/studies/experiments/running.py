@@ -9,7 +9,7 @@ from typing import Any
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
 from bidsim.studies.comparison import resampled_sides, two_sides
-from bidsim.studies.experiments.designs import DESIGNS, Design
+from bidsim.studies.experiments.designs import DESIGNS, Design, differing
 from bidsim.studies.experiments.results import Experiment
 from bidsim.studies.intervals import listed
 from bidsim.studies.sweeps import sources
@@ -55,7 +55,9 @@ def experiment(
     chosen = seed_list(seeds, base.source)
     if len(chosen) < 2:
         raise InputError("a design's spread needs two seeds or more")
-    control, treatment = (cell.maker()(chosen[0]) for cell in (base, other))
+    make_control = base.maker()
+    control, treatment = make_control(chosen[0]), other.maker()(chosen[0])
+    varies = bool(differing(control, make_control(chosen[1])))
     timeline = control.timeline(chosen[0])
     warmup_time(warmup, timeline)
     names = DESIGNS if designs is None else dict.fromkeys(listed(designs))
@@ -75,12 +77,12 @@ def experiment(
     if adds_draws := _should_draw_clicks(control, treatment):
         base, other = (cell._replace(prepare=_with_drawn_clicks) for cell in (base, other))
     cells = [base._replace(labels=(x.name,), simulate=_Trial(x, other)) for x in fitting]
-    cells += resampled_sides([base, other], [control, treatment])
+    markets = [_with_drawn_clicks(each) if adds_draws else each for each in (control, treatment)]
+    cells += resampled_sides([base, other], markets)
     settings = asdict(fitting[0])
     study = Study(["side"], [base, other, *cells], chosen, False, None, warmup, settings)
     sweep = run_study(study, jobs, scheduler, out, progress)
-    markets = [_with_drawn_clicks(each) if adds_draws else each for each in (control, treatment)]
-    return Experiment(sweep, title, fitting, detect, markets, adds_draws, left_out)
+    return Experiment(sweep, title, fitting, detect, markets, adds_draws, left_out, varies)
 
 
 def _fitting(

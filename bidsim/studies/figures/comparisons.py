@@ -27,7 +27,7 @@ def differences(comparison: "Comparison", ax: Axes | None = None) -> Axes:
     rows = comparison.metrics_in_order
     rows = rows[np.isfinite(rows["relative"])]
     ax, shares = _forest(ax), rows["relative"].to_numpy()
-    margin = ((rows["high"] - rows["difference"]) / rows["base"].abs()).to_numpy()
+    margin = comparison.relative_margins[rows.index].to_numpy()
     ax.errorbar(
         shares, range(len(rows)), xerr=margin, fmt="o", color="#33506B", capsize=3, zorder=4
     )

@@ -53,7 +53,8 @@ class Search:
         gain, margin = self.goal.sign * found["difference"], found["high"] - found["difference"]
         if self.luck > _SOME_LUCK * gain > 0:
             left, base = self.goal.sign * (gain - self.luck), abs(found["base"])
-            size = percentage(left / base, margin / base, "+") if base else amount(left, sign="+")
+            spread = self.comparison.relative_margins[self.goal.metric]
+            size = percentage(left / base, spread, "+") if base else amount(left, sign="+")
             name = heading(self.goal.metric)
             text += f" The search was fitted to this data; on new data, expect {size} in {name}."
         text = " ".join([text, *self.comparison.limits])

@@ -8,6 +8,7 @@ from scipy import sparse, stats
 
 import bidsim
 from bidsim.agents import BGPacing, FixedMultiplier, Truthful
+from bidsim.agents.valuations import Cap, Concave, Coverage
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.split import Split
 from bidsim.market.traffic import Traffic
@@ -220,3 +221,39 @@ def test_a_switchback_is_no_finer_than_the_logs_times():
             bidsim.experiment(logged_every(hours), RESERVE, 2, jobs=1, **options)
     assert "switchback" in table(logged_every(24), RESERVE, 2, block="1 day").index
     assert "switchback" in table(logged_every(1), RESERVE, 2).index
+
+
+@pytest.mark.parametrize("valuation", [Concave(50), Cap(150), Coverage([["a"]], {"a": 150})])
+def test_a_budget_split_divides_valuations(valuation):
+    market = bidsim.Market(
+        [Truthful(valuation=valuation)] * 3, FirstPrice(), Uniform(), rounds=3000
+    )
+    options = {"designs": "budget_split", "share": 0.2, "seeds": 3, "jobs": 1}
+    found = bidsim.experiment(market, {"mechanism.reserve": 1e-9}, **options)
+    assert found.designs["estimate"][0] == pytest.approx(0, abs=0.03)
+
+
+def test_a_budget_split_refuses_a_valuation_that_it_cannot_divide():
+    class Halving(bidsim.Valuation):
+        def gain(self, segment, amount):
+            return amount / 2
+
+    market = bidsim.Market([Truthful(valuation=Halving())], FirstPrice(), Uniform(), rounds=10)
+    with pytest.raises(InputError, match="cannot divide Halving"):
+        bidsim.experiment(market, {"mechanism.reserve": 0.1}, designs="budget_split")
+
+
+def test_each_seeds_experiment_is_set_against_its_own_market():
+    """Both budgets are spent, so a budget split reads exactly 100 / (their sum)."""
+    rival = {"kind": "truthful", "budget": {"kind": "uniform", "low": 10, "high": 200}}
+    table = {"rounds": 3000, "mechanism": {"kind": "first_price"}, "values": {"kind": "uniform"}}
+    own = {"kind": "truthful", "name": "acme", "budget": 20}
+    scenario = bidsim.Scenario(table | {"bidders": [rival, own]})
+    found = bidsim.experiment(
+        scenario, {"bidders.acme.budget": 120}, designs="budget_split", jobs=1
+    )
+    effects = [100 / scenario.run(seed).budgets.sum() for seed in found.seeds]
+    row = found.designs.iloc[0]
+    assert row["truth"] == pytest.approx(np.mean(effects))
+    assert (row["bias"], row["standard_error"]) == pytest.approx((0, 0), abs=1e-6)
+    assert row["verdict"] != "biased"
