@@ -7,6 +7,7 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.market.rates import RATES
+from bidsim.market.timeline import MAX_TIMED_ROUNDS
 from bidsim.market.values import Recorded, Values
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import are_equal, schema, users_definitions, with_attributes
@@ -35,20 +36,19 @@ def build_market(table: Table, cache: DataCache, draws: Draws) -> Market:
     for header in ("[mechanism]", "[values]", "[[bidders]]"):
         if not table.get(header.strip("[]")):
             raise InputError(f"{header} is missing; add that table, with its kind")
-    scale, share = table.get("budget_scale", 1), table.get("sample_share", 1)
+    scale = table.get("budget_scale", 1)
     if type(scale) not in (int, float) or not 0 < scale < math.inf:
         raise InputError(f"budget_scale must be a number above zero, not {scale!r}")
-    if type(share) not in (int, float) or not 0 < share <= 1:
-        raise InputError(f"sample_share must be a number above 0 and at most 1, not {share!r}")
     table = _with_named_mechanisms(table)
     files = read_files(table, cache)
     origin = files["values"].origin if "values" in files else None
     check_currencies(files)
     check_units(files)
 
-    logged = files
+    logged, share = files, 1.0
     if "values" in files:
         table, files = with_added_auctions(table, files, imputed(table, files, cache))
+        table, share = _at_real_size(table, files["values"])
 
     parts = {key: table[key] for key in schema(Market).model_fields if key in table}
     parts["values"], built = _values_and_bidders(table, files, cache, draws)
@@ -96,6 +96,24 @@ def read_files(table: Table, cache: DataCache) -> dict[str, Any]:
         with within(f"[{key}]"):
             files[key] = cache.read(reader, *([origin] if key == "campaigns" else []))
     return files
+
+
+def _at_real_size(table: Table, data: Dataset) -> tuple[Table, float]:
+    """A sample runs for the real auctions, unless `rounds` is set. Gives their share of those too.
+
+    Cut to the sample's size, budgets would buy so few clicks that every result would be off.
+    """
+    if data.sample_share == 1:
+        return table, 1.0
+    real = round(data.values.values.shape[0] / data.sample_share)
+    if "rounds" not in table and real > MAX_TIMED_ROUNDS:
+        raise InputError(
+            f"the sample stands for {real:,} auctions, which is above the limit of "
+            f"{MAX_TIMED_ROUNDS:,}; set fewer `rounds`, and the budgets are cut to fit them"
+        )
+    rounds = table.get("rounds", real)
+    is_count = type(rounds) in (int, float) and 0 < rounds < math.inf  # `Market` refuses others
+    return table | {"rounds": rounds}, rounds / real if is_count else 1.0
 
 
 def _hours(table: Table, data: Dataset | None) -> float:

@@ -102,7 +102,8 @@ class _Imputation:
     def _estimated(self, data: Dataset) -> Dataset:
         if data.from_multipliers and (max_bids := self._in_files("max_bid")).min() < np.inf:
             data = with_hidden_values(data, max_bids)
-        if "paid" in data.by_bid and (budgets := self._in_files("budget")).min() < np.inf:
+        shows_spend = "paid" in data.by_bid and data.sample_share == 1
+        if shows_spend and (budgets := self._in_files("budget")).min() < np.inf:
             data = with_missing_bids(data, list(map(self._budget, budgets, self._rows())))
         return data
 

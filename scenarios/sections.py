@@ -24,8 +24,7 @@ from bidsim.scenarios.data import Source
 
 Table = dict[str, Any]
 
-_OWN_KEYS = ("description", "seed", "budget_scale", "sample_share", "campaigns", "by_name")
-KEYS = (*schema(Market).model_fields, *_OWN_KEYS)
+KEYS = (*schema(Market).model_fields, "description", "seed", "budget_scale", "campaigns", "by_name")
 UNSET = "null"  # in `by_name`, it takes a parameter away; TOML has no word for that
 LISTS = ("bidders", "events")  # the keys that hold a list of tables
 

@@ -107,7 +107,8 @@ def _notes(validation: Validation) -> Iterator[str]:
             "The log has no `multiplier` or `bid`, so its numbers count as both bids and values. "
             "If they were paced, bidders who pace will shade them a second time."
         )
-    if market.clicks != "drawn" and abs(validation.totals["gap"]["price"]) > 0.5:
+    is_whole = data is not None and data.sample_share == 1  # a sample's run expects its clicks
+    if is_whole and market.clicks != "drawn" and abs(validation.totals["gap"]["price"]) > 0.5:
         yield (
             "The mean charges are far apart. If the log charges for clicks that came, set "
             'clicks = "drawn" to compare them.'

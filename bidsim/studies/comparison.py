@@ -92,14 +92,19 @@ def two_sides(scenario: Source, against: Source | Mapping[str, Any]) -> tuple[li
 
 
 def resampled_sides(cells: Sequence[Cell], markets: Sequence[Market]) -> list[Cell]:
-    """If the two sides replay data, the same on resamples of it, which show its sampling error."""
-    replayed = (
-        bootstrap.is_replayed(market) and not sources.takes_seed(cell.source)
+    """The two sides on resamples of their data, if their own runs do not show its sampling error.
+
+    A replay has none of it, and drawn clicks add more to it.
+    """
+    expect_clicks = bootstrap.can_expect_clicks(markets)
+    needed = (
+        market.recorded and (expect_clicks or bootstrap.is_replayed(market))
         for market, cell in zip(markets, cells, strict=True)
+        if not sources.takes_seed(cell.source)
     )
-    if not any(replayed):
+    if not any(needed):
         return []
-    prepare = functools.partial(_resampled, bootstrap.can_expect_clicks(markets))
+    prepare = functools.partial(_resampled, expect_clicks)
     return [
         cell._replace(labels=(side,), prepare=prepare)
         for cell, side in zip(cells, RESAMPLED_SIDES, strict=True)
@@ -230,7 +235,8 @@ class Comparison:
         if len(self.seeds) == 1:
             notes.append("One seed gives no intervals; use more.")
         elif self._shared:
-            notes.append(BOOTSTRAPPED if self._bootstrapped else RESAMPLED)
+            is_replay = self._bootstrapped and any(map(bootstrap.is_replayed, self.markets))
+            notes.append(BOOTSTRAPPED if is_replay else RESAMPLED)
         rows = self.metrics
         if len(self.seeds) > 1 and (rows["low"].isna() & np.isfinite(rows["difference"])).any():
             notes.append("A difference that is the same in every run has no interval or verdict.")

@@ -1,9 +1,10 @@
 """The `log` kind: a row for each bid."""
 
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
+import pydantic
 from scipy import sparse
 
 from bidsim.market.rates import RATES
@@ -11,6 +12,7 @@ from bidsim.market.values import Recorded
 from bidsim.market.values.base import csr
 from bidsim.protocol.durations import Duration, hours
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Share
 from bidsim.scenarios.data import reuse
 from bidsim.scenarios.data.amounts import names_bids
 from bidsim.scenarios.data.cells import PER_HOUR, Column
@@ -44,7 +46,8 @@ class Log(TimedSource):
     `bidsim.validate` sets beside a run.
 
     With `impute`, a scenario estimates the values behind bids at a `max_bid`, and the bids that
-    campaigns would have made after their budgets ran out.
+    campaigns would have made after their budgets ran out. A log that holds only a `sample_share` of
+    the auctions is resampled, and a scenario runs it at the real market's size.
     """
 
     roles: ClassVar = {
@@ -64,6 +67,7 @@ class Log(TimedSource):
 
     auction_gap: Duration | None = None
     impute: bool = True
+    sample_share: Annotated[Share, pydantic.Field(gt=0)] = 1.0
 
     def read(self, folder: Path = Path()) -> Dataset:
         per_hour = PER_HOUR[self.time_unit or "microseconds"]
@@ -101,11 +105,12 @@ class Log(TimedSource):
             segments=segments,
             segment_names=tuple(segment_names),
             times=times,
-            resample=self.resample,
+            resample=self.resample or self.sample_share < 1,
             are_bids=are_bids,
         )
         data = Dataset.of(table, values, names, parameters, origin)
-        return data._replace(by_bid=matrices, from_multipliers=from_multipliers)
+        share = self.sample_share
+        return data._replace(by_bid=matrices, from_multipliers=from_multipliers, sample_share=share)
 
 
 def _has_values(table: FileTable) -> bool:

@@ -46,9 +46,8 @@ class Dataset(NamedTuple):
     units: Mapping[str, str] = {}  # see `FileTable.units`
     by_bid: Mapping[str, Any] = {}  # a log's rates, `bid` and `paid`, as matrices like the values
     from_multipliers: bool = False  # whether its values are bid / multiplier
-    logged_rows: Any = (
-        None  # if auctions were added: for each, the logged one that it is or repeats
-    )
+    logged_rows: Any = None  # if auctions were added: the logged one that each is or repeats
+    sample_share: float = 1.0  # of the real auctions, that it holds
 
     @property
     def bids(self) -> Any:

@@ -58,6 +58,8 @@ def draft(log: Path, campaigns: Path | None, folder: Path, options: Mapping[str,
         report = report._replace(reader=report.reader.replace(**keys["campaigns"]))
         drop_false_caps(report, data)
     lines = [*_market(bids, report, billing_of(data)), "", "[values]", 'kind = "log"']
+    if "sample_share" not in keys["values"]:
+        lines.append("# sample_share = 0.1  # if the log holds only that share of the auctions")
     lines += _file_table("values", bids, keys["values"], folder, ("budget",))
     if report:
         lines += ["", "[campaigns]"]
@@ -76,7 +78,6 @@ def _market(bids: File, report: File | None, billing: Billing) -> Iterator[str]:
     is_lifetime = re.match(LIFETIME, fold_header(given.get("budget", "")))
     is_daily = "time" in given and "budget" in given and not is_lifetime
     yield f'{"" if is_daily else "# "}period = "daily"  # how often budgets are renewed'
-    yield "# sample_share = 0.1  # if the log holds only that share of the auctions"
     if billing.by_click:
         yield 'clicks = "drawn"  # since the log charges for clicks that came'
     else:

@@ -107,14 +107,6 @@ def test_budget_scale_multiplies_every_budget():
     assert unlimited.run().budgets[2] == math.inf
 
 
-def test_a_sample_keeps_its_share_of_the_budgets_under_any_scale():
-    event = {"kind": "change", "at": 100, "budgets": {"pacer_0": 20}}
-    sample = BASE.with_changes({"sample_share": 0.25, "events": [event]})
-    # The third budget is per round, so it fits a sample already.
-    assert sample.run().budgets.tolist() == [5, 7.5, 40]
-    assert sample.with_changes({"budget_scale": 2}).run().budgets.tolist() == [10, 15, 80]
-
-
 def test_a_new_kind_keeps_shared_parameters_and_drops_the_old_kinds_own():
     mechanism = BASE.with_changes({"mechanism.kind": "first_price"}).market().mechanism
     assert (mechanism.kind, mechanism.click_rates) == ("first_price", (1, 0.5))
@@ -185,7 +177,6 @@ def test_numbers_and_lists_read_back(value):
         ({"rounds": -5}, "rounds should be greater than 0"),
         ({"rounds.x": 1}, "rounds is 200, not a table"),
         ({"seed": -1}, "seed must be a whole number"),
-        ({"sample_share": 10}, "sample_share must be a number above 0 and at most 1"),
         ({"budget_scale": -1}, "budget_scale must be a number above zero"),
         ({"mechanism": None}, r"\[mechanism\] is missing"),
         ({"mechanism": "gsp"}, r"\[mechanism\]: expected a table with a kind"),

@@ -264,10 +264,11 @@ def test_the_margin_of_a_percentage_allows_for_the_bases_own_error():
     assert doubled.effect_on("revenue") == "revenue rises by 100.0%"
 
 
+@pytest.mark.parametrize("resample", [False, True])
 @pytest.mark.parametrize("study", [bidsim.compare, bidsim.experiment])
-def test_the_luck_of_drawn_clicks_is_no_sampling_error_of_a_log(study):
+def test_the_luck_of_drawn_clicks_is_no_sampling_error_of_a_log(study, resample):
     """Its auctions differ only in who wins, so the only error is that of a mean over seeds."""
-    values = np.tile([[1.0, 0.5], [0.5, 1.0]], (250, 1))
+    values = Recorded(np.tile([[1.0, 0.5], [0.5, 1.0]], (250, 1)), resample=resample)
     market = bidsim.Market([Truthful()] * 2, SecondPrice(), values, ctr=0.1, clicks="drawn")
     found = study(market, {"ctr": 0.2}, seeds=20, jobs=1)
     revenue = found.sweep.runs.pivot(index="seed", columns="side", values="revenue")

@@ -14,11 +14,13 @@ import pandas as pd
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.market.run import Run
 from bidsim.protocol.errors import InputError
+from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.scenario import Scenario, load
 from bidsim.studies.data_limits import stopped_early
 from bidsim.studies.formatting import amount, counted, shortened
 from bidsim.studies.validation.payments import repriced, run_with_wins
+from bidsim.studies.validation.runs import replaying, spread_of_spend
 
 HELD_BACK = 0.95  # the share of her budget at which a campaign counts as held back by it
 PART_FACTOR = 5  # one campaign, hour or segment may be so many tolerances off
@@ -93,9 +95,7 @@ def validate(
             f"{scenario.name}: validating needs what the real market charged; give [values] a log, "
             'and map its column as in columns = { paid = "cost" }'
         )
-    if data.values.resample:
-        raise InputError(f"{scenario.name}: validate the log as it was, with values.resample=false")
-    market = scenario.market(seed)
+    market = replaying(scenario, data, seed)
     run, wins = run_with_wins(market.start(seed, trace=1))
     assert market.recorded
     paid = market.recorded.paid[: run.rounds].tocoo()
@@ -119,8 +119,13 @@ def validate(
 
     hours = range(0 if run.timeline.times is None else math.ceil(run.timeline.end))
     labels = {"campaign": run.names, "hour": hours, "segment": market.segment_names}
-    tables = {key: _beside(bids, key, labels[key], PART_FACTOR * tolerance) for key in labels}
-    total = _beside(bids.assign(market=0), "market", [0], tolerance).iloc[0]
+    spread, click = spread_of_spend(market, seed), 0.0
+    if market.clicks != "drawn" and again.paid_clicks > 0:  # only the log has the luck of clicks
+        click = (paid.data**2).sum() / paid.data.sum()
+    tables = {
+        x: _beside(bids, x, labels[x], PART_FACTOR * tolerance, spread, click) for x in labels
+    }
+    total = _beside(bids.assign(market=0), "market", [0], tolerance, spread, click).iloc[0]
     budgets = bids.assign(**held_back).drop_duplicates(["bidder", "budget_period"])
     totals = pd.DataFrame(
         {
@@ -132,6 +137,7 @@ def validate(
     totals["gap"] = totals["simulated"] / totals["real"] - 1
     prices = _prices(charges, market.segment_names)
     differences = list(_price_differences(charges, prices, tolerance))
+    differences += _click_differences(paid.nnz, again.paid_clicks, tolerance)
     if of_spend := list(_spend_differences(total, tables, tolerance)):
         accounts = bids.assign(**spent).loc[budgets.index]
         differences += [
@@ -179,11 +185,14 @@ def _budget_count(run: Run) -> int:
     return max(int(np.where(run.campaigns.is_total, periods > 0, periods).sum()), 1)
 
 
-def _beside(bids: pd.DataFrame, key: str, labels: Sequence[Any], limit: float) -> pd.DataFrame:
+def _beside(
+    bids: pd.DataFrame, key: str, labels: Sequence[Any], limit: float, spread: Floats, click: float
+) -> pd.DataFrame:
     """Both sides' spend for each of the `labels`, which the column `key` numbers.
 
     A gap is a sum of differences over bids. If those are only luck, such as clicks that came on one
-    side, its variance is the sum of their squares.
+    side, its variance is the sum of their squares. It is at least that of two runs, given each
+    campaign's `spread` over seeds, and that of paying the run's spend in charges of size `click`.
     """
 
     def summed(amounts: Any) -> Any:
@@ -192,6 +201,9 @@ def _beside(bids: pd.DataFrame, key: str, labels: Sequence[Any], limit: float) -
     table = pd.DataFrame({key: list(labels)} | {side: summed(bids[side]) for side in _SIDES})
     miss = table["simulated"] - table["real"]
     luck = np.sqrt(summed((bids["simulated"] - bids["real"]) ** 2))
+    if key != "campaign":
+        spread = np.linalg.norm(spread) * summed(bids["real"]) / bids["real"].sum()
+    luck = np.maximum(luck, np.sqrt(2 * spread**2 + click * table["simulated"]))
     luck *= NormalDist().inv_cdf(1 - _FALSE_ALARMS / max(2 * len(labels), 2))
     table["gap"] = miss / table["real"]
     table["differs"] = miss.abs() > np.maximum(limit * table["real"], luck)
@@ -249,6 +261,17 @@ def _price_differences(
         if len(set(amounts)) > 1 or len(floors) < len(prices):
             where = f"that of {_listed('segment', floors['segment'], amounts, len(floors))}"
         yield f"Most of those are at the lowest real price, {where}, so a reserve seems missing."
+
+
+def _click_differences(charges: int, predicted: float, tolerance: float) -> Iterator[str]:
+    """Pacers hide wrong click rates from revenue, as they do wrong prices."""
+    luck = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2) * math.sqrt(predicted)
+    if abs(charges - predicted) > max(tolerance * predicted, luck):
+        yield (
+            f"The log charges for {charges / predicted:.2f} times the clicks that the scenario "
+            "expects of the logged bids, so the slots' rates or the click rates seem wrong. If "
+            "predictions are biased, give the log a column of true rates, `ctr`."
+        )
 
 
 def _overspending(accounts: pd.DataFrame, run: Run, tolerance: float) -> Iterator[str]:

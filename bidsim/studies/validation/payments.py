@@ -31,11 +31,12 @@ def run_with_wins(simulation: Simulation) -> tuple[Run, pd.DataFrame]:
 
 
 class Repriced(NamedTuple):
-    """For each real charge. All three are in its unit: by click, or for an impression's clicks."""
+    """For each real charge, in its unit: by click, or for an impression's clicks."""
 
     charge: Floats  # what the scenario's auction asks for it; 0 if that sells nothing
     clicks: Floats  # that the charge is for; NaN if the auction sells nothing
     bid: Floats
+    paid_clicks: float  # in all, as expected of the logged bids; NaN unless the log is by click
 
 
 def repriced(
@@ -64,7 +65,8 @@ def repriced(
     simulation, tied = Simulation(fixed, seed, trace=1, quote_all=quotes), list[pd.DataFrame]()
     if quotes:
         simulation.watch(lambda seen: tied.append(_slots_by_a_tie(seen, tolerance)))
-    wins = pd.concat([run_with_wins(simulation)[1], *tied]).query("expected_clicks > 0")
+    sold = run_with_wins(simulation)[1]
+    wins = pd.concat([sold, *tied]).query("expected_clicks > 0")
     wins = wins.drop(columns="payment")
     real = charges[["round", "bidder", "real"]].assign(charge=np.arange(len(charges)))
     own = real.merge(wins, on=["round", "bidder"])
@@ -83,7 +85,8 @@ def repriced(
     best = best.reindex(real["charge"])
     own_bids = bids[charges["round"].to_numpy(), charges["bidder"].to_numpy()]
     clicks = best["clicks"].to_numpy()
-    return Repriced(best["asked"].fillna(0.0).to_numpy(), clicks, own_bids * clicks)
+    expected = sold["expected_clicks"][sold["expected_payment"] > 0].sum() if by_click else np.nan
+    return Repriced(best["asked"].fillna(0.0).to_numpy(), clicks, own_bids * clicks, expected)
 
 
 def _slots_by_a_tie(seen: Bids, tolerance: float) -> pd.DataFrame:
