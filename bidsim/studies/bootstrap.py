@@ -10,10 +10,11 @@ from bidsim.market.events import Change
 from bidsim.market.market import Market
 from bidsim.market.predictors import Learned, Predictor
 from bidsim.market.rates import RATES, as_source
-from bidsim.market.values import Generated
+from bidsim.market.values import Generated, Recorded
 from bidsim.market.values.resampling import resampling_windows
 from bidsim.protocol.levers import Signal, is_by_bid
 from bidsim.protocol.plugin import Floats
+from bidsim.protocol.seeds import Stream
 
 
 def is_replayed(market: Market) -> bool:
@@ -25,45 +26,59 @@ def resampled(market: Market) -> Market:
     data = market.recorded
     if data is None or data.resample:
         return market
-    rows = slice(market.rounds)
-    by_row = {
-        name: getattr(data, name) for name in ("values", "segments", "competing_bids", "times")
-    }
-    rivals = market.competing_bids
+    rows, rivals = slice(market.rounds), market.competing_bids
+    values = _data_of(
+        data, rows, resample=True, times=None if data.times is None else data.times[rows]
+    )
     if isinstance(rivals, np.ndarray):  # they go with their auctions
-        by_row["competing_bids"], rivals = rivals, None
-    used = {name: part[rows] for name, part in by_row.items() if part is not None}
-    outcomes = {name: np.asarray(part)[rows] for name, part in (data.outcomes or {}).items()}
-    values = data.replace(resample=True, outcomes=outcomes or None, **used)
+        values, rivals = values.replace(competing_bids=rivals), None
     arrivals = market.arrivals[rows] if np.ndim(market.arrivals) else market.arrivals
-    rates = {name: _first_rows(name, getattr(market, name), market) for name in RATES}
-    return market.replace(
-        values=values,
-        rounds=values.values.shape[0],
-        competing_bids=rivals,
-        arrivals=arrivals,
-        mechanism=_with_first_rows(market.mechanism, market),
-        events=[_with_first_rows(x, market) if isinstance(x, Change) else x for x in market.events],
-        **rates,
+    rounds = values.values.shape[0]
+    return _of_rows(
+        market, rows, values=values, rounds=rounds, competing_bids=rivals, arrivals=arrivals
     )
 
 
-def _first_rows(name: str, given: Any, market: Market) -> Any:
-    """A rate or a lever, without the rows of the data that the market does not reach."""
-    if not is_by_bid(given) or isinstance(given, Generated | Predictor | Signal):
-        return given
-    source: Any = as_source(name, given, market)
-    return source.replace(values=source.values[: market.rounds])
+def on_one_resample(market: Market, seed: int) -> Market:
+    """The same market under every seed, as if its data had been another sample of as many rows."""
+    assert market.recorded
+    varying = resampled(market)
+    data: Any = varying.recorded
+    windows = resampling_windows(varying, Campaigns(varying, varying.timeline(seed)).bounds)
+    count = int(windows[-1])
+    rows = data.resampler(seed, windows, count, Stream.EXPERIMENT)(0, count).rows
+    return _of_rows(varying, rows, values=_data_of(data, rows, resample=market.recorded.resample))
 
 
-def _with_first_rows(holder: Any, market: Market) -> Any:
-    """A mechanism or a change, with the same done to its levers."""
-    given = holder.parameters()
-    by_bid = [name for name in ("reserve", "boosts") if is_by_bid(given.get(name))]
-    changes = {name: _first_rows(name, given[name], market) for name in by_bid}
-    if "mechanism" in given:
-        changes["mechanism"] = _with_first_rows(given["mechanism"], market)
-    return holder.replace(**changes) if changes else holder
+def _data_of(data: Recorded, rows: Any, **changes: Any) -> Recorded:
+    by_row = {name: getattr(data, name) for name in ("values", "segments", "competing_bids")}
+    used = {name: part[rows] for name, part in by_row.items() if part is not None}
+    outcomes = {name: np.asarray(part)[rows] for name, part in (data.outcomes or {}).items()}
+    return data.replace(outcomes=outcomes or None, **used, **changes)
+
+
+def _of_rows(market: Market, rows: Any, **changes: Any) -> Market:
+    """With these changes, and with the rates and the levers of these rows of its data."""
+
+    def taken(name: str, given: Any) -> Any:
+        if not is_by_bid(given) or isinstance(given, Generated | Predictor | Signal):
+            return given
+        source: Any = as_source(name, given, market)
+        return source.replace(values=source.values[rows])
+
+    def with_levers(holder: Any) -> Any:
+        given = holder.parameters()
+        levers = {x: taken(x, given[x]) for x in ("reserve", "boosts") if is_by_bid(given.get(x))}
+        if "mechanism" in given:
+            levers["mechanism"] = with_levers(given["mechanism"])
+        return holder.replace(**levers) if levers else holder
+
+    return market.replace(
+        mechanism=with_levers(market.mechanism),
+        events=[with_levers(x) if isinstance(x, Change) else x for x in market.events],
+        **{name: taken(name, getattr(market, name)) for name in RATES},
+        **changes,
+    )
 
 
 def can_expect_clicks(markets: Sequence[Market]) -> bool:

@@ -4,16 +4,19 @@ It is Efron's bootstrap estimate of optimism. The search is repeated on a resamp
 the first search's there, and loses to it on the data itself; the two gaps add up to the estimate.
 """
 
+import functools
 import math
 from typing import Any
 
 import numpy as np
 
+from bidsim.market.market import Market
 from bidsim.studies import bootstrap
 from bidsim.studies.search.evaluations import Problem
 from bidsim.studies.sweeps import sources
 
 _RANGES_IN_ALL = 6  # the luck of few keys varies much, so it is averaged over several searches
+_SEEDS = 4  # the most that these searches and their measurements take
 
 
 def luck_of(problem: Problem, best: dict[str, Any], seeds: list[int], fresh: list[int]) -> float:
@@ -21,14 +24,20 @@ def luck_of(problem: Problem, best: dict[str, Any], seeds: list[int], fresh: lis
     market = sources.maker(problem.source, {})(seeds[0])
     if not market.recorded or sources.takes_seed(problem.source):
         return 0.0
+    # The luck of drawn clicks is out of the result already, and would only blur this.
+    expects = bootstrap.can_expect_clicks([market]) and "realised_value" not in problem.goal.metrics
+    searching, measuring = seeds[: _SEEDS if market.recorded.resample else 1], fresh[:_SEEDS]
     others, gaps = [], []
     for seed in seeds[: math.ceil(_RANGES_IN_ALL / max(len(problem.space.ranges), 1))]:
-        tried = problem.search([seed], bootstrap.resampled)
+        prepare = functools.partial(_prepared, expects, seed)
+        tried = problem.search(searching, prepare)
         others.append(tried.changes[tried.best])
-        (first,) = problem.means([best], [seed], bootstrap.resampled)
-        gaps.append(tried.metrics[tried.best][problem.goal.metric] - first)
-    on_data = problem.means([best, *others], fresh)
-    luck = problem.goal.sign * (np.mean(gaps) + on_data[0] - on_data[1:].mean())
-    # Runs may resample more or fewer auctions than the data has. Luck falls as their 2/3 power.
-    length = bootstrap.sampling_variance(bootstrap.resampled(market), seeds[0])
-    return max(float(luck), 0.0) * math.pow(length, 2 / 3)
+        first, second = problem.means([best, others[-1]], measuring, prepare)
+        gaps.append(second - first)
+    on_data = problem.means([best, *others], measuring, functools.partial(_prepared, expects, None))
+    return max(float(problem.goal.sign * (np.mean(gaps) + on_data[0] - on_data[1:].mean())), 0.0)
+
+
+def _prepared(expects: bool, seed: int | None, market: Market) -> Market:
+    market = market.replace(clicks="expected") if expects else market
+    return market if seed is None else bootstrap.on_one_resample(market, seed)
