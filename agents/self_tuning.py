@@ -35,6 +35,7 @@ _SAVINGS = 3.0  # the largest payments that a slack budget can take before she s
 _MOST_AHEAD = 4.0
 _MOST_RISE = 3.0
 _LEAST_STEP = 0.030001  # not a round share of the plan, or rounding would decide when a step is due
+_AFFORDS = 0.5  # a bid that is capped at under this share of itself loses for want of money
 _NEW_RATE = 1.25  # a plan that changes by this factor makes her learn afresh
 _PLAUSIBLE = 2.5  # standard deviations of a forecast's error
 
@@ -197,7 +198,11 @@ class SelfTuning(Bidder):
         if self._delay > 0:
             payment *= self._growth_unheard(planned)
 
-        if solvent:  # an auction lost for want of money says nothing about the level
+        uncapped = self.affordable * outcome.value * self._clicks_per_target
+        if payment > 0 and not solvent:  # her last money capped a bid that would have cost more
+            payment = max(payment, uncapped)
+        # An auction lost for want of money says nothing about the level.
+        if payment > 0 or (solvent and self._money_left > _AFFORDS * uncapped):
             level *= growth(self.direction(planned * min(ahead, _MOST_AHEAD) - payment), scale)
         # However slack her budget is, she saves up only a few payments' steps beyond her top bid.
         root = math.sqrt(ahead)

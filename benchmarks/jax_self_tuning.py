@@ -27,15 +27,15 @@ class Pacers(NamedTuple):
     tuned: Any  # the multiplier, and then what else changes only when she takes a step
 
 
-def _start(budgets: Any, tops: Any, rounds: int) -> Pacers:
-    level, zeros = jnp.minimum(budgets / (rounds**0.5 * tops), 4), jnp.zeros(len(budgets))
+def _start(budgets: Any, tops: Any, payments: Any) -> Pacers:
+    level, zeros = jnp.minimum(budgets / (payments**0.5 * tops), 4), jnp.zeros(len(budgets))
     return Pacers(budgets, zeros, zeros, zeros, (jnp.minimum(level, 1), level, *[zeros] * 4))
 
 
 def _pace(
     pacers: Pacers, budgets: Any, rounds: int, now: Any, row: Any, gain: Any, paid: Any
 ) -> Pacers:
-    _, level, top, squares, learned, due = pacers.tuned
+    multiplier, level, top, squares, learned, due = pacers.tuned
     planned = budgets / rounds
     left, pending = pacers.left - paid, pacers.pending + planned
     steps = (paid > 0) | (pending > due)
@@ -44,7 +44,8 @@ def _pace(
     plan, spent, largest = planned * (rounds - 1 - now), budgets - left, level * top
     ahead, scale = left / jnp.maximum(plan, planned), 1.25 * largest + learned
     grows = (learned**2 * spent <= 16 * squares * budgets) & (learned < spent)
-    change = jnp.where(left > 0, pending * jnp.minimum(ahead, 4) - paid, 0)
+    counts = (paid > 0) | (left > 0.5 * multiplier * row)
+    change = jnp.where(counts, pending * jnp.minimum(ahead, 4) - paid, 0)
     span = 2 * jnp.maximum(scale, jnp.abs(change))
     highest = (scale + 3 * largest) / (scale * jnp.minimum(jnp.sqrt(ahead), 1))
     level = jnp.minimum(level * (span + change) / (span - change), highest)
@@ -59,11 +60,15 @@ def _pace(
 
 
 def _job(
-    simulate: Callable[..., Pacers], values: np.ndarray, budgets: np.ndarray, *more: Any
+    simulate: Callable[..., Pacers],
+    values: np.ndarray,
+    budgets: np.ndarray,
+    *more: Any,
+    paying: Any = 1,
 ) -> Any:
     @jax.jit
     def totals(values: Any, budgets: Any, tops: Any, *more: Any) -> Any:
-        pacers = simulate(_start(budgets, tops, len(values)), values, budgets, *more)
+        pacers = simulate(_start(budgets, tops, paying * len(values)), values, budgets, *more)
         return pacers.value, budgets - pacers.left, pacers.wins
 
     arguments = list(map(jnp.asarray, (values, budgets, values.max(axis=0), *more)))
@@ -114,7 +119,8 @@ def drawn_clicks(values: np.ndarray, budgets: np.ndarray, ctr: np.ndarray) -> Ca
 
         return jax.lax.scan(auction, start, (jnp.arange(rounds, dtype="uint64"), values, ctr))[0]
 
-    return _job(simulate, values, budgets, ctr, stream_keys(0, Stream.CLICKS, 0, len(budgets)))
+    keys = stream_keys(0, Stream.CLICKS, 0, len(budgets))
+    return _job(simulate, values, budgets, ctr, keys, paying=ctr.mean(axis=0))
 
 
 def _near_best(counts: Any, margin: Any) -> Any:

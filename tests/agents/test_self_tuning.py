@@ -213,6 +213,18 @@ def test_with_drawn_clicks_too_she_risks_about_half_her_budget_at_most():
     assert market.run(trace="full").trace.spend[2999, 0] <= 50 * (1 + 3 / np.sqrt(300))
 
 
+@pytest.mark.parametrize("cls", [BGPacing, PID, TwoMultiplier])
+@pytest.mark.parametrize("mechanism", [FirstPrice(), SecondPrice()])
+@pytest.mark.parametrize("terms", [{"period": 40}, {"period": 400, "ctr": 0.1, "clicks": "drawn"}])
+def test_budgets_of_a_few_wins_a_day_do_not_drive_bids_up(cls, mechanism, terms):
+    values = LogNormal(-0.125, 0.5)
+    market = Market([cls(0.6)] * 20, mechanism, values, rounds=40 * terms["period"], **terms)
+    run = market.run(1)
+    audit = run.audit()
+    assert run.fill_rate > 0.98
+    assert audit["value"].sum() > 0.88 * audit["best_fixed_value"].sum()
+
+
 def test_late_news_of_an_unlimited_budget_does_not_upset_the_next_one():
     events = [Change(20_000, budgets={"her": 300})]
     run = alone(BGPacing(name="her"), period=20_000, events=events, delay=400).run(1)
