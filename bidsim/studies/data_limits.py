@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bidsim.agents import BGPacing
 from bidsim.agents.self_tuning import SelfTuning
@@ -30,6 +31,7 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
     found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
+    found.append(_longer_flights(data, base, other))
     found.append(bids_under_reserve(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
 
@@ -98,6 +100,32 @@ def _estimates(base: Market, other: Market) -> str:
     if any(new.get(name, 0) > old.get(name, np.inf) for name in first.capped):
         return "Bids at the old `max_bid` hide how far they would go, so this is rough at best."
     return ""
+
+
+def _longer_flights(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if a flight is lengthened into a time in which the data has no bid of hers."""
+    flights = [[(x.flight_start, x.flight_end) for x in side.bidders] for side in (base, other)]
+    if base.names != other.names or flights[0] == flights[1]:
+        return ""
+    timeline, rows = base.timeline(0), data.values.shape[0]
+    per_round = rows / timeline.rounds if data.resample else 1
+    old, new = (Campaigns(side, timeline).flights * per_round for side in (base, other))
+    bids = sparse.coo_array(data.values)
+    rounds, bidders = bids.row[bids.data > 0], bids.col[bids.data > 0]
+    inside = [(first[bidders] <= rounds) & (rounds < end[bidders]) for first, end in (old, new)]
+    kept, gained = (
+        np.bincount(bidders, x, len(base.names)) for x in (inside[0], inside[1] & ~inside[0])
+    )
+    added = new[1] - new[0] - np.maximum(np.minimum(old[1], new[1]) - np.maximum(old[0], new[0]), 0)
+    # At her usual rate, she would have many more bids in the added time.
+    usual = kept / np.maximum(old[1] - old[0], 1) * added
+    lacking = np.flatnonzero((gained < _SOME * usual) & (usual > _SOME * kept))
+    if not len(lacking):
+        return ""
+    return (
+        f"The data has no bids of {first_few([base.names[i] for i in lacking])} outside the old "
+        "flight, so this misses what a longer one would buy."
+    )
 
 
 def _skipped_auctions(data: Recorded, market: Market, other: Market) -> str:

@@ -102,6 +102,18 @@ def test_small_segments_are_judged_together(cut):
     assert ("no bids under the old reserve" in finding(market, 0.05)) == (cut > 0)
 
 
+@pytest.mark.parametrize("resample", [False, True])
+@pytest.mark.parametrize(
+    ("first", "start", "is_limited"), [(1000, 0, True), (1000, 1500, False), (0, 0, False)]
+)
+def test_a_longer_flight_has_no_logged_bids_to_buy_with(first, start, is_limited, resample):
+    kept = VALUES * (np.arange(2000)[:, None] >= [first, 0, 0])
+    data = Recorded(values=kept, times=np.arange(2000) / 100, resample=resample)
+    market = bidsim.Market([Truthful(flight_start=10), Truthful(), Truthful()], SecondPrice(), data)
+    found = bidsim.compare(market, {"bidders.0.flight_start": start / 100}, seeds=2, jobs=1)
+    assert ("bidder_0 outside the old flight" in found.finding) == is_limited
+
+
 def limits_of_log(*log, change=None, **terms):
     scenario, options = logged(*log, **terms), {"seeds": 2, "jobs": 1, "poa": False}
     return " ".join(bidsim.compare(scenario, change or {"budget_scale": 2}, **options).limits)

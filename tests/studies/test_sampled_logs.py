@@ -69,6 +69,21 @@ def test_a_sample_matches_its_own_market_and_no_other(tmp_path):
     assert not bidsim.validate(exported(tmp_path, real, every=4, budget_scale=0.3)).matches
 
 
+def test_the_luck_of_which_charges_a_sample_holds_is_no_difference(tmp_path):
+    """A sampler with a chance of 0.009 may well keep 400 of 40,000 auctions."""
+    real = paced(ctr=None, clicks=None).replace(bidders=[Truthful(1e9), BGPacing(9000)])
+    scenario = exported(tmp_path, real, every=100, clicks="expected")
+    assert bidsim.validate(scenario.with_changes({"values.sample_share": 0.009})).matches
+
+
+def test_no_switchback_is_simulated_on_a_sample_unless_it_is_named(sample):
+    change, options = {"mechanism.reserve": 0.5}, {"seeds": 2, "jobs": 1}
+    found = bidsim.experiment(sample, change, **options)
+    assert "switchback" not in set(found.designs["design"])
+    assert any("No switchback is simulated" in note for note in found.notes)
+    assert len(bidsim.experiment(sample, change, designs="switchback", **options).designs)
+
+
 @pytest.mark.parametrize(("ctr", "matches"), [(0.1, True), (0.09, False), (0.11, False)])
 def test_a_wrong_click_rate_shows_though_budgets_fix_the_revenue(tmp_path, ctr, matches):
     real = paced(ctr=0.1).replace(bidders=[BGPacing(300)] * 3)

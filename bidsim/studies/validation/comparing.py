@@ -120,7 +120,8 @@ def validate(
     hours = range(0 if run.timeline.times is None else math.ceil(run.timeline.end))
     labels = {"campaign": run.names, "hour": hours, "segment": market.segment_names}
     spread, click = spread_of_spend(market, seed), 0.0
-    if market.clicks != "drawn" and again.paid_clicks > 0:  # only the log has the luck of clicks
+    # Only the log has the luck of which charges it holds, or of which clicks came.
+    if data.sample_share < 1 or (market.clicks != "drawn" and again.paid_clicks > 0):
         click = (paid.data**2).sum() / paid.data.sum()
     tables = {
         x: _beside(bids, x, labels[x], PART_FACTOR * tolerance, spread, click) for x in labels
