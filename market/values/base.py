@@ -29,7 +29,9 @@ class Block(NamedTuple):
         rest = [None if part is None else part[rounds] for part in self[1:]]
         if isinstance(rounds, slice):
             return Block._make([rows(self.values, rounds), *rest])
-        return Block._make([self.values[rounds], *rest])._replace(rows=rounds)
+        dense = isinstance(self.values, np.ndarray)  # where `take` is quicker than an index
+        values = np.take(self.values, rounds, axis=0) if dense else self.values[rounds]
+        return Block._make([values, *rest])._replace(rows=rounds)
 
 
 class Profile(NamedTuple):
