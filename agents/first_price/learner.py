@@ -38,6 +38,7 @@ class BidLearner(RangedBidder):
     kind = ""
 
     max_value: Positive | None = None
+    mean_pctr = 1.0  # of her bids so far, if her rule keeps it
 
     def start(self, setting: Setting) -> None:
         self.top_value = self.max_value or setting.max_value
@@ -109,9 +110,8 @@ class BidLearner(RangedBidder):
             )
         twin = copy.deepcopy(self)
         amounts = np.asarray(values, dtype=np.float64)
-        auction = Auction(
-            0.0, 0, 0.0, segment, math.inf, 1, reserve=reserve, truthful=self.is_truthful
-        )
+        rules = self.mean_pctr, math.nan, reserve, self.is_truthful
+        auction = Auction(0.0, 0, 0.0, segment, math.inf, 1, *rules)
         bids = [twin.bid(auction._replace(value=value)) for value in amounts.flat]
         return np.reshape(bids, amounts.shape)
 

@@ -29,6 +29,9 @@ class MEOW(BidLearner):
     best, splits the busiest bin, and merges the quietest neighbours. A bin whose prices have
     stopped winning starts again. She has at most `bins`, so time and memory do not grow with T.
 
+    Bids are weighted by their predicted click rates, so she multiplies values and prices by this
+    auction's rate over her mean one. Late feedback lacks that rate, so under a delay she does not.
+
     This is in the style of MEOW, and not a copy: we had only an outline of that algorithm, and the
     rules for splitting, merging and moving prices are ours.
     """
@@ -41,6 +44,7 @@ class MEOW(BidLearner):
     discount: Annotated[float, pydantic.Field(gt=0, le=1)] = 0.99
     learning_rate: Positive = 30.0
     _used: int = 1
+    _bids = 0.0
 
     def start(self, setting: Setting) -> None:
         super().start(setting)
@@ -49,6 +53,7 @@ class MEOW(BidLearner):
         self.weights = np.zeros(_PRICES)
         self.rng = setting.generator()
         self.due = float(self.interval)
+        self.weight, self.is_prompt = 1.0, setting.delay == 0
 
     def bin_of(self, value: float) -> int:
         index = 0
@@ -58,21 +63,25 @@ class MEOW(BidLearner):
 
     def unpaced_bid(self, auction: Auction) -> float:
         value = self.scaled(auction.value)
-        row = self.table[self.bin_of(value)]
+        self._bids += 1
+        self.mean_pctr += (auction.pctr - self.mean_pctr) / self._bids
+        if self.is_prompt and auction.pctr > 0 and value > 0:
+            self.weight = min(auction.pctr / self.mean_pctr, 1 / value)
+        row = self.table[self.bin_of(value * self.weight)]
         scale = min(row[_EDGE], math.exp(row[_LOW] + row[_GAP] * (_PRICES - 1)))
         rate = self.learning_rate / (scale * math.sqrt(row[_VISITS] + 1))
         exponential_weights(row[_SCORES:], rate, self.weights)
         price = math.exp(row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random()))
-        return self.unscaled(min(price, self.highest_bid(value)))
+        return self.unscaled(min(price / self.weight, self.highest_bid(value)))
 
     def observe(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
-        row = self.table[self.bin_of(value)]
+        row = self.table[self.bin_of(value * self.weight)]
         row[_VISITS] += 1
         row[_FRESH] += 1
         worth, top = self.scaled_reserve + value, self.highest_bid(value)
         if reaches(self.unscaled(top), outcome.threshold):
-            price, ratio, clicks = math.exp(row[_LOW]), math.exp(row[_GAP]), 0.0
+            price, ratio, clicks = math.exp(row[_LOW]) / self.weight, math.exp(row[_GAP]), 0.0
             beaten = lost_tie(outcome)
             for k in range(_PRICES):
                 bid = self.unscaled(min(price, top))

@@ -10,7 +10,7 @@ from bidsim import Market
 from bidsim.agents import MEOW, SEW, ContextShading, LinearShading, NonlinearShading
 from bidsim.agents.first_price import tree
 from bidsim.market.metrics.bid_functions import best_lipschitz
-from bidsim.market.values import Constant, Recorded, Uniform
+from bidsim.market.values import Constant, LogNormal, Recorded, Uniform
 from bidsim.mechanisms import FirstPrice, Hybrid, SecondPrice
 from bidsim.studies import learning
 
@@ -163,3 +163,14 @@ def test_copies_outbid_each_other_rather_than_tie(kind, values, price):
     """They must learn that truthful bids are best here. The price is the second of four values."""
     run = Market([kind()] * 4, Hybrid(0), values, rounds=10_000).run()
     assert run.revenue / run.rounds == pytest.approx(price, rel=0.05)
+
+
+def test_copies_pay_the_equilibrium_where_click_rates_vary_by_bid():
+    """Bids for an impression are symmetric and independent, so both formats earn the same."""
+    market = Market([MEOW()] * 2, FirstPrice(), LogNormal(0, 0.5), rounds=40_000)
+    market = market.replace(ctr=LogNormal(-4, 1))
+    simulation = market.start(seed=1)
+    second = market.replace(mechanism=SecondPrice()).run(seed=1).revenue
+    assert simulation.finish().revenue == pytest.approx(second, rel=0.08)
+    # She bids the mean of a lower rival score, which at the mean rate and a value of 1 is 0.42.
+    assert simulation.state(0).bid_function(np.ones(50)).mean() == pytest.approx(0.42, abs=0.1)
