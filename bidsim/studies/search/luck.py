@@ -39,5 +39,9 @@ def luck_of(problem: Problem, best: dict[str, Any], seeds: list[int], fresh: lis
 
 
 def _prepared(expects: bool, seed: int | None, market: Market) -> Market:
-    market = market.replace(clicks="expected") if expects else market
-    return market if seed is None else bootstrap.on_one_resample(market, seed)
+    # A choice may learn from clicks, or put a model in the data's place.
+    if expects and bootstrap.can_expect_clicks([market]):
+        market = market.replace(clicks="expected")
+    if seed is None or not market.recorded:
+        return market
+    return bootstrap.on_one_resample(market, seed)

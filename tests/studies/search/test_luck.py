@@ -60,3 +60,10 @@ def test_luck_flatters_a_metric_that_is_minimised_too():
 def test_new_traffic_leaves_no_luck_in_the_result():
     market = bidsim.Market([Truthful()] * 2, SecondPrice(), Uniform(), rounds=200)
     assert bidsim.optimise(market, {"mechanism.reserve": [0.4, 0.5]}, seeds=3, jobs=1).luck == 0
+
+
+@pytest.mark.parametrize("choices", [{"pctr": [None, bidsim.Learned()]}, {"values": [Uniform()]}])
+def test_a_choice_may_need_drawn_clicks_or_replace_the_data(choices):
+    terms = {"rounds": 800, "ctr": 0.3, "clicks": "drawn"}
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(), data(0), **terms)
+    assert 0 <= bidsim.optimise(market, choices, seeds=2, jobs=1).luck < 800
