@@ -27,11 +27,10 @@ def resampled(market: Market) -> Market:
     if data is None or data.resample:
         return market
     rows, rivals = slice(market.rounds), market.competing_bids
-    values = _data_of(
-        data, rows, resample=True, times=None if data.times is None else data.times[rows]
-    )
+    changes: dict[str, Any] = {"times": None if data.times is None else data.times[rows]}
     if isinstance(rivals, np.ndarray):  # they go with their auctions
-        values, rivals = values.replace(competing_bids=rivals), None
+        changes["competing_bids"], rivals = rivals, None
+    values = _data_of(data, rows, resample=True, **changes)
     arrivals = market.arrivals[rows] if np.ndim(market.arrivals) else market.arrivals
     rounds = values.values.shape[0]
     return _of_rows(
@@ -54,7 +53,7 @@ def _data_of(data: Recorded, rows: Any, **changes: Any) -> Recorded:
     by_row = {name: getattr(data, name) for name in ("values", "segments", "competing_bids")}
     used = {name: part[rows] for name, part in by_row.items() if part is not None}
     outcomes = {name: np.asarray(part)[rows] for name, part in (data.outcomes or {}).items()}
-    return data.replace(outcomes=outcomes or None, **used, **changes)
+    return data.replace(outcomes=outcomes or None, **(used | changes))
 
 
 def _of_rows(market: Market, rows: Any, **changes: Any) -> Market:

@@ -19,9 +19,10 @@ _RANGES_IN_ALL = 6  # the luck of few keys varies much, so it is averaged over s
 _SEEDS = 4  # the most that these searches and their measurements take
 
 
-def luck_of(problem: Problem, best: dict[str, Any], seeds: list[int], fresh: list[int]) -> float:
+def luck_of(
+    problem: Problem, market: Market, best: dict[str, Any], seeds: list[int], fresh: list[int]
+) -> float:
     """By how much the goal's metric under `best` flatters it, or 0 if each seed has new traffic."""
-    market = sources.maker(problem.source, {})(seeds[0])
     if not market.recorded or sources.takes_seed(problem.source):
         return 0.0
     # The luck of drawn clicks is out of the result already, and would only blur this.
