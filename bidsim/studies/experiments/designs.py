@@ -22,11 +22,13 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.money import amounts_of
 from bidsim.protocol.plugin import Floats, Ints, schema
 from bidsim.scenarios.changes import with_divided_valuation, with_scaled_budgets
+from bidsim.studies.bootstrap import sampling_variance
 from bidsim.studies.experiments.readings import METRICS, lasting_error, readings
 from bidsim.studies.sweeps.warmup import Checkpoint, Warmup, warmup_time
 
 _BUCKETS = 100  # the auctions of an arm fall into these at random, and their totals give its error
 _DEFAULT_BLOCKS = 40
+_MOST_REPEATS = 1.5  # of each resampled auction, on average
 _PARAMETERS = frozenset(schema(Market).model_fields)
 _OF_AN_AUCTION = frozenset({"mechanism", "clicks", "billing", *RATES})
 
@@ -58,8 +60,8 @@ class Design:
     def check(self, timeline: Timeline) -> None:
         """Raise `InputError` if its settings do not fit the run."""
 
-    def too_fine(self, timeline: Timeline) -> str:
-        """Why the auctions' times are too coarse for it, if they are."""
+    def left_out_because(self, control: Market, seed: int, timeline: Timeline) -> str:
+        """Why it is not simulated unless it is asked for, if it is not."""
         return ""
 
     def hold(self, control: Market, treatment: Market, seed: int) -> dict[str, float]:
@@ -138,11 +140,18 @@ class Switchback(Design):
     reason = "only the mechanism and the click model can be switched while the bidders go on"
 
     def check(self, timeline: Timeline) -> None:
-        if problem := self.too_fine(timeline):
+        if problem := self._too_fine(timeline):
             raise InputError(f"{problem}; lengthen it, or use data with finer times")
         self._edges(timeline)
 
-    def too_fine(self, timeline: Timeline) -> str:
+    def left_out_because(self, control: Market, seed: int, timeline: Timeline) -> str:
+        if self.block is None and not self.washout and (problem := self._too_fine(timeline)):
+            return problem
+        if sampling_variance(control, seed) > _MOST_REPEATS:
+            return "its blocks would repeat a sample's few auctions, and so vary too much"
+        return ""
+
+    def _too_fine(self, timeline: Timeline) -> str:
         step = time_step(timeline)
         for name, given in (("block", self.block_for(timeline)), ("washout", self.washout)):
             length, unit = parse(given)

@@ -8,9 +8,8 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.studies.bootstrap import sampling_variance
 from bidsim.studies.comparison import resampled_sides, two_sides
-from bidsim.studies.experiments.designs import DESIGNS, Design, Switchback, differing
+from bidsim.studies.experiments.designs import DESIGNS, Design, differing
 from bidsim.studies.experiments.results import Experiment
 from bidsim.studies.intervals import listed
 from bidsim.studies.sweeps import sources
@@ -19,8 +18,6 @@ from bidsim.studies.sweeps.running import Progress, run_study
 from bidsim.studies.sweeps.study import Study
 from bidsim.studies.sweeps.warmup import Warmup, warmup_time
 from bidsim.studies.tables import Location
-
-_MOST_REPEATS = 1.5  # of each resampled auction, on average
 
 
 def experiment(
@@ -71,10 +68,7 @@ def experiment(
     fitting = _fitting(wanted, control, treatment, strict=designs is not None)
     left_out = []
     for each in list(fitting):
-        why = each.too_fine(timeline) if block is None and not washout else ""
-        if isinstance(each, Switchback) and sampling_variance(control, chosen[0]) > _MOST_REPEATS:
-            why = why or "its blocks would repeat a sample's few auctions, and so vary too much"
-        if designs is None and why:
+        if designs is None and (why := each.left_out_because(control, chosen[0], timeline)):
             fitting.remove(each)
             left_out.append(f"No {each.name} is simulated: {why}.")
         else:
