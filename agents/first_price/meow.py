@@ -53,7 +53,7 @@ class MEOW(BidLearner):
         self.weights = np.zeros(_PRICES)
         self.rng = setting.generator()
         self.due = float(self.interval)
-        self.weight, self.is_prompt = 1.0, setting.delay == 0
+        self.relative_pctr, self.is_prompt = 1.0, setting.delay == 0
 
     def bin_of(self, value: float) -> int:
         index = 0
@@ -66,22 +66,23 @@ class MEOW(BidLearner):
         self._bids += 1
         self.mean_pctr += (auction.pctr - self.mean_pctr) / self._bids
         if self.is_prompt and auction.pctr > 0 and value > 0:
-            self.weight = min(auction.pctr / self.mean_pctr, 1 / value)
-        row = self.table[self.bin_of(value * self.weight)]
+            self.relative_pctr = min(auction.pctr / self.mean_pctr, 1 / value)
+        row = self.table[self.bin_of(value * self.relative_pctr)]
         scale = min(row[_EDGE], math.exp(row[_LOW] + row[_GAP] * (_PRICES - 1)))
         rate = self.learning_rate / (scale * math.sqrt(row[_VISITS] + 1))
         exponential_weights(row[_SCORES:], rate, self.weights)
         price = math.exp(row[_LOW] + row[_GAP] * draw(self.weights, self.rng.random()))
-        return self.unscaled(min(price / self.weight, self.highest_bid(value)))
+        return self.unscaled(min(price / self.relative_pctr, self.highest_bid(value)))
 
     def observe(self, outcome: Outcome) -> None:
         value = self.scaled(outcome.value)
-        row = self.table[self.bin_of(value * self.weight)]
+        row = self.table[self.bin_of(value * self.relative_pctr)]
         row[_VISITS] += 1
         row[_FRESH] += 1
         worth, top = self.scaled_reserve + value, self.highest_bid(value)
         if reaches(self.unscaled(top), outcome.threshold):
-            price, ratio, clicks = math.exp(row[_LOW]) / self.weight, math.exp(row[_GAP]), 0.0
+            price = math.exp(row[_LOW]) / self.relative_pctr
+            ratio, clicks = math.exp(row[_GAP]), 0.0
             beaten = lost_tie(outcome)
             for k in range(_PRICES):
                 bid = self.unscaled(min(price, top))
