@@ -67,7 +67,8 @@ def score(
     for label, spec in zip(labels, specs, strict=True):
         if unused := [key for key in _table(spec) if key in _SURPRISING]:
             message = f"each market sets {' and '.join(unused)}, so {label}'s own is not used"
-            warnings.warn(f"{message}; to keep it, score her in a market of your own", stacklevel=2)
+            advice = "to use it, give it to the bidders of a market of your own"
+            warnings.warn(f"{message}; {advice}", stacklevel=2)
     rows: list[dict[str, Any]] = []
     for label, spec in zip(labels, specs, strict=True):
         for name, template in zip(names, templates, strict=True):
