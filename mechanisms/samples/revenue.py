@@ -71,9 +71,9 @@ def _tie_chances(level: Ints, counts: Floats, under: Floats) -> Floats:
 def second_price_revenue(reserves: Floats, truth: Sequence[Marginal]) -> float:
     """∫ P(the price is above x) dx, where bids under their bidders' reserves are dropped."""
 
-    def above(x: Floats) -> Floats:
+    def above(x: Floats, tolerance: float) -> Floats:
         """Some bid is above x, and not just one whose reserve is at most x."""
-        logs, odds = logs_and_odds(truth, reserves, x)
+        logs, odds = logs_and_odds(truth, reserves, x, tolerance)
         return np.asarray(-np.expm1(logs) - np.exp(logs) * odds)
 
     return mean(above, truth, reserves)
