@@ -65,7 +65,7 @@ def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) ->
     least = min(amount - little, _SPENT * amount)
     is_total = budget.is_total and paid.sum() <= (1 + _OVERSPENT) * amount + little
     for length in _PERIOD_HOURS[-1:] if is_total else _PERIOD_HOURS:
-        firsts = np.flatnonzero(np.diff(times // length, prepend=-1))
+        firsts = np.flatnonzero(np.diff(np.floor(times / length), prepend=-1))
         if (spend := np.add.reduceat(paid, firsts)).max() >= least:
             break  # the shortest period in which she can spend it
     lasts = np.append(firsts[1:], len(times)) - 1

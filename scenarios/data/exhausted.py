@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bidsim.compiler.functions import kernel
 from bidsim.market.values import Recorded
 from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
@@ -37,7 +38,10 @@ class _Auctions:
         self.segments = (
             np.zeros(self.count, int) if recorded.segments is None else recorded.segments
         )
-        self.keys = np.sort(self.segments * self.count + np.arange(self.count))
+        rounds, width = np.arange(self.count + 1), self.segments.max() + 1
+        columns = csr(rounds[:-1], self.segments, rounds, width).tocsc()  # a counting sort
+        self.by_segment, self._segment_starts = columns.data, columns.indptr.astype(np.int64)
+        self._short_segments = self.segments.astype(np.min_scalar_type(width))
 
     def logged_times(self, added: Floats) -> Floats:
         """Those of its own auctions and then of some `added` ones, as its clock shows them."""
@@ -45,43 +49,62 @@ class _Auctions:
         neighbours = self._logged[after - 1], np.append(self._logged, np.inf)[after]
         return np.append(self._logged, np.clip(added - added % self.tick, *neighbours))
 
-    def places(self, segments: Ints, rounds: Ints) -> Ints:
-        """Segments × rounds: where in `keys` each segment's auctions from that round on begin."""
-        return np.asarray(self.keys.searchsorted(segments[:, None] * self.count + rounds))
+    def grouped(self, rounds: Ints) -> tuple[Ints, Ints, Ints]:
+        """The stable order of `rounds` by segment, their segments, and where each begins in it."""
+        segments = self._short_segments[rounds]  # NumPy sorts up to 16 bits by counting
+        order = segments.argsort(kind="stable")
+        segments = segments[order].astype(np.int64)
+        firsts = np.flatnonzero(np.diff(segments, prepend=-1))
+        return order, segments[firsts], firsts
 
-    def between(self, segments: Ints, starts: Ints, stops: Ints) -> Ints:
-        return self.places(segments, stops) - self.places(segments, starts)
+    def between(self, segments: Ints, starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
+        """Segments × stretches of rounds: where their auctions begin in `by_segment`, and how many
+        there are."""
+        ends = np.column_stack([starts, stops]).ravel().astype(np.int64)
+        places = np.empty((len(segments), len(ends)), np.int64)
+        _find_places(self.by_segment, self._segment_starts, segments, ends, places)
+        return places[:, ::2], places[:, 1::2] - places[:, ::2]
+
+
+@kernel
+def _find_places(
+    by_segment: Ints, segment_starts: Ints, segments: Ints, rounds: Ints, places: Ints
+) -> None:
+    """Each search keeps to its own segment, so it takes no longer in a log that has more."""
+    for row, segment in enumerate(segments):
+        first, end = segment_starts[segment], segment_starts[segment + 1]
+        for column in range(len(rounds)):
+            places[row, column] = first + np.searchsorted(by_segment[first:end], rounds[column])
 
 
 def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
     """A log that has `paid`, with what it lacks where campaigns had spent these `budgets`."""
     values, auctions = data.values.values, _Auctions(data.values)
-    rounds = np.repeat(np.arange(auctions.count), auctions.sizes)
-    paid, times = data.by_bid["paid"][rounds, values.indices], auctions.times[rounds]
-    by_bidder = csr(np.arange(values.nnz), values.indices, values.indptr, len(budgets)).tocsc()
-    own = np.split(by_bidder.data, by_bidder.indptr[1:-1])
-    spend = np.bincount(values.indices, paid, len(budgets))
+    own, rounds, times, paid, spend = _by_campaign(values, data.by_bid["paid"], auctions)
     spendings = {
         i: found
         for i, budget in enumerate(budgets)
         if spend[i] > budget.amount / 2
-        and (found := spending_of(times[own[i]], paid[own[i]], budget, auctions.tick <= 1))
+        and (found := spending_of(times[i], paid[i], budget, auctions.tick <= 1))
     }
     if not spendings:
         return data
-    end, last = auctions.times[-1], values.indices[rounds == rounds[-1]].tolist()
+    end, last = (
+        auctions.times[-1],
+        values.indices[values.indptr[values.indptr.searchsorted(values.nnz) - 1] :].tolist(),
+    )
     if auctions.has_times and all(i in spendings and spendings[i].ran_out[-1] for i in last):
         # The log ends early because the money did. Its day goes on, and so do their flights.
         end = (end // 24 + 1) * 24
         stops = [budgets[i].flight_end for i in last if budgets[i].is_total]
         end = max([end, *(stop for stop in stops if stop <= _MOST_LONGER * end)])
-    absent, traffic = absences(spendings, [times[each] for each in own], end)
+    absent, traffic = absences(spendings, times, end)
     if not absent:
         return data
 
     added, sources = [], []
     for i, absence in absent.items():
-        for new, source in _beside_rivals(auctions, rounds[own[i]], absence, seed=i):
+        for new, source in _beside_rivals(auctions, rounds[i], absence, seed=i):
             added.append(new)
             sources.append(own[i][source])
     entries = _entries(values, np.concatenate(added), np.concatenate(sources))
@@ -105,16 +128,27 @@ def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
     return data._replace(values=recorded, by_bid=by_bid, logged_rows=rows)
 
 
+def _by_campaign(values: Any, paid: Any, auctions: _Auctions) -> tuple[Any, ...]:
+    """For each campaign: her entries' numbers, rounds, times and charges, and what she spent."""
+
+    def by_column(amounts: Any) -> Any:
+        return csr(amounts, values.indices, values.indptr, values.shape[1]).tocsc()
+
+    paid = paid[np.repeat(np.arange(auctions.count), auctions.sizes), values.indices]
+    own = by_column(np.arange(values.nnz))
+    columns = own.data, own.indices, auctions.times[own.indices], by_column(paid).data
+    spend = np.bincount(values.indices, paid, values.shape[1])
+    return *(np.split(each, own.indptr[1:-1]) for each in columns), spend
+
+
 def _beside_rivals(
     auctions: _Auctions, rounds: Ints, absence: Absence, seed: int
 ) -> Iterator[tuple[Ints, Ints]]:
     """For one campaign's bids, the rounds of those to add and which of hers each one repeats."""
     spending, usual = absence.spending, np.flatnonzero(absence.spending.is_usual)
-    usual = usual[np.argsort(auctions.segments[rounds[usual]], kind="stable")]
-    segments, firsts, counts = np.unique(
-        auctions.segments[rounds[usual]], return_index=True, return_counts=True
-    )
-    held = auctions.between(segments, rounds[spending.firsts], rounds[spending.last_usuals] + 1)
+    order, segments, firsts = auctions.grouped(rounds[usual])
+    usual, counts = usual[order], np.diff(firsts, append=len(usual))
+    held = auctions.between(segments, rounds[spending.firsts], rounds[spending.last_usuals] + 1)[1]
     # Auctions that she had to herself are left to `_unlogged`, which needs times.
     alone = np.add.reduceat(auctions.sizes[rounds[usual]] == 1, firsts, dtype=int)
     alone *= auctions.has_times
@@ -131,15 +165,14 @@ def _spread(
     """Evenly spaced rounds that bring her `rates` in a gap up to the usual, and their segments."""
     starts = auctions.times.searchsorted(gap.starts, "right")
     stops = np.maximum(auctions.times.searchsorted(gap.stops), starts)
-    sizes = auctions.between(segments, starts, stops).ravel()
+    places, sizes = map(np.ravel, auctions.between(segments, starts, stops))
     shares = np.repeat(rates * (1 - gap.present) / (1 - rates * gap.present), len(starts))
     offsets = rng.random(len(sizes))
     counts = np.ceil(sizes * shares - offsets).astype(int)
     stretch = np.repeat(np.arange(len(sizes)), counts)
     steps = np.arange(len(stretch)) - (np.cumsum(counts) - counts)[stretch]
-    places = auctions.places(segments, starts).ravel()[stretch]
-    places += ((steps + offsets[stretch]) / shares[stretch]).astype(int)
-    return auctions.keys[places] % auctions.count, stretch // len(starts)
+    places = places[stretch] + ((steps + offsets[stretch]) / shares[stretch]).astype(int)
+    return auctions.by_segment[places], stretch // len(starts)
 
 
 def _entries(values: Any, rounds: Ints, sources: Ints) -> Any:
@@ -162,25 +195,52 @@ def _unlogged(
     and not from then until one has money again. So it stands for as many more as the traffic of the
     second stretch is to that of the first (Horvitz and Thompson's weights).
     """
-    count = np.int64(auctions.count)
-    rounds = np.repeat(np.arange(count), np.diff(entries.indptr))
     spans = np.concatenate([_spans(absence) for absence in absent.values()], axis=1)
     owners = np.repeat(list(absent), [len(absence.first_bids) for absence in absent.values()])
-    keys = owners * count + auctions.times.searchsorted(spans[0])
-    span = keys.searchsorted(entries.indices * count + rounds, "right") - 1
-    has_span = (span >= 0) & (owners[span] == entries.indices)
-    inside = (np.bincount(rounds, ~has_span, count) == 0)[rounds]
-    rounds, firsts = np.unique(rounds[inside], return_index=True)
-    begun, out = np.maximum.reduceat(spans[:2, span[inside]], firsts, axis=1)
-    back = np.minimum.reduceat(spans[2, span[inside]], firsts)
+    shared = np.full((3, auctions.count), np.nan)
+    firsts = np.append(0, np.bincount(owners, minlength=entries.shape[1]).cumsum())
+    _shared_spans(
+        entries.indptr, entries.indices, auctions.times, spans, firsts, firsts.copy(), shared
+    )
+    begun, out, back = shared
     # The bids that mark the ends of a stretch do not count in it, or they would raise its rate.
-    kept = (begun < auctions.times[rounds]) & (auctions.times[rounds] < out) & (out < back)
-    rounds, begun, out, back = (each[kept] for each in (rounds, begun, out, back))
+    rounds = np.flatnonzero((begun < auctions.times) & (auctions.times < out) & (out < back))
+    begun, out, back = shared[:, rounds]
     hidden, rng = traffic.between(out, back), np.random.default_rng(0)
     weights = np.minimum(hidden / traffic.between(begun, out), _MOST_COPIES)
     copies = np.diff(np.floor(weights.cumsum() + rng.random()), prepend=0).astype(int)
     amounts = traffic.until(out).repeat(copies) + hidden.repeat(copies) * rng.random(copies.sum())
     return rounds.repeat(copies), traffic.time_of(amounts)
+
+
+@kernel
+def _shared_spans(
+    row_starts: Ints,
+    bidders: Ints,
+    times: Floats,
+    spans: Floats,
+    firsts: Ints,
+    nexts: Ints,
+    shared: Floats,
+) -> None:
+    """For each round whose bidders have all begun one of their `_spans`, the latest of the current
+    ones' beginnings, the latest time at which one is out, and the earliest at which one is back.
+
+    Bidder i's spans begin at `firsts[i]`, and `nexts[i]` moves through them as time goes on.
+    """
+    for t in range(len(times)):
+        begun, out, back = -np.inf, -np.inf, np.inf
+        for k in range(row_starts[t], row_starts[t + 1]):
+            i = bidders[k]
+            while nexts[i] < firsts[i + 1] and spans[0, nexts[i]] <= times[t]:
+                nexts[i] += 1
+            if nexts[i] == firsts[i]:
+                break
+            span = nexts[i] - 1
+            begun, out = max(begun, spans[0, span]), max(out, spans[1, span])
+            back = min(back, spans[2, span])
+        else:
+            shared[0, t], shared[1, t], shared[2, t] = begun, out, back
 
 
 def _spans(absence: Absence) -> Floats:

@@ -266,6 +266,19 @@ def test_logged_bids_stay_and_added_ones_are_her_own(tmp_path_factory, budget, n
         assert np.isin(held[segment, 0], [0, *seen[segment, 0]]).all()
 
 
+def test_added_bids_stay_in_their_own_segments_among_hundreds(tmp_path):
+    budgets = np.array([200, np.inf, np.inf, np.inf])
+    log = platform(budgets)
+    log["segment"] = log["auction"] % 300
+    recorded = scenario_of(tmp_path, log, budgets).market().recorded
+    held, seen = recorded.values.toarray()[:, 0], recorded.bids.toarray()[:, 0]
+    assert np.count_nonzero(held) > 1.5 * np.count_nonzero(seen)
+    added, logged = (
+        set(zip(recorded.segments[x > 0], x[x > 0], strict=True)) for x in (held, seen)
+    )
+    assert added == logged
+
+
 def test_a_higher_max_bid_buys_what_it_would_have(tmp_path):
     caps = np.array([1.2, np.inf, np.inf, np.inf])
     scenario = scenario_of(tmp_path, platform(caps=caps), caps=caps)
