@@ -4,13 +4,19 @@ Learning is timed from the array of samples to the finished mechanism, against `
 column. The markets hold 4,000,000 given bids. Their Myerson auction is learned from 10,000 other
 samples of the same values, and their baseline is the same market at second price. Truthful bidders
 cost the least, so they show the mechanism's own cost at its largest.
+
+Exact revenue is timed for 3,000 bidders and for 300, each with a distribution of her own that has a
+kink or a reserve near the price. Those rows give the growth as the section on scaling does.
 """
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
+from scipy import stats
 
-from benchmarks.baselines import benchmark_market, best_time
+from benchmarks.baselines import benchmark_market, best_time, best_times
+from benchmarks.scaling import Job, peak_megabytes
 from bidsim import Market
 from bidsim.agents import BGPacing, Truthful
 from bidsim.mechanisms import LearnedReserve, Myerson, PostedPrices, SecondPrice
@@ -54,6 +60,35 @@ def selling(label: str, bidders: list, values: np.ndarray) -> Row:
     )
 
 
+def growth(name: str, whole: Job, tenth: Job) -> Row:
+    times, peaks = best_times(whole, tenth, repeats=3), list(map(peak_megabytes, (whole, tenth)))
+    large, small = (f"{time:.3f} s, {peak:.1f} MB" for time, peak in zip(times, peaks, strict=True))
+    ratios = f"{times[0] / times[1]:.1f}× the time, {peaks[0] / peaks[1]:.1f}× the memory"
+    return name, large, f"a tenth {small}", ratios
+
+
+def own_triangles(count: int) -> tuple[list, np.ndarray]:
+    modes, tops = np.random.default_rng(0).uniform(0, 5 / count, (2, count))
+    truth = [stats.triang(1 - mode, scale=1 + top) for mode, top in zip(modes, tops, strict=True)]
+    return truth, np.zeros(count)
+
+
+def own_reserves(count: int) -> tuple[list, np.ndarray]:
+    rng = np.random.default_rng(0)
+    truth = [stats.expon(scale=scale) for scale in rng.uniform(1, 1.1, count)]
+    return truth, np.log(count) + rng.uniform(-2, 2, count)
+
+
+def exact_revenue(label: str, bidders: Callable[[int], tuple[list, np.ndarray]]) -> Row:
+    jobs = []
+    for truth, reserves in map(bidders, (3000, 300)):
+        # Bidders whose one sample is zero learn no reserve beyond the given one.
+        samples = np.zeros((1, len(truth)))
+        auction = LearnedReserve(samples, method="monopoly", reserve=reserves.tolist())
+        jobs.append(functools.partial(auction.expected_revenue, truth))
+    return growth(f"Exact second-price revenue, 3,000 {label}", *jobs)
+
+
 def measure() -> list[Row]:
     rng = np.random.default_rng(0)
     rows = learning(rng.random((10**6, 20)), "uniform", list(LEARNERS))
@@ -65,6 +100,8 @@ def measure() -> list[Row]:
         rows.append(selling("pacers", pacers, values))
         values = rng.lognormal(size=values.shape)
         rows.append(selling("truthful log-normal bidders", [Truthful()] * count, values))
+    rows.append(exact_revenue("triangular distributions", own_triangles))
+    rows.append(exact_revenue("exponential distributions and reserves", own_reserves))
     return rows
 
 
