@@ -38,10 +38,7 @@ class _Auctions:
         self.segments = (
             np.zeros(self.count, int) if recorded.segments is None else recorded.segments
         )
-        rounds, width = np.arange(self.count + 1), self.segments.max() + 1
-        columns = csr(rounds[:-1], self.segments, rounds, width).tocsc()  # a counting sort
-        self.by_segment, self._segment_starts = columns.data, columns.indptr.astype(np.int64)
-        self._short_segments = self.segments.astype(np.min_scalar_type(width))
+        self.by_segment = _BySegment(self.segments)
 
     def logged_times(self, added: Floats) -> Floats:
         """Those of its own auctions and then of some `added` ones, as its clock shows them."""
@@ -49,32 +46,49 @@ class _Auctions:
         neighbours = self._logged[after - 1], np.append(self._logged, np.inf)[after]
         return np.append(self._logged, np.clip(added - added % self.tick, *neighbours))
 
+
+class _BySegment:
+    """The `rounds` in order of segment, and a way to find one in a time that does not grow.
+
+    Each segment cuts the log evenly into as many cells as it has auctions, and one for the log's
+    end. So a search need only look in one cell, which holds about one auction.
+    """
+
+    def __init__(self, segments: Ints) -> None:
+        count, self._sizes = len(segments), np.bincount(segments)
+        self._first_cells = np.append(0, np.cumsum(self._sizes + 1))
+        rounds = np.arange(count + 1)
+        cells = self._first_cells[segments] + rounds[:-1] * self._sizes[segments] // count
+        by_cell = csr(np.ones(count), cells, rounds, self._first_cells[-1]).tocsc()  # counting sort
+        self.rounds, self._cell_starts = by_cell.indices, by_cell.indptr
+        self._segments = segments.astype(np.min_scalar_type(len(self._sizes)))
+
     def grouped(self, rounds: Ints) -> tuple[Ints, Ints, Ints]:
         """The stable order of `rounds` by segment, their segments, and where each begins in it."""
-        segments = self._short_segments[rounds]  # NumPy sorts up to 16 bits by counting
-        order = segments.argsort(kind="stable")
+        segments = self._segments[rounds]
+        order = segments.argsort(kind="stable")  # NumPy sorts up to 16 bits by counting
         segments = segments[order].astype(np.int64)
         firsts = np.flatnonzero(np.diff(segments, prepend=-1))
         return order, segments[firsts], firsts
 
     def between(self, segments: Ints, starts: Ints, stops: Ints) -> tuple[Ints, Ints]:
-        """Segments × stretches of rounds: where their auctions begin in `by_segment`, and how many
-        there are."""
-        ends = np.column_stack([starts, stops]).ravel().astype(np.int64)
-        places = np.empty((len(segments), len(ends)), np.int64)
-        _find_places(self.by_segment, self._segment_starts, segments, ends, places)
-        return places[:, ::2], places[:, 1::2] - places[:, ::2]
+        """Segments × stretches: where their auctions begin in `rounds`, and how many there are."""
+        ends = np.concatenate([starts, stops], dtype=np.int64)
+        cells = self._sizes[segments, None] * ends // len(self.rounds)
+        cells += self._first_cells[segments, None]
+        places = self._cell_starts[cells]
+        _search_cells(self.rounds, ends, places, self._cell_starts[1:][cells])
+        firsts = places[:, : len(starts)]
+        return firsts, places[:, len(starts) :] - firsts
 
 
 @kernel
-def _find_places(
-    by_segment: Ints, segment_starts: Ints, segments: Ints, rounds: Ints, places: Ints
-) -> None:
-    """Each search keeps to its own segment, so it takes no longer in a log that has more."""
-    for row, segment in enumerate(segments):
-        first, end = segment_starts[segment], segment_starts[segment + 1]
-        for column in range(len(rounds)):
-            places[row, column] = first + np.searchsorted(by_segment[first:end], rounds[column])
+def _search_cells(rounds: Ints, wanted: Ints, places: Ints, stops: Ints) -> None:
+    """Moves each of the `places` on, as far as its stop, past the rounds before its column's."""
+    for row in range(len(places)):
+        for column in range(len(wanted)):
+            cell = rounds[places[row, column] : stops[row, column]]
+            places[row, column] += np.searchsorted(cell, wanted[column])
 
 
 def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
@@ -146,9 +160,10 @@ def _beside_rivals(
 ) -> Iterator[tuple[Ints, Ints]]:
     """For one campaign's bids, the rounds of those to add and which of hers each one repeats."""
     spending, usual = absence.spending, np.flatnonzero(absence.spending.is_usual)
-    order, segments, firsts = auctions.grouped(rounds[usual])
+    order, segments, firsts = auctions.by_segment.grouped(rounds[usual])
     usual, counts = usual[order], np.diff(firsts, append=len(usual))
-    held = auctions.between(segments, rounds[spending.firsts], rounds[spending.last_usuals] + 1)[1]
+    starts, stops = rounds[spending.firsts], rounds[spending.last_usuals] + 1
+    held = auctions.by_segment.between(segments, starts, stops)[1]
     # Auctions that she had to herself are left to `_unlogged`, which needs times.
     alone = np.add.reduceat(auctions.sizes[rounds[usual]] == 1, firsts, dtype=int)
     alone *= auctions.has_times
@@ -165,14 +180,14 @@ def _spread(
     """Evenly spaced rounds that bring her `rates` in a gap up to the usual, and their segments."""
     starts = auctions.times.searchsorted(gap.starts, "right")
     stops = np.maximum(auctions.times.searchsorted(gap.stops), starts)
-    places, sizes = map(np.ravel, auctions.between(segments, starts, stops))
+    places, sizes = map(np.ravel, auctions.by_segment.between(segments, starts, stops))
     shares = np.repeat(rates * (1 - gap.present) / (1 - rates * gap.present), len(starts))
     offsets = rng.random(len(sizes))
     counts = np.ceil(sizes * shares - offsets).astype(int)
     stretch = np.repeat(np.arange(len(sizes)), counts)
     steps = np.arange(len(stretch)) - (np.cumsum(counts) - counts)[stretch]
     places = places[stretch] + ((steps + offsets[stretch]) / shares[stretch]).astype(int)
-    return auctions.by_segment[places], stretch // len(starts)
+    return auctions.by_segment.rounds[places], stretch // len(starts)
 
 
 def _entries(values: Any, rounds: Ints, sources: Ints) -> Any:
