@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,7 +38,6 @@ if TYPE_CHECKING:
 
 SIDES = ("base", "against")
 _AMOUNTS = ("value", "spend", "utility", "wins")
-RESAMPLED_SIDES = ("base, resampled", "against, resampled")
 _NEGLIGIBLE = 1e-3  # a bidder whose objective changes by a smaller share neither gains nor loses
 
 
@@ -70,7 +69,7 @@ def compare(
     chosen = seed_list(seeds, cells[0].source)
     markets = [cell.maker()(chosen[0]) for cell in cells]
     if len(chosen) > 1:
-        cells += resampled_sides(cells, markets)
+        cells += bootstrap.resampled_sides(cells, markets)
     study = Study(["side"], cells, chosen, poa, measure, warmup)
     sweep = run_study(study, jobs, scheduler, out, progress)
     return Comparison(sweep, title, markets, audit)
@@ -89,30 +88,6 @@ def two_sides(scenario: Source, against: Source | Mapping[str, Any]) -> tuple[li
         title = sources.name_of(other.source)
     cells = [Cell(SIDES[:1], base, {}), other]
     return cells, f"{sources.name_of(base)} against {shortened(title, 120)}"
-
-
-def resampled_sides(cells: Sequence[Cell], markets: Sequence[Market]) -> list[Cell]:
-    """The two sides on resamples of their data, if their own runs do not show its sampling error.
-
-    A replay has none of it, and drawn clicks add more to it.
-    """
-    expect_clicks = bootstrap.can_expect_clicks(markets)
-    needed = (
-        market.recorded and (expect_clicks or bootstrap.is_replayed(market))
-        for market, cell in zip(markets, cells, strict=True)
-        if not sources.takes_seed(cell.source)
-    )
-    if not any(needed):
-        return []
-    prepare = functools.partial(_resampled, expect_clicks)
-    return [
-        cell._replace(labels=(side,), prepare=prepare)
-        for cell, side in zip(cells, RESAMPLED_SIDES, strict=True)
-    ]
-
-
-def _resampled(expect_clicks: bool, market: Market) -> Market:
-    return bootstrap.resampled(market.replace(clicks="expected") if expect_clicks else market)
 
 
 def _shown(value: Any) -> str:
@@ -143,9 +118,7 @@ class Comparison:
             raise InputError(f"no seed ran on both sides: {sweep.failures['error'].iloc[0]}")
         first = self._first_seed = sweep.record["seeds"][0]
         self._auditing = all(is_cheap(each, first) for each in markets) if audit is None else audit
-        self._bootstrapped = len(self._sides) > len(SIDES)
-        varying = map(bootstrap.resampled, markets) if self._bootstrapped else markets
-        self._shared = max(bootstrap.sampling_variance(market, first) for market in varying)
+        self._error = bootstrap.SamplingError(markets, self._sides, first)
         table = self._metrics()
         self.relative_margins = table.pop("relative_margin")
         self.metrics = table
@@ -234,8 +207,8 @@ class Comparison:
             notes.append(f"Seeds left out on both sides because a run failed: {dropped:,}.")
         if len(self.seeds) == 1:
             notes.append("One seed gives no intervals; use more.")
-        elif self._shared:
-            is_replay = self._bootstrapped and any(map(bootstrap.is_replayed, self.markets))
+        elif self._error.factor:
+            is_replay = len(self._sides) > 2 and any(map(bootstrap.is_replayed, self.markets))
             notes.append(BOOTSTRAPPED if is_replay else RESAMPLED)
         rows = self.metrics
         if len(self.seeds) > 1 and (rows["low"].isna() & np.isfinite(rows["difference"])).any():
@@ -249,8 +222,8 @@ class Comparison:
         parts = [runs[runs["side"] == side].loc[self.seeds, names] for side in self._sides]
         if "realised_value" in names:  # the resamples' clicks may be expected ones
             parts[2:] = [x.fillna({"realised_value": x["welfare"]}) for x in parts[2:]]
-        sides = bootstrap.about_replay(np.array(parts, float), self.markets)
-        table = _paired(sides, np.abs(sides[:2]).min(axis=0), self._shared, names)
+        sides = np.array(parts, float)
+        table = _paired(sides, np.abs(sides[:2]).min(axis=0), self._error, names)
         return table.drop(columns="p_value").rename_axis("metric")
 
     def _bidders(self, markets: list[Market]) -> "pd.DataFrame":
@@ -270,7 +243,6 @@ class Comparison:
         amounts = np.zeros(shape)  # one who is absent gets nothing
         for part, key in zip(amounts, _AMOUNTS, strict=True):
             part[place] = rows[key]
-            part[:] = bootstrap.about_replay(part, markets)
         size = amounts[:2].max(axis=(0, 1))  # utility is value less spend, and has their rounding
         amounts[2] = _denoised(amounts[2], size)
         old, new = (
@@ -278,7 +250,7 @@ class Comparison:
             for objectives in (second | first, first | second)
         )
         table, by_new = (
-            _paired(np.where(aim == "value", amounts[0], amounts[2]), size, self._shared)
+            _paired(np.where(aim == "value", amounts[0], amounts[2]), size, self._error)
             for aim in (old, new)
         )
         verdict = _verdicts(_signs(table), _signs(by_new))
@@ -322,10 +294,12 @@ def _verdicts(old: Floats, new: Floats) -> Any:
     return np.select(cases, ["gains", "loses", "mixed", "unchanged"], "unclear")
 
 
-def _paired(sides: Floats, size: Floats, shared: float, index: Any = None) -> "pd.DataFrame":
+def _paired(
+    sides: Floats, size: Floats, error: bootstrap.SamplingError, index: Any = None
+) -> "pd.DataFrame":
     """From an array of sides × seeds × things, a row for each thing.
 
-    A third and a fourth side are the first two on resampled data.
+    Any further pairs of sides are the first two on resampled data.
     """
     import pandas as pd
 
@@ -333,12 +307,12 @@ def _paired(sides: Floats, size: Floats, shared: float, index: Any = None) -> "p
     with np.errstate(invalid="ignore", divide="ignore"):
         old, new = sides[::2], sides[1::2]
         changes = _denoised(np.where(new == old, 0.0, new - old), size)  # a PoA can be infinite
-        found = estimate(changes[0], shared, *changes[1:])
+        found = estimate(changes[0], error.variance(changes))
         start = base.mean(axis=0)
         relative = np.where(found.mean == 0, 0.0, found.mean / np.abs(start))
         # The delta method: the base's mean has an error too, and it goes with the difference's.
-        beyond, *resampled = (changes - found.mean / start * old) / np.abs(start)
-        ratio = estimate(beyond, shared, *resampled)
+        beyond = (changes - found.mean / start * old) / np.abs(start)
+        ratio = estimate(beyond[0], error.variance(beyond))
     columns = {"base": start, "against": against.mean(axis=0), "difference": found.mean}
     columns |= {"low": found.low, "high": found.high, "relative": relative}
     tests = {"relative_margin": ratio.high - ratio.mean, "p_value": found.p_value}

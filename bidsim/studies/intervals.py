@@ -24,15 +24,11 @@ class Estimate(NamedTuple):
     p_value: Floats  # of the two-sided test against a mean of zero
 
 
-def estimate(samples: Floats, shared: float = 0.0, resamples: Floats | None = None) -> Estimate:
+def estimate(samples: Floats, shared: Floats | float = 0.0) -> Estimate:
     """Along the first axis. A NaN is never skipped.
 
     Samples that do not vary say nothing of their error. They get no interval, unless all are zero.
-
-    - `shared`: the variance of an error that all samples have in common, as a multiple of their
-      own. It is 1 for bootstrap resamples as long as the data, and no number of them removes it.
-    - `resamples`: for samples that all replay the same data, the same on resamples of it. Then
-      `shared` multiplies the mean square of their distance from the samples.
+    `shared` is the variance of an error that they have in common, which no number of them removes.
     """
     from scipy import special
 
@@ -40,8 +36,7 @@ def estimate(samples: Floats, shared: float = 0.0, resamples: Floats | None = No
     with np.errstate(invalid="ignore", divide="ignore"):
         mean = np.where((samples == samples[0]).all(axis=0), samples[0], samples.mean(axis=0))
         spread = ((samples - mean) ** 2).sum(axis=0) / (count - 1)
-        common = spread if resamples is None else ((resamples - samples) ** 2).mean(axis=0)
-        error = np.sqrt(spread / count + shared * common)
+        error = np.sqrt(spread / count + shared)
         error = np.where(error < ROUNDING * np.abs(mean), np.nan, error)
         margin = t_quantile(count - 1) * error
         p_value = 2 * special.stdtr(count - 1, -np.abs(mean / error))

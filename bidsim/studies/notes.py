@@ -29,7 +29,7 @@ REPLAYED = (
     "Every seed replays the same recorded auctions, so seeds cannot say how sure these means are. "
     "A comparison of two settings gives intervals that cover the data's sampling error."
 )
-_NOT_SHADING = (
+NOT_SHADING = (
     Pacer,
     Controller,
     agents.TwoMultiplier,
@@ -107,7 +107,7 @@ def event_notes(base: Market, other: Market) -> list[str]:
 def shading_notes(base: Market, other: Market) -> list[str]:
     """A warning, if the auction changes to or from one that rewards shading, and some never do."""
     old, new = base.mechanism, other.mechanism
-    kinds = {each.kind for each in other.bidders if isinstance(each, _NOT_SHADING)}
+    kinds = {each.kind for each in other.bidders if isinstance(each, NOT_SHADING)}
     if not kinds or repr(old) == repr(new) or (old.known_truthful and new.known_truthful):
         return []
     return [

@@ -278,3 +278,53 @@ def test_the_luck_of_drawn_clicks_is_no_sampling_error_of_a_log(study, resample)
     margin = found.relative_margins["revenue"] if is_comparison else found.designs.truth_margin[0]
     assert margin == pytest.approx(stats.t.ppf(0.975, 19) * errors.sem())
     assert not is_comparison or found.relative_margins["realised_value"] > 0
+
+
+def capped_by_whole_clicks(resample=False):
+    """A budget of 5 a round caps her bid of 9 only if she may have to pay for a whole click.
+
+    So billing by impression adds 0 or 2 a round, and under expected clicks it adds nothing.
+    """
+    values = Recorded(np.tile([[1.0], [9.0]], (20, 1)), resample=resample)
+    terms = {"period": 1, "ctr": 0.5, "clicks": "drawn"}
+    return bidsim.Market([Truthful(budget=5)], FirstPrice(), values, **terms)
+
+
+@pytest.mark.parametrize("resample", [False, True])
+def test_an_effect_that_expected_clicks_lack_has_the_logs_sampling_error(resample):
+    """A round adds a variance of 1 to the log's error, and (1² + 5²) / 8 to each seed's luck."""
+    market, change = capped_by_whole_clicks(resample), {"billing": "impression"}
+    found = bidsim.compare(market, change, 40, jobs=1, poa=False, audit=False)
+    low, high = found.metrics.loc["revenue", ["low", "high"]]
+    assert low < 40 < high
+    # 40 resamples know the margin to a fifth of itself. The seeds' luck alone is a quarter of it.
+    margin = stats.t.ppf(0.975, 39) * np.sqrt(40 * (1 + 3.25 / 40))
+    assert (high - low) / 2 == pytest.approx(margin, rel=0.4)
+
+
+def test_an_experiment_gives_such_an_effect_that_error_too():
+    """She beats a rival's 6 only if she can bid her 9."""
+    market = capped_by_whole_clicks().replace(mechanism=FirstPrice(reserve=6))
+    market = market.replace(bidders=[*market.bidders, Truthful()], values=[[1, 6], [9, 6]] * 20)
+    found = bidsim.experiment(
+        market, {"billing": "impression"}, 30, designs="traffic_split", jobs=1
+    )
+    truth, margin = found.designs.set_index("metric").loc["welfare", ["truth", "truth_margin"]]
+    # Welfare rises from 3 a round by 0 or 1.5.
+    assert truth == pytest.approx(0.25)
+    assert margin == pytest.approx(stats.t.ppf(0.975, 29) * 0.25 / np.sqrt(40), rel=0.4)
+
+
+@pytest.mark.parametrize("pctr", [None, bidsim.Learned()])
+def test_luck_that_moves_bids_is_no_sampling_error_either(pctr):
+    """All auctions are alike. Taking their luck for the log's makes it √21 times as wide."""
+    values = Recorded(np.tile([1.0, 0.8], (300, 1)))
+    terms = {"ctr": 0.1, "pctr": pctr, "clicks": "drawn"}
+    market = bidsim.Market([BGPacing(10), Truthful()], SecondPrice(), values, **terms)
+    widths = []
+    for seeds in np.arange(80).reshape(4, 20):
+        found = bidsim.compare(market, {"billing": "impression"}, seeds, jobs=1, poa=False)
+        revenue = found.sweep.runs.pivot(index="seed", columns="side", values="revenue")
+        margin = stats.t.ppf(0.975, 19) * (revenue["against"] - revenue["base"]).sem()
+        widths.append(np.ptp(found.metrics.loc["revenue", ["low", "high"]]) / 2 / margin)
+    assert 1 <= np.mean(widths) < 2.3

@@ -13,7 +13,7 @@ from bidsim.market.tables import notebook_html
 from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies import bootstrap
-from bidsim.studies.comparison import RESAMPLED_SIDES, SIDES
+from bidsim.studies.comparison import SIDES
 from bidsim.studies.data_limits import limits_of_data
 from bidsim.studies.experiments.designs import Design, Switchback, time_step
 from bidsim.studies.experiments.readings import METRICS
@@ -80,7 +80,7 @@ class Experiment:
         `left_out` has a note on each design that the data cannot show. `varies` says that each seed
         has a market of its own, as where budgets are drawn.
         """
-        self._left_out, self._varies, self._markets = left_out, varies, markets
+        self._left_out, self._varies = left_out, varies
         market, self._added_draws = markets[0], added_draws
         self.sweep, self.title, self.detect, self.market = sweep, title, detect, market
         self._designs, self.seeds = designs, sweep.complete_seeds
@@ -96,10 +96,9 @@ class Experiment:
         launch = sweep.bidders[sweep.bidders["seed"].isin(self.seeds)]
         self._amounts = {metric: x for metric, x in _AMOUNTS.items() if x in launch}
         totals = launch.groupby(["side", "seed"])[list(self._amounts.values())].sum()
-        sides = [side for side in (*SIDES, *RESAMPLED_SIDES) if side in totals.index]
+        sides = [side for (side,) in sweep.record["cells"] if side.startswith(SIDES)]
         self._totals = [totals.loc[side].loc[self.seeds] for side in sides]
-        varying = bootstrap.resampled(market) if len(sides) > len(SIDES) else market
-        self._shared = bootstrap.sampling_variance(varying, self.seeds[0])
+        self._error = bootstrap.SamplingError(markets, sides, self.seeds[0])
         self.metrics = [x for x, name in self._amounts.items() if self._totals[0][name].sum() > 0]
         if not self.metrics:
             raise InputError("nothing is sold without the change, so no effect is relative to it")
@@ -120,7 +119,6 @@ class Experiment:
     def _row(self, readings: pd.DataFrame) -> dict[str, Any]:
         design, metric = readings["design"].iloc[0], readings["metric"].iloc[0]
         totals = np.array([side[self._amounts[metric]] for side in self._totals], float)
-        totals = bootstrap.about_replay(totals, self._markets)
         base, against = totals[:2]
         estimates, errors, margins, lasting = readings[_READ].to_numpy().T
         count, truth = len(base), against.sum() / base.sum() - 1
@@ -130,9 +128,9 @@ class Experiment:
             truth = truths.mean()
         with np.errstate(invalid="ignore"):
             # Each seed's launch meets the same traffic as its experiment, so their errors pair.
-            launch_errors, *resampled = (totals[1::2] - (1 + truth) * totals[::2]) / sizes
-            launch = estimate(launch_errors, self._shared, *resampled)
-            paired = estimates - launch_errors
+            launch_errors = (totals[1::2] - (1 + truth) * totals[::2]) / sizes
+            launch = estimate(launch_errors[0], self._error.variance(launch_errors))
+            paired = estimates - launch_errors[0]
             quantile = t_quantile(count - 1)
             covered = np.where(
                 margins >= 0, np.abs(estimates - truths) <= margins + ROUNDING, np.nan
@@ -215,7 +213,7 @@ class Experiment:
             notes.append("Clicks are not drawn. Where they are rare, real experiments take longer.")
         if dropped := len(self.sweep.record["seeds"]) - len(self.seeds):
             notes.append(f"Seeds left out because a run failed: {dropped:,}.")
-        if self._shared:
+        if self._error.factor:
             notes.append("The true effect's interval covers the data's own sampling error.")
         return [*notes, *recorded_notes(self.market), *warmup_notes(self.sweep.record)]
 

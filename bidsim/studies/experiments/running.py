@@ -8,7 +8,8 @@ from typing import Any
 
 from bidsim.market.market import Market
 from bidsim.protocol.errors import InputError, unknown
-from bidsim.studies.comparison import resampled_sides, two_sides
+from bidsim.studies.bootstrap import resampled_sides
+from bidsim.studies.comparison import two_sides
 from bidsim.studies.experiments.designs import DESIGNS, Design, differing
 from bidsim.studies.experiments.results import Experiment
 from bidsim.studies.intervals import listed

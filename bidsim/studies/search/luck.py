@@ -26,7 +26,7 @@ def luck_of(
     if not market.recorded or sources.takes_seed(problem.source):
         return 0.0
     # The luck of drawn clicks is out of the result already, and would only blur this.
-    expects = bootstrap.can_expect_clicks([market]) and "realised_value" not in problem.goal.metrics
+    expects = "realised_value" not in problem.goal.metrics
     searching, measuring = seeds[: _SEEDS if market.recorded.resample else 1], fresh[:_SEEDS]
     others, gaps = [], []
     for seed in seeds[: math.ceil(_RANGES_IN_ALL / max(len(problem.space.ranges), 1))]:
@@ -40,9 +40,6 @@ def luck_of(
 
 
 def _prepared(expects: bool, seed: int | None, market: Market) -> Market:
-    # A choice may learn from clicks, or put a model in the data's place.
-    if expects and bootstrap.can_expect_clicks([market]):
-        market = market.replace(clicks="expected")
-    if seed is None or not market.recorded:
-        return market
-    return bootstrap.on_one_resample(market, seed)
+    if expects:
+        market = bootstrap.with_expected_clicks(market)
+    return market if seed is None else bootstrap.on_one_resample(market, seed)

@@ -30,6 +30,7 @@ class Cell(NamedTuple):
     changes: dict[str, Any]
     prepare: Callable[[Market], Market] | None = None  # what to run in place of the cell's market
     simulate: Callable[[Market, int], dict[str, float]] | None = None  # in place of a plain run
+    redraw: Callable[[int], tuple[Market, int]] | None = None  # a seed's own market and run seed
 
     def maker(self) -> Maker:
         make = maker(self.source, self.changes)

@@ -83,12 +83,15 @@ class Worker:
         seeds = self.study.seeds
         number, seed = cell * len(seeds) + task.seed_index, seeds[task.seed_index]
         try:
-            market = self._market(cell, seed, task.changes)
+            redraw = self.study.cells[cell].redraw
+            market, seed = (
+                redraw(seed) if redraw else (self._market(cell, seed, task.changes), seed)
+            )
             columns: dict[str, Any] = {}
             if simulate := self.study.cells[cell].simulate:
                 metrics = simulate(market, seed)
             else:
-                shared = optima if is_seedless(market) else task.optima
+                shared = optima if is_seedless(market) and not redraw else task.optima
                 metrics, columns = self._run(market, seed, shared)
             lists = [x.tolist() if isinstance(x, np.ndarray) else x for x in columns.values()]
             parts = [list(metrics), list(columns)], list(metrics.values()), lists

@@ -8,7 +8,7 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.scenarios.data import Dataset
 from bidsim.scenarios.scenario import Scenario
-from bidsim.studies.bootstrap import can_expect_clicks
+from bidsim.studies.bootstrap import with_expected_clicks
 
 _SEEDS = 10
 
@@ -23,8 +23,7 @@ def replaying(scenario: Scenario, data: Dataset, seed: int) -> Market:
     market = scenario.with_changes({"rounds": data.values.values.shape[0]}).market(seed)
     assert market.recorded
     # A sample's share of a budget buys too few whole clicks to be spent as the real one is.
-    clicks = "expected" if can_expect_clicks([market]) else market.clicks
-    return market.replace(values=market.recorded.replace(resample=False), clicks=clicks)
+    return with_expected_clicks(market.replace(values=market.recorded.replace(resample=False)))
 
 
 def spread_of_spend(market: Market, seed: int) -> Floats:
