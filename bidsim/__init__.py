@@ -44,19 +44,13 @@ _HOMES = {
     "what_if": "protocol.bidder",
     "worst_case": "studies.worst_case",
 }
-_MODULES = {
-    "agents": "agents",
-    "figures": "studies.figures",
-    "mechanisms": "mechanisms",
-    "testing": "testing",
-    "values": "market.values",
-}
+_MODULES = ("agents", "figures", "mechanisms", "testing", "values")
 __all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
-        return importlib.import_module(f"bidsim.{_MODULES[name]}")
+        return importlib.import_module(f"bidsim.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"bidsim.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'bidsim' has no attribute {name!r}")

@@ -1,3 +1,4 @@
+import importlib
 import io
 
 import numpy as np
@@ -122,3 +123,9 @@ def test_a_table_reads_back_and_holds_no_formula(tmp_path_factory, names, number
         header, *rows = csv.reader(file)
     for text in [*header, *(row[0] for row in rows)]:
         assert not text.lstrip().startswith(tuple("=+-@"))
+
+
+@pytest.mark.parametrize("name", ["agents", "figures", "mechanisms", "testing", "values"])
+def test_a_module_that_is_an_attribute_can_be_imported_from(name):
+    assert importlib.import_module(f"bidsim.{name}") is getattr(bidsim, name)
+    assert (bidsim.figures.curve, bidsim.values.Uniform) == (figures.curve, Uniform)
