@@ -1,6 +1,8 @@
 """Means over seeds, with Student's t intervals."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,10 +13,13 @@ from bidsim.protocol.plugin import Floats
 if TYPE_CHECKING:
     import pandas as pd
 
+    Runs = pd.DataFrame | Mapping[Any, pd.DataFrame]
+
 CONFIDENCE = 0.95
 HEADLINES = ("revenue", "liquid_welfare", "poa", "fill_rate")
 ROUNDING = 1e-9  # a difference under this share of the amounts that it comes from is none
 _DETAILS = {"seed", "optimum_lower", "optimum_upper", "poa_whole_lower"}
+OWN_COLUMNS = "bidsim columns"  # in a table's `attrs`: those that a sweep made, and no user added
 
 
 class Estimate(NamedTuple):
@@ -57,14 +62,34 @@ def discoveries(p_values: Floats) -> Any:
     return p_values <= ordered[passed].max(initial=-1.0)
 
 
+def as_table(runs: "Runs") -> "pd.DataFrame":
+    """With the labels of a dictionary of tables, or those that `pd.concat` made of one, as keys."""
+    import pandas as pd
+
+    for table in runs.values() if isinstance(runs, Mapping) and runs else [runs]:
+        require(table, ["seed"])
+    table = pd.concat(runs) if isinstance(runs, Mapping) else runs
+    if table.index.nlevels == 1:
+        return table
+    free = (x for x in ("label" + "_" * k for k in itertools.count()) if x not in table)
+    names = [name or next(free) for name in table.index.names[:-1]]
+    lacking = [name for name in names if name not in table]
+    return table.rename_axis([*names, None]).reset_index(lacking).reset_index(drop=True)
+
+
 def varied_keys(runs: "pd.DataFrame") -> list[str]:
     """In a sweep's table, the columns before `seed`."""
     require(runs, ["seed"])
     return list(runs.columns[: list(runs.columns).index("seed")])
 
 
-def cell_keys(runs: "pd.DataFrame", known: Sequence[str] = ()) -> list[str]:
-    """The columns that tell a table's cells apart: its `varied_keys`, and labels added since."""
+def cell_keys(
+    runs: "pd.DataFrame", measured: Sequence[str], known: Sequence[str] = ()
+) -> list[str]:
+    """The columns that tell a table's cells apart: its `varied_keys`, and labels added since.
+
+    Columns that are `measured`, or `known` to be keys, are no labels.
+    """
     keys = [key for key in varied_keys(runs) if not _is_row_number(runs, key)]
     fixed = keys + [key for key in ("seed", *known) if key in runs]
     fixed += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
@@ -78,7 +103,21 @@ def cell_keys(runs: "pd.DataFrame", known: Sequence[str] = ()) -> list[str]:
         others = [key for key in labels if key != label]
         if not (_groups_runs(runs, label) or runs.duplicated(fixed + others).any()):
             labels = others
+    own = {*varied_keys(runs), *fixed, *measured, *runs.attrs.get(OWN_COLUMNS, ())}
+    for key in runs.select_dtypes("number").columns:
+        if key not in own and _labels_seeds(runs, key, keys + labels):
+            labels.append(key)
     return keys + labels
+
+
+def _labels_seeds(runs: "pd.DataFrame", column: str, keys: list[str]) -> bool:
+    """Whether it has one number for each of some stretches of seeds, and so divides a cell."""
+    pairs = runs[["seed", column]].drop_duplicates().sort_values("seed")
+    numbers = pairs[column].factorize(use_na_sentinel=False)[0]
+    if not pairs["seed"].is_unique or (np.diff(numbers) < 0).any():
+        return False
+    cells = runs.groupby(keys or np.zeros(len(runs)), dropna=False)[column]
+    return bool(cells.nunique(dropna=False).max() > 1 and np.bincount(numbers).min() > 1)
 
 
 def _groups_runs(runs: "pd.DataFrame", label: str) -> bool:
@@ -89,9 +128,12 @@ def _groups_runs(runs: "pd.DataFrame", label: str) -> bool:
 
 def _is_row_number(runs: "pd.DataFrame", key: str) -> bool:
     """Whether pandas made this column of the table's index, and no sweep varied it."""
-    if key not in ("index", "Unnamed: 0"):
+    if not re.fullmatch(r"index|Unnamed: \d+|level_\d+", str(key)):
         return False
-    return bool(runs.groupby(key)["seed"].nunique().max() == 1 < runs["seed"].nunique())
+    rows = runs[key]
+    counts_up = rows.equals(rows.groupby((rows == 0).cumsum()).cumcount())  # in each joined table
+    once = runs.groupby(key)["seed"].nunique().max() == 1
+    return bool((counts_up or once) and runs["seed"].nunique() > 1)
 
 
 def metric_names(runs: "pd.DataFrame") -> list[str]:
@@ -114,7 +156,7 @@ def listed(names: str | Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def require(runs: "pd.DataFrame", columns: Sequence[str]) -> None:
+def require(runs: Any, columns: Sequence[str]) -> None:
     if not hasattr(runs, "columns"):
         raise InputError(
             f"give a table of runs, not a {type(runs).__name__}: what bidsim.sweep returns, "
@@ -126,23 +168,24 @@ def require(runs: "pd.DataFrame", columns: Sequence[str]) -> None:
 
 
 def summarise(
-    runs: "pd.DataFrame",
+    runs: "Runs",
     metrics: str | Sequence[str] | None = None,
     by: str | Sequence[str] | None = None,
 ) -> "pd.DataFrame":
     """A row for each cell of a sweep: `seeds`, and each metric's mean, `_low` and `_high`.
 
-    - `runs`: a sweep's table.
+    - `runs`: a sweep's table, or a dictionary from labels to such tables.
     - `metrics`: which columns; by default all that are numbers.
     - `by`: the keys to keep; by default all. Runs under one seed meet the same traffic, so those
       that differ in other keys are averaged first, and the interval is over seeds.
     """
     import pandas as pd
 
-    varied = varied_keys(runs)
-    keys = listed(cell_keys(runs) if by is None else by)
+    runs = as_table(runs)
+    keys = listed(cell_keys(runs, [] if metrics is None else listed(metrics)) if by is None else by)
     if metrics is None:
-        metrics = [str(x) for x in runs.select_dtypes("number") if x not in {*varied, "seed"}]
+        others = {*varied_keys(runs), *keys, "seed"}
+        metrics = [str(x) for x in runs.select_dtypes("number") if x not in others]
     metrics = listed(metrics)
     require(runs, [*keys, *metrics])
     values, seeds = runs[metrics].to_numpy(float), runs["seed"].to_numpy()

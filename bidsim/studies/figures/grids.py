@@ -1,7 +1,7 @@
 """Figures of a sweep's table of runs."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,13 @@ from bidsim.protocol.errors import InputError
 from bidsim.protocol.plugin import Floats
 from bidsim.studies.figures import style
 from bidsim.studies.formatting import amount, heading, with_unit
-from bidsim.studies.intervals import cell_keys, listed, require, summarise, varied_keys
+from bidsim.studies.intervals import as_table, cell_keys, listed, require, summarise, varied_keys
 
 _MOST_TICKS, _MOST_ANNOTATED, _MOST_TOLD_APART = 12, 80, 32
 
 
 def curve(
-    runs: pd.DataFrame,
+    runs: pd.DataFrame | Mapping[Any, pd.DataFrame],
     x: str,
     y: str = "poa",
     by: str | Sequence[str] | None = None,
@@ -33,8 +33,9 @@ def curve(
     There is a line for each value of `by`: by default, of all the other keys that vary. Colour
     tells the first of those, and dashes the rest. A line that others would hide is drawn wider.
     """
+    runs = as_table(runs)
     if by is None:
-        by = [key for key in cell_keys(runs, [x]) if key != x and len(runs[key].unique()) > 1]
+        by = [key for key in cell_keys(runs, [y], [x]) if key != x and len(runs[key].unique()) > 1]
     keys = listed(by)
     cells, ax = summarise(runs, [y], [x, *keys]), style.axes(ax)
     style.label(ax, "", style.literal(x, 60), style.literal(with_unit(y), 48))
@@ -106,9 +107,14 @@ def _covered(means: Floats) -> Floats:
 
 
 def heat_map(
-    runs: pd.DataFrame, x: str, y: str, value: str = "poa", ax: Axes | None = None
+    runs: pd.DataFrame | Mapping[Any, pd.DataFrame],
+    x: str,
+    y: str,
+    value: str = "poa",
+    ax: Axes | None = None,
 ) -> Axes:
     """The mean of `value` for each pair of two varied keys, over the seeds and any other keys."""
+    runs = as_table(runs)
     require(runs, [x, y, value])
     if x == y:
         raise InputError(f"a heat map needs two different keys, not {x!r} twice")

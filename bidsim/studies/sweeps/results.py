@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bidsim.market.tables import notebook_html
-from bidsim.studies.intervals import shown_metrics, summarise
+from bidsim.studies.intervals import OWN_COLUMNS, shown_metrics, summarise
 from bidsim.studies.notes import data_notes, only_replays, poa_notes
 from bidsim.studies.sweeps.journal import Journal, read_record
 from bidsim.studies.tables import Location
@@ -77,7 +77,9 @@ class Sweep:
         parts = [pd.DataFrame(chunk, columns=header) for chunk in chunks]
         if not parts:
             return pd.DataFrame(columns=header)
-        return pd.concat(parts, ignore_index=True).infer_objects()
+        frame = pd.concat(parts, ignore_index=True).infer_objects()
+        frame.attrs[OWN_COLUMNS] = header
+        return frame
 
     def __repr__(self) -> str:
         failed = f", {len(self.failures):,} failed" if len(self.failures) else ""

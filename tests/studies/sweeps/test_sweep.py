@@ -146,6 +146,27 @@ def test_labelled_runs_stay_apart_under_other_seeds_and_other_keys():
         assert len(bidsim.figures.curve(runs, "k", "x").containers) == 2
 
 
+@pytest.mark.parametrize("labels", [(0.1, 0.2), (1, 0)])
+def test_numbers_label_runs_under_other_seeds_however_they_are_joined(labels):
+    one = pd.DataFrame({"k": [1, 1, 2, 2], "seed": [0, 1] * 2, "x": [1.0, 3, 5, 7]})
+    tables = dict(zip(labels, [one, one.assign(seed=[2, 3] * 2, x=one["x"] + 10)], strict=True))
+    added = pd.concat([table.assign(label=label) for label, table in tables.items()])
+    joined = pd.concat(tables)
+    as_column = joined.rename_axis(["label", None]).reset_index()
+    for runs in (tables, joined, as_column, added, added.reset_index(), added.sort_values("x")):
+        cells = summarise(runs).set_index(["label", "k"])["x"]
+        assert [cells[label, k] for label in labels for k in (1, 2)] == [2, 6, 12, 16]
+        assert len(bidsim.figures.curve(runs, "k", "x").containers) == 2
+    means = bidsim.figures.heat_map(tables, "k", "label", "x").images[0].get_array()
+    assert sorted(means.tolist()) == [[2, 6], [12, 16]]
+
+
+def test_a_measure_that_looks_like_a_label_is_averaged():
+    market = bidsim.Market([Truthful()], FirstPrice(), [[5]])
+    runs = bidsim.sweep(market, seeds=4, jobs=1, measure=lambda run: {"late": run.seed > 1})
+    assert summarise(runs.assign(share=[0.1, 0.2, 0.1, 0.2]))["late"].tolist() == [0.5]
+
+
 def test_row_numbers_are_no_key():
     runs = pd.DataFrame({"k": [1, 1, 2, 2], "seed": [0, 1] * 2, "x": [1.0, 3, 5, 7]})
     saved = pd.read_csv(io.StringIO(runs.to_csv()))
