@@ -22,6 +22,7 @@ _SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding ca
 _MUCH_SPEND = 0.2  # a smaller share may belong to pacers whose budgets only just bind
 _SOME = 0.05  # a smaller share of the spend or of the auctions cannot change a finding much
 _MOST_OF_THE_DAY = 0.75  # a pacer's budget lasts for at least this share of her auctions
+_SAME_WORTH = 0.1  # the relative spread that the rounding of bids and rates can make
 _LUCK = 1.5  # but if it covers only k charges, luck can end it this share over √k too soon
 
 
@@ -31,7 +32,7 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
     found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
-    found.append(_longer_flights(data, base, other))
+    found += [_longer_flights(data, base, other), _alike_conversions(data, base, other)]
     found.append(bids_under_reserve(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
 
@@ -125,6 +126,31 @@ def _longer_flights(data: Recorded, base: Market, other: Market) -> str:
     return (
         f"The data has no bids of {first_few([base.names[i] for i in lacking])} outside the old "
         "flight, so this misses what a longer one would buy."
+    )
+
+
+def _alike_conversions(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if the change moves the value of CPA bidders whose log has one worth for all."""
+    targets = [i for i, each in enumerate(base.bidders) if each.cpa_target]
+    if data.bids is None or not targets or not isinstance(base.cvr, Recorded):
+        return ""
+    bids = sparse.coo_array(data.values[:, targets] > 0)
+    if not bids.nnz:
+        return ""
+    cells = bids.row, np.array(targets)[bids.col]
+    worths = data.values[cells] / base.cvr.values[cells]
+    count, total, squares = (np.bincount(cells[1], worths**power) for power in range(3))
+    is_alike = count * squares < (1 + _SAME_WORTH**2) * total**2
+    names = [base.names[i] for i in np.flatnonzero(is_alike)]
+    if not names:
+        return ""
+    old, new = (side.run(trace=1).bidders().set_index("name")["value"] for side in (base, other))
+    moved = new.sub(old, fill_value=0).abs()
+    if moved[names].sum() <= _SOME * moved.sum():
+        return ""
+    return (
+        f"The log gives all conversions of {first_few(names)} one worth each, as bids for a CPA "
+        "target do. If they really differ, the change in welfare can be off by a third or more."
     )
 
 

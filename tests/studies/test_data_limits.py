@@ -246,3 +246,40 @@ def test_a_sweep_of_a_function_is_called_only_within_its_grid_and_may_fail_there
         broken = bidsim.run_sweep(market, {"budget": [0, 10]}, seeds=1, jobs=1)
     assert (len(broken.runs), len(broken.failures), broken.limits) == (1, 1, [limit])
     assert None not in calls
+
+
+def log_of_conversions(folder, cpa_target, has_values=False):
+    """Two bidders' conversions differ in worth. The third has a segment to herself."""
+    values = np.where(SEGMENTS[:600, None] == [0, 0, 1], VALUES[:600], 0)
+    bidders = [BGPacing(cpa_target=cpa_target)] * 2 + [BGPacing()]
+    real = bidsim.Market(bidders, SecondPrice(), values, cvr=0.05 + VALUES[600:1200] / 5)
+    log = bidsim.bid_log(real.run()).round(3)
+    if has_values:
+        log["value"] = values[log["auction"], log["bidder"].str[-1].astype(int)]
+    log.to_csv(folder / "log.csv", index=False)
+    columns = {} if has_values else {"value": "bid"}
+    table = {"mechanism": {"kind": "second_price"}}
+    table["values"] = {"kind": "log", "path": "log.csv", "columns": columns}
+    table["bidders"] = [
+        {"kind": "bg_pacing", "name": name, "cpa_target": each.cpa_target}
+        for name, each in zip(real.names, bidders, strict=True)
+    ]
+    return bidsim.Scenario(table, folder)
+
+
+@pytest.mark.parametrize(
+    ("cpa_target", "has_values", "change", "is_limited"),
+    [
+        (3, False, {"mechanism.reserve": 0.5}, True),
+        (3, True, {"mechanism.reserve": 0.5}, False),
+        (None, False, {"mechanism.reserve": 0.5}, False),
+        (3, False, {"bidders.2.budget": 0}, False),
+        (3, False, {"mechanism.kind": "first_price"}, False),
+    ],
+)
+def test_bids_for_a_cpa_target_hide_what_each_conversion_is_worth(
+    cpa_target, has_values, change, is_limited, tmp_path
+):
+    scenario = log_of_conversions(tmp_path, cpa_target, has_values)
+    said = bidsim.compare(scenario, change, seeds=2, jobs=1, poa=False).finding
+    assert ("conversions of bidder_0, bidder_1" in said) == is_limited

@@ -133,7 +133,7 @@ class Study:
             except Exception:
                 continue  # so will its runs fail, which report it
             base = base or market
-            with contextlib.suppress(PluginError):
+            with contextlib.suppress(InputError, PluginError):
                 found += [held_bids(base), *limits_of_data(base, market)]
         return list(filter(None, dict.fromkeys(found)))
 
