@@ -57,11 +57,11 @@ class Problem:
         return tried
 
     def means(
-        self, changes: list[dict[str, Any]], seeds: list[int], prepare: Prepare = None
+        self, changes: list[dict[str, Any]], seeds: list[int], prepare: Prepare, out: Path | None
     ) -> Floats:
         """Of the goal's metric, under each of these changes."""
         study = self._study(changes, seeds, prepare)
-        runs = run_study(study, self.jobs, self.scheduler, None, self.progress).runs
+        runs = run_study(study, self.jobs, self.scheduler, out, self.progress).runs
         means = runs.groupby("evaluation")[self.goal.metric].mean()
         return means.reindex(range(len(changes))).to_numpy(float)
 

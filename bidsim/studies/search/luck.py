@@ -6,6 +6,7 @@ the first search's there, and loses to it on the data itself; the two gaps add u
 
 import functools
 import math
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,12 @@ _SEEDS = 4  # the most that these searches and their measurements take
 
 
 def luck_of(
-    problem: Problem, market: Market, best: dict[str, Any], seeds: list[int], fresh: list[int]
+    problem: Problem,
+    market: Market,
+    best: dict[str, Any],
+    seeds: list[int],
+    fresh: list[int],
+    out: Path | None,
 ) -> float:
     """By how much the goal's metric under `best` flatters it, or 0 if each seed has new traffic."""
     if not market.recorded or sources.takes_seed(problem.source):
@@ -31,11 +37,14 @@ def luck_of(
     others, gaps = [], []
     for seed in seeds[: math.ceil(_RANGES_IN_ALL / max(len(problem.space.ranges), 1))]:
         prepare = functools.partial(_prepared, expects, seed)
-        tried = problem.search(searching, prepare)
+        tried = problem.search(searching, prepare, out and out / f"search_{seed}")
         others.append(tried.changes[tried.best])
-        first, second = problem.means([best, others[-1]], measuring, prepare)
+        first, second = problem.means(
+            [best, others[-1]], measuring, prepare, out and out / f"resample_{seed}"
+        )
         gaps.append(second - first)
-    on_data = problem.means([best, *others], measuring, functools.partial(_prepared, expects, None))
+    prepare = functools.partial(_prepared, expects, None)
+    on_data = problem.means([best, *others], measuring, prepare, out and out / "data")
     return max(float(problem.goal.sign * (np.mean(gaps) + on_data[0] - on_data[1:].mean())), 0.0)
 
 

@@ -72,7 +72,9 @@ def optimise(
     options |= {"out": folder and folder / "comparison", "measure": measure, "warmup": warmup}
     changes = tried.changes[best]
     comparison = compare(source, changes, fresh, poa=poa, **options)
-    luck = luck_of(problem, comparison.markets[0], changes, chosen, fresh)
+    luck = luck_of(
+        problem, comparison.markets[0], changes, chosen, fresh, folder and folder / "luck"
+    )
     return Search(changes, comparison, luck, table, best, tried.base, chosen, goal, space)
 
 

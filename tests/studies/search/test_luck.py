@@ -1,5 +1,8 @@
 """On recorded data a search does not take the data's accidents for a gain."""
 
+import functools
+import shutil
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,7 @@ import bidsim
 from bidsim.agents import Truthful
 from bidsim.market.values import Recorded, Uniform
 from bidsim.mechanisms import SecondPrice
+from bidsim.studies.sweeps.work import Worker
 
 SEGMENTS = np.arange(800) % 8
 
@@ -55,6 +59,19 @@ def test_luck_flatters_a_metric_that_is_minimised_too():
     search = searched(0.5, 0, minimise="loss", measure=lambda run: {"loss": 800 - run.revenue})
     assert search.luck == pytest.approx(searched(0.5, 0).luck, rel=0.5)
     assert search.finding.startswith("Nothing that was tried clearly")
+
+
+def test_a_resumed_search_repeats_no_run_for_its_luck(tmp_path, monkeypatch):
+    market = bidsim.Market([Truthful()] * 2, SecondPrice(0.5), data(0))
+    search = functools.partial(
+        bidsim.optimise, market, {"mechanism.reserve": (0, 1)}, seeds=2, jobs=1
+    )
+    luck = search().luck
+    assert search(out=tmp_path).luck == luck > 0
+    shutil.rmtree(tmp_path / "luck")  # as if it had been stopped before that
+    assert search(out=tmp_path).luck == luck
+    monkeypatch.setattr(Worker, "work", None)
+    assert search(out=tmp_path).luck == luck
 
 
 def test_new_traffic_leaves_no_luck_in_the_result():
