@@ -23,7 +23,6 @@ from bidsim.scenarios.data_cache import DataCache, readers
 from bidsim.scenarios.dated_flights import hours_in
 from bidsim.scenarios.sections import Table
 
-_NAMED = 3
 _BY_ROUND = ("competing_bids", "reserve", "boosts", *RATES)  # files with a row for each auction
 
 
@@ -69,9 +68,9 @@ def imputation_notes(data: Recorded) -> list[str]:
     return [f"{note}; `impute = false` takes the log as it is." for note in notes]
 
 
-def first_few(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMED:,} more" if len(names) > _NAMED else ""
-    return ", ".join(f"{name:.40}" for name in names[:_NAMED]) + more
+def first_few(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"{name:.40}" for name in names[:most]) + more
 
 
 def _with_empty_rows(matrix: Any, logged_rows: Ints) -> Any:

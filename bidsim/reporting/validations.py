@@ -5,7 +5,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from bidsim.reporting.summary import Chart, Summary, Table
-from bidsim.studies.formatting import amount, change, counted, shortened
+from bidsim.scenarios.imputation import first_few
+from bidsim.studies.formatting import amount, change, counted
 from bidsim.studies.validation.comparing import HELD_BACK, PART_FACTOR, Validation
 
 if TYPE_CHECKING:
@@ -93,12 +94,12 @@ def _notes(validation: Validation) -> Iterator[str]:
         noun = "enabled campaign" if all("status" in rows[name] for name in names) else "campaign"
         yield (
             f"The log has no bids from {counted(len(names), noun)} of the table: "
-            f"{_first_few(names)}. No run has them bid, whatever is changed."
+            f"{first_few(names, 10)}. No run has them bid, whatever is changed."
         )
     if names := validation.paused_with_bids:
         yield (
             f"The log has bids from {counted(len(names), 'paused campaign')}, which the run leaves "
-            f"out: {_first_few(names)}. If the pause came later, add status = false to the "
+            f"out: {first_few(names, 10)}. If the pause came later, add status = false to the "
             "`columns` of [campaigns]."
         )
     data, market = validation.scenario.dataset(), validation.run.own_market
@@ -113,11 +114,6 @@ def _notes(validation: Validation) -> Iterator[str]:
             "The mean charges are far apart. If the log charges for clicks that came, set "
             'clicks = "drawn" to compare them.'
         )
-
-
-def _first_few(names: list[str], most: int = 10) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(shortened(name, 40) for name in names[:most]) + more
 
 
 def _charts(validation: Validation) -> Iterator[Chart]:

@@ -21,11 +21,14 @@ class Billing(NamedTuple):
 
 
 def read_log(bids: File, keys: Mapping[str, Any], has_caps: bool) -> Dataset | None:
-    """The log, if there is something to learn from it and it can be read as it stands."""
+    """The log, if there is something to learn from it and it can be read as it stands.
+
+    Without `pcvr`, values from multipliers stay those that the bidders were shown and bid on.
+    """
     if not (has_caps or bids.columns.keys() & {"paid", "multiplier", "bid"}):
         return None
     try:
-        return Log(path=bids.reader.path, columns=dict(bids.columns), **keys).read()
+        return Log(path=bids.reader.path, columns=bids.columns | {"pcvr": False}, **keys).read()
     except InputError:
         return None
 
@@ -87,11 +90,7 @@ def drop_bid_adjustments(bids: File, data: Dataset | None) -> None:
     header = bids.columns.get("multiplier", "")
     if without_unit(header) != "bid multiplier" or not (data and data.from_multipliers):
         return
-    logged, values = data.by_bid["bid"].data, data.values.values.data  # they have the same entries
-    if "cvr" in data.by_bid and "pcvr" in data.by_bid:  # back to the values that she was shown
-        cvr, pcvr = data.by_bid["cvr"].data, data.by_bid["pcvr"].data
-        values = values * np.divide(pcvr, cvr, out=np.ones(len(cvr)), where=cvr * pcvr > 0)
-    steps = logged / values / 0.05
+    steps = data.by_bid["bid"].data / data.values.values.data / 0.05  # they have the same entries
     steps = steps[~np.isclose(steps, 20)]
     if 2 * np.isclose(steps, steps.round()).sum() >= len(steps):
         note_on(

@@ -208,6 +208,12 @@ def test_an_advertisers_bid_adjustment_is_not_pacing(header, cells, is_pacing, r
     assert ("advertisers' adjustments" in said) != is_pacing
 
 
+def test_a_bid_keeps_to_its_target_by_the_value_that_was_predicted(tmp_path):
+    log = "id,campaign,bid,multiplier,cvr,pcvr\n1,a,2,0.5,0.1,0.13\n1,b,1,1,0.1,0.1"
+    scenario = drafted(tmp_path, log, "campaign,budget,roi_target\na,9,2\nb,9,")[0]
+    assert scenario.market().bidders[0].kind == "bg_pacing"
+
+
 @pytest.mark.parametrize("more", ["", ",multiplier"])
 def test_prices_are_checked_on_the_bids_of_a_log_with_values(more, tmp_path):
     half = ",0.5" if more else ""
