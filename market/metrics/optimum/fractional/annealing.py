@@ -19,6 +19,7 @@ TINY = 1e-300
 # Where every budget can be filled the multipliers are zero, and say nothing of who should win.
 # While guessing, a slight log weight keeps them positive and in the right proportions.
 _GUESS_WEIGHT = 1e-6
+_SAMPLE_WEIGHT = 3e-5  # more, since a group that a sample fills by chance is slow to rise again
 NEAR_ZERO = 1e-3  # a multiplier under this may be positive only because of that weight
 _MAX_STEPS = 80
 _TRIES = 8  # at one temperature
@@ -40,22 +41,28 @@ class Guess(NamedTuple):
     pools: float = 0.0  # how many the mean bidder is in at that temperature
     won: Floats = np.empty(0)  # under a feasible allocation
     fills: bool = False  # whether that meets every target
+    trend: Floats = np.zeros((1, 1))  # rows of logarithms: the ends of the line it was moving on
 
     @property
     def box(self) -> Floats:
         """The least and the most that each multiplier may be, as `screen` takes them."""
         return (self.multipliers * np.exp(self.margins * [[-1], [1]]))[None]
 
+    @property
+    def boxes(self) -> Floats:
+        """The `box` at each end of the trend. Auctions that both settle are settled in between."""
+        return self.box * np.exp(self.trend)[:, None]
+
 
 class _Standing:
     """How each bidder fares with her `shares`."""
 
-    def __init__(self, wants: Wants, guess: Guess, shares: Shares) -> None:
+    def __init__(self, wants: Wants, guess: Guess, shares: Shares, weight: float) -> None:
         self.shares, self.multipliers = shares, guess.multipliers
         multipliers, self.won = guess.multipliers, wants.settled + shares.won
         movable = (multipliers > 0) & (wants.target < np.inf)
         self.target = np.where(movable, wants.target, 0)
-        self.log_weight = np.maximum(wants.log_weight, _GUESS_WEIGHT * self.target)
+        self.log_weight = np.maximum(wants.log_weight, weight * self.target)
         shortfall = multipliers * (self.target - self.won) + self.log_weight
         self.free = movable & ((multipliers < 1) | (shortfall < 0))
         self.shortfall = shortfall * self.free
@@ -84,6 +91,7 @@ def anneal(
     """A better guess. If the auctions are a sample, its margins allow for their noise."""
     n, (rounds, values) = len(wants.target), auctions.size
     room, may_fill = Pools.allocate(min(values, capacity)), not wants.log_weight.any()
+    weight = _SAMPLE_WEIGHT if is_sample else _GUESS_WEIGHT
     radii = np.ones((2, n))  # how far her step may go: its own part, and the common one
     np.minimum(guess.margins[0] / 2, 1, out=radii[0], where=guess.margins[0] > 0)
     last, mean, drifts, tries, before = np.zeros((2, n)), np.zeros(n), [0.0], 0, np.inf
@@ -91,12 +99,12 @@ def anneal(
         multipliers, temperature = guess.multipliers, guess.temperature
         shares, pools = share(auctions, multipliers, temperature, room)
         guess = guess._replace(pools=pools.starts[-1] / n)
-        if may_fill and (factor := _sink(wants, multipliers, shares.won)) < 1:
+        if may_fill and (factor := _sink(wants, multipliers, shares.won, weight)) < 1:
             multipliers = factor * multipliers
             guess = guess._replace(multipliers=multipliers)
             shares.slope[:] *= factor
             pools.scaling[: pools.starts[-1]] *= factor
-        now, tries = _Standing(wants, guess, shares), tries + 1
+        now, tries = _Standing(wants, guess, shares, weight), tries + 1
         if may_fill and not is_sample:
             mean = (mean + now.won) / 2  # feasible too, and meets a target that `won` swings about
             for won in (now.won, mean):
@@ -128,10 +136,11 @@ def anneal(
         if ready and done:
             break
     margins = _margins(now, radii[0], max(drifts[-2:]), is_sample)
-    return guess._replace(margins=np.array([margins, margins]), won=now.won)
+    guess = guess._replace(margins=np.array([margins, margins]), won=now.won)
+    return guess if is_sample else guess._replace(trend=_trend(now, pools, multipliers))
 
 
-def _sink(wants: Wants, multipliers: Floats, won: Floats) -> float:
+def _sink(wants: Wants, multipliers: Floats, won: Floats, weight: float) -> float:
     """The factor on all multipliers that balances the total, if none of them is held at 1.
 
     It changes no share, and saves the many steps that it would take to get there.
@@ -139,7 +148,7 @@ def _sink(wants: Wants, multipliers: Floats, won: Floats) -> float:
     surplus = wants.settled + won - wants.target
     if (surplus[multipliers == 1] < 0).any():
         return 1.0
-    weight = _GUESS_WEIGHT * wants.target.sum()
+    weight *= wants.target.sum()
     return float(weight / max((multipliers * surplus).sum(), weight, TINY))
 
 
@@ -224,3 +233,18 @@ def _margins(now: _Standing, radius: Floats, drift: float, is_sample: bool) -> F
     together = min(0.1 * each * now.pooled + 2 * drift, each * (now.pooled + 1000))
     margins[at_one] += min(together, 50 * now.usual, 1)
     return margins
+
+
+def _trend(now: _Standing, pools: Pools, multipliers: Floats) -> Floats:
+    """From before the last step, which led to `multipliers`, to three more such steps.
+
+    Bidders who mostly meet each other move slowly as a group, and in a large market some group has
+    not arrived. Averaging over the pools leaves the part of a step that a group has in common.
+    """
+    step = np.log((multipliers + TINY) / (now.multipliers + TINY))
+    common = step * (multipliers > NEAR_ZERO)
+    for _ in range(4):
+        response = np.zeros(len(step))
+        add_response(pools, common, response)
+        common = common - 0.7 * now.free * response / (now.shares.slope + TINY)
+    return np.array([-step, (3 * common).clip(-2, 2)])

@@ -10,7 +10,7 @@ from bidsim.protocol.plugin import Floats
 
 _FEW_ROUNDS = 1_000  # annealed without a sample
 _FEW_VALUES = 200_000  # may be annealed without a shortlist
-_SHORTLISTS = 3
+_SHORTLISTS = 2
 _LEAST_MARGIN = 1e-5  # so that a shortlist covers a multiplier that only tends to 1
 
 

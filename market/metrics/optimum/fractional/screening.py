@@ -66,17 +66,23 @@ class Shortlist(NamedTuple):
     def of_all(cls, auctions: AuctionStream, bidders: int) -> "Shortlist":
         return cls(auctions, np.zeros(bidders), np.array([[0.0], [np.inf]]))
 
-    def covers(self, multipliers: Floats) -> bool:
-        """Whether some multiple of them is in the box, and so has the same winners."""
-        with np.errstate(all="ignore"):
-            least, most = self.box / multipliers
-        return not np.fmax.reduce(least) > np.fmin.reduce(most)
-
     def price(self, multipliers: Floats) -> float:
-        """The `total_price` of all the auctions, at multipliers that it `covers`."""
+        """The `total_price` of all the auctions, at multipliers that its box `covers`."""
         # Contests were merged where their values were proportional to 40 bits.
         contested = total_price(self.auctions, multipliers) * (1 + 2.0**-40)
         return float((multipliers * self.settled).sum()) + contested
+
+
+def covers(box: Floats, multipliers: Floats) -> bool:
+    """Whether some multiple of them is in the box, and so has the same winners."""
+    with np.errstate(all="ignore"):
+        least, most = box / multipliers
+    return not np.fmax.reduce(least) > np.fmin.reduce(most)
+
+
+def hull_of(boxes: Floats) -> Floats:
+    """The least box that holds them all."""
+    return np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
 
 
 class _Scratch(NamedTuple):
@@ -99,7 +105,7 @@ def screen(
     read so far, or None after the last. A batch overwrites the one before it.
     """
     n, read, bids_in_all = len(won), 0, auctions.size[1] * auctions.slots + 1
-    store, hull = _allocate(0), np.array([boxes[:, 0].min(axis=0), boxes[:, 1].max(axis=0)])
+    store, hull = _allocate(0), hull_of(boxes)
     recent = np.zeros(min(capacity, bids_in_all, 2**18), np.int64)
     bids, values, floors, ceilings = np.zeros((4, max(n, auctions.slots + 1) + MARKS))
     best, worst = np.empty((2, n), np.int64)
@@ -175,7 +181,7 @@ def _screen_block(
             return t, contests
         weight = block.weights[t] if len(block.weights) else 1.0
         is_short = slots < block.stops[t] - block.starts[t] < _FEW_BIDS
-        if is_short and _is_clear(block, t, boxes, scratch):  # the usual case, done quickly
+        if is_short and _is_clear(block, t, hull, scratch):  # the usual case, done quickly
             clicks = 0.0
             for k in range(slots - 1, -1, -1):
                 clicks += block.drops[k] * weight
@@ -220,18 +226,14 @@ def _screen_block(
     return len(block.starts), contests
 
 
-def _is_clear(block: FlatBlock, t: int, boxes: Floats, scratch: _Scratch) -> bool:
-    """Whether auction t has the same winners, in one order, all over the boxes. It lists them."""
+def _is_clear(block: FlatBlock, t: int, box: Floats, scratch: _Scratch) -> bool:
+    """Whether auction t has the same winners, in one order, all over the box. It lists them."""
     slots, top, clear = len(block.drops), scratch.ceilings, True
-    for b in range(len(boxes)):
-        rank_auction(block, t, boxes[b, 1], scratch.bids, top, slots + 1)
-        for k in range(slots):
-            i, value = bid_of(block, block.starts[t], top[k])
-            clear &= exceeds(boxes[b, 0, i] * value, top[k + 1])
-            clear &= (b == 0) | (i == scratch.bidders[k])
-            scratch.bidders[k], scratch.values[k] = i, value
-        if not clear:
-            break
+    rank_auction(block, t, box[1], scratch.bids, top, slots + 1)
+    for k in range(slots):
+        i, value = bid_of(block, block.starts[t], top[k])
+        clear &= exceeds(box[0, i] * value, top[k + 1])
+        scratch.bidders[k], scratch.values[k] = i, value
     return clear
 
 

@@ -16,6 +16,8 @@ from bidsim.market.metrics.optimum.fractional.kernels import total_price
 from bidsim.market.metrics.optimum.fractional.screening import (
     Contests,
     Shortlist,
+    covers,
+    hull_of,
     sample_candidates,
     screen,
 )
@@ -24,7 +26,6 @@ from bidsim.protocol.plugin import Floats
 _FEW_CANDIDATES = 4_000  # solved without a guess
 _FEW_REPEATED = 100_000  # the same, once equal auctions are merged
 _MANY_CANDIDATES = 4_000_000  # held at once, and 1,000 more a bidder
-_WIDENINGS = 2
 _WIDEST = 20.0  # margin
 _ATTEMPTS = 10
 
@@ -50,7 +51,7 @@ def trial_points(
     shortlist = whole = Shortlist.of_all(auctions, n)
 
     def price(multipliers: Floats) -> float:
-        if shortlist.auctions is not auctions and shortlist.covers(multipliers):
+        if shortlist.auctions is not auctions and covers(shortlist.box, multipliers):
             return shortlist.price(multipliers)
         return total_price(auctions, multipliers)
 
@@ -70,7 +71,7 @@ def trial_points(
         yield Point(np.zeros(n), guess.won), price
     wants = wants._replace(settled=shortlist.settled)
     guess, won, batches = _first_contests(shortlist.auctions, wants, guess, capacity)
-    boxes, rounds = guess.box, shortlist.auctions.size[0]
+    boxes, rounds, listed = guess.boxes, shortlist.auctions.size[0], shortlist
     for attempt in range(1, _ATTEMPTS + 1):
         overflowed = False
         for contests, read in batches:
@@ -80,16 +81,21 @@ def trial_points(
             goals = part * target, part * log_weight
             point = share_out(contests, won, *goals, guess.multipliers, suffices)
             won[:] = point.won
-        # An early answer that strays from the shortlist is not worth a slow reading to check.
-        covered = shortlist.covers(point.multipliers)
+        # An early answer that strays from the shortlist is not worth a slow reading to check,
+        # unless it needs no prices or a retry on the shortlist would only repeat it.
+        covered = covers(shortlist.box, point.multipliers)
         trusted = isinstance(auctions, LongStream) and attempt < 5 and not overflowed
+        trusted = trusted and not covers(hull_of(boxes), point.multipliers)
+        trusted = trusted and not suffices(Point(np.zeros(n), point.won))
         if covered or not trusted:
             yield point, price
         if overflowed:
             yield point._replace(multipliers=guess.multipliers), price  # which has seen them all
             return
         # The first retries keep to the shortlist, if it is trusted or the answer lies within it.
-        listed = shortlist if trusted or (attempt < 3 and covered) else whole
+        before, listed = listed, shortlist if trusted or (attempt < 3 and covered) else whole
+        if listed is whole and before is not whole:  # what the shortlist settled must stay possible
+            boxes = np.concatenate([boxes, boxes[:1].clip(*shortlist.box)])
         guess = _follow(auctions, boxes, guess, point.multipliers, capacity)
         if attempt > 4:
             guess = guess._replace(margins=np.minimum(2 * guess.margins, _WIDEST))
@@ -121,27 +127,26 @@ def _distinct_ratios(auctions: AuctionStream) -> int:
 def _first_contests(
     auctions: AuctionStream, wants: Wants, guess: Guess, capacity: int
 ) -> tuple[Guess, Floats, _Batches]:
-    """The guess, what it settles, and its contests, once they let each bidder win what she wants.
+    """The guess, what it settles, and its contests. Margins that leave a bidder short are widened.
 
     Without a contest to spare either way, nothing would hold her multiplier near the guess.
     """
-    n = len(wants.target)
+    n, won = len(wants.target), wants.settled.copy()
+    batches = screen(auctions, guess.boxes, won, capacity)
+    contests, read = next(batches)
     wanted = wants.target + wants.log_weight / np.maximum(guess.multipliers, 1e-100)
-    for widenings in range(_WIDENINGS + 1):
-        won = wants.settled.copy()
-        batches = screen(auctions, guess.box, won, capacity)
-        contests, read = next(batches)
-        contested = np.bincount(contests.bidders, contests.values, n)
-        spare = contested / np.maximum(np.bincount(contests.bidders, minlength=n), 1)
-        low, high = guess.box[0]
-        may_fall = (low > NEAR_ZERO / 10) | (wants.log_weight > 0)
-        too_much = may_fall & (won > np.maximum(wanted - spare, 0))
-        too_little = (high < 1) & (won + contested < wanted + spare)
-        lacking = np.array([too_much, too_little]) & (guess.margins > 0)
-        if read is not None or widenings == _WIDENINGS or not lacking.any():
-            break
-        guess = guess._replace(margins=np.minimum(guess.margins * (1 + 4 * lacking), _WIDEST))
-    return guess, won, chain([(contests, read)], batches)
+    contested = np.bincount(contests.bidders, contests.values, n)
+    spare = contested / np.maximum(np.bincount(contests.bidders, minlength=n), 1)
+    low, high = guess.box[0]
+    may_fall = (low > NEAR_ZERO / 10) | (wants.log_weight > 0)
+    too_much = may_fall & (won > np.maximum(wanted - spare, 0))
+    too_little = (high < 1) & (won + contested < wanted + spare)
+    lacking = np.array([too_much, too_little]) & (guess.margins > 0)
+    if read is not None or not lacking.any():
+        return guess, won, chain([(contests, read)], batches)
+    guess = guess._replace(margins=np.minimum(guess.margins * (1 + 4 * lacking), _WIDEST))
+    won = wants.settled.copy()
+    return guess, won, screen(auctions, guess.boxes, won, capacity)
 
 
 def _follow(

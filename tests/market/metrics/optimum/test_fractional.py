@@ -25,7 +25,7 @@ from bidsim.market.metrics.optimum.fractional import (
     smoothing,
 )
 from bidsim.market.metrics.optimum.fractional import auctions as streams
-from bidsim.market.metrics.optimum.fractional.screening import Shortlist, screen
+from bidsim.market.metrics.optimum.fractional.screening import Shortlist, covers, screen
 from bidsim.market.values import LogNormal, Uniform
 from bidsim.mechanisms import GSP
 from bidsim.protocol.errors import InputError
@@ -211,6 +211,29 @@ def test_a_guess_is_not_left_far_from_balance(seed, monkeypatch):
     )
     assert offline_optimum(values, budgets, [1, 0.6, 0.3]).converged
     assert sum(contested) < values.nnz / 4
+
+
+def count_solves(monkeypatch, budgets, **terms):
+    """How many times the optimum of a market of pacers shares out its contests."""
+    solves, share_out = [], search.share_out
+    pacers = [BGPacing(budget_per_round=rate / len(budgets)) for rate in budgets]
+    with monkeypatch.context() as patch:
+        patch.setattr(search, "share_out", lambda *at: solves.append(1) or share_out(*at))
+        assert Market(pacers, GSP([1]), LogNormal(), **terms).run().optimum.converged
+    return len(solves)
+
+
+def test_groups_who_mostly_meet_each_other_seldom_need_another_solve(monkeypatch):
+    targeting = RandomTargeting(segments=200, per_segment=10, skew=0.8)
+    budgets = np.random.default_rng(0).lognormal(1.2, 1, (4, 600))
+    solves = [count_solves(monkeypatch, b, rounds=300_000, targeting=targeting) for b in budgets]
+    assert sum(solves) <= 6
+
+
+def test_a_long_stream_does_not_repeat_a_solve_on_its_shortlist(monkeypatch):
+    """The least of these budgets buy too little to show in a sample."""
+    budgets = np.random.default_rng(0).lognormal(1.5, 1.5, 300)
+    assert count_solves(monkeypatch, budgets, rounds=30_000) <= 3
 
 
 def test_a_few_bidders_who_are_far_off_do_not_prolong_the_guess(monkeypatch):
@@ -420,12 +443,12 @@ def test_a_shortlist_prices_all_the_auctions_wherever_it_covers_the_multipliers(
     contests, _ = next(screen(auctions, box[None], settled, 10**6))
     shortlist = Shortlist(contests.as_auctions(6), settled, box)
     for multipliers in 0.3 * rng.uniform(*box, (5, 6)):
-        assert shortlist.covers(multipliers)
+        assert covers(box, multipliers)
         truth = dual_bound(values, np.zeros(6), rates, multipliers)
         assert shortlist.price(multipliers) == pytest.approx(truth, rel=1e-11)
     for factors in [1, 1.1, 1, 0.85, 1, 1], [1, 0, 1, 1, 1, 1]:
-        assert not shortlist.covers(box.mean(axis=0) * factors)
-    assert not shortlist.covers(box.mean(axis=0) + 1e-9)  # the first is not zero
+        assert not covers(box, box.mean(axis=0) * factors)
+    assert not covers(box, box.mean(axis=0) + 1e-9)  # the first is not zero
 
 
 def count_draws(run):
@@ -463,8 +486,7 @@ def test_a_long_stream_is_not_read_again_to_correct_an_answer_within_its_shortli
 
     def wrong_contests(auctions, wants, guess, capacity):
         wrong = guess.multipliers * np.linspace(0.99, 1, 6)
-        monkeypatch.setattr(search, "_WIDENINGS", 0)
-        guess = guess._replace(multipliers=wrong, margins=guess.margins / 10)
+        guess = guess._replace(multipliers=wrong, margins=guess.margins / 50)
         return first_contests(auctions, wants, guess, capacity)
 
     monkeypatch.setattr(search, "_first_contests", wrong_contests)
