@@ -81,6 +81,11 @@ class AuctionStream:
     def __iter__(self) -> Iterator[FlatBlock]:
         return iter(self._held if self.is_held else self._replay())
 
+    def hold(self, bidders: int) -> None:
+        """Keep up to four times the usual in memory, since they will be read many more times."""
+        if not self.is_held and self.size[1] <= min(4 * held_values(bidders), _MOST_HELD):
+            self._held, self.is_held = list(self._replay()), True
+
     @functools.cached_property
     def sample(self) -> "AuctionStream":
         """One auction from each run of `THINNING`."""

@@ -84,6 +84,8 @@ def _from_sample(
         if guess.fills or (wider == start.margins).all():
             return guess, Shortlist(shortlist, settled, box[0])
         start = start._replace(margins=wider)
+        auctions.hold(n)
+    auctions.hold(n)
     return anneal(auctions, wants, start, capacity, is_sample), Shortlist.of_all(auctions, n)
 
 

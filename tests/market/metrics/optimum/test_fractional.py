@@ -512,6 +512,20 @@ def test_a_shortlist_is_cut_down_to_fit_rather_than_given_up(monkeypatch):
     assert len(reads) <= 4
 
 
+def test_a_stream_is_held_once_its_sample_has_misled(monkeypatch):
+    (values, budgets), reads = market("dense", 20_000, 20), []
+    whole = offline_optimum(values, budgets)
+    monkeypatch.setattr(streams, "_HELD_VALUES", 100_000)
+    stream = streams.LongStream(
+        lambda: reads.append(1) or [(values, ONE_SLOT)],
+        lambda: [(values[::16] * np.geomspace(0.5, 2, 20), ONE_SLOT)],
+        len(values),
+        slots=1,
+    )
+    assert_brackets(*solve_each([(stream, budgets)]), whole.upper, 1e-6)
+    assert len(reads) <= 2
+
+
 def test_the_values_of_many_bidders_with_few_each_are_drawn_once(monkeypatch):
     monkeypatch.setattr(streams, "_HELD_VALUES", 0)
     monkeypatch.setattr("bidsim.market.market.BLOCK_ENTRIES", 5000)
