@@ -21,8 +21,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from benchmarks.samples import growth
-from benchmarks.scaling import Job
+from benchmarks.scaling import Job, growth
 from bidsim.market.values import Recorded
 from bidsim.scenarios.data import Log
 from bidsim.scenarios.data.budget_gaps import Budget
@@ -85,13 +84,10 @@ def estimating(count: int, campaigns: int) -> Job:
 
 
 def hidden_bids() -> list[tuple[str, str, str, str]]:
-    name, whole = (
-        "Estimate what a log hides, 4,000,000 bids of 1,000 campaigns",
-        estimating(4_000_000, 1000),
-    )
+    name, count = "Estimate what a log hides, 4,000,000 bids of 1,000 campaigns", 4_000_000
     return [
-        growth(f"{name}, by bids", whole, estimating(400_000, 1000)),
-        growth("The same, by bids and campaigns together", whole, estimating(400_000, 100)),
+        growth(f"{name}, by bids", lambda bids: estimating(bids, 1000), count),
+        growth("The same, by bids and campaigns", lambda b: estimating(b, b // 4000), count),
     ]
 
 

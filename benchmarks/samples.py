@@ -15,8 +15,8 @@ from collections.abc import Callable
 import numpy as np
 from scipy import stats
 
-from benchmarks.baselines import benchmark_market, best_time, best_times
-from benchmarks.scaling import Job, peak_megabytes
+from benchmarks.baselines import benchmark_market, best_time
+from benchmarks.scaling import Job, growth
 from bidsim import Market
 from bidsim.agents import BGPacing, Truthful
 from bidsim.mechanisms import LearnedReserve, Myerson, PostedPrices, SecondPrice
@@ -60,13 +60,6 @@ def selling(label: str, bidders: list, values: np.ndarray) -> Row:
     )
 
 
-def growth(name: str, whole: Job, tenth: Job) -> Row:
-    times, peaks = best_times(whole, tenth, repeats=3), list(map(peak_megabytes, (whole, tenth)))
-    large, small = (f"{time:.3f} s, {peak:.1f} MB" for time, peak in zip(times, peaks, strict=True))
-    ratios = f"{times[0] / times[1]:.1f}× the time, {peaks[0] / peaks[1]:.1f}× the memory"
-    return name, large, f"a tenth {small}", ratios
-
-
 def own_triangles(count: int) -> tuple[list, np.ndarray]:
     modes, tops = np.random.default_rng(0).uniform(0, 5 / count, (2, count))
     truth = [stats.triang(1 - mode, scale=1 + top) for mode, top in zip(modes, tops, strict=True)]
@@ -80,13 +73,13 @@ def own_reserves(count: int) -> tuple[list, np.ndarray]:
 
 
 def exact_revenue(label: str, bidders: Callable[[int], tuple[list, np.ndarray]]) -> Row:
-    jobs = []
-    for truth, reserves in map(bidders, (3000, 300)):
+    def job(count: int) -> Job:
+        truth, reserves = bidders(count)
         # Bidders whose one sample is zero learn no reserve beyond the given one.
-        samples = np.zeros((1, len(truth)))
-        auction = LearnedReserve(samples, method="monopoly", reserve=reserves.tolist())
-        jobs.append(functools.partial(auction.expected_revenue, truth))
-    return growth(f"Exact second-price revenue, 3,000 {label}", *jobs)
+        auction = LearnedReserve(np.zeros((1, count)), method="monopoly", reserve=reserves.tolist())
+        return functools.partial(auction.expected_revenue, truth)
+
+    return growth(f"Exact second-price revenue, 3,000 {label}", job, 3000)
 
 
 def measure() -> list[Row]:

@@ -173,21 +173,21 @@ def peak_megabytes(job: Job) -> float:
     return peak / 1e6
 
 
-def row(name: str) -> tuple[str, str, str, str]:
-    sizes = ROUNDS, ROUNDS // 10
-    times = best_times(*map(PATHS[name], sizes), repeats=5)
+def growth(name: str, job_of: Callable[[int], Job], size: int) -> tuple[str, str, str, str]:
+    sizes = size, size // 10
+    times = best_times(*map(job_of, sizes), repeats=5)
     # A new job, since a market's third run may reuse the memory of its second.
-    peaks = [peak_megabytes(PATHS[name](rounds)) for rounds in sizes]
+    peaks = [peak_megabytes(job_of(each)) for each in sizes]
     whole, tenth = (f"{time:.3f} s, {peak:.1f} MB" for time, peak in zip(times, peaks, strict=True))
-    growth = f"{times[0] / times[1]:.1f}× the time, {peaks[0] / peaks[1]:.1f}× the memory"
-    return name, whole, f"a tenth {tenth}", growth
+    ratios = f"{times[0] / times[1]:.1f}× the time, {peaks[0] / peaks[1]:.1f}× the memory"
+    return name, whole, f"a tenth {tenth}", ratios
 
 
 def measure() -> list[tuple[str, str, str, str]]:
-    return list(map(row, PATHS))
+    return [growth(name, job_of, ROUNDS) for name, job_of in PATHS.items()]
 
 
 if __name__ == "__main__":
-    for name in PATHS:
+    for name, job_of in PATHS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            print(*row(name), sep=" | ", flush=True)
+            print(*growth(name, job_of, ROUNDS), sep=" | ", flush=True)
