@@ -15,7 +15,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from benchmarks.baselines import best_times
-from bidsim import Market, Poisson, RandomTargeting
+from bidsim import Market, Poisson, RandomTargeting, offline_optimum
 from bidsim.agents import BGPacing, Truthful
 from bidsim.agents.valuations import Concave
 from bidsim.market.values import Constant, LogNormal, Recorded
@@ -94,6 +94,17 @@ def keywords(rounds: int) -> Market:
     return Market(pacers, FirstPrice(), LogNormal(), rounds=rounds, targeting=targeting)
 
 
+def searches(rounds: int) -> Job:
+    """Each keyword has five bidders with fixed values, and traffic by Zipf's law."""
+    rng, n = np.random.default_rng(7), rounds // 50
+    bidders = (rng.integers(n // 5, size=(n, 5)) * 5 + np.arange(5)).ravel()
+    bids = sparse.csr_array((rng.lognormal(size=5 * n), (np.arange(n).repeat(5), bidders)), (n, n))
+    traffic = 1 / np.arange(1, n + 1)
+    values = bids[rng.choice(n, rounds, p=traffic / traffic.sum())]
+    budgets = values.sum(axis=0) * rng.lognormal(-1, 0.7, n)
+    return partial(offline_optimum, values, budgets, [1, 0.6, 0.3])
+
+
 def samples(rounds: int) -> np.ndarray:
     return np.random.default_rng(7).lognormal(size=(5000, rounds // 300))
 
@@ -140,6 +151,7 @@ PATHS: dict[str, Callable[[int], Job]] = {
     "Optimum, 168 periods": optimum(week),
     "Optimum, 3,000 targeted bidders": optimum(targeted),
     "Optimum, 3,000 bidders on 1,000 uneven segments": optimum(keywords),
+    "Optimum, 6,000 bidders on as many keywords, 3 slots": searches,
     "Optimum, concave valuations": optimum(concave),
     "Optimum, 100,000 bidders × 100 rounds": optimum(crowd),
     "`audit()`": metric("audit"),

@@ -12,7 +12,7 @@ import numpy as np
 
 from bidsim.market.metrics.optimum.fractional import newton
 from bidsim.market.metrics.optimum.fractional.cholesky import cholesky_solver
-from bidsim.market.metrics.optimum.fractional.iterative import iterative_solver
+from bidsim.market.metrics.optimum.fractional.iterative import IterativeSolver
 from bidsim.market.metrics.optimum.fractional.screening import Contests
 from bidsim.protocol.plugin import Floats
 
@@ -91,7 +91,7 @@ def _path(
     by_pair, by_contest = np.zeros((5, pairs)), np.empty((2, len(sizes)))
     state = newton.Iterate._make([*by_pair, np.empty(candidates), *by_contest, *np.empty((3, n))])
     newton.start(subproblem, state, *((np.ones(n), 1.0) if guess is None else (guess, 0.1)))
-    change, balanced = np.empty(n), np.inf
+    change, balanced, iterative_solver = np.empty(n), np.inf, IterativeSolver()
     most_held = int(_HELD_BACK * pairs) if n > _DIRECT_BIDDERS else 0
     for step in range(_MAX_STEPS):
         barrier, *errors = newton.linearise(subproblem, state)

@@ -16,50 +16,58 @@ from bidsim.market.metrics.optimum.fractional.kernels import bare_kernel
 from bidsim.market.metrics.optimum.fractional.screening import Contests
 from bidsim.protocol.plugin import Floats, Ints
 
-_MAX_ITERATIONS = 300
+_MAX_ITERATIONS, _FEW_ITERATIONS = 300, 5
 _CROWD = 8  # the fewest candidates for which a contest gets a node of its own
 
 
-def iterative_solver(
-    contests: Contests,
-    scaling: Floats,
-    inverse_sums: Floats,
-    diagonal: Floats,
-    slack: Floats,
-    gap: float,
-) -> Callable[[Floats], None]:
-    """As `cholesky_solver`, until the bidders' residuals are about as small as their `slack`.
+class IterativeSolver:
+    """For the steps of one interior-point path."""
 
-    `gap` is the relative duality gap. Links that will remain grow as it falls, and the rest shrink.
-    """
-    whole, least = diagonal.copy(), min(gap, 1e-3)
-    ends, links = np.empty((2, len(scaling)), np.int64), np.empty(len(scaling))
-    count, size = _strong_links(contests, scaling, inverse_sums, whole, least, ends, links)
-    ends, links, unit = ends[:, :count].copy(), links[:count], 1 / np.sqrt(whole)
-    precondition = forest_solver(ends, links, size, unit)
-    may_fill, solution, residual = gap < 3e-3, np.zeros(len(whole)), np.zeros(len(whole))
-    solved = np.zeros(len(whole))
+    def __init__(self) -> None:
+        self._patience = _MAX_ITERATIONS // 3  # the iterations that the forest is given
 
-    def multiply(direction: Floats) -> Floats:
-        image = diagonal * direction
-        _add_product(contests, scaling, inverse_sums, direction, image)
-        return image
+    def __call__(
+        self,
+        contests: Contests,
+        scaling: Floats,
+        inverse_sums: Floats,
+        diagonal: Floats,
+        slack: Floats,
+        gap: float,
+    ) -> Callable[[Floats], None]:
+        """As `cholesky_solver`, until each bidder's residual is about as small as her `slack`.
 
-    def improve(most: int) -> bool:
-        return conjugate_gradients(multiply, precondition, solution, residual, 1 / slack, most)
+        `gap` is the relative duality gap. As it falls, lasting links grow and the rest shrink.
+        """
+        whole, least = diagonal.copy(), min(gap, 1e-3)
+        ends, links = np.empty((2, len(scaling)), np.int64), np.empty(len(scaling))
+        count, size = _strong_links(contests, scaling, inverse_sums, whole, least, ends, links)
+        ends, links, unit = ends[:, :count].copy(), links[:count], 1 / np.sqrt(whole)
+        precondition = forest_solver(ends, links, size, unit)
+        may_fill, solution, residual = gap < 1e-3, np.zeros(len(whole)), np.zeros(len(whole))
+        solved = np.zeros(len(whole))
 
-    def solve(right: Floats) -> None:
-        nonlocal precondition, may_fill
-        residual[:] += right - solved  # the last solution is a good start
-        solved[:] = right
-        if not improve(_MAX_ITERATIONS // 3):
-            graph = sparse.csr_array((links, ends), (size, size))
-            if may_fill and graph.nnz <= 4 * size:
-                precondition, may_fill = _preconditioner(graph, whole), False
-            improve(_MAX_ITERATIONS)
-        right[:] = solution
+        def multiply(direction: Floats) -> Floats:
+            image = diagonal * direction
+            _add_product(contests, scaling, inverse_sums, direction, image)
+            return image
 
-    return solve
+        def improve(most: int) -> bool:
+            return conjugate_gradients(multiply, precondition, solution, residual, 1 / slack, most)
+
+        def solve(right: Floats) -> None:
+            nonlocal precondition, may_fill
+            residual[:] += right - solved  # the last solution is a good start
+            solved[:] = right
+            if not improve(self._patience):
+                graph = sparse.csr_array((links, ends), (size, size))
+                if may_fill and graph.nnz <= 4 * size:
+                    precondition, may_fill = _preconditioner(graph, whole), False
+                    self._patience = _FEW_ITERATIONS  # the same cycles will slow the later steps
+                improve(_MAX_ITERATIONS)
+            right[:] = solution
+
+        return solve
 
 
 def conjugate_gradients(

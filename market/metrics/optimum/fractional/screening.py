@@ -34,6 +34,7 @@ from bidsim.market.values.base import csr
 from bidsim.protocol.plugin import Floats, Ints
 
 _FIRST_ROOM = 2**23  # candidates
+_PROBES = 3  # the further cells that a hash may take
 _FEW_BIDS = 48  # among more, it is quicker to rule most of them out than to rank them
 
 
@@ -106,7 +107,7 @@ def screen(
     """
     n, read, bids_in_all = len(won), 0, auctions.size[1] * auctions.slots + 1
     store, hull = _allocate(0), hull_of(boxes)
-    recent = np.zeros(min(capacity, bids_in_all, 2**18), np.int64)
+    recent = np.zeros(min(capacity, bids_in_all, 2**18 + 32 * n) + _PROBES, np.int64)
     bids, values, floors, ceilings = np.zeros((4, max(n, auctions.slots + 1) + MARKS))
     best, worst = np.empty((2, n), np.int64)
     scratch = _Scratch(bids, values, np.empty(n, np.uint32), best, worst, floors, ceilings)
@@ -240,7 +241,7 @@ def _is_clear(block: FlatBlock, t: int, box: Floats, scratch: _Scratch) -> bool:
 def _merge(store: Contests, contest: int, recent: Ints) -> bool:
     """Add `contest` to an earlier one with the same bidders and proportional values, if any.
 
-    `recent` maps a hash of both to the last contest that had it, so a collision loses a merger.
+    `recent` maps a hash of both to the last contest that had it. A crowded one loses mergers.
     """
     start, count = store.starts[contest], store.starts[contest + 1] - store.starts[contest]
     key = np.uint64(store.places[contest]) << np.uint64(32)  # slots may differ in nothing else
@@ -248,8 +249,10 @@ def _merge(store: Contests, contest: int, recent: Ints) -> bool:
         ratio = np.float64(store.values[j] / store.values[start]).view(np.uint64)
         rounded = (ratio + np.uint64(2**11)) >> np.uint64(12)
         key = ((key >> np.uint64(7)) + rounded + store.bidders[j]) * np.uint64(0x9E3779B97F4A7C15)
-    cell = ((key >> np.uint64(32)) * np.uint64(len(recent))) >> np.uint64(32)
+    cell = np.int64((key >> np.uint64(32)) * np.uint64(len(recent) - _PROBES) >> np.uint64(32))
     tag = np.int64(key & np.uint64(2**31 - 1)) << 32
+    for _ in range(_PROBES):
+        cell += recent[cell] != 0 and (recent[cell] ^ tag) >> 32 != 0
     twin = recent[cell] ^ tag
     same = twin < contest and store.places[twin] == store.places[contest]
     same = same and store.starts[twin + 1] - store.starts[twin] == count

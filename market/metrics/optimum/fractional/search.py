@@ -24,7 +24,7 @@ from bidsim.market.metrics.optimum.fractional.screening import (
 from bidsim.protocol.plugin import Floats
 
 _FEW_CANDIDATES = 4_000  # solved without a guess
-_FEW_REPEATED = 100_000  # the same, once equal auctions are merged
+_FEW_REPEATED = 100_000  # the same, once equal auctions are merged, and 100 more a bidder
 _MANY_CANDIDATES = 4_000_000  # held at once, and 1,000 more a bidder
 _WIDEST = 20.0  # margin
 _ATTEMPTS = 10
@@ -60,8 +60,8 @@ def trial_points(
         yield share_out(contests, won, target, log_weight, None, suffices), price
         if rounds > n:  # else its contests may have been too crowded to solve without a guess
             return
-    elif _repeat(auctions, anywhere):
-        contests, read = next(screen(auctions, anywhere, won, _FEW_REPEATED))
+    elif _repeat(auctions, anywhere, few := min(_FEW_REPEATED + 100 * n, capacity)):
+        contests, read = next(screen(auctions, anywhere, won, few))
         if read is None:
             yield share_out(contests, won, target, log_weight, None, suffices), price
 
@@ -104,12 +104,12 @@ def trial_points(
         batches = screen(listed.auctions, boxes, won, capacity)
 
 
-def _repeat(auctions: AuctionStream, anywhere: Floats) -> bool:
+def _repeat(auctions: AuctionStream, anywhere: Floats, few: int) -> bool:
     """Whether most of a sample's auctions equal another, as those of one keyword do."""
     sample = auctions.sample
     if sample.is_held and 4 * _distinct_ratios(sample) > 3 * sample.size[0]:
         return False  # found without `screen`, which a small market may never need to compile
-    limit = min(sample.size[1] * sample.slots // 2, _FEW_REPEATED // 2)
+    limit = min(sample.size[1] * sample.slots // 2, few // 2)
     contests, read = next(screen(sample, anywhere, np.zeros(anywhere.shape[-1]), limit + 1))
     return read is None and len(contests.values) <= limit
 

@@ -20,6 +20,7 @@ from bidsim.market.metrics.optimum.fractional import (
     annealing,
     guessing,
     interior,
+    iterative,
     newton,
     search,
     smoothing,
@@ -356,6 +357,24 @@ def test_repeated_auctions_with_several_slots_are_merged_and_solved_without_a_gu
     assert len(contests.places) == len(keywords) * len(rates)
     truth = highs([(4000 * keywords, rates)], budgets)
     assert_brackets(offline_optimum(values, budgets, rates), truth)
+
+
+def test_thousands_of_keywords_are_merged_whole_and_solved_in_few_iterations(monkeypatch):
+    rng, n, rates = np.random.default_rng(0), 9000, np.array([1, 0.6, 0.3])
+    bidders = (rng.integers(n // 5, size=(n, 5)) * 5 + np.arange(5)).ravel()
+    keywords = sparse.csr_array((rng.lognormal(size=5 * n), (np.arange(n).repeat(5), bidders)))
+    traffic = 1 / np.arange(1, n + 1)
+    searched = rng.choice(n, 400_000, p=traffic / traffic.sum())
+    values, solves, products = keywords[searched], [], []
+    budgets = values.sum(axis=0) * rng.lognormal(-1, 0.7, n)
+    share_out, product = search.share_out, iterative._add_product
+    monkeypatch.setattr(search, "Guesser", None)
+    monkeypatch.setattr(search, "share_out", lambda *at: solves.append(at[0]) or share_out(*at))
+    monkeypatch.setattr(iterative, "_add_product", lambda *at: products.append(1) or product(*at))
+    optimum = offline_optimum(values, budgets, rates)
+    assert optimum.converged
+    assert len(solves[0].places) <= 1.001 * len(np.unique(searched)) * len(rates)
+    assert len(products) < 1200
 
 
 def test_no_auctions_are_worth_nothing():
