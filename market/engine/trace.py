@@ -68,9 +68,12 @@ class Tracer:
         if count > MAX_TRACED_SALES:
             raise InputError(f"a trace holds at most {MAX_TRACED_SALES:,} rounds; thin it")
         cells = _PATH_CELLS if length != "full" and points <= _USUAL_POINTS else _FULL_PATH_CELLS
-        points = min(points, rounds, max(cells // state.bidder_count, 10))
+        is_usual, most = points == _USUAL_POINTS, max(cells // state.bidder_count, 12)
+        points = min(points, rounds, most)
         self._state = trace = state.trace
-        trace.sale_marks, trace.path_marks = _marks(rounds, count), _marks(rounds, points)
+        trace.sale_marks = _marks(rounds, count, length == _USUAL_POINTS)
+        trace.path_marks = _marks(rounds, points, is_usual)
+        points = len(trace.path_marks) - 1
         trace.paths, trace.path_clicks = np.empty((3, points, state.bidder_count)), np.empty(points)
         trace.sales = Sale(count * slots)
         self.rounds: Ints = trace.path_marks[:-1]
@@ -145,9 +148,17 @@ class Trace:
 
 
 @functools.lru_cache(maxsize=2)
-def _marks(rounds: int, count: int) -> Ints:
-    """`count` evenly spaced rounds that end with the last, and then one that never comes."""
-    marks = np.ceil(np.arange(1, count + 2) * (rounds / count) - 1e-6).astype(np.int64) - 1
+def _marks(rounds: int, count: int, is_usual: bool) -> Ints:
+    """`count` evenly spaced rounds that end with the last, and then one that never comes.
+
+    The usual ones begin with the first round and take a prime number of steps, if need be fewer.
+    Otherwise they could all fall at one point of a budget period or a season.
+    """
+    if is_usual and count < rounds:
+        steps = next(k for k in range(count - 1, 1, -1) if all(k % d for d in range(2, k)))
+        marks = np.rint(np.arange(steps + 2) * ((rounds - 1) / steps)).astype(np.int64)
+    else:
+        marks = np.ceil(np.arange(1, count + 2) * (rounds / count) - 1e-6).astype(np.int64) - 1
     marks[-2:] = rounds - 1, rounds
     marks.flags.writeable = False
     return marks

@@ -234,7 +234,7 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
 
 def _shown(run: Run) -> Ints:
     """As many of the trace's rows as a figure can show."""
-    return np.unique(np.linspace(0, len(run.trace.rounds) - 1, 1000).astype(int))
+    return np.unique(np.linspace(0, len(run.trace.rounds) - 1, 998).astype(int))
 
 
 def _draw(ax: Axes, run: Run, times: Floats, paths: Floats, width: float = 1.4) -> None:

@@ -56,6 +56,17 @@ def test_a_trace_is_thinned_to_a_fixed_length():
     assert thin.equals(full.iloc[thin["round"]].reset_index(drop=True))
 
 
+@pytest.mark.parametrize(("bidders", "periods"), [(2, 200), (2, 100), (3000, 86), (14_000, 10)])
+def test_the_usual_trace_falls_all_over_a_budget_period(bidders, periods):
+    targeting = RandomTargeting(segments=bidders, per_segment=2)
+    terms = {"rounds": 100 * periods, "period": 100, "targeting": targeting}
+    run = Market([Truthful()] * bidders, FirstPrice(), Uniform(), **terms).run()
+    for rounds in run.trace.rounds, run.trace.sales["round"]:
+        assert rounds[-1] == run.rounds - 1
+        assert np.mean(rounds % 100 < 50) == pytest.approx(0.5, abs=0.1)
+        assert np.mean(rounds % 100 == 99) < 0.1
+
+
 def test_a_targeting_graph():
     graph = nx.Graph([("a", "shoes"), ("b", "shoes")])
     graph.add_edge("b", "hats", weight=5)
