@@ -94,6 +94,10 @@ def cell_keys(
     fixed = keys + [key for key in ("seed", *known) if key in runs]
     fixed += ["name"] if "name" in runs and "kind" in runs else []  # a sweep's bidders share a cell
     labels = [key for key in runs.select_dtypes(exclude="number").columns if key not in fixed]
+    own = {*varied_keys(runs), *fixed, *measured, *runs.attrs.get(OWN_COLUMNS, ())}
+    numbers = [key for key in runs.select_dtypes("number").columns if key not in own]
+    if runs.duplicated(fixed + labels).any():  # tables with the same seeds were joined
+        labels += [x for x in numbers if runs.groupby(x, dropna=False)["seed"].nunique().min() > 1]
     if runs.duplicated(fixed + labels).any():
         raise InputError(
             "some rows have the same keys and seed; put the column that tells them apart before "
@@ -103,9 +107,8 @@ def cell_keys(
         others = [key for key in labels if key != label]
         if not (_groups_runs(runs, label) or runs.duplicated(fixed + others).any()):
             labels = others
-    own = {*varied_keys(runs), *fixed, *measured, *runs.attrs.get(OWN_COLUMNS, ())}
-    for key in runs.select_dtypes("number").columns:
-        if key not in own and _labels_seeds(runs, key, keys + labels):
+    for key in numbers:
+        if key not in labels and _labels_seeds(runs, key, keys + labels):
             labels.append(key)
     return keys + labels
 
@@ -121,7 +124,7 @@ def _labels_seeds(runs: "pd.DataFrame", column: str, keys: list[str]) -> bool:
 
 
 def _groups_runs(runs: "pd.DataFrame", label: str) -> bool:
-    """Whether it is text that some runs share. A bidder's `kind` and `budget_bound` are not."""
+    """Whether some runs share it. A bidder's `kind` and `budget_bound` are not."""
     is_own = runs[label].dtype == bool or (label == "kind" and "name" in runs)
     return not is_own and 1 < runs[label].nunique(dropna=False) < len(runs)
 

@@ -3,6 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 import bidsim
 from bidsim.agents import BGPacing, Truthful
@@ -121,9 +122,14 @@ def test_a_label_that_is_added_to_a_table_is_a_key():
     legend = bidsim.figures.curve(runs, "k", "x").get_legend()
     assert [text.get_text() for text in legend.get_texts()] == ["old", "new"]
     numbered = pd.concat([one.assign(step=0.1), one.assign(step=0.2)])
+    assert summarise(numbered)[["k", "step", "x"]].to_numpy().tolist() == [
+        [1, 0.1, 2],
+        [2, 0.1, 6],
+        [1, 0.2, 2],
+        [2, 0.2, 6],
+    ]
     with pytest.raises(bidsim.InputError, match="same keys and seed"):
-        summarise(numbered, "x")
-    assert len(summarise(numbered, "x", by=["k", "step"])) == 4
+        summarise(pd.concat([one, one.assign(x=one["x"] + 10)]))
 
 
 def test_an_outcome_is_no_label_and_a_missing_label_is_one():
@@ -156,7 +162,7 @@ def test_numbers_label_runs_under_other_seeds_however_they_are_joined(labels):
     for runs in (tables, joined, as_column, added, added.reset_index(), added.sort_values("x")):
         cells = summarise(runs).set_index(["label", "k"])["x"]
         assert [cells[label, k] for label in labels for k in (1, 2)] == [2, 6, 12, 16]
-        assert len(bidsim.figures.curve(runs, "k", "x").containers) == 2
+        assert len(bidsim.figures.curve(runs, "k", "x", ax=Figure().add_subplot()).containers) == 2
     means = bidsim.figures.heat_map(tables, "k", "label", "x").images[0].get_array()
     assert sorted(means.tolist()) == [[2, 6], [12, 16]]
 
