@@ -48,6 +48,13 @@ def test_a_run_folder_is_run_again_to_the_same_results_and_may_be_replaced():
     old = json.loads(Path("run/summary.json").read_text())
     result = CliRunner().invoke(app, "run run/scenario.toml --audit --out run")
     assert result.exit_code == 0, result.output
+    # The default trace has other rounds now, and the changelog says how to get the old ones.
+    auctions, scenario = tables.pop("auctions"), bidsim.load("run/scenario.toml")
+    traced = scenario.market().run(scenario.seed, trace=400).auctions()
+    traced = traced[traced["round"].isin(traced["round"].unique()[1::2])].reset_index(drop=True)
+    numbers = auctions.select_dtypes("number").columns
+    pd.testing.assert_frame_equal(traced[numbers], auctions[numbers], check_dtype=False)
+    assert set(auctions.columns) <= set(read_csv("run/auctions.csv").columns)
     for name, stored in tables.items():
         pd.testing.assert_frame_equal(read_csv(f"run/{name}.csv")[stored.columns], stored)
     new = json.loads(Path("run/summary.json").read_text())

@@ -154,6 +154,7 @@ def _marks(rounds: int, count: int, is_usual: bool) -> Ints:
     The usual ones begin with the first round and take a prime number of steps, if need be fewer.
     Otherwise they could all fall at one point of a budget period or a season.
     """
+    marks: Ints
     if is_usual and count < rounds:
         steps = next(k for k in range(count - 1, 1, -1) if all(k % d for d in range(2, k)))
         marks = np.rint(np.arange(steps + 2) * ((rounds - 1) / steps)).astype(np.int64)
