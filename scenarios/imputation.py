@@ -101,8 +101,7 @@ class _Imputation:
     def _estimated(self, data: Dataset) -> Dataset:
         if data.from_multipliers and (max_bids := self._in_files("max_bid")).min() < np.inf:
             data = with_hidden_values(data, max_bids)
-        shows_spend = "paid" in data.by_bid and data.sample_share == 1
-        if shows_spend and (budgets := self._in_files("budget")).min() < np.inf:
+        if "paid" in data.by_bid and (budgets := self._in_files("budget")).min() < np.inf:
             data = with_missing_bids(data, list(map(self._budget, budgets, self._rows())))
         return data
 
@@ -120,4 +119,4 @@ class _Imputation:
 
     def _budget(self, amount: float, row: Table) -> Budget:
         is_total = row.get("budget_type") == "total" or not self.has_period
-        return Budget(amount, is_total, hours_in(row.get("flight_end")))
+        return Budget(amount, is_total, hours_in(row.get("flight_end")), self.log.sample_share)

@@ -9,9 +9,11 @@ from bidsim.agents import BGPacing
 from bidsim.agents.self_tuning import SelfTuning
 from bidsim.market.campaigns import Campaigns
 from bidsim.market.market import Market
+from bidsim.market.metrics.regret.history import may_overbid
 from bidsim.market.values import Recorded
 from bidsim.protocol.bidder import Bidder
 from bidsim.protocol.plugin import Floats, schema
+from bidsim.scenarios.data.unpaced import MOST_OF_THE_DAY, least_paced_share, unpaced
 from bidsim.scenarios.imputation import first_few
 from bidsim.studies.cut_logs import bids_under_reserve, logged_shares
 from bidsim.studies.formatting import counted
@@ -21,9 +23,8 @@ _SPENT = 0.97  # of a budget
 _SAME_SPEND = 0.1  # the relative difference that a run's chance and rounding can make
 _MUCH_SPEND = 0.2  # a smaller share may belong to pacers whose budgets only just bind
 _SOME = 0.05  # a smaller share of the spend or of the auctions cannot change a finding much
-_MOST_OF_THE_DAY = 0.75  # a pacer's budget lasts for at least this share of her auctions
 _SAME_WORTH = 0.1  # the relative spread that the rounding of bids and rates can make
-_LUCK = 1.5  # but if it covers only k charges, luck can end it this share over √k too soon
+_FEW_CHARGES = 50  # in a budget period of a sample
 
 
 def limits_of_data(base: Market, other: Market) -> list[str]:
@@ -31,7 +32,12 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
     if not (data := base.recorded):
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
-    found += [_unseen_times(data, base), _paced_in_the_run(data, base)]
+    found += [_unseen_times(data, base), _paced_in_the_run(data, base, other)]
+    found += [
+        _thin_sample(data, base),
+        _sampled_gaps(data, base, other),
+        _lucky_targets(base, other),
+    ]
     found += [_longer_flights(data, base, other), _alike_conversions(data, base, other)]
     found.append(bids_under_reserve(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
@@ -189,7 +195,7 @@ def _whole_budgets(market: Market) -> Floats:
     return whole
 
 
-def stopped_early(market: Market, before: float = _MOST_OF_THE_DAY) -> dict[int, float]:
+def stopped_early(market: Market, before: float = MOST_OF_THE_DAY) -> dict[int, float]:
     """By the index of each campaign that was not paced: the share of her auctions that she bid in
     before her money ran out, which is under `before`."""
     data = market.recorded
@@ -198,18 +204,77 @@ def stopped_early(market: Market, before: float = _MOST_OF_THE_DAY) -> dict[int,
     logged, held, charges = ((x > 0).sum(axis=0) for x in (data.bids, data.values, data.paid))
     budgets = np.array([each.budget or np.inf for each in market.bidders])
     in_a_budget = charges * np.minimum(budgets / np.maximum(data.paid.sum(axis=0), 1e-300), 1)
-    by_luck = _LUCK / np.sqrt(np.maximum(in_a_budget, 1))
-    early = np.flatnonzero(logged < np.minimum(before, 1 - by_luck) * held).tolist()
+    early = np.flatnonzero(logged < least_paced_share(in_a_budget, before) * held).tolist()
     return {i: logged[i] / held[i] for i in early}
 
 
-def _paced_in_the_run(data: Recorded, market: Market) -> str:
-    early = [i for i in stopped_early(market) if isinstance(market.bidders[i], SelfTuning)]
-    if not early or data.paid.sum(axis=0)[early].sum() <= _SOME * data.paid.sum():
+def _paced_in_the_run(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if the run paces campaigns that the platform did not, and they matter."""
+    if data.paid is None:
+        return ""
+    found = set(stopped_early(base))
+    if data.times is not None and not data.are_bids:
+        daily = [(x.budget_type != "total" and x.budget) or np.inf for x in base.bidders]
+        budgets = np.array(daily) * _sample_share(data, base)
+        at_full_bids = unpaced(data.bids, data.values, data.paid, data.times, budgets).campaigns
+        found.update(np.flatnonzero(at_full_bids).tolist())
+    paced = [i for i in sorted(found) if isinstance(base.bidders[i], SelfTuning)]
+    changed = set(map(repr, base.bidders)) - set(map(repr, other.bidders))
+    is_about_them = changed and changed <= {repr(base.bidders[i]) for i in paced}
+    if not (is_about_them or data.paid.sum(axis=0)[paced].sum() > _SOME * data.paid.sum()):
         return ""
     return (
-        f"The log has {first_few([market.names[i] for i in early])} running out early, but the "
+        f"The log has {first_few([base.names[i] for i in paced])} running out early, but the "
         'run paces them. If the platform does not, give them kind = "truthful".'
+    )
+
+
+def _sample_share(data: Recorded, market: Market) -> float:
+    """The data's auctions for each of a run's."""
+    return data.values.shape[0] / market.timeline(0).rounds if data.resample else 1.0
+
+
+def _thin_sample(data: Recorded, market: Market) -> str:
+    """What to say if a sample has too few charges to show what each budget can buy."""
+    if data.paid is None or (share := _sample_share(data, market)) > 0.5:
+        return ""
+    spend, charges = data.paid.sum(axis=0), (data.paid > 0).sum(axis=0)
+    campaigns = Campaigns(market, market.timeline(0))
+    periods = np.where(campaigns.is_total, 1, np.count_nonzero(campaigns.rounds, axis=0))
+    thin = (charges < _FEW_CHARGES * periods) & (spend > share * _whole_budgets(market) / 2)
+    if spend[thin].sum() <= _MUCH_SPEND * spend.sum():
+        return ""
+    each = np.average(charges[thin] / np.maximum(periods[thin], 1), weights=spend[thin])
+    return (
+        f"The sample has only about {each:.0f} charges for each budget of "
+        f"{counted(thin.sum(), 'campaign')}. Their luck makes budgets look harder to spend, which "
+        "can move this by more than its interval; use a larger sample."
+    )
+
+
+def _sampled_gaps(data: Recorded, base: Market, other: Market) -> str:
+    """What to say if more budget would be spent on the bids that were added to a sample."""
+    if _sample_share(data, base) > 0.5 or base.names != other.names:
+        return ""
+    if not (_whole_budgets(other) > _whole_budgets(base))[list(stopped_early(base))].any():
+        return ""
+    return "A sample shows little of what lies beyond budgets that run out, so this may be too low."
+
+
+def _lucky_targets(base: Market, other: Market) -> str:
+    """What to say if the change alters how bidders who steer on drawn outcomes meet their luck."""
+    old, new = base.mechanism, other.mechanism
+    if base.clicks != "drawn" or (base.billing, type(old)) == (other.billing, type(new)):
+        return ""
+    steering = np.array([may_overbid(each) for each in base.bidders])
+    if not steering.any():
+        return ""
+    spend = base.run(trace=1).spend
+    if spend[steering].sum() <= _MUCH_SPEND * spend.sum():
+        return ""
+    return (
+        "Bidders with a target answer the luck of their clicks here, which moves this by some "
+        'points. If the platform steers on predictions, set clicks = "expected".'
     )
 
 

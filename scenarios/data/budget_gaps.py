@@ -24,6 +24,7 @@ class Budget(NamedTuple):
     amount: float
     is_total: bool
     flight_end: float  # in hours
+    sample_share: float = 1.0  # of her auctions, that the log holds
 
 
 class Spending(NamedTuple):
@@ -40,7 +41,7 @@ class Spending(NamedTuple):
     lasts: Ints
     renewals: Floats  # or when her flight or the log ends
     ran_out: Any
-    may_end_on_schedule: bool  # a schedule can end a day's bids, but not a week's
+    schedule_odds: float  # the least at which her bids are taken to end on a schedule
 
 
 class Gap(NamedTuple):
@@ -61,25 +62,32 @@ class Absence(NamedTuple):
 
 def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) -> Spending | None:
     """From one campaign's bids. None unless she ran out, and made enough bids to go by."""
-    amount, little = budget.amount, min(2 * paid.max(), budget.amount / 2)
-    least = min(amount - little, _SPENT * amount)
-    is_total = budget.is_total and paid.sum() <= (1 + _OVERSPENT) * amount + little
+    amount, charge = budget.amount * budget.sample_share, (paid**2).sum() / paid.sum()
+    # A sample has its share of a budget's charges only on average.
+    by_chance = _SIGNIFICANT * np.sqrt((1 - budget.sample_share) * amount * charge)
+    little = min(2 * paid.max(), amount / 2)
+    least = min(amount - little, _SPENT * amount) - by_chance
+    is_total = budget.is_total and paid.sum() <= (1 + _OVERSPENT) * amount + little + by_chance
     for length in _PERIOD_HOURS[-1:] if is_total else _PERIOD_HOURS:
         firsts = np.flatnonzero(np.diff(np.floor(times / length), prepend=-1))
         if (spend := np.add.reduceat(paid, firsts)).max() >= least:
             break  # the shortest period in which she can spend it
     lasts = np.append(firsts[1:], len(times)) - 1
     days = times[lasts] // 24 - times[firsts] // 24 + 1
-    ran_out = (least <= spend) & (spend <= amount * (1 + _OVERSPENT / days) + little)
+    ran_out = (least <= spend) & (spend <= amount * (1 + _OVERSPENT / days) + little + by_chance)
     period, earlier = np.repeat(np.arange(len(firsts)), lasts - firsts + 1), np.cumsum(paid) - paid
-    is_usual = (earlier - earlier[firsts][period] < amount - little) | ~ran_out[period]
+    plenty = (spend[period] if by_chance else amount) - little
+    is_usual = (earlier - earlier[firsts][period] < plenty) | ~ran_out[period]
+    is_usual[firsts] = True
     if not ran_out.any() or is_usual.sum() < _FEWEST_A_PERIOD * len(firsts):
         return None
     last_usuals = firsts + np.add.reduceat(is_usual, firsts, dtype=int) - 1
     renewals = np.minimum((times[lasts] // length + 1) * length, budget.flight_end)
     renewals = np.maximum(renewals, times[lasts])
     periods = firsts, last_usuals, lasts, renewals, ran_out
-    return Spending(times, is_usual, *periods, has_hours and length == 24)
+    # A schedule can end a day's bids, but not a week's. A sample's few bids often look like one.
+    odds = _LEAST_ODDS / budget.sample_share**2 if has_hours and length == 24 else math.inf
+    return Spending(times, is_usual, *periods, odds)
 
 
 def absences(
@@ -106,12 +114,12 @@ def absences(
 
 
 def _absence(spending: Spending, traffic: HourlyTraffic) -> Iterator[Absence]:
-    times, is_usual, firsts, last_usuals, lasts, renewals, ran_out, may_end_on_schedule = spending
+    times, is_usual, firsts, last_usuals, lasts, renewals, ran_out, odds = spending
     count = is_usual.sum() - len(firsts)
     if not (span := traffic.between(times[firsts], times[last_usuals]).sum()) > 0:
         return
-    if may_end_on_schedule:
-        ran_out = ran_out & ~_ends_on_schedule(times[lasts], count / span, traffic)
+    if odds < math.inf:
+        ran_out = ran_out & ~_ends_on_schedule(times[lasts], count / span, traffic, odds)
     late, gaps = (lasts - last_usuals)[ran_out].sum(), []
     for starts, stops, made in (
         (times[last_usuals], times[lasts], late),
@@ -125,7 +133,7 @@ def _absence(spending: Spending, traffic: HourlyTraffic) -> Iterator[Absence]:
         yield Absence(spending, times[firsts][ran_out], gaps)
 
 
-def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic) -> Any:
+def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic, odds: float) -> Any:
     """By day, whether her bids stop just before a full or half hour. It counts only if most of her
     days end at the same one, and closer to it than chance would have them."""
     found = np.zeros(len(ends), bool)
@@ -137,5 +145,5 @@ def _ends_on_schedule(ends: Floats, rate: float, traffic: HourlyTraffic) -> Any:
         same = is_close & (hours == np.bincount(hours, is_close).argmax())
         # The wait for a schedule's end is exponential, and otherwise it is uniform over the step.
         log_odds = (np.log(usual[same]) - unmade[same]).sum()
-        found |= is_close & (same.sum() > len(ends) / 2) & (log_odds > math.log(_LEAST_ODDS))
+        found |= is_close & (same.sum() > len(ends) / 2) & (log_odds > math.log(odds))
     return found

@@ -98,7 +98,7 @@ def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
     spendings = {
         i: found
         for i, budget in enumerate(budgets)
-        if spend[i] > budget.amount / 2
+        if spend[i] > budget.amount * budget.sample_share / 2
         and (found := spending_of(times[i], paid[i], budget, auctions.tick <= 1))
     }
     if not spendings:

@@ -12,6 +12,7 @@ from bidsim.scenarios.data import CampaignFile, Log
 from bidsim.scenarios.data.layout import fold_header
 from bidsim.scenarios.data.source import Dataset
 from bidsim.scenarios.data.table import note_on
+from bidsim.scenarios.data.unpaced import Unpaced, unpaced
 from bidsim.scenarios.drafting.columns import File, without_unit
 
 
@@ -49,8 +50,8 @@ def billing_of(data: Dataset | None) -> Billing:
     return Billing(by_click, bool(np.isclose(paid.data, offered, rtol=0.005).mean() > 0.9))
 
 
-def _by_bid(report: File, role: str, data: Dataset) -> Floats | None:
-    """For each bid of the log, its campaign's `role` or 0. None if the report cannot be read."""
+def _by_campaign(report: File, role: str, data: Dataset) -> Floats | None:
+    """For each campaign of the log, her `role` or 0. None if the report cannot be read."""
     wanted = {each: report.columns.get(each) for each in ("bidder", role)}
     if None in wanted.values():
         return None
@@ -63,8 +64,26 @@ def _by_bid(report: File, role: str, data: Dataset) -> Floats | None:
         campaigns = reader.read(Path.cwd()).parameters
     except InputError:
         return None
-    numbers = np.array([campaigns.get(name, {}).get(role, 0.0) for name in data.names or []])
-    return np.asarray(numbers[data.values.values.indices])
+    return np.array([campaigns.get(name, {}).get(role, 0.0) for name in data.names or []])
+
+
+def _by_bid(report: File, role: str, data: Dataset) -> Floats | None:
+    numbers = _by_campaign(report, role, data)
+    return None if numbers is None else numbers[data.values.values.indices]
+
+
+def unpaced_campaigns(report: File | None, data: Dataset | None) -> Unpaced | None:
+    """None unless the files show bids beside their values, charges, times and budgets."""
+    if data is None or data.values.times is None or not data.by_bid.keys() >= {"bid", "paid"}:
+        return None
+    given: Any = data.parameters.get("budget")
+    if report and "budget" in report.columns:
+        given = _by_campaign(report, "budget", data)
+    if given is None:
+        return None
+    budgets = np.array([each or np.inf for each in given]) * data.sample_share
+    bids, paid = data.by_bid["bid"], data.by_bid["paid"]
+    return unpaced(bids, data.values.values, paid, data.values.times, budgets)
 
 
 def drop_false_caps(report: File, data: Dataset | None) -> None:

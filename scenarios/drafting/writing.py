@@ -4,6 +4,7 @@ import json
 import os
 import re
 from collections.abc import Container, Iterator, Mapping
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from bidsim.scenarios.drafting.evidence import (
     drop_false_caps,
     read_log,
     stop_at_targets,
+    unpaced_campaigns,
 )
 
 
@@ -151,12 +153,21 @@ def _bidders(bids: File, report: File | None, data: Dataset | None) -> Iterator[
         yield "# Without a `multiplier` the log holds bids that were paced already, so they are"
         yield '# replayed as they are. With values or multipliers, use "bg_pacing".'
         yield 'kind = "truthful"'
-    elif report and stop_at_targets(report, data):
+        return
+    unpaced = unpaced_campaigns(report, data)
+    if report and stop_at_targets(report, data):
         yield 'kind = "bg_pacing"  # since campaigns in the log bid at most value / target'
     elif report and report.columns.keys() & {"roi_target", "cpa_target"}:
         yield 'kind = "two_multiplier"  # paces her budget and reaches her target'
+    elif unpaced and unpaced.are_all:
+        yield 'kind = "truthful"  # since campaigns in the log spend their budgets at full bids'
+        return
     else:
         yield 'kind = "bg_pacing"  # paces her budget; `bidsim list` shows the other kinds'
+    if data and unpaced and unpaced.campaigns.any():
+        yield "\n# In the log, these spend their budgets at full bids."
+        names = compress(data.names or (), unpaced.campaigns)
+        yield tomli_w.dumps({"by_name": {name: {"kind": "truthful"} for name in names}}).rstrip()
 
 
 def _quoted(text: str) -> str:

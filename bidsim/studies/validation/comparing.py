@@ -142,11 +142,14 @@ def validate(
     if of_spend := list(_spend_differences(total, tables, tolerance)):
         accounts = bids.assign(**spent).loc[budgets.index]
         differences += [
-            *_overspending(accounts, run, tolerance),
+            *_overspending(accounts, run, tolerance, click if data.sample_share < 1 else 0.0),
             *_overbidding(data, run, tolerance),
             *_unpaced(run),
         ]
+        is_unexplained = not differences and total["differs"] and total["gap"] < 0
         differences += of_spend
+        if is_unexplained and data.sample_share < 1:
+            differences.append("A thin sample can do that, as its luck leaves budgets unfilled.")
     by_part = tables["campaign"], tables["hour"], tables["segment"]
     prices, unmatched = prices.reset_index(drop=True), _unmatched_campaigns(scenario, data)
     return Validation(scenario, run, tolerance, totals, *by_part, prices, differences, *unmatched)
@@ -275,10 +278,16 @@ def _click_differences(charges: int, predicted: float, tolerance: float) -> Iter
         )
 
 
-def _overspending(accounts: pd.DataFrame, run: Run, tolerance: float) -> Iterator[str]:
-    """`accounts` has each budget and its spend. Out of flight, as when paused, a budget is 0."""
+def _overspending(
+    accounts: pd.DataFrame, run: Run, tolerance: float, click: float
+) -> Iterator[str]:
+    """`accounts` has each budget and its spend. Out of flight, as when paused, a budget is 0.
+
+    A sample has its share of a budget's charges, of about `click` each, only on average.
+    """
     budgets = accounts["budget"]
-    over = accounts[(budgets > 0) & (accounts["real"] > (1 + tolerance) * budgets)]
+    luck = NormalDist().inv_cdf(1 - _FALSE_ALARMS) * np.sqrt(click * budgets) + 2 * click
+    over = accounts[(budgets > 0) & (accounts["real"] > (1 + tolerance) * budgets + luck)]
     real, allowed = over["real"].sum(), over["budget"].sum()
     if real - allowed > tolerance * accounts["real"].sum():
         yield (

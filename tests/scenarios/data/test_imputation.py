@@ -8,9 +8,12 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import bidsim
+from bidsim.scenarios.drafting import draft
 
 AUCTIONS, DAYS, NAMES = 6000, 3, "abcd"
 NONE = np.full(len(NAMES), np.inf)
+TIGHT = np.array([100.0, 150, 200, 250])
+ONE_TIGHT = np.array([30, np.inf, np.inf, np.inf])
 
 
 def platform(budgets=NONE, caps=NONE, last_hours=(24,) * DAYS, needs_bid=False, seed=0, period=24):
@@ -316,3 +319,94 @@ def test_a_cap_that_holds_all_her_bids_or_none_gives_no_estimate(tmp_path, cap):
     caps = np.array([cap, np.inf, np.inf, np.inf])
     scenario = scenario_of(tmp_path, platform(caps=caps), caps=caps)
     assert (scenario.market().recorded.values != scenario.dataset().values.values).nnz == 0
+
+
+def sampled(log, share, seed=0):
+    kept = np.random.default_rng(seed).random(log["auction"].max() + 1) < share
+    return log[kept[log["auction"]]]
+
+
+def drafted_kinds(folder, log, budgets, **options):
+    scenario_of(folder, log, budgets)
+    options = {f"values.{key}": x for key, x in (options | {"time_unit": "hours"}).items()}
+    text = draft(folder / "log.csv", folder / "campaigns.csv", folder, options)
+    (folder / "draft.toml").write_text(text)
+    market = bidsim.load(folder / "draft.toml").market()
+    return [market.bidders[market.indices[name]].kind for name in NAMES]
+
+
+def limits_of(scenario, change):
+    return " ".join(bidsim.compare(scenario, change, seeds=2, jobs=1, poa=False).limits)
+
+
+@pytest.mark.parametrize("share", [1, 0.3])
+def test_a_platform_that_paces_nobody_is_drafted_so(tmp_path, share):
+    budgets = np.append(TIGHT[:3], np.inf)
+    log = sampled(platform(budgets), share)
+    assert drafted_kinds(tmp_path, log, budgets, sample_share=share) == ["truthful"] * 4
+
+
+def test_one_unpaced_campaign_is_drafted_by_name(tmp_path):
+    kinds = drafted_kinds(tmp_path, platform(ONE_TIGHT), ONE_TIGHT)
+    assert kinds == ["truthful", "bg_pacing", "bg_pacing", "bg_pacing"]
+
+
+def test_lowered_bids_or_slack_budgets_are_no_sign_of_it(tmp_path):
+    paced = platform(TIGHT).assign(multiplier=0.8)
+    assert drafted_kinds(tmp_path, paced, TIGHT) == ["bg_pacing"] * 4
+    on_schedule = platform(last_hours=(9, 9, 9))
+    assert drafted_kinds(tmp_path, on_schedule, 100 * TIGHT) == ["bg_pacing"] * 4
+
+
+@pytest.mark.parametrize(
+    ("change", "is_limited"), [({"bidders.a.budget": 60}, True), ({"mechanism.reserve": 1}, False)]
+)
+def test_a_small_unpaced_campaign_counts_if_the_change_is_to_her(tmp_path, change, is_limited):
+    scenario = scenario_of(tmp_path, platform(ONE_TIGHT), ONE_TIGHT)
+    paced = scenario.with_changes({"bidders.0.kind": "bg_pacing"})
+    assert ("the run paces them" in limits_of(paced, change)) == is_limited
+
+
+def test_a_higher_budget_on_a_sample_buys_what_it_would_have(tmp_path):
+    budgets, ratios = np.array([100, 200, np.inf, np.inf]), []
+    for seed in range(5):
+        scenario = scenario_of(tmp_path, sampled(platform(budgets, seed=seed), 0.3, seed), budgets)
+        scenario = scenario.with_changes({"values.sample_share": 0.3})
+        raised = scenario.with_changes({"budget_scale": 4}).run().bidders().set_index("name")
+        ratios.append(raised["spend"][list(NAMES)] / spend(platform(4 * budgets, seed=seed)))
+    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.1)
+    assert "may be too low" in limits_of(scenario, {"budget_scale": 4})
+    assert "may be too low" not in limits_of(scenario, {"mechanism.reserve": 1})
+
+
+@pytest.mark.parametrize(("share", "is_thin"), [(0.05, True), (0.5, False)])
+def test_a_thin_sample_says_so_and_is_not_taken_for_overspending(tmp_path, share, is_thin):
+    scenario = scenario_of(tmp_path, sampled(platform(TIGHT), share), TIGHT)
+    scenario = scenario.with_changes({"values.sample_share": share, "bidders.0.kind": "bg_pacing"})
+    assert ("use a larger sample" in limits_of(scenario, {"mechanism.reserve": 1})) == is_thin
+    wrong = bidsim.validate(scenario.with_changes({"mechanism.reserve": 3})).differences
+    assert any("Spend differs" in each or "revenue" in each for each in wrong)
+    assert not any("exceeds the budgets" in each for each in wrong)
+    halved = bidsim.validate(scenario.with_changes({"budget_scale": 0.3})).differences
+    assert any("exceeds the budgets" in each for each in halved)
+
+
+@pytest.mark.parametrize(
+    ("clicks", "change", "is_limited"),
+    [
+        ("drawn", {"billing": "impression"}, True),
+        ("drawn", {"mechanism.reserve": 0.2}, False),
+        ("expected", {"billing": "impression"}, False),
+    ],
+)
+def test_targets_answer_the_luck_of_drawn_clicks(tmp_path, clicks, change, is_limited):
+    scenario = scenario_of(tmp_path, platform(), roi_target=1.2)
+    terms = {"bidders.0.kind": "two_multiplier", "ctr": 0.1, "clicks": clicks}
+    assert ("answer the luck" in limits_of(scenario.with_changes(terms), change)) == is_limited
+
+
+def test_a_schedule_shows_in_a_sample_too(tmp_path):
+    log = platform(last_hours=(12,) * DAYS)
+    budgets = np.append(spend(log)[0] / DAYS, NONE[1:])
+    scenario = scenario_of(tmp_path, sampled(log, 0.5), budgets)
+    assert not scenario.with_changes({"values.sample_share": 0.5}).market().recorded.exhausted
