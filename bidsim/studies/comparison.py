@@ -22,6 +22,7 @@ from bidsim.studies.notes import (
     event_notes,
     recorded_notes,
     shading_notes,
+    target_notes,
     warmup_notes,
 )
 from bidsim.studies.paced_bids import unpaced_replay
@@ -215,7 +216,7 @@ class Comparison:
             notes.append("A difference that is the same in every run has no interval or verdict.")
         notes += dict.fromkeys(note for each in self.markets for note in recorded_notes(each))
         notes += warmup_notes(self.sweep.record) + event_notes(*self.markets)
-        return [*notes, self._audit[1], *shading_notes(*self.markets)]
+        return [*notes, self._audit[1], *shading_notes(*self.markets), *target_notes(*self.markets)]
 
     def _metrics(self) -> "pd.DataFrame":
         runs, names = self.sweep.runs.set_index("seed"), metric_names(self.sweep.runs)

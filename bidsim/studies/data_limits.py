@@ -32,12 +32,10 @@ def limits_of_data(base: Market, other: Market) -> list[str]:
     if not (data := base.recorded):
         return []
     found = [_missing_rivals(data, base, other), _estimates(base, other)]
-    found += [_unseen_times(data, base), _paced_in_the_run(data, base, other)]
-    found += [
-        _thin_sample(data, base),
-        _sampled_gaps(data, base, other),
-        _lucky_targets(base, other),
-    ]
+    early = _unpaced_in(data, base)
+    found += [_unseen_times(data, base), _paced_in_the_run(data, base, other, early)]
+    found += [_thin_sample(data, base), _sampled_gaps(data, base, other, early)]
+    found.append(_lucky_targets(base, other))
     found += [_longer_flights(data, base, other), _alike_conversions(data, base, other)]
     found.append(bids_under_reserve(data, base, other) or _skipped_auctions(data, base, other))
     return list(filter(None, found))
@@ -208,17 +206,21 @@ def stopped_early(market: Market, before: float = MOST_OF_THE_DAY) -> dict[int, 
     return {i: logged[i] / held[i] for i in early}
 
 
-def _paced_in_the_run(data: Recorded, base: Market, other: Market) -> str:
-    """What to say if the run paces campaigns that the platform did not, and they matter."""
-    if data.paid is None:
-        return ""
+def _unpaced_in(data: Recorded, base: Market) -> list[int]:
+    """The indices of the campaigns that ran out early, or spent their budgets at full bids."""
     found = set(stopped_early(base))
-    if data.times is not None and not data.are_bids:
+    if data.paid is not None and data.times is not None and not data.are_bids:
         daily = [(x.budget_type != "total" and x.budget) or np.inf for x in base.bidders]
         budgets = np.array(daily) * _sample_share(data, base)
         at_full_bids = unpaced(data.bids, data.values, data.paid, data.times, budgets).campaigns
         found.update(np.flatnonzero(at_full_bids).tolist())
-    paced = [i for i in sorted(found) if isinstance(base.bidders[i], SelfTuning)]
+    return sorted(found)
+
+
+def _paced_in_the_run(data: Recorded, base: Market, other: Market, early: list[int]) -> str:
+    """What to say if the run paces campaigns that the platform did not, and they matter."""
+    if not (paced := [i for i in early if isinstance(base.bidders[i], SelfTuning)]):
+        return ""
     changed = set(map(repr, base.bidders)) - set(map(repr, other.bidders))
     is_about_them = changed and changed <= {repr(base.bidders[i]) for i in paced}
     if not (is_about_them or data.paid.sum(axis=0)[paced].sum() > _SOME * data.paid.sum()):
@@ -252,11 +254,11 @@ def _thin_sample(data: Recorded, market: Market) -> str:
     )
 
 
-def _sampled_gaps(data: Recorded, base: Market, other: Market) -> str:
+def _sampled_gaps(data: Recorded, base: Market, other: Market, early: list[int]) -> str:
     """What to say if more budget would be spent on the bids that were added to a sample."""
-    if _sample_share(data, base) > 0.5 or base.names != other.names:
+    if not early or _sample_share(data, base) > 0.5 or base.names != other.names:
         return ""
-    if not (_whole_budgets(other) > _whole_budgets(base))[list(stopped_early(base))].any():
+    if not (_whole_budgets(other) > _whole_budgets(base))[early].any():
         return ""
     return "A sample shows little of what lies beyond budgets that run out, so this may be too low."
 

@@ -8,7 +8,7 @@ from bidsim.agents.controller import Controller
 from bidsim.agents.pacer import Pacer
 from bidsim.market.events import Change
 from bidsim.market.market import Market
-from bidsim.scenarios.imputation import imputation_notes
+from bidsim.scenarios.imputation import first_few, imputation_notes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -102,6 +102,20 @@ def event_notes(base: Market, other: Market) -> list[str]:
                 what = "mechanism" if event.mechanism else "reserve"
                 return [f"From {event.at} on, a scheduled change gives both sides the same {what}."]
     return []
+
+
+def target_notes(base: Market, other: Market) -> list[str]:
+    """A warning, if the change gives a new target to a bidder who bids her value regardless."""
+    old = {each.name: (each.roi_target, each.cpa_target) for each in base.bidders}
+    names = [
+        each.name
+        for each in other.bidders
+        if isinstance(each, agents.Truthful)
+        and old.get(each.name) not in (None, (each.roi_target, each.cpa_target))
+    ]
+    if not names:
+        return []
+    return [f'Truthful bidders ignore targets, so give {first_few(names)} kind = "bg_pacing" too.']
 
 
 def shading_notes(base: Market, other: Market) -> list[str]:

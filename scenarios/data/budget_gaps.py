@@ -85,8 +85,8 @@ def spending_of(times: Floats, paid: Floats, budget: Budget, has_hours: bool) ->
     renewals = np.minimum((times[lasts] // length + 1) * length, budget.flight_end)
     renewals = np.maximum(renewals, times[lasts])
     periods = firsts, last_usuals, lasts, renewals, ran_out
-    # A schedule can end a day's bids, but not a week's. A sample's few bids often look like one.
-    odds = _LEAST_ODDS / budget.sample_share**2 if has_hours and length == 24 else math.inf
+    # A schedule can end a day's bids, but not a week's. A sample hides the signs of one.
+    odds = _LEAST_ODDS * budget.sample_share if has_hours and length == 24 else math.inf
     return Spending(times, is_usual, *periods, odds)
 
 

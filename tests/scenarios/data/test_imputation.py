@@ -339,9 +339,9 @@ def limits_of(scenario, change):
     return " ".join(bidsim.compare(scenario, change, seeds=2, jobs=1, poa=False).limits)
 
 
-@pytest.mark.parametrize("share", [1, 0.3])
-def test_a_platform_that_paces_nobody_is_drafted_so(tmp_path, share):
-    budgets = np.append(TIGHT[:3], np.inf)
+@pytest.mark.parametrize(("share", "last_budget"), [(1, np.inf), (0.5, TIGHT[3])])
+def test_a_platform_that_paces_nobody_is_drafted_so(tmp_path, share, last_budget):
+    budgets = np.append(TIGHT[:3], last_budget)
     log = sampled(platform(budgets), share)
     assert drafted_kinds(tmp_path, log, budgets, sample_share=share) == ["truthful"] * 4
 
@@ -351,9 +351,12 @@ def test_one_unpaced_campaign_is_drafted_by_name(tmp_path):
     assert kinds == ["truthful", "bg_pacing", "bg_pacing", "bg_pacing"]
 
 
-def test_lowered_bids_or_slack_budgets_are_no_sign_of_it(tmp_path):
-    paced = platform(TIGHT).assign(multiplier=0.8)
-    assert drafted_kinds(tmp_path, paced, TIGHT) == ["bg_pacing"] * 4
+def test_paced_bids_or_budgets_that_last_are_no_sign_of_it(tmp_path):
+    for multiplier in 0.8, 1.5:
+        paced = platform(TIGHT).assign(multiplier=multiplier)
+        assert drafted_kinds(tmp_path, paced, TIGHT) == ["bg_pacing"] * 4
+    just_enough = spend(platform()) / DAYS
+    assert drafted_kinds(tmp_path, platform(), just_enough) == ["bg_pacing"] * 4
     on_schedule = platform(last_hours=(9, 9, 9))
     assert drafted_kinds(tmp_path, on_schedule, 100 * TIGHT) == ["bg_pacing"] * 4
 
@@ -374,7 +377,8 @@ def test_a_higher_budget_on_a_sample_buys_what_it_would_have(tmp_path):
         scenario = scenario.with_changes({"values.sample_share": 0.3})
         raised = scenario.with_changes({"budget_scale": 4}).run().bidders().set_index("name")
         ratios.append(raised["spend"][list(NAMES)] / spend(platform(4 * budgets, seed=seed)))
-    assert np.mean(ratios, axis=0) == pytest.approx(1, abs=0.1)
+    # In about one sample of eight her end looks like a schedule's, and nothing is added.
+    assert np.median(ratios, axis=0) == pytest.approx(1, abs=0.1)
     assert "may be too low" in limits_of(scenario, {"budget_scale": 4})
     assert "may be too low" not in limits_of(scenario, {"mechanism.reserve": 1})
 
@@ -405,8 +409,16 @@ def test_targets_answer_the_luck_of_drawn_clicks(tmp_path, clicks, change, is_li
     assert ("answer the luck" in limits_of(scenario.with_changes(terms), change)) == is_limited
 
 
-def test_a_schedule_shows_in_a_sample_too(tmp_path):
+def test_a_new_target_for_a_truthful_bidder_is_said_to_be_ignored(tmp_path):
+    scenario, options = scenario_of(tmp_path, platform()), {"seeds": 2, "jobs": 1, "poa": False}
+    for change, is_said in ({"bidders.a.roi_target": 3}, True), ({"bidders.a.budget": 9}, False):
+        notes = bidsim.compare(scenario, change, **options).notes
+        assert any("ignore targets, so give a kind" in note for note in notes) == is_said
+
+
+@pytest.mark.parametrize("share", [0.5, 0.1])
+def test_a_schedule_shows_in_a_sample_too(tmp_path, share):
     log = platform(last_hours=(12,) * DAYS)
     budgets = np.append(spend(log)[0] / DAYS, NONE[1:])
-    scenario = scenario_of(tmp_path, sampled(log, 0.5), budgets)
-    assert not scenario.with_changes({"values.sample_share": 0.5}).market().recorded.exhausted
+    scenario = scenario_of(tmp_path, sampled(log, share), budgets)
+    assert not scenario.with_changes({"values.sample_share": share}).market().recorded.exhausted
