@@ -52,8 +52,8 @@ def test_a_run_folder_is_run_again_to_the_same_results_and_may_be_replaced():
     auctions, scenario = tables.pop("auctions"), bidsim.load("run/scenario.toml")
     traced = scenario.market().run(scenario.seed, trace=400).auctions()
     traced = traced[traced["round"].isin(traced["round"].unique()[1::2])].reset_index(drop=True)
-    numbers = auctions.select_dtypes("number").columns
-    pd.testing.assert_frame_equal(traced[numbers], auctions[numbers], check_dtype=False)
+    traced.to_csv("traced.csv", index=False)
+    pd.testing.assert_frame_equal(read_csv("traced.csv")[auctions.columns], auctions)
     assert set(auctions.columns) <= set(read_csv("run/auctions.csv").columns)
     for name, stored in tables.items():
         pd.testing.assert_frame_equal(read_csv(f"run/{name}.csv")[stored.columns], stored)

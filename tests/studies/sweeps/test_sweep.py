@@ -130,6 +130,7 @@ def test_a_label_that_is_added_to_a_table_is_a_key():
     ]
     with pytest.raises(bidsim.InputError, match="same keys and seed"):
         summarise(pd.concat([one, one.assign(x=one["x"] + 10)]))
+    assert len(summarise(numbered, "x", by=["k", "step"])) == 4
 
 
 def test_an_outcome_is_no_label_and_a_missing_label_is_one():
