@@ -112,8 +112,7 @@ def _longer_flights(data: Recorded, base: Market, other: Market) -> str:
     flights = [[(x.flight_start, x.flight_end) for x in side.bidders] for side in (base, other)]
     if base.names != other.names or flights[0] == flights[1]:
         return ""
-    timeline, rows = base.timeline(0), data.values.shape[0]
-    per_round = rows / timeline.rounds if data.resample else 1
+    timeline, per_round = base.timeline(0), _sample_share(data, base)
     old, new = (Campaigns(side, timeline).flights * per_round for side in (base, other))
     bids = sparse.coo_array(data.values)
     rounds, bidders = bids.row[bids.data > 0], bids.col[bids.data > 0]

@@ -103,10 +103,8 @@ def with_missing_bids(data: Dataset, budgets: Sequence[Budget]) -> Dataset:
     }
     if not spendings:
         return data
-    end, last = (
-        auctions.times[-1],
-        values.indices[values.indptr[values.indptr.searchsorted(values.nnz) - 1] :].tolist(),
-    )
+    last_round = values.indptr.searchsorted(values.nnz) - 1  # that has bids
+    end, last = auctions.times[-1], values.indices[values.indptr[last_round] :].tolist()
     if auctions.has_times and all(i in spendings and spendings[i].ran_out[-1] for i in last):
         # The log ends early because the money did. Its day goes on, and so do their flights.
         end = (end // 24 + 1) * 24

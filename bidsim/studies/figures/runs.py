@@ -233,7 +233,7 @@ def _groups(run: Run) -> list[tuple[str, str, list[int]]]:
 
 
 def _shown(run: Run) -> Ints:
-    """As many of the trace's rows as a figure can show."""
+    """As many of the trace's rows as a figure can show, in a prime number of steps like its own."""
     return np.unique(np.linspace(0, len(run.trace.rounds) - 1, 998).astype(int))
 
 
